@@ -1,0 +1,70 @@
+/* What a kind of device must provide. The daemon knows devices only through this table.
+ *
+ * A device and its programs may be used from any thread. An executor holds scratch memory and
+ * belongs to one thread. On one device, a frame's bits depend only on its samples and the plan:
+ * never on its neighbours in a batch, or on how its clip was cut into tasks. */
+#ifndef BFLY_CORE_BACKEND_H
+#define BFLY_CORE_BACKEND_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#include "core/frontend/framing.h"
+#include "core/plan/plan.h"
+
+typedef struct bfly_backend bfly_backend;
+typedef struct bfly_executor bfly_executor;
+
+/* A backend's own device and program structures start with these. */
+typedef struct bfly_device {
+    const bfly_backend *backend;
+    char name[16];   /* "cpu" */
+    char detail[64]; /* the instruction set, or the make */
+} bfly_device;
+
+/* A plan, compiled for one device. Immutable; the plan must outlive it. */
+typedef struct bfly_program {
+    bfly_device *device;
+    const bfly_plan *plan;
+    const char *kernel; /* "exact", "butterfly" or "native" */
+    size_t memory;      /* bytes held */
+} bfly_program;
+
+/* A run of consecutive frames of one clip. Outputs need only the alignment of their type. */
+typedef struct bfly_task {
+    bfly_signal signal;
+    int64_t first_frame;
+    int64_t frame_count;
+
+    /* The task is all of its clip, so the backend also takes the clip-wide step and writes `psd`
+     * and `peaks`. Otherwise it leaves the frames raw, and adds to `power_sums`. */
+    bool whole;
+
+    float *frames;      /* frame_count x bfly_settings_frame_floats() */
+    float *psd;         /* one per bin */
+    float *peaks;       /* peak_count pairs of (bin, power); (-1, 0) where there are too few */
+    double *power_sums; /* one per bin; segments are added one at a time, in order */
+
+    /* Set by the backend if a sample under these frames is not finite, or a result overflows.
+     * The task's outputs are then undefined; other tasks are not affected. */
+    bool not_finite;
+} bfly_task;
+
+struct bfly_backend {
+    bfly_status (*compile)(bfly_device *device, const bfly_plan *plan, bfly_program **program,
+                           bfly_error *error);
+    void (*destroy_program)(bfly_program *program);
+
+    bfly_status (*create_executor)(bfly_device *device, bfly_executor **executor,
+                                   bfly_error *error);
+    void (*destroy_executor)(bfly_executor *executor);
+
+    /* Computes the tasks as one batch, and returns when their outputs are written. */
+    bfly_status (*run)(bfly_executor *executor, const bfly_program *program, bfly_task *tasks,
+                       size_t task_count, bfly_error *error);
+
+    void (*close)(bfly_device *device);
+};
+
+#endif

@@ -1,0 +1,45 @@
+/* Every limit, in one place. Those named DEFAULT can be changed in the daemon's configuration. */
+#ifndef BFLY_CORE_BASE_LIMITS_H
+#define BFLY_CORE_BASE_LIMITS_H
+
+#include <stdint.h>
+
+#define BFLY_KIB INT64_C(1024)
+#define BFLY_MIB (1024 * BFLY_KIB)
+#define BFLY_GIB (1024 * BFLY_MIB)
+
+/* Settings and audio */
+#define BFLY_MIN_N_FFT 4
+#define BFLY_MAX_N_FFT 131072
+#define BFLY_MAX_MELS 1024
+#define BFLY_MAX_PEAKS 65537
+#define BFLY_MAX_CHANNELS 64
+#define BFLY_MAX_RATE 768000
+#define BFLY_MAX_RESAMPLING_RATIO 256
+#define BFLY_MAX_CLIP_SAMPLES (1 << 30) /* of pad-to, and of one segment */
+
+/* One request */
+#define BFLY_MAX_HEADER 65535                     /* bytes of protobuf */
+#define BFLY_DEFAULT_MAX_PAYLOAD (256 * BFLY_MIB) /* in, and out */
+#define BFLY_DEFAULT_MAX_WORK (INT64_C(1) << 36)  /* frames x n log2 n */
+
+/* Models */
+#define BFLY_MAX_CHECKPOINT (256 * BFLY_MIB)
+#define BFLY_MAX_CHECKPOINT_HEADER (4 * BFLY_MIB) /* JSON that the daemon parses */
+#define BFLY_MAX_SAFETENSORS_HEADER 100000000     /* JSON that the format allows */
+#define BFLY_MAX_MODEL_NAME 64
+#define BFLY_MAX_UPLOADED_MODELS 16 /* per connection */
+#define BFLY_DEFAULT_KEPT_VERSIONS 16
+
+/* The daemon */
+#define BFLY_DEFAULT_MEMORY (2 * BFLY_GIB) /* requests, replies, streams and plans together */
+#define BFLY_DEFAULT_CONNECTIONS 4096
+#define BFLY_DEFAULT_STREAMS 65536
+#define BFLY_DEFAULT_CACHED_PLANS 256
+#define BFLY_DEFAULT_BATCH_FRAMES 512
+#define BFLY_MAX_WORKERS 256
+#define BFLY_MAX_LISTENERS 16
+#define BFLY_MAX_KEYS 32
+#define BFLY_MAX_REQUESTS_IN_FLIGHT 1024 /* per connection */
+
+#endif

@@ -1,0 +1,15 @@
+base_sources = files(
+  'hash.c',
+  'status.c',
+)
+
+base_headers_dep = declare_dependency(
+  include_directories: [top_include, include_directories('public')],
+)
+base_dependencies = [base_headers_dep, math_dep, sodium_dep, dependency('jansson')]
+base_dep = declare_dependency(
+  link_with: static_library('base', base_sources, dependencies: base_dependencies, pic: true),
+  dependencies: base_dependencies,
+)
+
+install_headers('public/bfly/types.h', subdir: 'bfly')

@@ -1,0 +1,55 @@
+/* The vocabulary that libbfly, the daemon and the wire share. Values equal those of bfly.proto. */
+#ifndef BFLY_TYPES_H
+#define BFLY_TYPES_H
+
+typedef enum bfly_status {
+    BFLY_OK = 0,
+    BFLY_INVALID = 1,     /* The request, its settings or its data are wrong. */
+    BFLY_TOO_LARGE = 2,   /* Past a stated limit. */
+    BFLY_NOT_FOUND = 3,   /* No such model, version, stream, device or file. */
+    BFLY_CONFLICT = 4,    /* Valid, but at odds with the present state. */
+    BFLY_DENIED = 5,      /* Needs a key, or the admin role. */
+    BFLY_OVERLOADED = 6,  /* No room now; nothing was done, so retry after a pause. */
+    BFLY_UNAVAILABLE = 7, /* The daemon or device is stopping or gone; retry elsewhere. */
+    BFLY_DEADLINE = 8,    /* The request's time ran out. */
+    BFLY_CANCELLED = 9,
+    BFLY_PROTOCOL = 10,    /* A malformed message. */
+    BFLY_UNSUPPORTED = 11, /* Well formed, but unknown to this version or device. */
+    BFLY_CORRUPT = 12,     /* Stored data failed its check. */
+    BFLY_SYSTEM = 13,      /* The operating system refused: memory, disk, descriptors. */
+} bfly_status;
+
+/* Filled by a call that fails, and left alone by one that succeeds. */
+typedef struct bfly_error {
+    bfly_status status;
+    char message[512]; /* One line of valid UTF-8 that names the cause. */
+} bfly_error;
+
+/* How samples are stored: little-endian, with channels interleaved. */
+typedef enum bfly_format {
+    BFLY_S16 = 1,
+    BFLY_S32 = 2,
+    BFLY_F32 = 3,
+    BFLY_MULAW = 4,
+    BFLY_ALAW = 5,
+    BFLY_C64 = 6, /* Pairs of float32 (re, im): FFT rows and complex results. */
+} bfly_format;
+
+/* What to compute. SPECTRUM, PSD and PEAKS may be ORed together; the others stand alone. */
+typedef enum bfly_output {
+    BFLY_MEL = 1,
+    BFLY_SPECTRUM = 2,
+    BFLY_PSD = 4,
+    BFLY_PEAKS = 8,
+    BFLY_FFT = 16,
+    BFLY_INVERSE_FFT = 32,
+} bfly_output;
+
+/* How a stream treats a step that depends on the whole clip, such as Whisper's floor. */
+typedef enum bfly_clip_mode {
+    BFLY_CLIP_UNSET = 0,    /* Allowed only for settings without such a step. */
+    BFLY_CLIP_DEFERRED = 1, /* Raw frames now; the statistics that finish them at close. */
+    BFLY_CLIP_RUNNING = 2,  /* Each frame finished with the statistics up to and including it. */
+} bfly_clip_mode;
+
+#endif

@@ -1,0 +1,11 @@
+/* The CPU backend. */
+#ifndef BFLY_CORE_CPU_CPU_H
+#define BFLY_CORE_CPU_CPU_H
+
+#include "core/backend.h"
+
+/* `isa` is "baseline", "avx2" or "avx512"; NULL or empty picks the best that the processor has.
+ * One that it lacks is BFLY_UNSUPPORTED, with those that it has in the message. */
+bfly_status bfly_cpu_open(const char *isa, bfly_device **device, bfly_error *error);
+
+#endif

@@ -1,0 +1,41 @@
+/* Where frames lie in a clip, and what lies beyond its ends. Pure: any thread may call it.
+ *
+ * Frame t is the `win` samples from bfly_frame_start(t). They are detrended, pre-emphasised and
+ * windowed, and put at bfly_window_offset() among n_fft zeros. */
+#ifndef BFLY_CORE_FRONTEND_FRAMING_H
+#define BFLY_CORE_FRONTEND_FRAMING_H
+
+#include <stdint.h>
+
+#include "core/base/settings.h"
+
+/* A view of one channel at the settings' rate: a whole clip, or the part that a stream holds. */
+typedef struct bfly_signal {
+    const void *samples; /* aligned for its format */
+    bfly_format format;  /* S16 or F32; C64 for FFT rows */
+    int64_t first;       /* the index in the clip of samples[0] */
+    int64_t count;       /* samples held; from first + count to `length` the clip is zeros */
+    int64_t length;      /* of the clip; for an open stream, so far */
+} bfly_signal;
+
+int32_t bfly_window_offset(const bfly_settings *settings);
+
+/* Negative for frames that reach into the padding. */
+int64_t bfly_frame_start(const bfly_settings *settings, int64_t frame);
+
+/* Frames (for Welch, segments) in a clip of `length` samples. */
+int64_t bfly_frame_count(const bfly_settings *settings, int64_t length);
+
+/* Frames that are final once `length` samples have arrived, however the clip goes on. */
+int64_t bfly_frames_complete(const bfly_settings *settings, int64_t length);
+
+/* The first sample that `frame` and later ones can read, in a clip at least `length` long. */
+int64_t bfly_first_sample_needed(const bfly_settings *settings, int64_t frame, int64_t length);
+
+/* Writes samples [start, start + count) of the padded clip, scaled to +-1 and with clip-wide
+ * pre-emphasis. Each value depends on its index alone, never on how reads are split. Not for C64.
+ */
+void bfly_signal_read(const bfly_settings *settings, const bfly_signal *signal, int64_t start,
+                      int64_t count, float *out);
+
+#endif

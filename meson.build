@@ -1,0 +1,39 @@
+project(
+  'bfly', 'c',
+  version: '0.1.0',
+  meson_version: '>=0.61',
+  default_options: ['c_std=c11', 'buildtype=release', 'warning_level=2'],
+)
+
+cc = meson.get_compiler('c')
+if host_machine.endian() != 'little'
+  error('bfly sends and stores raw little-endian numbers, and needs a little-endian host')
+endif
+
+# The compiler never fuses a multiply and an add by itself, so a result's bits depend on the source
+# alone. Kernels ask for FMA where they want it.
+add_project_arguments(
+  '-D_GNU_SOURCE',
+  '-DBFLY_VERSION="@0@"'.format(meson.project_version()),
+  '-ffp-contract=off',
+  '-fno-math-errno',
+  '-fvisibility=hidden',
+  '-Wshadow', '-Wvla', '-Wformat=2', '-Wstrict-prototypes', '-Wmissing-prototypes',
+  language: 'c',
+)
+
+# Every include names its path from the top of the tree.
+top_include = include_directories('.')
+
+math_dep = cc.find_library('m')
+threads_dep = dependency('threads')
+sodium_dep = dependency('libsodium')
+
+subdir('core')
+subdir('proto')
+subdir('daemon')
+subdir('client')
+if get_option('tests')
+  subdir('tests')
+  subdir('bench')
+endif

@@ -1,0 +1,31 @@
+# nanopb ships a static archive and no pkg-config file. Its generator runs protoc.
+nanopb_dep = cc.find_library('protobuf-nanopb', has_headers: 'pb.h')
+nanopb_generator = find_program('nanopb_generator.py', 'nanopb_generator')
+
+proto_file = files('bfly.proto')
+proto_generated = custom_target(
+  'bfly.pb',
+  input: [proto_file, 'bfly.options'],
+  output: ['bfly.pb.c', 'bfly.pb.h'],
+  command: [
+    nanopb_generator, '--quiet', '--error-on-unmatched',
+    '-I', '@CURRENT_SOURCE_DIR@', '-D', '@OUTDIR@', '-f', '@INPUT1@', 'bfly.proto',
+  ],
+)
+
+proto_sources = files(
+  'wire.c',
+)
+
+proto_dependencies = [base_dep, nanopb_dep]
+proto_dep = declare_dependency(
+  link_with: static_library(
+    'proto', proto_sources, proto_generated,
+    dependencies: proto_dependencies,
+    pic: true,
+  ),
+  sources: proto_generated[1],
+  dependencies: proto_dependencies,
+)
+
+install_data(proto_file, install_dir: get_option('datadir') / 'bfly')

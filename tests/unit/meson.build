@@ -1,0 +1,9 @@
+# One program for each folder. Each test_*.c defines a suite with TEST_SUITE (see runner.h).
+runner_dep = declare_dependency(
+  sources: files('runner.c'),
+  dependencies: [dependency('check'), base_dep],
+)
+
+foreach folder : ['base', 'frontend', 'kernels', 'proto', 'store', 'daemon']
+  subdir(folder)
+endforeach

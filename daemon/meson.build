@@ -1,1 +1,2 @@
 subdir('store')
+subdir('ops')

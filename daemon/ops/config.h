@@ -1,0 +1,92 @@
+/* The daemon's configuration: defaults, then an INI file, then flags.
+ *
+ * Nothing here keeps state, so a reload can call config_load() again on any thread. */
+#ifndef BFLY_DAEMON_OPS_CONFIG_H
+#define BFLY_DAEMON_OPS_CONFIG_H
+
+#include <limits.h>
+#include <stdbool.h>
+#include <stdint.h>
+#include <stdio.h>
+#include <sys/types.h>
+
+#include "core/base/limits.h"
+#include "daemon/ops/log.h"
+#include "proto/address.h"
+#include "proto/key.h"
+
+#define CONFIG_NO_GROUP ((gid_t)-1)
+
+typedef struct address_list {
+    bfly_address items[BFLY_MAX_LISTENERS];
+    size_t count;
+} address_list;
+
+typedef struct key_list {
+    bfly_key items[BFLY_MAX_KEYS];
+    size_t count;
+} key_list;
+
+/* Plain data, to be copied freely. Every value is within its option's range. */
+typedef struct daemon_config {
+    /* A change to these takes a restart. */
+    address_list listen;         /* empty: activated sockets, or else the user's socket */
+    address_list metrics_listen; /* empty, or one TCP address */
+    char state_dir[PATH_MAX];    /* absolute */
+    uint64_t socket_mode;
+    uint64_t workers;
+
+    /* A reload changes these. */
+    key_list keys;
+    gid_t admin_group; /* or CONFIG_NO_GROUP */
+    log_level log_level;
+    uint64_t max_batch_frames;
+    uint64_t max_batch_delay_us;
+    uint64_t memory_limit; /* bytes */
+    uint64_t max_payload;  /* bytes */
+    uint64_t max_work;
+    uint64_t max_connections;
+    uint64_t max_streams;
+    uint64_t max_cached_plans;
+    uint64_t kept_versions;
+    uint64_t min_upload_rate;      /* bytes a second; 0 is none */
+    uint64_t handshake_timeout_ms; /* until a Noise peer has proved that it has a key */
+    uint64_t request_timeout_ms;   /* a partly received message stalls, or falls under the rate */
+    uint64_t idle_timeout_ms;      /* 0 is never */
+    uint64_t write_timeout_ms;     /* a peer does not read */
+    uint64_t drain_timeout_ms;     /* 0 stops at once */
+} daemon_config;
+
+typedef enum daemon_action {
+    ACTION_SERVE,
+    ACTION_CHECK_CONFIG,
+    ACTION_HELP,
+    ACTION_VERSION,
+} daemon_action;
+
+/* What only flags can say. It borrows `argv`. */
+typedef struct command_line {
+    int argc;
+    char *const *argv;
+    daemon_action action;
+    const char *config_path; /* or NULL */
+    int private_fd;          /* or -1 */
+} command_line;
+
+/* Checks every flag and its value, and reads no file. A failure is wrong usage. */
+bfly_status command_line_parse(int argc, char *const *argv, command_line *line, bfly_error *error);
+
+void command_line_print_help(FILE *output);
+
+/* Reads the configuration file and the key files, and looks up the group, so it may block.
+ * A message about a file starts with "PATH:LINE: ". */
+bfly_status config_load(const command_line *line, daemon_config *config, bfly_error *error);
+
+/* Writes every option's value, for --check-config. Keys are only counted. */
+void config_print(const daemon_config *config, FILE *output);
+
+/* Copies to `running` what a reload can change. Returns whether any other option differs, and
+ * lists those in `names`, such as "listen, workers". */
+bool config_merge(daemon_config *running, const daemon_config *fresh, char *names, size_t capacity);
+
+#endif

@@ -1,0 +1,91 @@
+/* The numbers that the daemon reports, and their Prometheus text.
+ *
+ * Plain data that starts zeroed. Nothing is atomic: one thread, or one lock, guards each struct.
+ * Strings and the list of models are borrowed, and need only be valid during metrics_render(). */
+#ifndef BFLY_DAEMON_OPS_METRICS_H
+#define BFLY_DAEMON_OPS_METRICS_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#include "core/base/status.h"
+
+enum {
+    HISTOGRAM_BUCKETS = 26, /* at most 1, 2, 4, ... 2^24, and the rest */
+    METRICS_MAX_REQUEST_KINDS = 64,
+    METRICS_MAX_DEVICES = 17,
+};
+
+/* Of whole numbers: frames, or microseconds. */
+typedef struct histogram {
+    uint64_t buckets[HISTOGRAM_BUCKETS];
+    uint64_t sum;
+} histogram;
+
+static inline void histogram_observe(histogram *values, uint64_t value)
+{
+    int bucket = value <= 1 ? 0 : 64 - __builtin_clzll(value - 1);
+    values->buckets[BFLY_MIN(bucket, HISTOGRAM_BUCKETS - 1)]++;
+    values->sum += value;
+}
+
+typedef struct request_metrics {
+    const char *kind; /* such as "compute"; NULL leaves the entry out */
+    uint64_t answered[BFLY_STATUS_COUNT];
+} request_metrics;
+
+typedef struct device_metrics {
+    const char *name;
+    const char *detail;
+    uint64_t workers;
+    bool healthy;
+    uint64_t frames;
+    uint64_t batches;
+    uint64_t shared_batches;
+    histogram batch_frames;
+} device_metrics;
+
+typedef struct model_metrics {
+    const char *name;
+    uint64_t active_version;
+} model_metrics;
+
+typedef struct daemon_metrics {
+    /* Counters */
+    request_metrics requests[METRICS_MAX_REQUEST_KINDS]; /* in any order, such as by body tag */
+    uint64_t bytes_received;
+    uint64_t bytes_sent;
+    uint64_t connections_accepted;
+    uint64_t connections_refused;
+    uint64_t connections_timed_out;
+    uint64_t handshake_failures;
+    uint64_t swaps;
+    uint64_t reloads; /* that succeeded */
+    uint64_t reload_failures;
+    histogram queue_us;
+    histogram compute_us;
+
+    /* Gauges */
+    bool ready;
+    uint64_t start_time; /* seconds since 1970 */
+    uint64_t connections;
+    uint64_t streams;
+    uint64_t requests_in_flight;
+    uint64_t queued_frames;
+    uint64_t plans;
+    uint64_t memory_used; /* bytes */
+    uint64_t memory_peak;
+    uint64_t memory_limit;
+
+    device_metrics devices[METRICS_MAX_DEVICES];
+    size_t device_count;
+    const model_metrics *models;
+    size_t model_count;
+} daemon_metrics;
+
+/* The caller frees `*text`, which is terminated; `*size` does not count the terminator. */
+bfly_status metrics_render(const daemon_metrics *metrics, char **text, size_t *size,
+                           bfly_error *error);
+
+#endif

@@ -1,5 +1,11 @@
 base_sources = files(
+  'finish.c',
   'hash.c',
+  'model_name.c',
+  'presets.c',
+  'settings.c',
+  'settings_table.c',
+  'settings_text.c',
   'status.c',
 )
 

@@ -1,0 +1,332 @@
+/* From what a request says to concrete, valid settings. */
+#include "core/base/settings.h"
+
+#include <math.h>
+#include <stdio.h>
+#include <string.h>
+#include <strings.h>
+
+#include "core/base/limits.h"
+#include "core/base/settings_text.h"
+
+enum {
+    PAD_HALF = -1,
+    PAD_SAME = -2,
+};
+
+/* Float32 has no normal number much below this, and kernels flush the others to zero. */
+static const double smallest_log_argument = 1e-37;
+
+/* Settings on their way, and the rows of the table that the request itself gave. */
+typedef struct draft {
+    bfly_settings *settings;
+    uint64_t given;
+} draft;
+
+static const bfly_setting *setting_of(const draft *draft, const void *field)
+{
+    size_t offset = (size_t)((const char *)field - (const char *)draft->settings);
+    const bfly_setting *setting = bfly_setting_table;
+    while (setting->offset != offset)
+        setting++;
+    return setting;
+}
+
+static bool was_given(const draft *draft, const void *field)
+{
+    return draft->given >> (setting_of(draft, field) - bfly_setting_table) & 1;
+}
+
+/* Zeroes a setting that can have no effect. If the request gave it a value, that is a mistake. */
+static bfly_status switch_off(draft *draft, void *field, const char *reason, bfly_error *error)
+{
+    const bfly_setting *setting = setting_of(draft, field);
+    if (was_given(draft, field) && bfly_setting_get(setting, draft->settings) > 0)
+        return BFLY_FAIL(error, BFLY_INVALID, "%s has no effect %s", setting->name, reason);
+    bfly_setting_set(setting, draft->settings, 0);
+    return BFLY_OK;
+}
+
+static bool is_empty(const char *text)
+{
+    return !text || !text[0];
+}
+
+static const char *outputs_word(int32_t outputs)
+{
+    if (outputs & BFLY_WELCH_OUTPUTS)
+        return outputs & BFLY_PEAKS ? "peaks" : "Welch";
+    return outputs == BFLY_MEL ? "mel" : outputs == BFLY_SPECTRUM ? "a spectrum" : "an FFT";
+}
+
+static bfly_status check_outputs(int32_t outputs, bfly_error *error)
+{
+    bool alone = outputs == BFLY_MEL || outputs == BFLY_FFT || outputs == BFLY_INVERSE_FFT;
+    if (alone || (outputs && !(outputs & ~(BFLY_SPECTRUM | BFLY_WELCH_OUTPUTS))))
+        return BFLY_OK;
+    return BFLY_FAIL(error, BFLY_INVALID,
+                     "the outputs must be mel, or an FFT in one direction, or any of spectrum, "
+                     "PSD and peaks");
+}
+
+static bool preset_fits(const bfly_preset *preset, int32_t outputs)
+{
+    return preset->outputs & (outputs & BFLY_WELCH_OUTPUTS ? BFLY_WELCH_OUTPUTS : outputs);
+}
+
+static bfly_status refuse_preset(const char *name, int32_t outputs, bfly_error *error)
+{
+    char names[256] = "";
+    size_t length = 0;
+    for (size_t i = 0; i < bfly_preset_count && length < sizeof names; i++)
+        if (preset_fits(&bfly_preset_table[i], outputs))
+            length += (size_t)snprintf(names + length, sizeof names - length, "%s%s",
+                                       length ? ", " : "", bfly_preset_table[i].name);
+    if (is_empty(name))
+        return BFLY_FAIL(error, BFLY_INVALID,
+                         "mel needs a preset, or a model that records one; the presets are %s",
+                         names);
+    return BFLY_FAIL(error, BFLY_INVALID, "there is no preset \"%.64s\" for %s%s%s", name,
+                     outputs_word(outputs), length ? "; the presets are " : "", names);
+}
+
+/* The text that the overrides are laid over. */
+static bfly_status find_base(const bfly_settings_request *request, const char **base,
+                             bfly_error *error)
+{
+    bool named = !is_empty(request->preset);
+    if (!named && !is_empty(request->model_front_end) &&
+        (request->outputs == BFLY_MEL || request->outputs == BFLY_SPECTRUM)) {
+        *base = request->model_front_end;
+        return BFLY_OK;
+    }
+    for (size_t i = 0; i < bfly_preset_count; i++) {
+        const bfly_preset *preset = &bfly_preset_table[i];
+        if (preset_fits(preset, request->outputs) &&
+            (named ? strcasecmp(preset->name, request->preset) == 0
+                   : request->outputs != BFLY_MEL)) {
+            *base = preset->settings;
+            return BFLY_OK;
+        }
+    }
+    *base = NULL;
+    return named ? refuse_preset(request->preset, request->outputs, error) : BFLY_OK;
+}
+
+static bfly_status gather(const bfly_settings_request *request, draft *draft, bfly_error *error)
+{
+    bfly_settings *settings = draft->settings;
+    *settings = (bfly_settings){.outputs = request->outputs};
+    for (size_t row = 0; row < bfly_setting_count; row++)
+        bfly_setting_set(&bfly_setting_table[row], settings, bfly_setting_table[row].neutral);
+
+    const char *base = NULL;
+    uint64_t from_base = 0;
+    BFLY_TRY(find_base(request, &base, error));
+    BFLY_TRY(bfly_settings_parse(base, settings, &from_base, error));
+    if (request->outputs != BFLY_MEL)
+        settings->rate = 0;
+    if (is_empty(request->preset) && (request->model_n_fft || request->row_length))
+        settings->n_fft = request->model_n_fft ? request->model_n_fft : request->row_length;
+    BFLY_TRY(bfly_settings_parse(request->overrides, settings, &draft->given, error));
+
+    for (size_t row = 0; row < bfly_setting_count; row++) {
+        const bfly_setting *setting = &bfly_setting_table[row];
+        if (setting->outputs & request->outputs)
+            continue;
+        if (draft->given >> row & 1)
+            return BFLY_FAIL(error, BFLY_INVALID, "%s is not a setting of %s", setting->name,
+                             outputs_word(request->outputs));
+        bfly_setting_set(setting, settings, setting->neutral);
+    }
+    if (request->outputs == BFLY_MEL && settings->n_mels == 0)
+        return refuse_preset(NULL, BFLY_MEL, error);
+    return BFLY_OK;
+}
+
+static bfly_status derive_hop(draft *draft, bfly_error *error)
+{
+    bfly_settings *settings = draft->settings;
+    if (!(settings->outputs & BFLY_WELCH_OUTPUTS)) {
+        if (settings->hop < 0)
+            settings->hop = BFLY_MAX(settings->win / 4, 1);
+        return BFLY_OK;
+    }
+    int32_t overlap = settings->overlap;
+    if (overlap < 0)
+        overlap = settings->hop < 0 ? settings->win / 2 : settings->win - settings->hop;
+    if (settings->hop < 0)
+        settings->hop = settings->win - overlap;
+    settings->overlap = overlap;
+    if (overlap < 0 || settings->hop < 1 || overlap + settings->hop != settings->win)
+        return BFLY_FAIL(error, BFLY_INVALID,
+                         "overlap (%d) and hop (%d) must add up to the window's %d samples, with "
+                         "a hop from 1 to that length",
+                         overlap, settings->hop, settings->win);
+    return BFLY_OK;
+}
+
+static bfly_status derive_frames(draft *draft, bfly_error *error)
+{
+    bfly_settings *settings = draft->settings;
+    if (settings->n_fft < BFLY_MIN_N_FFT || settings->n_fft > BFLY_MAX_N_FFT)
+        return BFLY_FAIL(error, BFLY_INVALID,
+                         "n-fft must be from %d to %d, but rows hold %d values", BFLY_MIN_N_FFT,
+                         BFLY_MAX_N_FFT, settings->n_fft);
+    if (settings->win < 0)
+        settings->win = settings->n_fft;
+    if (settings->win > settings->n_fft)
+        return BFLY_FAIL(error, BFLY_INVALID, "win (%d) is longer than n-fft (%d); set both",
+                         settings->win, settings->n_fft);
+    BFLY_TRY(derive_hop(draft, error));
+
+    if (settings->edges == BFLY_EDGES_NONE || settings->edges == BFLY_EDGES_MIRROR)
+        BFLY_TRY(switch_off(draft, &settings->pad, "unless edges is zeros or reflect", error));
+    else if (settings->pad == PAD_HALF)
+        settings->pad = settings->n_fft / 2;
+    else if (settings->pad == PAD_SAME)
+        settings->pad = BFLY_MAX(settings->n_fft - settings->hop, 0) / 2;
+
+    if (settings->preemphasis_span == BFLY_SPAN_NONE &&
+        was_given(draft, &settings->preemphasis_span))
+        BFLY_TRY(switch_off(draft, &settings->preemphasis, "with preemphasis-span none", error));
+    if (settings->preemphasis == 0)
+        BFLY_TRY(switch_off(draft, &settings->preemphasis_span, "without preemphasis", error));
+    else if (settings->preemphasis_span == BFLY_SPAN_NONE)
+        settings->preemphasis_span = BFLY_SPAN_FRAME;
+
+    if (settings->kind != BFLY_KIND_MAGNITUDE)
+        BFLY_TRY(
+            switch_off(draft, &settings->magnitude_epsilon, "unless kind is magnitude", error));
+    return BFLY_OK;
+}
+
+/* Ready-made frames are a clip whose frames neither overlap nor reach past its ends. */
+static bfly_status adapt_to_rows(draft *draft, int32_t row_length, bfly_error *error)
+{
+    bfly_settings *settings = draft->settings;
+    bool short_rows = settings->align == BFLY_ALIGN_LEFT && row_length == settings->win;
+    if (row_length != settings->n_fft && !short_rows)
+        return BFLY_FAIL(
+            error, BFLY_INVALID, "ready-made frames hold %d samples, but these settings take %d",
+            row_length, settings->align == BFLY_ALIGN_LEFT ? settings->win : settings->n_fft);
+
+    void *const clip_fields[] = {&settings->edges, &settings->pad, &settings->drop_last,
+                                 &settings->pad_to, &settings->segment};
+    for (size_t i = 0; i < BFLY_COUNT(clip_fields); i++)
+        BFLY_TRY(switch_off(draft, clip_fields[i], "on ready-made frames", error));
+    settings->hop = row_length;
+    if (settings->outputs & BFLY_WELCH_OUTPUTS)
+        settings->overlap = 0;
+    if (settings->preemphasis_span == BFLY_SPAN_CLIP)
+        settings->preemphasis_span = BFLY_SPAN_FRAME;
+    return BFLY_OK;
+}
+
+static bfly_status derive_clip(const bfly_settings_request *request, bfly_settings *settings,
+                               bfly_error *error)
+{
+    if (settings->rate == 0)
+        settings->rate = request->input_rate;
+    bool needs_rate = !request->row_length || settings->outputs == BFLY_MEL ||
+                      settings->scaling == BFLY_SCALING_DENSITY;
+    if (settings->rate == 0 && needs_rate)
+        return BFLY_FAIL(error, BFLY_INVALID, "the audio's rate is missing");
+
+    if (settings->pad_to && settings->segment > 0)
+        return BFLY_FAIL(error, BFLY_INVALID,
+                         "give pad-to or segment, not both: segment pads the last stretch itself");
+    int64_t length = bfly_settings_clip_length(settings);
+    if (settings->segment > 0 && (length < 1 || length > BFLY_MAX_CLIP_SAMPLES))
+        return BFLY_FAIL(error, BFLY_INVALID,
+                         "a segment must hold from 1 to %d samples, not %g s at %d Hz",
+                         BFLY_MAX_CLIP_SAMPLES, settings->segment, settings->rate);
+    return BFLY_OK;
+}
+
+static bfly_status derive_bands(bfly_settings *settings, bfly_error *error)
+{
+    if (settings->kind == BFLY_KIND_COMPLEX)
+        return BFLY_FAIL(error, BFLY_INVALID, "for mel, kind must be power or magnitude");
+    double nyquist = settings->rate / 2.0;
+    if (settings->fmax <= 0)
+        settings->fmax += nyquist;
+    if (settings->fmax > nyquist)
+        return BFLY_FAIL(error, BFLY_INVALID,
+                         "fmax (%g Hz) is above half the rate of %d Hz; lower fmax, or raise "
+                         "feature-rate",
+                         settings->fmax, settings->rate);
+    if (settings->fmin + 1e-3 > settings->fmax)
+        return BFLY_FAIL(error, BFLY_INVALID, "fmin (%g Hz) must be below fmax (%g Hz)",
+                         settings->fmin, settings->fmax);
+    return BFLY_OK;
+}
+
+static bfly_status derive_compression(draft *draft, bfly_error *error)
+{
+    bfly_settings *settings = draft->settings;
+    if (settings->log == BFLY_LOG_NONE) {
+        BFLY_TRY(switch_off(draft, &settings->log_floor, "without a log", error));
+        BFLY_TRY(switch_off(draft, &settings->log_offset, "without a log", error));
+    } else if (fmax(settings->log_floor, settings->log_offset) < smallest_log_argument) {
+        return BFLY_FAIL(error, BFLY_INVALID,
+                         "a log needs a log-floor or log-offset of at least %g, or silence would "
+                         "give -infinity",
+                         smallest_log_argument);
+    }
+
+    if (settings->clamp == BFLY_SPAN_NONE)
+        BFLY_TRY(switch_off(draft, &settings->clamp_range, "without a clamp", error));
+    else if (settings->clamp_range == 0)
+        return BFLY_FAIL(error, BFLY_INVALID, "a clamp needs a clamp-range above 0");
+
+    /* The fixed-point sums of finish.h hold values up to 128, which these two logs never pass. */
+    bool bounded = settings->log == BFLY_LOG_LN || settings->log == BFLY_LOG_LOG10;
+    bool plain =
+        settings->clamp == BFLY_SPAN_NONE && settings->shift == 0 && settings->divisor == 1;
+    if (settings->normalize != BFLY_NORMALIZE_NONE && !(bounded && plain))
+        return BFLY_FAIL(error, BFLY_INVALID,
+                         "normalize needs log ln or log10, with clamp none, shift 0 and divisor 1");
+    return BFLY_OK;
+}
+
+bfly_status bfly_settings_resolve(const bfly_settings_request *request, bfly_settings *settings,
+                                  bfly_error *error)
+{
+    draft draft = {settings, 0};
+    BFLY_TRY(check_outputs(request->outputs, error));
+    BFLY_TRY(gather(request, &draft, error));
+
+    bool rows_only = request->outputs & BFLY_FFT_OUTPUTS;
+    if (rows_only && !request->row_length)
+        return BFLY_FAIL(error, BFLY_INVALID, "an FFT takes rows, and needs their frame_length");
+    if (rows_only)
+        settings->n_fft = request->row_length;
+    BFLY_TRY(derive_frames(&draft, error));
+    if (request->row_length)
+        BFLY_TRY(adapt_to_rows(&draft, request->row_length, error));
+    if (rows_only)
+        return BFLY_OK;
+
+    BFLY_TRY(derive_clip(request, settings, error));
+    if (request->outputs != BFLY_MEL)
+        return BFLY_OK;
+    BFLY_TRY(derive_bands(settings, error));
+    return derive_compression(&draft, error);
+}
+
+int32_t bfly_settings_frame_floats(const bfly_settings *settings)
+{
+    if (settings->outputs & BFLY_MEL)
+        return settings->n_mels;
+    if (settings->outputs & BFLY_FFT_OUTPUTS)
+        return 2 * settings->n_fft;
+    if (settings->outputs & BFLY_SPECTRUM)
+        return bfly_settings_bin_count(settings) * (settings->kind == BFLY_KIND_COMPLEX ? 2 : 1);
+    return 0;
+}
+
+int64_t bfly_settings_clip_length(const bfly_settings *settings)
+{
+    return settings->pad_to ? settings->pad_to : llround(settings->segment * settings->rate);
+}

@@ -1,0 +1,179 @@
+/* Settings to and from text. */
+#include "core/base/settings_text.h"
+
+#include <assert.h>
+#include <locale.h>
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <strings.h>
+
+#include "core/base/hash.h"
+
+double bfly_setting_get(const bfly_setting *setting, const bfly_settings *settings)
+{
+    const void *field = (const char *)settings + setting->offset;
+    return setting->type == BFLY_SETTING_REAL ? *(const double *)field : *(const int32_t *)field;
+}
+
+void bfly_setting_set(const bfly_setting *setting, bfly_settings *settings, double value)
+{
+    void *field = (char *)settings + setting->offset;
+    if (setting->type == BFLY_SETTING_REAL)
+        *(double *)field = value + 0.0; /* turns -0 into 0, for memcmp */
+    else
+        *(int32_t *)field = (int32_t)value;
+}
+
+static bool is_number(const bfly_setting *setting)
+{
+    return setting->type == BFLY_SETTING_INTEGER || setting->type == BFLY_SETTING_REAL;
+}
+
+/* The word at `index` of a list separated by '|'; NULL past the end. */
+static const char *word_at(const char *words, int index, size_t *length)
+{
+    for (; words && index > 0; index--) {
+        words = strchr(words, '|');
+        words = words ? words + 1 : NULL;
+    }
+    *length = words ? strcspn(words, "|") : 0;
+    return words;
+}
+
+static int word_index(const char *words, const char *text)
+{
+    size_t length = 0;
+    const char *word = NULL;
+    for (int index = 0; (word = word_at(words, index, &length)); index++)
+        if (strncasecmp(word, text, length) == 0 && text[length] == '\0')
+            return index;
+    return -1;
+}
+
+/* A program that links libbfly may have chosen a locale with a decimal comma. */
+static bool parse_number(const char *text, double *value)
+{
+    char *end = NULL;
+    locale_t plain = newlocale(LC_ALL_MASK, "C", (locale_t)0);
+    if (!plain)
+        return false;
+    *value = strtod_l(text, &end, plain);
+    freelocale(plain);
+    return end != text && *end == '\0';
+}
+
+static bfly_status parse_value(const bfly_setting *setting, const char *text, double *value,
+                               bfly_error *error)
+{
+    int index = word_index(setting->words, strcasecmp(text, "center") ? text : "centre");
+    if (index >= 0) {
+        *value = is_number(setting) ? -1 - index : index;
+        return BFLY_OK;
+    }
+    if (!is_number(setting))
+        return BFLY_FAIL(error, BFLY_INVALID, "%s must be one of %s, not \"%.64s\"", setting->name,
+                         setting->words, text);
+
+    bool whole = setting->type == BFLY_SETTING_INTEGER;
+    if (parse_number(text, value) && *value >= setting->minimum && *value <= setting->maximum &&
+        (!whole || *value == floor(*value)))
+        return BFLY_OK;
+    return BFLY_FAIL(error, BFLY_INVALID, "%s must be a %s from %.10g to %.10g%s%s, not \"%.64s\"",
+                     setting->name, whole ? "whole number" : "number", setting->minimum,
+                     setting->maximum, setting->words ? ", or " : "",
+                     setting->words ? setting->words : "", text);
+}
+
+static bfly_status parse_pair(char *pair, bfly_settings *settings, uint64_t *given,
+                              bfly_error *error)
+{
+    char *text = strchr(pair, '=');
+    if (!text)
+        return BFLY_FAIL(error, BFLY_INVALID, "a setting is written name=value, not \"%.64s\"",
+                         pair);
+    *text++ = '\0';
+    for (char *underscore = pair; (underscore = strchr(underscore, '_'));)
+        *underscore = '-';
+
+    for (size_t row = 0; row < bfly_setting_count; row++) {
+        const bfly_setting *setting = &bfly_setting_table[row];
+        if (pair[0] != setting->name[0] || strcmp(pair, setting->name) != 0)
+            continue;
+        double value = 0;
+        BFLY_TRY(parse_value(setting, text, &value, error));
+        bfly_setting_set(setting, settings, value);
+        *given |= UINT64_C(1) << row;
+        return BFLY_OK;
+    }
+    return BFLY_FAIL(error, BFLY_INVALID,
+                     "there is no setting \"%.64s\"; `bfly mel --help` lists them", pair);
+}
+
+bfly_status bfly_settings_parse(const char *text, bfly_settings *settings, uint64_t *given,
+                                bfly_error *error)
+{
+    assert(bfly_setting_count <= 64);
+    char copy[BFLY_SETTINGS_TEXT_SIZE];
+    if (text && strlen(text) >= sizeof copy)
+        return BFLY_FAIL(error, BFLY_TOO_LARGE, "settings are limited to %zu bytes of text",
+                         sizeof copy - 1);
+    bfly_text_copy(copy, sizeof copy, text);
+
+    static const char spaces[] = " \t\r\n";
+    char *rest = NULL;
+    for (char *pair = strtok_r(copy, spaces, &rest); pair; pair = strtok_r(NULL, spaces, &rest))
+        BFLY_TRY(parse_pair(pair, settings, given, error));
+    return BFLY_OK;
+}
+
+void bfly_setting_format(const bfly_setting *setting, const bfly_settings *settings, char *text,
+                         size_t capacity)
+{
+    double value = bfly_setting_get(setting, settings);
+    if (!is_number(setting) || (setting->words && value < 0)) {
+        size_t length = 0;
+        const char *word = word_at(setting->words, (int)(value < 0 ? -1 - value : value), &length);
+        snprintf(text, capacity, "%.*s", (int)length, word);
+        return;
+    }
+    /* The fewest digits that read back as the same number. */
+    for (int digits = 15; digits <= 17; digits++) {
+        snprintf(text, capacity, "%.*g", digits, value);
+        if (strtod(text, NULL) == value)
+            break;
+    }
+}
+
+static void format(const bfly_settings *settings, bool with_neutral, char *text, size_t capacity)
+{
+    size_t length = 0;
+    text[0] = '\0';
+    for (size_t row = 0; row < bfly_setting_count; row++) {
+        const bfly_setting *setting = &bfly_setting_table[row];
+        bool neutral = bfly_setting_get(setting, settings) == setting->neutral;
+        if (!(setting->outputs & settings->outputs) || (neutral && !with_neutral))
+            continue;
+        char value[32];
+        bfly_setting_format(setting, settings, value, sizeof value);
+        length += (size_t)snprintf(text + length, capacity - length, "%s%s=%s", length ? " " : "",
+                                   setting->name, value);
+        assert(length < capacity);
+    }
+}
+
+void bfly_settings_format(const bfly_settings *settings, char text[BFLY_SETTINGS_TEXT_SIZE])
+{
+    format(settings, true, text, BFLY_SETTINGS_TEXT_SIZE);
+}
+
+void bfly_settings_hash(const bfly_settings *settings, char hash[BFLY_SETTINGS_HASH_SIZE])
+{
+    char text[BFLY_SETTINGS_TEXT_SIZE];
+    char whole_hash[BFLY_HASH_TEXT_SIZE];
+    size_t length = (size_t)snprintf(text, sizeof text, "%d:", settings->outputs);
+    format(settings, false, text + length, sizeof text - length);
+    bfly_hash(text, strlen(text), whole_hash);
+    bfly_text_copy(hash, BFLY_SETTINGS_HASH_SIZE, whole_hash);
+}

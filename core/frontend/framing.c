@@ -1,0 +1,147 @@
+#include "core/frontend/framing.h"
+
+#include <assert.h>
+#include <string.h>
+
+static const float s16_scale = 1.0F / 32768;
+
+int32_t bfly_window_offset(const bfly_settings *settings)
+{
+    return settings->align == BFLY_ALIGN_CENTRE ? (settings->n_fft - settings->win) / 2 : 0;
+}
+
+int64_t bfly_frame_start(const bfly_settings *settings, int64_t frame)
+{
+    int32_t origin = settings->edges == BFLY_EDGES_MIRROR
+                         ? settings->hop / 2 - settings->win / 2
+                         : bfly_window_offset(settings) - settings->pad;
+    return frame * settings->hop + origin;
+}
+
+static bool folds(const bfly_settings *settings)
+{
+    return settings->edges == BFLY_EDGES_REFLECT || settings->edges == BFLY_EDGES_MIRROR;
+}
+
+int64_t bfly_frame_count(const bfly_settings *settings, int64_t length)
+{
+    if (length == 0)
+        return 0;
+    int32_t frame_length = settings->align == BFLY_ALIGN_LEFT ? settings->win : settings->n_fft;
+    int64_t slack = length + 2 * (int64_t)settings->pad - frame_length;
+    int64_t count = slack < 0 ? 0 : 1 + slack / settings->hop;
+    if (settings->edges == BFLY_EDGES_MIRROR)
+        count = (length + settings->hop / 2) / settings->hop;
+    if (settings->drop_last && count > 0)
+        count--;
+    return settings->max_segments ? BFLY_MIN(count, settings->max_segments) : count;
+}
+
+int64_t bfly_frames_complete(const bfly_settings *settings, int64_t length)
+{
+    int64_t origin = bfly_frame_start(settings, 0);
+    int64_t first_end = origin + settings->win;
+    /* The first frame also reads whatever its padding is a reflection of. */
+    int64_t reflected_end = -origin + (settings->edges == BFLY_EDGES_REFLECT);
+    if (length < first_end || (folds(settings) && length < reflected_end))
+        return 0;
+    return BFLY_MIN(1 + (length - first_end) / settings->hop, bfly_frame_count(settings, length));
+}
+
+int64_t bfly_first_sample_needed(const bfly_settings *settings, int64_t frame, int64_t length)
+{
+    if (settings->max_segments && frame >= settings->max_segments)
+        return length;
+    int64_t first = BFLY_MIN(bfly_frame_start(settings, frame), length);
+    if (folds(settings)) {
+        /* Should the clip end here, its last frames would fold back this far. */
+        int64_t reach = settings->edges == BFLY_EDGES_REFLECT ? settings->pad : settings->win / 2;
+        first = BFLY_MIN(first, length - reach - 1);
+    }
+    if (settings->preemphasis_span == BFLY_SPAN_CLIP)
+        first--;
+    return BFLY_MAX(first, 0);
+}
+
+static float sample_at(const bfly_signal *signal, int64_t index)
+{
+    int64_t position = index - signal->first;
+    assert(position >= 0);
+    if (position >= signal->count)
+        return 0;
+    return signal->format == BFLY_S16
+               ? (float)((const int16_t *)signal->samples)[position] * s16_scale
+               : ((const float *)signal->samples)[position];
+}
+
+/* The index within the clip that `index` stands for; -1 for a zero. */
+static int64_t fold(const bfly_settings *settings, int64_t index, int64_t length)
+{
+    if (index >= 0 && index < length)
+        return index;
+    if (!folds(settings) || length == 0)
+        return -1;
+    int64_t repeats_edge = settings->edges == BFLY_EDGES_MIRROR;
+    int64_t period = 2 * (length - 1 + repeats_edge);
+    if (period == 0)
+        return 0;
+    while (index < 0 || index >= length) {
+        index = index < 0 ? -index - repeats_edge : period - index - repeats_edge;
+        if (index >= period || index <= -period)
+            index %= period;
+    }
+    return index;
+}
+
+/* Any sample at all, one at a time. */
+static void read_edge(const bfly_settings *settings, const bfly_signal *signal, float emphasis,
+                      int64_t start, int64_t end, float *out)
+{
+    for (int64_t index = start; index < end; index++) {
+        int64_t source = fold(settings, index, signal->length);
+        float value = source < 0 ? 0 : sample_at(signal, source);
+        if (emphasis != 0 && source > 0)
+            value -= emphasis * sample_at(signal, source - 1);
+        *out++ = value;
+    }
+}
+
+/* Samples that are held, as are their predecessors: the same values, in loops that vectorise. */
+static void read_inside(const bfly_signal *signal, float emphasis, int64_t start, int64_t count,
+                        float *restrict out)
+{
+    assert(start >= signal->first + (emphasis != 0));
+    if (signal->format == BFLY_S16) {
+        const int16_t *in = (const int16_t *)signal->samples + (start - signal->first);
+        if (emphasis == 0)
+            for (int64_t i = 0; i < count; i++)
+                out[i] = (float)in[i] * s16_scale;
+        else
+            for (int64_t i = 0; i < count; i++)
+                out[i] = (float)in[i] * s16_scale - emphasis * ((float)in[i - 1] * s16_scale);
+        return;
+    }
+    const float *in = (const float *)signal->samples + (start - signal->first);
+    if (emphasis == 0)
+        memcpy(out, in, (size_t)count * sizeof *out);
+    else
+        for (int64_t i = 0; i < count; i++)
+            out[i] = in[i] - emphasis * in[i - 1];
+}
+
+void bfly_signal_read(const bfly_settings *settings, const bfly_signal *signal, int64_t start,
+                      int64_t count, float *out)
+{
+    float emphasis =
+        settings->preemphasis_span == BFLY_SPAN_CLIP ? (float)settings->preemphasis : 0;
+    int64_t end = start + count;
+    int64_t held_end = BFLY_MIN(signal->first + signal->count, signal->length);
+    int64_t inside_start = BFLY_MIN(BFLY_MAX(start, emphasis != 0), end);
+    int64_t inside_end = BFLY_MAX(BFLY_MIN(end, held_end), inside_start);
+
+    read_edge(settings, signal, emphasis, start, inside_start, out);
+    if (inside_end > inside_start)
+        read_inside(signal, emphasis, inside_start, inside_end - inside_start,
+                    out + (inside_start - start));
+    read_edge(settings, signal, emphasis, inside_end, end, out + (inside_end - start));
+}

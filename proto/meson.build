@@ -14,6 +14,9 @@ proto_generated = custom_target(
 )
 
 proto_sources = files(
+  'address.c',
+  'key.c',
+  'noise.c',
   'wire.c',
 )
 

@@ -40,6 +40,7 @@
 #define BFLY_MAX_WORKERS 256
 #define BFLY_MAX_LISTENERS 16
 #define BFLY_MAX_KEYS 32
+#define BFLY_MAX_KEY_FILE 16384          /* bytes */
 #define BFLY_MAX_REQUESTS_IN_FLIGHT 1024 /* per connection */
 
 #endif

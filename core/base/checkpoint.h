@@ -39,6 +39,12 @@ typedef enum bfly_layout {
 /* Floats in `tensor` at size `n_fft`. */
 size_t bfly_tensor_length(bfly_tensor tensor, int32_t n_fft);
 
+/* Its name in a file, such as "twiddle.packed". */
+const char *bfly_tensor_name(bfly_tensor tensor);
+
+/* Whether its size, values and metadata are all valid. Decoding and encoding check this. */
+bfly_status bfly_checkpoint_check(const bfly_checkpoint *checkpoint, bfly_error *error);
+
 /* Reads and validates either layout, refusing a JSON header over `header_limit` bytes. On failure
  * the message names the tensor or offset at fault, and `checkpoint` holds nothing. */
 bfly_status bfly_checkpoint_decode(const void *bytes, size_t size, size_t header_limit,

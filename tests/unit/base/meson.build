@@ -1,0 +1,11 @@
+test(
+  'base',
+  executable(
+    'test_base',
+    'test_checkpoint.c',
+    'test_safetensors.c',
+    dependencies: runner_dep,
+  ),
+  suite: 'unit',
+  timeout: 600,
+)

@@ -17,6 +17,10 @@
 #define BFLY_MAX_RATE 768000
 #define BFLY_MAX_RESAMPLING_RATIO 256
 #define BFLY_MAX_CLIP_SAMPLES (1 << 30) /* of pad-to, and of one segment */
+#define BFLY_MIN_LIVE_RATE 8000         /* below it, the live resampler's delay passes 5 ms */
+#define BFLY_MAX_LIVE_RATIO 24          /* downwards; past it, its state passes 8 KiB */
+#define BFLY_MAX_LIVE_TAPS (1 << 20)    /* over all its phases */
+#define BFLY_MAX_START_SAMPLE (INT64_C(1) << 48) /* of a stream that is taken up part-way */
 
 /* One request */
 #define BFLY_MAX_HEADER 65535                     /* bytes of protobuf */
@@ -43,5 +47,7 @@
 #define BFLY_MAX_KEYS 32
 #define BFLY_MAX_KEY_FILE 16384          /* bytes */
 #define BFLY_MAX_REQUESTS_IN_FLIGHT 1024 /* per connection */
+#define BFLY_MEMORY_WAIT_MS 1000   /* back-pressure, before a request is refused as overloaded */
+#define BFLY_WORKER_STALL_MS 10000 /* in one batch, before the daemon calls itself unhealthy */
 
 #endif

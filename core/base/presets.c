@@ -8,8 +8,9 @@ enum {
 };
 
 #define WHISPER                                                                                    \
-    "feature-rate=16000 n-fft=400 hop=160 window=hann edges=reflect drop-last=on fmax=8000 "       \
-    "mel-norm=area log=log10 log-floor=1e-10 clamp=clip clamp-range=8 shift=4 divisor=4 "
+    "feature-rate=16000 n-fft=400 win=400 hop=160 window=hann edges=reflect drop-last=on "         \
+    "fmax=8000 mel-norm=area log=log10 log-floor=1e-10 clamp=clip clamp-range=8 shift=4 "          \
+    "divisor=4 "
 #define KALDI                                                                                      \
     "feature-rate=16000 n-fft=512 win=400 hop=160 align=left detrend=mean preemphasis=0.97 "       \
     "fmin=20 mel-scale=htk mel-sides=mel log=ln log-floor=0x1p-23 "

@@ -18,12 +18,12 @@ enum {
 static const double smallest_log_argument = 1e-37;
 
 /* Settings on their way, and the rows of the table that the request itself gave. */
-typedef struct draft {
+typedef struct settings_draft {
     bfly_settings *settings;
     uint64_t given;
-} draft;
+} settings_draft;
 
-static const bfly_setting *setting_of(const draft *draft, const void *field)
+static const bfly_setting *setting_of(const settings_draft *draft, const void *field)
 {
     size_t offset = (size_t)((const char *)field - (const char *)draft->settings);
     const bfly_setting *setting = bfly_setting_table;
@@ -32,13 +32,14 @@ static const bfly_setting *setting_of(const draft *draft, const void *field)
     return setting;
 }
 
-static bool was_given(const draft *draft, const void *field)
+static bool was_given(const settings_draft *draft, const void *field)
 {
     return draft->given >> (setting_of(draft, field) - bfly_setting_table) & 1;
 }
 
 /* Zeroes a setting that can have no effect. If the request gave it a value, that is a mistake. */
-static bfly_status switch_off(draft *draft, void *field, const char *reason, bfly_error *error)
+static bfly_status switch_off(settings_draft *draft, void *field, const char *reason,
+                              bfly_error *error)
 {
     const bfly_setting *setting = setting_of(draft, field);
     if (was_given(draft, field) && bfly_setting_get(setting, draft->settings) > 0)
@@ -113,7 +114,8 @@ static bfly_status find_base(const bfly_settings_request *request, const char **
     return named ? refuse_preset(request->preset, request->outputs, error) : BFLY_OK;
 }
 
-static bfly_status gather(const bfly_settings_request *request, draft *draft, bfly_error *error)
+static bfly_status gather(const bfly_settings_request *request, settings_draft *draft,
+                          bfly_error *error)
 {
     bfly_settings *settings = draft->settings;
     *settings = (bfly_settings){.outputs = request->outputs};
@@ -144,7 +146,7 @@ static bfly_status gather(const bfly_settings_request *request, draft *draft, bf
     return BFLY_OK;
 }
 
-static bfly_status derive_hop(draft *draft, bfly_error *error)
+static bfly_status derive_hop(settings_draft *draft, bfly_error *error)
 {
     bfly_settings *settings = draft->settings;
     if (!(settings->outputs & BFLY_WELCH_OUTPUTS)) {
@@ -166,7 +168,7 @@ static bfly_status derive_hop(draft *draft, bfly_error *error)
     return BFLY_OK;
 }
 
-static bfly_status derive_frames(draft *draft, bfly_error *error)
+static bfly_status derive_frames(settings_draft *draft, bfly_error *error)
 {
     bfly_settings *settings = draft->settings;
     if (settings->n_fft < BFLY_MIN_N_FFT || settings->n_fft > BFLY_MAX_N_FFT)
@@ -202,7 +204,7 @@ static bfly_status derive_frames(draft *draft, bfly_error *error)
 }
 
 /* Ready-made frames are a clip whose frames neither overlap nor reach past its ends. */
-static bfly_status adapt_to_rows(draft *draft, int32_t row_length, bfly_error *error)
+static bfly_status adapt_to_rows(settings_draft *draft, int32_t row_length, bfly_error *error)
 {
     bfly_settings *settings = draft->settings;
     bool short_rows = settings->align == BFLY_ALIGN_LEFT && row_length == settings->win;
@@ -262,7 +264,7 @@ static bfly_status derive_bands(bfly_settings *settings, bfly_error *error)
     return BFLY_OK;
 }
 
-static bfly_status derive_compression(draft *draft, bfly_error *error)
+static bfly_status derive_compression(settings_draft *draft, bfly_error *error)
 {
     bfly_settings *settings = draft->settings;
     if (settings->log == BFLY_LOG_NONE) {
@@ -293,7 +295,7 @@ static bfly_status derive_compression(draft *draft, bfly_error *error)
 bfly_status bfly_settings_resolve(const bfly_settings_request *request, bfly_settings *settings,
                                   bfly_error *error)
 {
-    draft draft = {settings, 0};
+    settings_draft draft = {settings, 0};
     BFLY_TRY(check_outputs(request->outputs, error));
     BFLY_TRY(gather(request, &draft, error));
 

@@ -1,0 +1,32 @@
+/* The frames that some audio yields: those of equal clips side by side, or a run of one stream's.
+ * Pure: any thread may call it. */
+#ifndef BFLY_CORE_FRONTEND_EXTENT_H
+#define BFLY_CORE_FRONTEND_EXTENT_H
+
+#include <stdbool.h>
+#include <stdint.h>
+
+#include "core/frontend/framing.h"
+
+typedef struct bfly_extent {
+    bfly_signal signal; /* `count` covers all the clips, and `length` is that of each */
+    int64_t clip_count;
+    int64_t clip_stride; /* samples from one clip to the next */
+    int64_t first_frame; /* these two are within each clip */
+    int64_t frame_count;
+    bool whole; /* the frames are all of their clip's */
+} bfly_extent;
+
+/* `clip_count` clips of `length` samples each, after the settings' pad-to or segment.
+ * With segment there must be one clip. `samples` may be NULL, to learn the sizes. */
+bfly_extent bfly_extent_of_clips(const bfly_settings *settings, const void *samples,
+                                 bfly_format format, int64_t clip_count, int64_t length);
+
+bfly_signal bfly_extent_clip(const bfly_extent *extent, int64_t clip);
+
+static inline int64_t bfly_extent_frames(const bfly_extent *extent)
+{
+    return extent->clip_count * extent->frame_count;
+}
+
+#endif

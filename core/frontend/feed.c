@@ -1,0 +1,174 @@
+#include "core/frontend/feed.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "core/base/limits.h"
+
+enum {
+    SPARE_SAMPLES = 512 /* so that a call's usual chunks need no allocation */
+};
+
+static int64_t resting_capacity(const bfly_settings *settings)
+{
+    int64_t clip_length = bfly_settings_clip_length(settings);
+    int64_t frame_reach =
+        settings->n_fft + settings->pad + (settings->drop_last ? settings->hop : 0);
+    return (clip_length ? clip_length : frame_reach) + SPARE_SAMPLES;
+}
+
+int64_t bfly_feed_backlog(const bfly_settings *settings, const bfly_conversion *conversion)
+{
+    return resting_capacity(settings) + bfly_conversion_lag(conversion);
+}
+
+/* The first converted sample that frames from next_frame on can read, in a clip of `length`. */
+static int64_t first_needed(const bfly_feed *feed, int64_t length)
+{
+    const bfly_settings *settings = &feed->settings;
+    int64_t clip_length = bfly_settings_clip_length(settings);
+    if (!clip_length)
+        return bfly_first_sample_needed(settings, feed->next_frame, length);
+    if (settings->pad_to && feed->next_frame > 0)
+        return length;
+    int64_t clip = feed->next_frame / bfly_frame_count(settings, clip_length);
+    return BFLY_MIN(clip * clip_length, length);
+}
+
+static bfly_status check_start(const bfly_settings *settings, const bfly_conversion *conversion,
+                               int64_t start_sample, int64_t start_frame, bfly_error *error)
+{
+    int64_t clip_length = bfly_settings_clip_length(settings);
+    int64_t clip_frames = clip_length ? bfly_frame_count(settings, clip_length) : 1;
+    if (clip_frames == 0)
+        return BFLY_FAIL(error, BFLY_INVALID,
+                         "a clip of %" PRId64 " samples is too short for one frame; raise segment "
+                         "or pad-to",
+                         clip_length);
+    int64_t step = clip_length ? clip_length : settings->hop;
+    if (start_sample < 0 || start_sample > BFLY_MAX_START_SAMPLE || start_frame < 0 ||
+        start_frame / clip_frames > BFLY_MAX_START_SAMPLE / step)
+        return BFLY_FAIL(error, BFLY_TOO_LARGE, "a stream cannot start past sample %" PRId64,
+                         BFLY_MAX_START_SAMPLE);
+    if (start_frame % clip_frames)
+        return BFLY_FAIL(error, BFLY_INVALID,
+                         "start_frame must be a multiple of a segment's %" PRId64 " frames",
+                         clip_frames);
+    if (start_sample && bfly_conversion_resamples(conversion) && !conversion->filter)
+        return BFLY_FAIL(error, BFLY_UNSUPPORTED,
+                         "the hq resampler gives the same frames only from sample 0; use "
+                         "resampler=live for streams that may have to move");
+    return BFLY_OK;
+}
+
+static bfly_status refuse_overlap(const bfly_feed *feed, bfly_error *error)
+{
+    return BFLY_FAIL(error, BFLY_INVALID,
+                     "frame %" PRId64 " needs audio from before start_sample; start from the "
+                     "resume_sample that came with it",
+                     feed->next_frame);
+}
+
+static bfly_status resize(bfly_feed *feed, int64_t capacity, bfly_error *error)
+{
+    float *samples = realloc(feed->samples, (size_t)capacity * sizeof *samples);
+    if (!samples)
+        return BFLY_FAIL_MEMORY(error);
+    feed->samples = samples;
+    feed->capacity = capacity;
+    return BFLY_OK;
+}
+
+bfly_status bfly_feed_open(bfly_feed *feed, const bfly_settings *settings,
+                           const bfly_conversion *conversion, int64_t start_sample,
+                           int64_t start_frame, bfly_error *error)
+{
+    *feed = (bfly_feed){.settings = *settings, .next_frame = start_frame};
+    BFLY_TRY(check_start(settings, conversion, start_sample, start_frame, error));
+    BFLY_TRY(bfly_intake_open(&feed->intake, conversion, start_sample, error));
+    feed->first = feed->intake.next_output;
+    if (first_needed(feed, INT64_MAX) < feed->first)
+        return refuse_overlap(feed, error);
+    return resize(feed, resting_capacity(settings), error);
+}
+
+void bfly_feed_close(bfly_feed *feed)
+{
+    bfly_intake_close(&feed->intake);
+    free(feed->samples);
+    feed->samples = NULL;
+}
+
+static int64_t held(const bfly_feed *feed)
+{
+    return feed->intake.next_output - feed->first;
+}
+
+bfly_status bfly_feed_begin(bfly_feed *feed, int64_t count, bfly_error *error)
+{
+    int64_t needed = held(feed) + bfly_intake_room(&feed->intake, count);
+    return needed > feed->capacity ? resize(feed, needed, error) : BFLY_OK;
+}
+
+bfly_status bfly_feed_add(bfly_feed *feed, const void *bytes, int64_t count, bfly_error *error)
+{
+    return bfly_intake_add(&feed->intake, bytes, count, feed->samples + held(feed), error);
+}
+
+static bfly_extent take_clips(const bfly_feed *feed, bool last)
+{
+    const bfly_settings *settings = &feed->settings;
+    int64_t start = first_needed(feed, feed->intake.next_output);
+    int64_t count = feed->intake.next_output - start;
+    bfly_extent extent =
+        bfly_extent_of_clips(settings, feed->samples + (start - feed->first), BFLY_F32, 1, count);
+    if (!last)
+        extent.clip_count = BFLY_MIN(extent.clip_count, count / extent.signal.length);
+    if (settings->pad_to && feed->next_frame > 0)
+        extent.clip_count = 0;
+    return extent;
+}
+
+static bfly_extent take_frames(const bfly_feed *feed, bool last)
+{
+    int64_t length = feed->intake.next_output;
+    int64_t end = last ? bfly_frame_count(&feed->settings, length)
+                       : bfly_frames_complete(&feed->settings, length);
+    return (bfly_extent){
+        .signal = {feed->samples, BFLY_F32, feed->first, held(feed), length},
+        .clip_count = 1,
+        .first_frame = feed->next_frame,
+        .frame_count = BFLY_MAX(end - feed->next_frame, 0),
+    };
+}
+
+bfly_status bfly_feed_take(bfly_feed *feed, bool last, bfly_extent *extent, bfly_error *error)
+{
+    if (last)
+        BFLY_TRY(bfly_intake_flush(&feed->intake, feed->samples + held(feed), error));
+    *extent = bfly_settings_clip_length(&feed->settings) ? take_clips(feed, last)
+                                                         : take_frames(feed, last);
+    /* A stream that was taken up part-way can end so soon that its edge folds back too far. */
+    if (last && extent->frame_count && first_needed(feed, feed->intake.next_output) < feed->first)
+        return refuse_overlap(feed, error);
+    feed->next_frame += bfly_extent_frames(extent);
+    return BFLY_OK;
+}
+
+void bfly_feed_end(bfly_feed *feed)
+{
+    int64_t dropped = BFLY_MAX(first_needed(feed, feed->intake.next_output) - feed->first, 0);
+    feed->first += dropped;
+    if (dropped)
+        memmove(feed->samples, feed->samples + dropped, (size_t)held(feed) * sizeof(float));
+
+    int64_t capacity = BFLY_MAX(resting_capacity(&feed->settings), held(feed));
+    if (feed->capacity > capacity)
+        resize(feed, capacity, NULL); /* if it cannot shrink, it stays as it is */
+}
+
+int64_t bfly_feed_resume_sample(const bfly_feed *feed)
+{
+    return bfly_intake_resume_input(&feed->intake, feed->first);
+}

@@ -1,0 +1,51 @@
+/* The audio side of a stream: it takes chunks, says which frames they complete, and keeps just the
+ * samples that later frames need. The frames are those of the whole clip, bit for bit.
+ *
+ * For each chunk call begin, add (as often as needed), take, compute the extent, and end.
+ * A feed belongs to one thread at a time. */
+#ifndef BFLY_CORE_FRONTEND_FEED_H
+#define BFLY_CORE_FRONTEND_FEED_H
+
+#include <stdbool.h>
+#include <stdint.h>
+
+#include "core/frontend/extent.h"
+#include "core/frontend/intake.h"
+
+/* A zeroed one may be closed. */
+typedef struct bfly_feed {
+    bfly_settings settings;
+    bfly_intake intake; /* intake.next_input counts the samples taken */
+    int64_t next_frame;
+
+    float *samples; /* from `first` to intake.next_output */
+    int64_t first;
+    int64_t capacity;
+} bfly_feed;
+
+/* The most converted samples that are held or held back between chunks. */
+int64_t bfly_feed_backlog(const bfly_settings *settings, const bfly_conversion *conversion);
+
+/* To take up a stream part-way, give a bfly_feed_resume_sample() and the next_frame that went with
+ * it; otherwise zeros. Like bfly_intake_open(), it may be slow. */
+bfly_status bfly_feed_open(bfly_feed *feed, const bfly_settings *settings,
+                           const bfly_conversion *conversion, int64_t start_sample,
+                           int64_t start_frame, bfly_error *error);
+void bfly_feed_close(bfly_feed *feed);
+
+/* Makes room for a chunk of `count` samples. If it fails, nothing has changed. */
+bfly_status bfly_feed_begin(bfly_feed *feed, int64_t count, bfly_error *error);
+
+/* As bfly_intake_add(). After a failure here or in take, the feed can only be closed. */
+bfly_status bfly_feed_add(bfly_feed *feed, const void *bytes, int64_t count, bfly_error *error);
+
+/* The frames that are now complete; if `last`, all the rest. With pad-to or segment these are whole
+ * clips. The extent is valid until bfly_feed_end(). */
+bfly_status bfly_feed_take(bfly_feed *feed, bool last, bfly_extent *extent, bfly_error *error);
+
+void bfly_feed_end(bfly_feed *feed);
+
+/* The first input sample that frames still to come depend on. */
+int64_t bfly_feed_resume_sample(const bfly_feed *feed);
+
+#endif

@@ -1,0 +1,168 @@
+#include "core/frontend/intake.h"
+
+#include <pthread.h>
+#include <soxr.h>
+#include <string.h>
+
+#include "core/base/limits.h"
+
+enum {
+    BLOCK = 2048,
+    /* soxr works in blocks that grow with the ratio. These cover what it was seen to hold. */
+    SOXR_BASE_SIZE = 256 * 1024,
+    SOXR_SIZE_PER_RATIO = 24 * 1024,
+    SOXR_LAG = 2048, /* in samples of the lower rate */
+};
+
+/* soxr grows a table that the whole process shares while it designs a filter. */
+static pthread_mutex_t soxr_design_lock = PTHREAD_MUTEX_INITIALIZER;
+
+bool bfly_conversion_is_empty(const bfly_conversion *conversion)
+{
+    bfly_format format = conversion->pcm.format;
+    return !bfly_conversion_resamples(conversion) && conversion->pcm.channels == 1 &&
+           (format == BFLY_S16 || format == BFLY_F32 || format == BFLY_C64);
+}
+
+int64_t bfly_conversion_length(const bfly_conversion *conversion, int64_t count)
+{
+    if (!bfly_conversion_resamples(conversion))
+        return count;
+    int32_t from_rate = conversion->pcm.rate;
+    return count / from_rate * conversion->to_rate +
+           (count % from_rate * conversion->to_rate + from_rate - 1) / from_rate;
+}
+
+static bool uses_soxr(const bfly_conversion *conversion)
+{
+    return bfly_conversion_resamples(conversion) && !conversion->filter;
+}
+
+size_t bfly_conversion_state_size(const bfly_conversion *conversion)
+{
+    if (!uses_soxr(conversion))
+        return conversion->filter ? bfly_polyphase_size(conversion->filter) : 0;
+    int32_t ratio = BFLY_MAX(conversion->pcm.rate, conversion->to_rate) /
+                    BFLY_MIN(conversion->pcm.rate, conversion->to_rate);
+    return SOXR_BASE_SIZE + (size_t)ratio * SOXR_SIZE_PER_RATIO;
+}
+
+int64_t bfly_conversion_lag(const bfly_conversion *conversion)
+{
+    if (!uses_soxr(conversion))
+        return conversion->filter ? conversion->to_rate / 200 + 1 : 0; /* 5 ms */
+    return BFLY_MAX(SOXR_LAG, bfly_conversion_length(conversion, SOXR_LAG));
+}
+
+static bfly_status open_soxr(bfly_intake *intake, bfly_error *error)
+{
+    soxr_error_t failure = NULL;
+    soxr_quality_spec_t quality = soxr_quality_spec(SOXR_HQ, 0);
+    pthread_mutex_lock(&soxr_design_lock);
+    intake->soxr = soxr_create(intake->conversion.pcm.rate, intake->conversion.to_rate, 1, &failure,
+                               NULL, &quality, NULL);
+    pthread_mutex_unlock(&soxr_design_lock);
+    if (!intake->soxr)
+        return BFLY_FAIL(error, BFLY_SYSTEM, "cannot start resampling: %s", soxr_strerror(failure));
+    return BFLY_OK;
+}
+
+bfly_status bfly_intake_open(bfly_intake *intake, const bfly_conversion *conversion,
+                             int64_t first_input, bfly_error *error)
+{
+    *intake = (bfly_intake){
+        .conversion = *conversion, .next_input = first_input, .next_output = first_input};
+    if (uses_soxr(conversion))
+        return open_soxr(intake, error);
+    if (conversion->filter) {
+        intake->polyphase = bfly_polyphase_create(conversion->filter, first_input);
+        if (!intake->polyphase)
+            return BFLY_FAIL_MEMORY(error);
+        intake->next_output = bfly_polyphase_next_output(intake->polyphase);
+    }
+    return BFLY_OK;
+}
+
+void bfly_intake_close(bfly_intake *intake)
+{
+    soxr_delete(intake->soxr);
+    bfly_polyphase_destroy(intake->polyphase);
+    intake->soxr = NULL;
+    intake->polyphase = NULL;
+}
+
+int64_t bfly_intake_room(const bfly_intake *intake, int64_t count)
+{
+    int64_t end = bfly_conversion_length(&intake->conversion, intake->next_input + count);
+    return BFLY_MAX(end - intake->next_output, 0);
+}
+
+/* NULL for `in` asks soxr for what it has held back. */
+static bfly_status run_soxr(bfly_intake *intake, const float *in, int64_t count, float *out,
+                            bfly_error *error)
+{
+    size_t produced = 0;
+    soxr_error_t failure = soxr_process(intake->soxr, in, (size_t)count, NULL, out,
+                                        (size_t)bfly_intake_room(intake, count), &produced);
+    if (failure)
+        return BFLY_FAIL(error, BFLY_SYSTEM, "resampling failed: %s", failure);
+    intake->next_output += (int64_t)produced;
+    return BFLY_OK;
+}
+
+static bfly_status add_block(bfly_intake *intake, const void *bytes, int64_t count, float *out,
+                             bfly_error *error)
+{
+    float block[BLOCK];
+    float *decoded = bfly_conversion_resamples(&intake->conversion) ? block : out;
+    if (bytes)
+        bfly_pcm_decode(&intake->conversion.pcm, bytes, count, decoded, &intake->energy);
+    else
+        memset(decoded, 0, (size_t)count * sizeof *decoded);
+
+    if (intake->soxr)
+        BFLY_TRY(run_soxr(intake, decoded, count, out, error));
+    else if (intake->polyphase)
+        intake->next_output += bfly_polyphase_add(intake->polyphase, decoded, count, out);
+    else
+        intake->next_output += count;
+    intake->next_input += count;
+    return BFLY_OK;
+}
+
+bfly_status bfly_intake_add(bfly_intake *intake, const void *bytes, int64_t count, float *out,
+                            bfly_error *error)
+{
+    size_t stride = bfly_pcm_stride(&intake->conversion.pcm);
+    int64_t first_output = intake->next_output;
+    for (int64_t done = 0; done < count; done += BLOCK)
+        BFLY_TRY(add_block(intake, bytes ? (const uint8_t *)bytes + (size_t)done * stride : NULL,
+                           BFLY_MIN(BLOCK, count - done),
+                           out + (intake->next_output - first_output), error));
+    return BFLY_OK;
+}
+
+bfly_status bfly_intake_flush(bfly_intake *intake, float *out, bfly_error *error)
+{
+    if (intake->polyphase)
+        intake->next_output += bfly_polyphase_flush(intake->polyphase, out);
+    if (!intake->soxr)
+        return BFLY_OK;
+
+    /* soxr rounds the length to the nearest sample. librosa rounds it up, with a zero. */
+    int64_t first_output = intake->next_output;
+    BFLY_TRY(run_soxr(intake, NULL, 0, out, error));
+    int64_t missing = bfly_intake_room(intake, 0);
+    memset(out + (intake->next_output - first_output), 0, (size_t)missing * sizeof *out);
+    intake->next_output += missing;
+    return BFLY_OK;
+}
+
+int64_t bfly_intake_resume_input(const bfly_intake *intake, int64_t output)
+{
+    if (uses_soxr(&intake->conversion))
+        return 0; /* its rounding depends on where its blocks began */
+    int64_t input =
+        intake->polyphase ? bfly_polyphase_first_input(intake->polyphase, output) : output;
+    return BFLY_MAX(BFLY_MIN(input, intake->next_input), 0);
+}

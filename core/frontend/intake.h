@@ -1,0 +1,67 @@
+/* A client's PCM to what kernels read: one channel of floats at the settings' rate.
+ *
+ * The result does not depend on how the input is chunked. An intake is serial, and belongs to one
+ * thread at a time. */
+#ifndef BFLY_CORE_FRONTEND_INTAKE_H
+#define BFLY_CORE_FRONTEND_INTAKE_H
+
+#include <stdbool.h>
+#include <stdint.h>
+
+#include "core/base/settings.h"
+#include "core/frontend/pcm.h"
+#include "core/frontend/polyphase.h"
+
+/* Everything that decides a conversion. */
+typedef struct bfly_conversion {
+    bfly_pcm pcm;
+    int32_t to_rate;
+    bfly_phase_filter *filter; /* for the `live` resampler; NULL for `hq`, and at equal rates */
+} bfly_conversion;
+
+/* A zeroed one may be closed. */
+typedef struct bfly_intake {
+    bfly_conversion conversion;
+    int64_t next_input, next_output; /* indices in the clip */
+    bfly_mix_energy energy;
+    struct soxr *soxr;
+    bfly_polyphase *polyphase;
+} bfly_intake;
+
+static inline bool bfly_conversion_resamples(const bfly_conversion *conversion)
+{
+    return conversion->pcm.rate != conversion->to_rate;
+}
+
+/* Whether kernels can read the PCM as it is. */
+bool bfly_conversion_is_empty(const bfly_conversion *conversion);
+
+/* The length that `count` samples become: ceil(count x to / from). */
+int64_t bfly_conversion_length(const bfly_conversion *conversion, int64_t count);
+
+/* Estimates for reserving memory: bytes that an open intake holds, and outputs that it holds back.
+ */
+size_t bfly_conversion_state_size(const bfly_conversion *conversion);
+int64_t bfly_conversion_lag(const bfly_conversion *conversion);
+
+/* Starts at input `first_input`, which for `hq` must be 0. For `hq` it designs a filter, so keep it
+ * off the event loop. */
+bfly_status bfly_intake_open(bfly_intake *intake, const bfly_conversion *conversion,
+                             int64_t first_input, bfly_error *error);
+void bfly_intake_close(bfly_intake *intake);
+
+/* The most that can be written in taking `count` more samples, a flush included. */
+int64_t bfly_intake_room(const bfly_intake *intake, int64_t count);
+
+/* Takes `count` samples, or that much silence if `bytes` is NULL. It writes from `out` on, and
+ * advances next_output by as many. */
+bfly_status bfly_intake_add(bfly_intake *intake, const void *bytes, int64_t count, float *out,
+                            bfly_error *error);
+
+/* Ends the clip: writes the rest, up to bfly_conversion_length() of all that was taken. */
+bfly_status bfly_intake_flush(bfly_intake *intake, float *out, bfly_error *error);
+
+/* The input from which another intake would give the same samples from `output` on. */
+int64_t bfly_intake_resume_input(const bfly_intake *intake, int64_t output);
+
+#endif

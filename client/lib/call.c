@@ -1,0 +1,216 @@
+#include "client/lib/call.h"
+
+#include <stdlib.h>
+
+bfly_call *bfly_call_create(bfly_call_mode mode, pb_size_t expected, size_t chunk_count)
+{
+    bfly_call *call = calloc(1, sizeof *call + chunk_count * sizeof call->chunks[0]);
+    if (call) {
+        call->mode = mode;
+        call->expected = expected;
+        call->reply.chunk_count = chunk_count;
+        call->reply.message = call->failure.message;
+        call->reply.warnings = call->warnings;
+    }
+    return call;
+}
+
+void bfly_call_free(bfly_call *call)
+{
+    if (!call)
+        return;
+    free(call->reply.payload);
+    free(call->header);
+    free(call->json);
+    free(call);
+}
+
+void bfly_call_give(bfly_call *call, bfly_reply **reply)
+{
+    if (reply)
+        *reply = &call->reply;
+    else
+        bfly_call_free(call);
+}
+
+void bfly_call_fail(bfly_call *call, const bfly_error *cause)
+{
+    call->failure = *cause;
+    call->reply.status = cause->status;
+    for (size_t i = 0; i < call->reply.chunk_count; i++) {
+        bfly_frames *frames = &call->chunks[i].frames;
+        *frames = (bfly_frames){.stream = frames->stream,
+                                .context = frames->context,
+                                .status = cause->status,
+                                .message = call->failure.message};
+    }
+}
+
+static const char *cleaned(char *text)
+{
+    bfly_text_clean(text);
+    return text;
+}
+
+static bfly_origin read_origin(bfly_v1_Origin *origin)
+{
+    return (bfly_origin){
+        .settings_hash = cleaned(origin->settings_hash),
+        .model_name = cleaned(origin->model_name),
+        .model_hash = cleaned(origin->model_hash),
+        .device = cleaned(origin->device),
+        .kernel = cleaned(origin->kernel),
+        .model_version = origin->model_version,
+    };
+}
+
+void bfly_description_read(bfly_v1_Description *message, bfly_description *description,
+                           bfly_origin *origin)
+{
+    *origin = read_origin(&message->origin);
+    *description = (bfly_description){
+        .origin = origin,
+        .settings = cleaned(message->settings),
+        .rate = message->rate,
+        .n_fft = message->n_fft,
+        .hop = message->hop,
+        .width = message->width,
+        .format = (bfly_format)message->format,
+        .peak_count = message->peak_count,
+        .segment_frames = message->segment_frames,
+        .clip_wide = message->clip_wide,
+    };
+}
+
+/* NULL unless the range is whole floats within the payload. */
+static float *floats_at(const bfly_reply *reply, uint64_t offset, uint64_t size)
+{
+    bool inside = offset <= reply->payload_size && size <= reply->payload_size - offset;
+    if (!inside || (offset | size) % sizeof(float) != 0)
+        return NULL;
+    return (float *)reply->payload + offset / sizeof(float);
+}
+
+/* The read functions return false if the reply is at odds with itself or with its request. */
+static bool read_array(const bfly_reply *reply, const bfly_v1_Array *message, bfly_array *array)
+{
+    *array = (bfly_array){
+        .values = floats_at(reply, message->offset, message->size),
+        .size = message->size,
+        .format = (bfly_format)message->format,
+        .rank = message->shape_count,
+    };
+    uint64_t size = array->format == BFLY_C64 ? 2 * sizeof(float) : sizeof(float);
+    for (uint32_t axis = 0; axis < array->rank; axis++) {
+        array->shape[axis] = message->shape[axis];
+        if (__builtin_mul_overflow(size, array->shape[axis], &size))
+            return false;
+    }
+    return array->values && array->rank > 0 && size == array->size;
+}
+
+static bool read_result(bfly_call *call, bfly_v1_Result *result)
+{
+    call->origins[0] = read_origin(&result->origin);
+    call->reply.origin = &call->origins[0];
+    call->reply.queue_us = result->queue_us;
+    call->reply.compute_us = result->compute_us;
+    call->reply.rate = result->rate;
+    call->reply.n_fft = result->n_fft;
+    for (size_t i = 0; i < result->arrays_count; i++)
+        if (!read_array(&call->reply, &result->arrays[i], &call->arrays[i]))
+            return false;
+    return true;
+}
+
+static bool read_pushed(bfly_call *call, bfly_v1_Pushed *pushed)
+{
+    if (pushed->results_count != call->reply.chunk_count)
+        return false;
+    call->reply.queue_us = pushed->queue_us;
+    call->reply.compute_us = pushed->compute_us;
+    for (size_t i = 0; i < pushed->origins_count; i++)
+        call->origins[i] = read_origin(&pushed->origins[i]);
+
+    uint64_t offset = 0;
+    for (size_t i = 0; i < pushed->results_count; i++) {
+        const bfly_v1_ChunkResult *result = &pushed->results[i];
+        bfly_call_chunk *chunk = &call->chunks[i];
+        bfly_frames *frames = &chunk->frames;
+        frames->values = floats_at(&call->reply, offset, result->frames_size);
+        frames->size = result->frames_size;
+        chunk->closing = floats_at(&call->reply, offset + frames->size, result->closing_size);
+        chunk->closing_size = result->closing_size;
+        offset += frames->size + chunk->closing_size;
+        if (!frames->values || !chunk->closing || result->message > pushed->messages_count)
+            return false;
+
+        frames->status = (bfly_status)result->status;
+        frames->message = result->message ? cleaned(pushed->messages[result->message - 1]) : "";
+        if (frames->status == BFLY_OK && result->origin < pushed->origins_count)
+            frames->origin = &call->origins[result->origin];
+        frames->first = result->first_frame;
+        frames->count = result->frame_count;
+        frames->resume_sample = result->resume_sample;
+        frames->closed = result->closed;
+    }
+    return true;
+}
+
+static bool read_body(bfly_call *call, bfly_v1_Reply *header)
+{
+    if (call->expected && header->which_body != call->expected)
+        return false;
+    if (call->expected == bfly_v1_Reply_result_tag)
+        return read_result(call, &header->body.result);
+    if (call->expected == bfly_v1_Reply_pushed_tag)
+        return read_pushed(call, &header->body.pushed);
+    if (call->expected == bfly_v1_Reply_description_tag) {
+        bfly_description_read(&header->body.description, &call->description, &call->origins[0]);
+        call->reply.description = &call->description;
+        call->reply.origin = &call->origins[0];
+    }
+    return true;
+}
+
+bfly_status bfly_call_answer(bfly_call *call, bfly_v1_Reply *header, void *payload, size_t size,
+                             bfly_error *error)
+{
+    call->header = header;
+    call->reply.payload = payload;
+    call->reply.payload_size = size;
+    call->reply.warning_count = header->warnings_count;
+    for (size_t i = 0; i < header->warnings_count; i++)
+        call->warnings[i] = cleaned(header->warnings[i]);
+
+    if (header->status != bfly_v1_STATUS_OK) {
+        bfly_error cause;
+        bfly_error_set(&cause, (bfly_status)header->status, "%s", header->message);
+        bfly_call_fail(call, &cause);
+    } else if (!read_body(call, header)) {
+        return BFLY_FAIL(error, BFLY_PROTOCOL, "the daemon's reply does not fit its request");
+    }
+    return BFLY_OK;
+}
+
+const bfly_array *bfly_reply_array(const bfly_reply *reply, bfly_output output)
+{
+    const bfly_call *call = (const bfly_call *)reply;
+    if (reply->status != BFLY_OK || call->expected != bfly_v1_Reply_result_tag)
+        return NULL;
+    const bfly_v1_Result *result = &call->header->body.result;
+    for (size_t i = 0; i < result->arrays_count; i++)
+        if ((bfly_output)result->arrays[i].output == output)
+            return &call->arrays[i];
+    return NULL;
+}
+
+const bfly_frames *bfly_reply_frames(const bfly_reply *reply, size_t index)
+{
+    return index < reply->chunk_count ? &((const bfly_call *)reply)->chunks[index].frames : NULL;
+}
+
+void bfly_reply_free(bfly_reply *reply)
+{
+    bfly_call_free((bfly_call *)reply);
+}

@@ -1,0 +1,65 @@
+/* One request, from its sending until the caller frees its reply. */
+#ifndef BFLY_CLIENT_LIB_CALL_H
+#define BFLY_CLIENT_LIB_CALL_H
+
+#include <sys/queue.h>
+
+#include <bfly/bfly.h>
+
+#include "proto/wire.h"
+
+typedef enum bfly_call_mode {
+    BFLY_CALL_AWAITED,   /* a blocking function holds it */
+    BFLY_CALL_SUBMITTED, /* the client holds it, for bfly_receive() */
+    BFLY_CALL_CONTROL,   /* it passes the in-flight limits, and nobody wants its reply */
+} bfly_call_mode;
+
+typedef struct bfly_call_chunk {
+    bfly_frames frames;
+    uint64_t first_sample;
+    uint32_t attempt;     /* the stream's, when this was sent */
+    const float *closing; /* what follows the frames */
+    size_t closing_size;
+} bfly_call_chunk;
+
+typedef struct bfly_call {
+    bfly_reply reply; /* first, so that a reply's address is its call's */
+    TAILQ_ENTRY(bfly_call) link;
+    bfly_call_mode mode;
+    uint64_t id;
+    size_t request_size;
+    pb_size_t expected; /* the tag of the body that a good reply has; 0 for none */
+    bool answered;
+
+    /* What `reply` points into. The call owns `header`, `json` and reply.payload. */
+    bfly_v1_Reply *header;
+    char *json;
+    bfly_error failure;
+    const char *warnings[pb_arraysize(bfly_v1_Reply, warnings)];
+    bfly_origin origins[pb_arraysize(bfly_v1_Pushed, origins)];
+    bfly_array arrays[pb_arraysize(bfly_v1_Result, arrays)];
+    bfly_description description;
+    bfly_call_chunk chunks[];
+} bfly_call;
+
+TAILQ_HEAD(bfly_call_list, bfly_call);
+
+/* NULL if there is no memory. */
+bfly_call *bfly_call_create(bfly_call_mode mode, pb_size_t expected, size_t chunk_count);
+void bfly_call_free(bfly_call *call);
+
+/* Fills the reply. It takes `header` and `payload`, even if they are malformed and it fails. */
+bfly_status bfly_call_answer(bfly_call *call, bfly_v1_Reply *header, void *payload, size_t size,
+                             bfly_error *error);
+
+/* Makes the reply, and each of its chunks, say `cause`. */
+void bfly_call_fail(bfly_call *call, const bfly_error *cause);
+
+/* Gives the caller the reply, or frees it if `reply` is NULL. */
+void bfly_call_give(bfly_call *call, bfly_reply **reply);
+
+/* The texts of `description` and `origin` point into `message`. */
+void bfly_description_read(bfly_v1_Description *message, bfly_description *description,
+                           bfly_origin *origin);
+
+#endif

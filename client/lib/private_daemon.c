@@ -1,0 +1,126 @@
+/* A bflyd of our own, on one end of a socket pair. */
+#include "client/lib/dial.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <poll.h>
+#include <signal.h>
+#include <spawn.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/socket.h>
+#include <sys/syscall.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "client/lib/wait.h"
+
+enum {
+    DAEMON_DESCRIPTOR = 3,
+    EXIT_TIMEOUT_MS = 10000,
+};
+
+/* The daemon that was built or installed with this program, else whichever is on PATH. */
+static const char *find_daemon(char path[PATH_MAX])
+{
+    static const char *const neighbours[] = {"/bflyd", "/../daemon/bflyd"};
+    char own[PATH_MAX];
+    ssize_t length = readlink("/proc/self/exe", own, sizeof own);
+    const char *slash = length > 0 ? memrchr(own, '/', (size_t)length) : NULL;
+    for (size_t i = 0; slash && i < BFLY_COUNT(neighbours); i++) {
+        int written = snprintf(path, PATH_MAX, "%.*s%s", (int)(slash - own), own, neighbours[i]);
+        if (written < PATH_MAX && access(path, X_OK) == 0)
+            return path;
+    }
+    return access(BFLY_BINDIR "/bflyd", X_OK) == 0 ? BFLY_BINDIR "/bflyd" : "bflyd";
+}
+
+/* The daemon keeps only the socket and standard error: holding the caller's other descriptors
+ * would keep its pipes from ending. Returns 0 or an errno, as do the next two. */
+static int arrange_descriptors(posix_spawn_file_actions_t *actions, int socket)
+{
+    int cause = posix_spawn_file_actions_adddup2(actions, socket, DAEMON_DESCRIPTOR);
+    if (!cause)
+        cause = posix_spawn_file_actions_addopen(actions, STDIN_FILENO, "/dev/null", O_RDWR, 0);
+    if (!cause)
+        cause = posix_spawn_file_actions_adddup2(actions, STDIN_FILENO, STDOUT_FILENO);
+#if __GLIBC_PREREQ(2, 34)
+    if (!cause)
+        cause = posix_spawn_file_actions_addclosefrom_np(actions, DAEMON_DESCRIPTOR + 1);
+#endif
+    return cause;
+}
+
+/* In a process group of its own, it does not get the terminal's Ctrl-C, which the caller may want
+ * to handle while still being served. */
+static int arrange_signals(posix_spawnattr_t *attributes)
+{
+    sigset_t signals;
+    sigemptyset(&signals);
+    posix_spawnattr_setsigmask(attributes, &signals);
+    sigfillset(&signals);
+    posix_spawnattr_setsigdefault(attributes, &signals);
+    return posix_spawnattr_setflags(attributes, POSIX_SPAWN_SETSIGMASK | POSIX_SPAWN_SETSIGDEF |
+                                                    POSIX_SPAWN_SETPGROUP);
+}
+
+static int spawn(const char *program, const char *state_directory, int socket, pid_t *process)
+{
+    const char *arguments[] = {
+        program, "--private-fd", "3", state_directory ? "--state-dir" : NULL, state_directory, NULL,
+    };
+    posix_spawn_file_actions_t actions;
+    posix_spawnattr_t attributes;
+    posix_spawn_file_actions_init(&actions);
+    posix_spawnattr_init(&attributes);
+    int cause = arrange_descriptors(&actions, socket);
+    if (!cause)
+        cause = arrange_signals(&attributes);
+    if (!cause)
+        cause = posix_spawnp(process, program, &actions, &attributes, (char **)arguments, environ);
+    posix_spawnattr_destroy(&attributes);
+    posix_spawn_file_actions_destroy(&actions);
+    return cause;
+}
+
+bfly_status bfly_private_start(const char *program, const char *state_directory, int *descriptor,
+                               pid_t *process, bfly_error *error)
+{
+    char found[PATH_MAX];
+    if (!program)
+        program = find_daemon(found);
+    int ends[2];
+    if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0, ends) != 0)
+        return BFLY_FAIL_ERRNO(error, "cannot make a socket for a private daemon");
+    bfly_socket_widen(ends[0]);
+    bfly_socket_widen(ends[1]);
+
+    int cause = spawn(program, state_directory, ends[1], process);
+    close(ends[1]);
+    if (cause) {
+        close(ends[0]);
+        char buffer[128];
+        return BFLY_FAIL(error, BFLY_UNAVAILABLE,
+                         "cannot start the daemon %s: %s; install it, or set BFLYD to its path",
+                         program, strerror_r(cause, buffer, sizeof buffer));
+    }
+    *descriptor = ends[0];
+    return BFLY_OK;
+}
+
+void bfly_private_reap(pid_t process)
+{
+    /* If the program has reaped it for us, the id may be another process's by now. */
+    if (waitpid(process, NULL, WNOHANG) != 0)
+        return;
+    int watch = (int)syscall(SYS_pidfd_open, process, 0);
+    if (watch >= 0) {
+        if (!bfly_wait_for(watch, POLLIN, bfly_now_ms() + EXIT_TIMEOUT_MS))
+            kill(process, SIGKILL);
+        close(watch);
+    }
+    while (waitpid(process, NULL, 0) < 0 && errno == EINTR)
+        continue;
+}

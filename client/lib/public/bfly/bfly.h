@@ -1,0 +1,312 @@
+/* libbfly: the C client of bflyd, the spectral feature server.
+ *
+ * Errors    A call that can fail returns a status and fills `error`, which may be NULL.
+ * Threads   There is no global state. A client and its streams belong to one thread at a time.
+ * Buffers   What a call is given is the caller's again when it returns. A reply is the caller's
+ *           until bfly_reply_free(), and outlives its client. A call that fails gives no reply.
+ * Growth    Structures with a `struct_size` are the caller's: zero them, and set it to their
+ *           sizeof. All others but bfly_chunk are the library's, and may gain fields at the end. */
+#ifndef BFLY_BFLY_H
+#define BFLY_BFLY_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#include <bfly/types.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#define BFLY_API __attribute__((visibility("default")))
+
+typedef struct bfly_client bfly_client;
+typedef struct bfly_stream bfly_stream;
+
+BFLY_API const char *bfly_version(void);
+
+/* ---- Connections ---- */
+
+/* When to start a bflyd that serves this client alone, and ends with it. */
+typedef enum bfly_private {
+    BFLY_PRIVATE_NEVER = 0,
+    BFLY_PRIVATE_FALLBACK = 1, /* If no address is given, and no daemon is found. */
+    BFLY_PRIVATE_ALWAYS = 2,
+} bfly_private;
+
+typedef struct bfly_options {
+    size_t struct_size;
+    /* "unix:PATH" or "tcp:HOST:PORT". NULL: $BFLY_CONNECT, else the user's or system's socket. */
+    const char *address;
+    const char *key_file; /* Secures TCP, with the file's first key. NULL: $BFLY_KEY, else none. */
+    uint32_t connect_timeout_ms; /* 0 is 10 s. */
+    uint32_t timeout_ms; /* Give up on a daemon that owes a reply and is silent. 0 is never. */
+    bfly_private private_daemon;
+    const char *daemon_program;  /* For a private daemon. NULL: $BFLYD, else search. */
+    const char *state_directory; /* For a private daemon. NULL: $XDG_STATE_HOME/bfly. */
+} bfly_options;
+
+typedef struct bfly_server {
+    const char *address; /* "private" for a private daemon */
+    const char *version;
+    const char *state_directory; /* empty unless `admin` */
+    uint64_t max_payload;        /* bytes in one request, and in one reply */
+    uint32_t keepalive_ms;       /* how often an idle client must call bfly_receive(); 0 is never */
+    bool is_private;
+    bool admin;        /* whether this client may change models */
+    bool going_away;   /* it is stopping: move open streams, and send new work elsewhere */
+    uint32_t drain_ms; /* how long it said, in that notice, that it would serve open streams */
+} bfly_server;
+
+/* `options` may be NULL. BFLY_UNAVAILABLE if no daemon answers. */
+BFLY_API bfly_status bfly_connect(const bfly_options *options, bfly_client **client,
+                                  bfly_error *error);
+
+/* Drops unfinished work, and waits for a private daemon to end. Streams remain to be moved or
+ * freed. Accepts NULL. */
+BFLY_API void bfly_disconnect(bfly_client *client);
+
+/* Valid as long as the client, and kept up to date as messages are read. */
+BFLY_API const bfly_server *bfly_server_of(const bfly_client *client);
+
+/* One round trip. */
+BFLY_API bfly_status bfly_ping(bfly_client *client, bfly_error *error);
+
+/* ---- Requests and replies ---- */
+
+typedef struct bfly_request {
+    size_t struct_size;
+
+    /* What to compute. Any text may be NULL. */
+    const char *preset;
+    const char *settings; /* overrides, such as "n-mels=128 fmax=7600" */
+    const char *model;    /* NAME, NAME@VERSION, NAME@HASH, or what bfly_model_upload() gave */
+    const char *device;
+    uint32_t outputs;     /* bfly_output bits */
+    uint32_t deadline_ms; /* for the clip, or for each push; 0 is none */
+
+    /* The samples */
+    bfly_format format;
+    uint32_t rate;         /* Hz */
+    uint32_t channels;     /* interleaved; 0 means 1 */
+    uint32_t channel;      /* 0 averages them; otherwise the one to take, counting from 1 */
+    uint32_t frame_length; /* not 0: they are ready-made frames, or FFT rows, of this length */
+    uint32_t clip_count;   /* not 0: they are this many equal clips, and results gain an axis */
+
+    /* Streams only */
+    bfly_clip_mode clip_mode;
+    bool pin_model;        /* stay on the version that is active at opening */
+    uint64_t start_sample; /* these two continue a stream of another process, from the */
+    uint64_t start_frame;  /* resume_sample and the next frame of its last bfly_frames */
+} bfly_request;
+
+/* What produced a result. No text is NULL. */
+typedef struct bfly_origin {
+    const char *settings_hash;
+    const char *model_name;
+    const char *model_hash; /* empty without a model */
+    const char *device;
+    const char *kernel;
+    uint32_t model_version;
+} bfly_origin;
+
+typedef struct bfly_array {
+    float *values;      /* in C order; the caller may write to them */
+    size_t size;        /* bytes */
+    bfly_format format; /* BFLY_F32 or BFLY_C64 */
+    uint32_t rank;
+    uint64_t shape[4];
+} bfly_array;
+
+typedef struct bfly_description {
+    const bfly_origin *origin;
+    const char *settings; /* all of them, resolved */
+    uint32_t rate;        /* at which features are computed */
+    uint32_t n_fft;
+    uint32_t hop;
+    uint32_t width;     /* values in a mel or spectrum frame; 0 for only PSD and peaks */
+    bfly_format format; /* of those values */
+    uint32_t peak_count;
+    uint64_t segment_frames; /* with segment or pad-to, the frames in each segment */
+    bool clip_wide;          /* whether a stream must choose a clip_mode */
+} bfly_description;
+
+typedef struct bfly_reply {
+    uint64_t tag;        /* as submitted */
+    bfly_status status;  /* always BFLY_OK from a blocking call */
+    const char *message; /* the cause, or empty */
+    const char *const *warnings;
+    size_t warning_count;
+    const bfly_origin *origin;           /* of a clip or a description; else NULL */
+    const bfly_description *description; /* from bfly_describe() and bfly_filters(); else NULL */
+    size_t chunk_count;                  /* of a push */
+    uint32_t queue_us, compute_us;
+    uint32_t rate, n_fft; /* at which a clip's features were computed */
+    const char *json;     /* from the model calls and bfly_report(); else NULL */
+    void *payload;        /* followed by a zero byte */
+    size_t payload_size;
+} bfly_reply;
+
+/* NULL if the reply has no such output. */
+BFLY_API const bfly_array *bfly_reply_array(const bfly_reply *reply, bfly_output output);
+
+/* Accepts NULL. */
+BFLY_API void bfly_reply_free(bfly_reply *reply);
+
+/* Computes a clip of `size` bytes, and waits for it. */
+BFLY_API bfly_status bfly_compute(bfly_client *client, const bfly_request *request,
+                                  const void *samples, size_t size, bfly_reply **reply,
+                                  bfly_error *error);
+
+/* Checks a request and resolves its settings, without audio. */
+BFLY_API bfly_status bfly_describe(bfly_client *client, const bfly_request *request,
+                                   bfly_reply **reply, bfly_error *error);
+
+/* The same, with the mel matrix as the payload: float32 [width, n_fft/2 + 1]. */
+BFLY_API bfly_status bfly_filters(bfly_client *client, const bfly_request *request,
+                                  bfly_reply **reply, bfly_error *error);
+
+/* ---- Pipelining ---- */
+
+/* Sends a clip without waiting for its result. If this succeeds, bfly_receive() gives exactly one
+ * reply with `tag`, even if the connection is lost. It waits while the daemon has no room, keeping
+ * the replies that come meanwhile. */
+BFLY_API bfly_status bfly_submit(bfly_client *client, const bfly_request *request,
+                                 const void *samples, size_t size, uint64_t tag, bfly_error *error);
+
+/* Whether `size` more bytes are within the daemon's limits on unanswered requests. */
+BFLY_API bool bfly_has_room(const bfly_client *client, size_t size);
+
+/* Gives the next reply, whose own status is to be checked. `*reply` is NULL if `timeout_ms` passed
+ * or the daemon has just said that it is going away. A negative timeout waits for as long as a
+ * reply is owed. It also keeps an idle connection alive, and fails once the connection is lost and
+ * every reply has been given. */
+BFLY_API bfly_status bfly_receive(bfly_client *client, int timeout_ms, bfly_reply **reply,
+                                  bfly_error *error);
+
+/* Unfinished requests with this tag are answered with BFLY_CANCELLED. */
+BFLY_API bfly_status bfly_cancel(bfly_client *client, uint64_t tag, bfly_error *error);
+
+/* For an event loop to watch for reading. When it is readable, and after any other call on the
+ * client, call bfly_receive() with a timeout of 0 until it gives no reply. */
+BFLY_API int bfly_descriptor(const bfly_client *client);
+
+/* ---- Streams ---- */
+
+enum {
+    BFLY_CHUNKS_PER_PUSH = 128,
+
+    BFLY_CHUNK_CLOSE = 1, /* The audio ends with this chunk. */
+    BFLY_CHUNK_RESET = 2, /* Forget the running statistics before this chunk's frames. */
+};
+
+typedef struct bfly_chunk {
+    bfly_stream *stream;
+    const void *samples;
+    size_t size;    /* bytes; may be 0 */
+    uint64_t gap;   /* samples lost before these, which count as silence */
+    uint32_t flags; /* BFLY_CHUNK_ bits */
+    void *context;  /* the caller's; it comes back with the frames */
+} bfly_chunk;
+
+/* What came of one chunk. A refused chunk consumes nothing, and so that no audio is skipped, the
+ * chunks already sent behind it are refused too: push again from the first refused. */
+typedef struct bfly_frames {
+    bfly_stream *stream; /* NULL if it has been freed or moved since */
+    void *context;
+    bfly_status status;
+    const char *message;       /* the cause; with BFLY_OK, a warning or empty */
+    const bfly_origin *origin; /* NULL unless the chunk was taken */
+    float *values;             /* [count, width]; the caller may write to them */
+    size_t size;               /* bytes */
+    uint64_t first;            /* the index in the stream of the first frame here */
+    uint64_t count;
+    uint64_t resume_sample; /* to be able to move the stream, keep its audio from here on */
+    bool closed;
+    const float *psd;   /* on close, if asked for: [n_fft/2 + 1] */
+    const float *peaks; /* on close, if asked for: [peak_count, 2] */
+} bfly_frames;
+
+BFLY_API bfly_status bfly_stream_open(bfly_client *client, const bfly_request *request,
+                                      bfly_stream **stream, bfly_error *error);
+
+/* Valid until the stream is moved or freed. */
+BFLY_API const bfly_description *bfly_stream_description(const bfly_stream *stream);
+
+/* Pushes one chunk and waits for it. The stream must have no submitted push outstanding. */
+BFLY_API bfly_status bfly_push(const bfly_chunk *chunk, bfly_reply **reply, bfly_error *error);
+
+/* Like bfly_submit(), for up to BFLY_CHUNKS_PER_PUSH chunks of different streams of `client`. */
+BFLY_API bfly_status bfly_submit_push(bfly_client *client, const bfly_chunk *chunks, size_t count,
+                                      uint64_t tag, bfly_error *error);
+
+/* In the order pushed; NULL from chunk_count on. */
+BFLY_API const bfly_frames *bfly_reply_frames(const bfly_reply *reply, size_t index);
+
+/* Reopens a stream on another client, after the last frames that the caller was given. Push its
+ * audio again from `*resume_sample`. On failure the stream is as it was. */
+BFLY_API bfly_status bfly_stream_move(bfly_stream *stream, bfly_client *client,
+                                      uint64_t *resume_sample, bfly_error *error);
+
+/* Finishes frames of a closed BFLY_CLIP_DEFERRED stream, in place, and leaves those of any other
+ * stream alone. They may come in parts, unless the stream was moved or continued: then no daemon
+ * has seen the whole clip, and all its frames must come in one call. */
+BFLY_API bfly_status bfly_stream_finish(const bfly_stream *stream, float *frames, uint64_t count,
+                                        bfly_error *error);
+
+/* Aborts the stream if it is still open. Accepts NULL. */
+BFLY_API void bfly_stream_free(bfly_stream *stream);
+
+/* ---- Models and the daemon ----
+ * Each reply has `json`, as docs/library.md lists it. Where it is not wanted, `reply` may be NULL.
+ * A checkpoint is the bytes of a safetensors file, in the packed layout if it is large. */
+
+enum {
+    BFLY_UPLOAD_NAME_SIZE = 66,
+
+    BFLY_IMPORT_INACTIVE = 1, /* Store the version without activating it. */
+    BFLY_IMPORT_FORCE = 2, /* Accept a size, front end or purpose that differs from the name's. */
+};
+
+typedef enum bfly_model_change {
+    BFLY_MODEL_ACTIVATE = 1,
+    BFLY_MODEL_ROLLBACK = 2,
+    BFLY_MODEL_PIN = 3,
+    BFLY_MODEL_UNPIN = 4,
+    BFLY_MODEL_DELETE = 5,
+} bfly_model_change;
+
+/* Lends the daemon a model for this client's requests alone, under the name put in `model`. */
+BFLY_API bfly_status bfly_model_upload(bfly_client *client, const void *checkpoint, size_t size,
+                                       char model[BFLY_UPLOAD_NAME_SIZE], bfly_error *error);
+
+BFLY_API bfly_status bfly_model_import(bfly_client *client, const char *name,
+                                       const void *checkpoint, size_t size, uint32_t flags,
+                                       bfly_reply **reply, bfly_error *error);
+
+/* The payload is the checkpoint. */
+BFLY_API bfly_status bfly_model_export(bfly_client *client, const char *model, bfly_reply **reply,
+                                       bfly_error *error);
+
+BFLY_API bfly_status bfly_model_show(bfly_client *client, const char *model, bfly_reply **reply,
+                                     bfly_error *error);
+
+/* The versions of `name`, or with NULL of every model. */
+BFLY_API bfly_status bfly_model_list(bfly_client *client, const char *name, bfly_reply **reply,
+                                     bfly_error *error);
+
+BFLY_API bfly_status bfly_model_apply(bfly_client *client, bfly_model_change change,
+                                      const char *model, bfly_reply **reply, bfly_error *error);
+
+/* The daemon's status. The payload is its metrics, in Prometheus's text format. */
+BFLY_API bfly_status bfly_report(bfly_client *client, bfly_reply **reply, bfly_error *error);
+
+/* Makes the daemon read its configuration again. The reply has only warnings. */
+BFLY_API bfly_status bfly_reload(bfly_client *client, bfly_reply **reply, bfly_error *error);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

@@ -1,0 +1,74 @@
+/* The receiving half of pipelining, and the keepalive that goes with it. */
+#include "client/lib/client.h"
+#include "client/lib/stream.h"
+#include "client/lib/wait.h"
+
+/* Returns when the next ping is due. */
+static int64_t keep_alive(bfly_client *client)
+{
+    if (client->server.keepalive_ms == 0)
+        return BFLY_NEVER;
+    /* A ping that cannot be sent is left for the next time. */
+    int64_t now = bfly_now_ms();
+    if (now < client->sent_at + client->server.keepalive_ms)
+        return client->sent_at + client->server.keepalive_ms;
+    bfly_client_tell(client, &(bfly_v1_Request){.which_body = bfly_v1_Request_ping_tag}, NULL);
+    return now + client->server.keepalive_ms;
+}
+
+static void wait_for_reply(bfly_client *client, int timeout_ms)
+{
+    int64_t deadline = timeout_ms < 0 ? BFLY_NEVER : bfly_now_ms() + timeout_ms;
+    if (timeout_ms < 0 && client->replies_owed == 0)
+        deadline = 0;
+    bool was_going_away = client->server.going_away;
+    do {
+        int64_t next_ping = keep_alive(client);
+        if (TAILQ_EMPTY(&client->ready))
+            bfly_client_step(client, BFLY_MIN(deadline, next_ping));
+    } while (TAILQ_EMPTY(&client->ready) && client->failure.status == BFLY_OK &&
+             client->server.going_away == was_going_away && bfly_now_ms() < deadline);
+}
+
+bfly_status bfly_receive(bfly_client *client, int timeout_ms, bfly_reply **reply, bfly_error *error)
+{
+    *reply = NULL;
+    wait_for_reply(client, timeout_ms);
+    bfly_call *call = TAILQ_FIRST(&client->ready);
+    if (!call)
+        return bfly_client_check(client, error);
+    TAILQ_REMOVE(&client->ready, call, link);
+    client->replies_owed--;
+    bfly_streams_advance(call);
+    *reply = &call->reply;
+    return BFLY_OK;
+}
+
+/* The first unanswered submission with `tag` that was sent after `id`; 0 if there is none. */
+static uint64_t next_with_tag(const bfly_client *client, uint64_t tag, uint64_t id)
+{
+    for (bfly_call *call = TAILQ_FIRST(&client->unanswered); call; call = TAILQ_NEXT(call, link))
+        if (call->id > id && call->mode == BFLY_CALL_SUBMITTED && call->reply.tag == tag)
+            return call->id;
+    return 0;
+}
+
+bfly_status bfly_cancel(bfly_client *client, uint64_t tag, bfly_error *error)
+{
+    /* Sending may read replies, which changes the list, so each search starts afresh. */
+    for (uint64_t id = next_with_tag(client, tag, 0); id; id = next_with_tag(client, tag, id)) {
+        bfly_v1_Request request = {.which_body = bfly_v1_Request_cancel_tag,
+                                   .body.cancel.target_id = id};
+        BFLY_TRY(bfly_client_tell(client, &request, error));
+    }
+    return BFLY_OK;
+}
+
+bfly_status bfly_ping(bfly_client *client, bfly_error *error)
+{
+    bfly_v1_Request request = {.which_body = bfly_v1_Request_ping_tag};
+    bfly_call *call = NULL;
+    bfly_status status = bfly_client_ask(client, &request, 0, NULL, 0, &call, error);
+    bfly_call_free(call);
+    return status;
+}

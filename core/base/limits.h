@@ -42,10 +42,14 @@
 #define BFLY_DEFAULT_STREAMS 65536
 #define BFLY_DEFAULT_CACHED_PLANS 256
 #define BFLY_DEFAULT_BATCH_FRAMES 512
+#define BFLY_DEFAULT_UPLOAD_RATE (64 * BFLY_KIB) /* bytes a second */
 #define BFLY_MAX_WORKERS 256
 #define BFLY_MAX_LISTENERS 16
 #define BFLY_MAX_KEYS 32
-#define BFLY_MAX_KEY_FILE 16384          /* bytes */
+#define BFLY_MAX_KEY_FILE 16384 /* bytes */
+#define BFLY_MAX_CONFIG_FILE (256 * BFLY_KIB)
+#define BFLY_MAX_HTTP_CONNECTIONS 32
+#define BFLY_HTTP_TIMEOUT_S 5
 #define BFLY_MAX_REQUESTS_IN_FLIGHT 1024 /* per connection */
 #define BFLY_MEMORY_WAIT_MS 1000   /* back-pressure, before a request is refused as overloaded */
 #define BFLY_WORKER_STALL_MS 10000 /* in one batch, before the daemon calls itself unhealthy */

@@ -7,7 +7,17 @@ ops_dependencies = [
 ]
 
 ops_sources = files(
+  'command_line.c',
+  'config.c',
+  'config_file.c',
+  'cpu_count.c',
+  'http.c',
   'log.c',
+  'metrics.c',
+  'option_types.c',
+  'options.c',
+  'quantity.c',
+  'service.c',
 )
 
 ops_dep = declare_dependency(

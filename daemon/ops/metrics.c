@@ -1,0 +1,217 @@
+/* Prometheus's text format, version 0.0.4. */
+#include "daemon/ops/metrics.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+enum {
+    LABEL_VALUE_SIZE = 128,
+    LABELS_SIZE = 2 * (2 * LABEL_VALUE_SIZE + 32), /* two labels, with every byte escaped */
+};
+
+/* Such as: device="cpu",detail="avx2" */
+typedef struct label_set {
+    char text[LABELS_SIZE];
+    size_t length;
+} label_set;
+
+/* A series whose value is one uint64_t of a struct. */
+typedef struct series {
+    const char *name;
+    const char *type;
+    size_t offset;
+    const char *help;
+} series;
+
+#define COUNTER(name, owner, field) name "_total", "counter", offsetof(owner, field)
+#define GAUGE(name, owner, field) name, "gauge", offsetof(owner, field)
+
+/* clang-format off */
+static const series daemon_series[] = {
+    {GAUGE("start_time_seconds", daemon_metrics, start_time),
+     "When the daemon started, in seconds since 1970."},
+    {COUNTER("received_bytes", daemon_metrics, bytes_received), "Bytes read from clients."},
+    {COUNTER("sent_bytes", daemon_metrics, bytes_sent), "Bytes written to clients."},
+    {COUNTER("connections_accepted", daemon_metrics, connections_accepted),
+     "Connections accepted."},
+    {COUNTER("connections_refused", daemon_metrics, connections_refused),
+     "Connections turned away for lack of room."},
+    {COUNTER("connections_timed_out", daemon_metrics, connections_timed_out),
+     "Connections closed for being slow, idle or not reading."},
+    {COUNTER("handshake_failures", daemon_metrics, handshake_failures),
+     "TCP clients that did not prove that they have a key."},
+    {COUNTER("model_swaps", daemon_metrics, swaps), "Changes of a model's active version."},
+    {COUNTER("reloads", daemon_metrics, reloads), "Reloads of the configuration that succeeded."},
+    {COUNTER("reload_failures", daemon_metrics, reload_failures),
+     "Reloads that failed, and changed nothing."},
+    {GAUGE("connections", daemon_metrics, connections), "Open connections."},
+    {GAUGE("streams", daemon_metrics, streams), "Open streams."},
+    {GAUGE("requests_in_flight", daemon_metrics, requests_in_flight),
+     "Requests received and not yet answered."},
+    {GAUGE("queued_frames", daemon_metrics, queued_frames), "Frames waiting for a worker."},
+    {GAUGE("plans", daemon_metrics, plans), "Compiled plans in the cache."},
+    {GAUGE("memory_used_bytes", daemon_metrics, memory_used),
+     "Memory held by requests, replies, streams and plans."},
+    {GAUGE("memory_peak_bytes", daemon_metrics, memory_peak), "The most that they have held."},
+    {GAUGE("memory_limit_bytes", daemon_metrics, memory_limit), "The most that they may hold."},
+};
+
+static const series device_series[] = {
+    {GAUGE("workers", device_metrics, workers), "Worker threads."},
+    {COUNTER("frames", device_metrics, frames), "Frames computed."},
+    {COUNTER("batches", device_metrics, batches), "Batches computed."},
+    {COUNTER("shared_batches", device_metrics, shared_batches),
+     "Batches that held frames of more than one request or stream."},
+};
+/* clang-format on */
+
+static const label_set no_labels;
+
+static label_set with_label(label_set labels, const char *name, const char *value)
+{
+    char clean[LABEL_VALUE_SIZE];
+    bfly_text_copy(clean, sizeof clean, value);
+    bfly_text_clean(clean);
+    char *end = labels.text + labels.length;
+    end += snprintf(end, sizeof labels.text - labels.length, "%s%s=\"", labels.length ? "," : "",
+                    name);
+    for (const char *letter = clean; *letter; letter++) {
+        if (*letter == '"' || *letter == '\\')
+            *end++ = '\\';
+        *end++ = *letter;
+    }
+    *end++ = '"';
+    *end = '\0';
+    labels.length = (size_t)(end - labels.text);
+    return labels;
+}
+
+static label_set labels_of(const device_metrics *device)
+{
+    return with_label(no_labels, "device", device->name);
+}
+
+static void declare(FILE *output, const char *name, const char *type, const char *help)
+{
+    fprintf(output, "# HELP bfly_%s %s\n# TYPE bfly_%s %s\n", name, help, name, type);
+}
+
+static void write_name(FILE *output, const char *name, const char *suffix, label_set labels)
+{
+    fprintf(output, labels.length ? "bfly_%s%s{%s} " : "bfly_%s%s%s ", name, suffix, labels.text);
+}
+
+static void write_sample(FILE *output, const char *name, label_set labels, uint64_t value)
+{
+    write_name(output, name, "", labels);
+    fprintf(output, "%" PRIu64 "\n", value);
+}
+
+static void write_series(FILE *output, const series *row, label_set labels, const void *owner)
+{
+    write_sample(output, row->name, labels, *(const uint64_t *)((const char *)owner + row->offset));
+}
+
+/* `per_unit` observed values make one of the series' unit: a million for seconds. */
+static void write_histogram(FILE *output, const char *name, label_set labels,
+                            const histogram *values, double per_unit)
+{
+    uint64_t count = 0;
+    for (int i = 0; i < HISTOGRAM_BUCKETS; i++) {
+        char bound[32] = "+Inf";
+        if (i < HISTOGRAM_BUCKETS - 1)
+            snprintf(bound, sizeof bound, "%.10g", (double)(UINT64_C(1) << i) / per_unit);
+        count += values->buckets[i];
+        write_name(output, name, "_bucket", with_label(labels, "le", bound));
+        fprintf(output, "%" PRIu64 "\n", count);
+    }
+    write_name(output, name, "_sum", labels);
+    fprintf(output, "%.15g\n", (double)values->sum / per_unit);
+    write_name(output, name, "_count", labels);
+    fprintf(output, "%" PRIu64 "\n", count);
+}
+
+static void write_daemon(FILE *output, const daemon_metrics *metrics)
+{
+    declare(output, "build_info", "gauge", "The daemon's version, as a label.");
+    write_sample(output, "build_info", with_label(no_labels, "version", BFLY_VERSION), 1);
+    declare(output, "ready", "gauge", "Whether the daemon takes new work.");
+    write_sample(output, "ready", no_labels, metrics->ready);
+    for (size_t i = 0; i < BFLY_COUNT(daemon_series); i++) {
+        const series *row = &daemon_series[i];
+        declare(output, row->name, row->type, row->help);
+        write_series(output, row, no_labels, metrics);
+    }
+}
+
+static void write_requests(FILE *output, const daemon_metrics *metrics)
+{
+    declare(output, "requests_total", "counter", "Requests answered.");
+    for (size_t i = 0; i < BFLY_COUNT(metrics->requests); i++) {
+        const request_metrics *requests = &metrics->requests[i];
+        if (!requests->kind)
+            continue;
+        label_set kind = with_label(no_labels, "kind", requests->kind);
+        /* Most pairs never occur, so a failure's series starts with its first case. */
+        for (int status = 0; status < BFLY_STATUS_COUNT; status++)
+            if (status == BFLY_OK || requests->answered[status] > 0)
+                write_sample(output, "requests_total",
+                             with_label(kind, "status", bfly_status_word((bfly_status)status)),
+                             requests->answered[status]);
+    }
+    declare(output, "queue_seconds", "histogram", "From a request's arrival to its first batch.");
+    write_histogram(output, "queue_seconds", no_labels, &metrics->queue_us, 1e6);
+    declare(output, "compute_seconds", "histogram", "From then to the end of its last batch.");
+    write_histogram(output, "compute_seconds", no_labels, &metrics->compute_us, 1e6);
+}
+
+static void write_devices(FILE *output, const device_metrics *devices, size_t count)
+{
+    declare(output, "device_info", "gauge", "What each device is, as a label.");
+    for (size_t i = 0; i < count; i++)
+        write_sample(output, "device_info",
+                     with_label(labels_of(&devices[i]), "detail", devices[i].detail), 1);
+    declare(output, "device_healthy", "gauge", "Whether the device takes work.");
+    for (size_t i = 0; i < count; i++)
+        write_sample(output, "device_healthy", labels_of(&devices[i]), devices[i].healthy);
+
+    for (const series *row = device_series; row < device_series + BFLY_COUNT(device_series);
+         row++) {
+        declare(output, row->name, row->type, row->help);
+        for (size_t i = 0; i < count; i++)
+            write_series(output, row, labels_of(&devices[i]), &devices[i]);
+    }
+    declare(output, "batch_frames", "histogram", "Frames in a batch.");
+    for (size_t i = 0; i < count; i++)
+        write_histogram(output, "batch_frames", labels_of(&devices[i]), &devices[i].batch_frames,
+                        1);
+}
+
+static void write_models(FILE *output, const model_metrics *models, size_t count)
+{
+    declare(output, "model_active_version", "gauge", "The version that a model's name serves.");
+    for (size_t i = 0; i < count; i++)
+        write_sample(output, "model_active_version", with_label(no_labels, "model", models[i].name),
+                     models[i].active_version);
+}
+
+bfly_status metrics_render(const daemon_metrics *metrics, char **text, size_t *size,
+                           bfly_error *error)
+{
+    *text = NULL;
+    FILE *output = open_memstream(text, size);
+    if (!output)
+        return BFLY_FAIL_MEMORY(error);
+    write_daemon(output, metrics);
+    write_requests(output, metrics);
+    write_devices(output, metrics->devices, metrics->device_count);
+    write_models(output, metrics->models, metrics->model_count);
+
+    bool failed = ferror(output);
+    if (fclose(output) == 0 && !failed && *text)
+        return BFLY_OK;
+    free(*text);
+    *text = NULL;
+    return BFLY_FAIL_MEMORY(error);
+}

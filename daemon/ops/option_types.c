@@ -1,0 +1,235 @@
+/* Reading and showing each type of option. */
+#include "daemon/ops/options.h"
+
+#include <errno.h>
+#include <grp.h>
+#include <stdlib.h>
+#include <string.h>
+#include <strings.h>
+#include <unistd.h>
+
+/* ---- Quantities ---- */
+
+static bfly_status parse_quantity(const config_option *option, const char *text, const char *folder,
+                                  void *field, bfly_error *error)
+{
+    (void)folder;
+    uint64_t *value = field;
+    if (quantity_parse(option->kind, text, value) && *value >= option->minimum &&
+        *value <= option->maximum)
+        return BFLY_OK;
+    char minimum[QUANTITY_TEXT_SIZE], maximum[QUANTITY_TEXT_SIZE];
+    quantity_format(option->kind, option->minimum, minimum);
+    quantity_format(option->kind, option->maximum, maximum);
+    return BFLY_FAIL(error, BFLY_INVALID, "expected %s from %s to %s, not \"%s\"",
+                     quantity_description(option->kind), minimum, maximum, text);
+}
+
+static void print_quantity(const config_option *option, const void *field, FILE *output)
+{
+    char text[QUANTITY_TEXT_SIZE];
+    quantity_format(option->kind, *(const uint64_t *)field, text);
+    fprintf(output, "%s = %s\n", option->name, text);
+}
+
+const option_type quantity_option = {.parse = parse_quantity, .print = print_quantity};
+
+/* ---- Paths ---- */
+
+/* No shell reads a configuration file, so "~/" is expanded here. */
+static bfly_status resolve_path(const char *text, const char *folder, char path[PATH_MAX],
+                                bfly_error *error)
+{
+    if (strncmp(text, "~/", 2) == 0) {
+        folder = getenv("HOME");
+        text += 2;
+        if (!folder || folder[0] != '/')
+            return BFLY_FAIL(error, BFLY_INVALID, "\"~/\" needs $HOME, which is not set");
+    }
+    int length = folder && text[0] != '/' ? snprintf(path, PATH_MAX, "%s/%s", folder, text)
+                                          : snprintf(path, PATH_MAX, "%s", text);
+    if (length >= PATH_MAX)
+        return BFLY_FAIL(error, BFLY_INVALID, "a path may have at most %d bytes", PATH_MAX - 1);
+    return BFLY_OK;
+}
+
+static bfly_status parse_folder(const config_option *option, const char *text, const char *folder,
+                                void *field, bfly_error *error)
+{
+    char current[PATH_MAX];
+    if (!folder && text[0] != '/' && !(folder = getcwd(current, sizeof current)))
+        return BFLY_FAIL_ERRNO(error, "cannot find the working directory");
+    memset(field, 0, option->size); /* Reloads compare whole fields. */
+    return resolve_path(text, folder, field, error);
+}
+
+static void print_folder(const config_option *option, const void *field, FILE *output)
+{
+    fprintf(output, "%s = \"%s\"\n", option->name, (const char *)field);
+}
+
+const option_type folder_option = {"DIR", .parse = parse_folder, .print = print_folder};
+
+/* ---- Addresses ---- */
+
+static bfly_status add_address(address_list *list, const bfly_address *address, bfly_error *error)
+{
+    if (list->count == BFLY_COUNT(list->items))
+        return BFLY_FAIL(error, BFLY_INVALID, "at most %zu addresses may be given", list->count);
+    char text[BFLY_ADDRESS_TEXT_SIZE], other[BFLY_ADDRESS_TEXT_SIZE];
+    bfly_address_format(address, text);
+    bool picks_port = address->is_tcp && address->port == 0;
+    for (size_t i = 0; i < list->count && !picks_port; i++) {
+        bfly_address_format(&list->items[i], other);
+        if (strcmp(text, other) == 0)
+            return BFLY_FAIL(error, BFLY_INVALID, "%s is given twice", text);
+    }
+    /* Field by field, so that the padding stays zero. */
+    bfly_address *added = &list->items[list->count++];
+    added->is_tcp = address->is_tcp;
+    added->port = address->port;
+    bfly_text_copy(added->path, sizeof added->path, address->path);
+    bfly_text_copy(added->host, sizeof added->host, address->host);
+    return BFLY_OK;
+}
+
+static bfly_status parse_listener(const config_option *option, const char *text, const char *folder,
+                                  void *field, bfly_error *error)
+{
+    (void)option;
+    bfly_address address;
+    BFLY_TRY(bfly_address_parse(text, &address, error));
+    if (!address.is_tcp) {
+        char path[PATH_MAX];
+        BFLY_TRY(resolve_path(address.path, folder, path, error));
+        if (path[0] == '/')
+            BFLY_TRY(bfly_address_parse(path, &address, error));
+    }
+    return add_address(field, &address, error);
+}
+
+static bfly_status parse_tcp_address(const config_option *option, const char *text,
+                                     const char *folder, void *field, bfly_error *error)
+{
+    if (strncmp(text, "tcp:", strlen("tcp:")) != 0)
+        return BFLY_FAIL(error, BFLY_INVALID, "expected tcp:HOST:PORT, not \"%s\"", text);
+    memset(field, 0, option->size);
+    return parse_listener(option, text, folder, field, error);
+}
+
+static void print_addresses(const config_option *option, const void *field, FILE *output)
+{
+    const address_list *list = field;
+    if (list->count == 0)
+        fprintf(output, "# %s is not set\n", option->name);
+    for (size_t i = 0; i < list->count; i++) {
+        char text[BFLY_ADDRESS_TEXT_SIZE];
+        bfly_address_format(&list->items[i], text);
+        fprintf(output, "%s = %s\n", option->name, text);
+    }
+}
+
+const option_type listeners_option = {"ADDRESS", .repeats = true, .parse = parse_listener,
+                                      .print = print_addresses};
+const option_type tcp_address_option = {"ADDRESS", .parse = parse_tcp_address,
+                                        .print = print_addresses};
+
+/* ---- Keys ---- */
+
+static bfly_status parse_keys(const config_option *option, const char *text, const char *folder,
+                              void *field, bfly_error *error)
+{
+    (void)option;
+    key_list *keys = field;
+    const char *credentials = getenv("CREDENTIALS_DIRECTORY");
+    char path[PATH_MAX];
+    BFLY_TRY(resolve_path(text, credentials && *credentials ? credentials : folder, path, error));
+    if (strncmp(text, "serve:", strlen("serve:")) == 0 ||
+        strncmp(text, "admin:", strlen("admin:")) == 0)
+        return BFLY_FAIL(error, BFLY_INVALID, "give the path of a key file, not the key itself");
+    BFLY_TRY(bfly_keys_read(path, keys->items, BFLY_COUNT(keys->items), &keys->count, error));
+
+    /* A handshake shows only the secret, so the role would depend on the order of the files. */
+    for (size_t i = 0; i < keys->count; i++)
+        for (size_t k = 0; k < i; k++)
+            if (keys->items[i].role != keys->items[k].role &&
+                memcmp(keys->items[i].secret, keys->items[k].secret, BFLY_KEY_SIZE) == 0)
+                return BFLY_FAIL(error, BFLY_INVALID, "%s: one secret has both roles", path);
+    return BFLY_OK;
+}
+
+static void print_keys(const config_option *option, const void *field, FILE *output)
+{
+    const key_list *keys = field;
+    size_t admins = 0;
+    for (size_t i = 0; i < keys->count; i++)
+        admins += keys->items[i].role == BFLY_ROLE_ADMIN;
+    fprintf(output, "# %s: %zu serve, %zu admin\n", option->name, keys->count - admins, admins);
+}
+
+const option_type keys_option = {"FILE", .repeats = true, .consults_system = true,
+                                 .parse = parse_keys, .print = print_keys};
+
+/* ---- Groups ---- */
+
+static bfly_status parse_group(const config_option *option, const char *text, const char *folder,
+                               void *field, bfly_error *error)
+{
+    (void)option, (void)folder;
+    gid_t *id = field;
+    uint64_t number = 0;
+    if (quantity_parse(QUANTITY_COUNT, text, &number) && number < CONFIG_NO_GROUP) {
+        *id = (gid_t)number;
+        return BFLY_OK;
+    }
+    size_t size = 4 * BFLY_MIB; /* for every member's name; only what is used is touched */
+    char *members = malloc(size);
+    if (!members)
+        return BFLY_FAIL_MEMORY(error);
+    struct group group, *found = NULL;
+    int failure = getgrnam_r(text, &group, members, size, &found);
+    free(members);
+    if (!found && failure != 0 && failure != ENOENT) {
+        errno = failure;
+        return BFLY_FAIL_ERRNO(error, "cannot look up the group \"%s\"", text);
+    }
+    if (!found)
+        return BFLY_FAIL(error, BFLY_INVALID, "there is no group \"%s\"", text);
+    *id = group.gr_gid;
+    return BFLY_OK;
+}
+
+static void print_group(const config_option *option, const void *field, FILE *output)
+{
+    gid_t id = *(const gid_t *)field;
+    if (id == CONFIG_NO_GROUP)
+        fprintf(output, "# %s is not set\n", option->name);
+    else
+        fprintf(output, "%s = %ju\n", option->name, (uintmax_t)id);
+}
+
+const option_type group_option = {"GROUP", .consults_system = true, .parse = parse_group,
+                                  .print = print_group};
+
+/* ---- Log levels ---- */
+
+static bfly_status parse_log_level(const config_option *option, const char *text,
+                                   const char *folder, void *field, bfly_error *error)
+{
+    (void)option, (void)folder;
+    for (log_level level = 0; level < LOG_LEVEL_COUNT; level++) {
+        if (strcasecmp(text, log_level_name(level)) == 0) {
+            *(log_level *)field = level;
+            return BFLY_OK;
+        }
+    }
+    return BFLY_FAIL(error, BFLY_INVALID, "expected error, warning, info or debug, not \"%s\"",
+                     text);
+}
+
+static void print_log_level(const config_option *option, const void *field, FILE *output)
+{
+    fprintf(output, "%s = %s\n", option->name, log_level_name(*(const log_level *)field));
+}
+
+const option_type log_level_option = {"LEVEL", .parse = parse_log_level, .print = print_log_level};

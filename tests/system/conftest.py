@@ -1,0 +1,77 @@
+"""Fixtures for the black-box tests. $BFLY_BUILD names the build folder; the default is build/."""
+
+import contextlib
+import tempfile
+from pathlib import Path
+
+import pytest
+from harness.daemon import Daemon
+from harness.programs import BFLYD, Program, bfly_path, isolated_environment
+
+
+@contextlib.contextmanager
+def short_folder():
+    """pytest's own folders can be too deep for a socket's path."""
+    with tempfile.TemporaryDirectory(prefix="bfly-", dir="/tmp") as name:
+        yield Path(name)
+
+
+@contextlib.contextmanager
+def daemon_starter():
+    with contextlib.ExitStack() as cleanup:
+
+        def start(*flags, ready=True, **options):
+            started = Daemon(cleanup.enter_context(short_folder()), *flags, **options)
+            cleanup.callback(lambda: print(started.log))  # shown if the test failed
+            cleanup.callback(started.stop)
+            if ready:
+                started.wait_until_ready()
+            return started
+
+        yield start
+
+
+@pytest.fixture
+def home():
+    """A folder with a short path. It holds the XDG folders of `bfly` and `bflyd`."""
+    with short_folder() as folder:
+        yield folder
+
+
+@pytest.fixture
+def start_daemon(home):
+    """Starts a Daemon, with that class's arguments, and waits for it unless ready=False.
+
+    Each must exit cleanly when the test ends, which is before `home` goes.
+    """
+    with daemon_starter() as start:
+        yield start
+
+
+@pytest.fixture
+def daemon(start_daemon):
+    return start_daemon()
+
+
+@pytest.fixture(scope="module")
+def shared_daemon():
+    """One for a whole file, for tests that change nothing."""
+    with daemon_starter() as start:
+        yield start(tcp=True)
+
+
+@pytest.fixture
+def client(daemon):
+    return daemon.connect()
+
+
+@pytest.fixture
+def bfly(home, tmp_path):
+    """Runs the command in tmp_path: bfly("status", "--connect", daemon.address, status=0)."""
+    return Program(bfly_path(), tmp_path, isolated_environment(home))
+
+
+@pytest.fixture
+def bflyd(home, tmp_path):
+    """Runs the daemon to its end, for --help, --check-config and starts that must fail."""
+    return Program(BFLYD, tmp_path, isolated_environment(home))

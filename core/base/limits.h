@@ -35,6 +35,9 @@
 #define BFLY_MAX_MODEL_NAME 64
 #define BFLY_MAX_UPLOADED_MODELS 16 /* per connection */
 #define BFLY_DEFAULT_KEPT_VERSIONS 16
+#define BFLY_MAX_ROLLBACKS 256  /* earlier activations that one name remembers */
+#define BFLY_MAX_STATE_PATH 480 /* bytes; SQLite's paths end at 512 */
+#define BFLY_STORE_WAIT_MS 5000 /* for another process to let go of a state directory */
 
 /* The daemon */
 #define BFLY_DEFAULT_MEMORY (2 * BFLY_GIB) /* requests, replies, streams and plans together */

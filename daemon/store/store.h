@@ -44,7 +44,8 @@ enum store_add_flags {
     STORE_FORCE = 2,    /* accept a size, front end or purpose that differs from the name's */
 };
 
-/* BFLY_UNSUPPORTED if a newer bfly wrote the catalog. */
+/* BFLY_UNSUPPORTED if a newer bfly wrote the catalog. A shared store meets such faults only when it
+ * is used, so they do not stop work that needs no model. A process opens a directory once. */
 bfly_status store_open(const char *directory, store_mode mode, store **opened, bfly_error *error);
 
 /* Accepts NULL. */

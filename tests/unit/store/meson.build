@@ -1,0 +1,10 @@
+test(
+  'store',
+  executable(
+    'test_store',
+    files('fixture.c', 'test_directory.c', 'test_versions.c'),
+    dependencies: [runner_dep, store_dep],
+  ),
+  suite: 'unit',
+  timeout: 600,
+)

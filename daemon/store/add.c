@@ -1,0 +1,140 @@
+/* Adding a version, and what a name demands of one. */
+#include "daemon/store/internal.h"
+
+#include <stdlib.h>
+#include <string.h>
+#include <time.h>
+
+#include "daemon/store/files.h"
+
+#define FORCE_REMEDY "; use another name, or --force"
+
+static void read_front_end(sqlite3_stmt *row, void *text)
+{
+    bfly_text_copy(text, BFLY_SETTINGS_TEXT_SIZE, (const char *)sqlite3_column_text(row, 0));
+}
+
+static bfly_status resolve_front_end(const char *text, bfly_settings *settings, bfly_error *error)
+{
+    bfly_settings_request request = {.outputs = BFLY_MEL, .model_front_end = text};
+    return bfly_settings_resolve(&request, settings, error);
+}
+
+/* By meaning and not by text, which grows when a release adds a setting. */
+static bfly_status compare_front_ends(const char *name, const char *bound, const char *offered,
+                                      bfly_error *error)
+{
+    if (strcmp(bound, offered) == 0)
+        return BFLY_OK;
+    if (!bound[0] || !offered[0])
+        return BFLY_FAIL(error, BFLY_CONFLICT,
+                         "model \"%s\" records %s front end, but this checkpoint %s" FORCE_REMEDY,
+                         name, bound[0] ? "a" : "no", bound[0] ? "does not" : "does");
+    bfly_settings bound_settings;
+    bfly_settings offered_settings;
+    BFLY_TRY(resolve_front_end(bound, &bound_settings, error));
+    BFLY_TRY(resolve_front_end(offered, &offered_settings, error));
+    for (size_t i = 0; i < bfly_setting_count; i++) {
+        const bfly_setting *setting = &bfly_setting_table[i];
+        char bound_value[64];
+        char offered_value[64];
+        bfly_setting_format(setting, &bound_settings, bound_value, sizeof bound_value);
+        bfly_setting_format(setting, &offered_settings, offered_value, sizeof offered_value);
+        if (strcmp(bound_value, offered_value) != 0)
+            return BFLY_FAIL(
+                error, BFLY_CONFLICT,
+                "model \"%s\" has a front end with %s=%s, but this checkpoint has %s" FORCE_REMEDY,
+                name, setting->name, bound_value, offered_value);
+    }
+    return BFLY_OK;
+}
+
+static bfly_status check_binding(store *self, const store_version *current,
+                                 const bfly_checkpoint *checkpoint, bfly_error *error)
+{
+    if (current->n_fft != checkpoint->n_fft)
+        return BFLY_FAIL(error, BFLY_CONFLICT,
+                         "model \"%s\" has size %d, but this checkpoint has size %d" FORCE_REMEDY,
+                         current->name, current->n_fft, checkpoint->n_fft);
+    if (strcmp(current->purpose, checkpoint->purpose) != 0)
+        return BFLY_FAIL(
+            error, BFLY_CONFLICT,
+            "model \"%s\" has the purpose \"%s\", but this checkpoint has \"%s\"" FORCE_REMEDY,
+            current->name, current->purpose, checkpoint->purpose);
+    char front_end[BFLY_SETTINGS_TEXT_SIZE] = "";
+    BFLY_TRY(catalog_select(self->catalog,
+                            SQL("SELECT front_end FROM versions WHERE name = ?1 AND version = ?2",
+                                SQL_TEXT(current->name), SQL_INTEGER(current->version)),
+                            read_front_end, front_end, error));
+    return compare_front_ends(current->name, front_end, checkpoint->front_end, error);
+}
+
+bfly_status store_check_add(store *self, const char *name, const bfly_checkpoint *checkpoint,
+                            unsigned flags, bfly_error *error)
+{
+    BFLY_TRY(bfly_model_name_check(name, error));
+    BFLY_TRY(store_lock(self, error));
+    store_version current;
+    bfly_error cause;
+    bfly_status status = store_find_current(self, name, &current, &cause);
+    if (status == BFLY_NOT_FOUND || flags & STORE_FORCE)
+        return BFLY_OK;
+    if (status != BFLY_OK)
+        return BFLY_FAIL(error, status, "%s", cause.message);
+    return check_binding(self, &current, checkpoint, error);
+}
+
+/* `added` comes with its name, hash and size, and is completed. */
+static bfly_status insert_version(store *self, const bfly_checkpoint *checkpoint, bool activate,
+                                  store_version *added, bfly_error *error)
+{
+    int64_t number;
+    BFLY_TRY(catalog_integer(self->catalog,
+                             SQL("INSERT INTO names (name, last_version) VALUES (?1, 1)"
+                                 " ON CONFLICT DO UPDATE SET last_version = last_version + 1"
+                                 " RETURNING last_version",
+                                 SQL_TEXT(added->name)),
+                             &number, error));
+    added->version = (uint32_t)number;
+    BFLY_TRY(catalog_change(
+        self->catalog,
+        SQL("INSERT INTO versions (name, version, hash, n_fft, size, created, purpose, front_end)"
+            " VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8)",
+            SQL_TEXT(added->name), SQL_INTEGER(added->version), SQL_TEXT(added->hash),
+            SQL_INTEGER(checkpoint->n_fft), SQL_INTEGER(added->size), SQL_INTEGER(time(NULL)),
+            SQL_TEXT(checkpoint->purpose), SQL_TEXT(checkpoint->front_end)),
+        error));
+    /* The file was written afresh, which repairs the versions that share it. */
+    BFLY_TRY(catalog_change(
+        self->catalog,
+        SQL("UPDATE versions SET disabled = 0 WHERE hash = ?1 AND disabled", SQL_TEXT(added->hash)),
+        error));
+    if (activate)
+        BFLY_TRY(store_switch(self, added, error));
+    return store_refresh(self, added, error);
+}
+
+bfly_status store_add(store *self, const char *name, const bfly_checkpoint *checkpoint,
+                      unsigned flags, store_version *added, bfly_error *error)
+{
+    void *bytes;
+    size_t size;
+    BFLY_TRY(store_check_add(self, name, checkpoint, flags, error));
+    BFLY_TRY(bfly_checkpoint_encode(checkpoint, BFLY_LAYOUT_PACKED, &bytes, &size, error));
+    store_version version = {.size = size};
+    bfly_text_copy(version.name, sizeof version.name, name);
+    bfly_hash(bytes, size, version.hash);
+
+    bfly_status status = files_write(self->directory, version.hash, bytes, size, error);
+    free(bytes);
+    if (status == BFLY_OK)
+        status = catalog_begin(self->catalog, error);
+    if (status == BFLY_OK)
+        status = insert_version(self, checkpoint, flags & STORE_ACTIVATE, &version, error);
+    status = catalog_end(self->catalog, status, error);
+    if (status == BFLY_OK)
+        *added = version;
+    else
+        store_sweep(self);
+    return status;
+}

@@ -1,0 +1,27 @@
+/* The checkpoint files of a state directory: checkpoints/HASH.safetensors. No path here is made
+ * from a client's text. Only the holder of the lock may write or sweep. */
+#ifndef BFLY_DAEMON_STORE_FILES_H
+#define BFLY_DAEMON_STORE_FILES_H
+
+#include <stdbool.h>
+#include <stddef.h>
+
+#include "core/base/status.h"
+
+/* Durably creates the state directory, its parents and its folder of checkpoints. */
+bfly_status files_create_directory(const char *directory, bfly_error *error);
+
+/* The file appears whole or not at all, replacing any of that name, and is on disk on return. */
+bfly_status files_write(const char *directory, const char *hash, const void *bytes, size_t size,
+                        bfly_error *error);
+
+/* BFLY_CORRUPT if the file is missing, or has another size or hash. The caller frees `*bytes`. */
+bfly_status files_read(const char *directory, const char *hash, size_t size, void **bytes,
+                       bfly_error *error);
+
+/* Removes what an interrupted write left, and each checkpoint that `wanted` says no to. Files that
+ * are not ours stay, and so does whatever cannot be removed now. */
+void files_sweep(const char *directory, bool (*wanted)(const char *hash, void *context),
+                 void *context);
+
+#endif

@@ -1,0 +1,41 @@
+/* What the parts of the store share.
+ *
+ * The catalog alone says what exists. A file is on disk before a row names it, and is removed only
+ * after the last such row, so a crash can leave nothing worse than a file for the next sweep. */
+#ifndef BFLY_DAEMON_STORE_INTERNAL_H
+#define BFLY_DAEMON_STORE_INTERNAL_H
+
+#include "daemon/store/catalog.h"
+#include "daemon/store/store.h"
+
+struct store {
+    char *directory;
+    store_mode mode;
+    int lock;         /* its descriptor while the lock is held, else -1 */
+    sqlite3 *catalog; /* NULL until the directory has one; never NULL while the lock is held */
+};
+
+/* The start of every query that store_select runs. */
+#define SELECT_VERSIONS                                                                            \
+    "SELECT name, version, hash, n_fft, size, created, purpose,"                                   \
+    " version IS active_version AS active, pinned, disabled FROM versions JOIN names USING "       \
+    "(name) "
+
+/* Copies the first `capacity` rows, and counts them all. */
+bfly_status store_select(store *self, const catalog_query *query, store_version *versions,
+                         size_t capacity, size_t *count, bfly_error *error);
+
+/* Reads the row of `version` again. BFLY_NOT_FOUND if it has been deleted. */
+bfly_status store_refresh(store *self, store_version *version, bfly_error *error);
+
+/* The version that stands for a name: its active one, or else its newest. */
+bfly_status store_find_current(store *self, const char *name, store_version *found,
+                               bfly_error *error);
+
+/* Makes `version` active, inside the caller's transaction. */
+bfly_status store_switch(store *self, const store_version *version, bfly_error *error);
+
+/* Removes the files that no version needs. */
+void store_sweep(store *self);
+
+#endif

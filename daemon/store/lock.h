@@ -1,0 +1,12 @@
+/* The lock that allows changes to a state directory. It belongs to the process, is not passed on to
+ * children, and ends with the process however that dies. */
+#ifndef BFLY_DAEMON_STORE_LOCK_H
+#define BFLY_DAEMON_STORE_LOCK_H
+
+#include "daemon/store/store.h"
+
+/* Waits up to BFLY_STORE_WAIT_MS for a private daemon to let go, and not at all for an owner.
+ * Closing `*descriptor` releases the lock. */
+bfly_status lock_take(const char *directory, store_mode mode, int *descriptor, bfly_error *error);
+
+#endif

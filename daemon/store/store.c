@@ -1,0 +1,116 @@
+/* Opening, locking and sweeping a state directory. */
+#include "daemon/store/internal.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "daemon/store/files.h"
+#include "daemon/store/lock.h"
+
+static bool is_referenced(const char *hash, void *catalog)
+{
+    int64_t count;
+    const catalog_query *query =
+        SQL("SELECT count(*) FROM versions WHERE hash = ?1", SQL_TEXT(hash));
+    return catalog_integer(catalog, query, &count, NULL) != BFLY_OK || count > 0;
+}
+
+void store_sweep(store *self)
+{
+    files_sweep(self->directory, is_referenced, self->catalog);
+}
+
+static bool note_and_keep(const char *hash, void *seen)
+{
+    (void)hash;
+    *(bool *)seen = true;
+    return true;
+}
+
+/* A catalog is made before any checkpoint is stored. Starting a new one beside old checkpoints
+ * would have the sweep delete them all. */
+static bfly_status check_catalog_is_not_lost(const char *directory, bfly_error *error)
+{
+    sqlite3 *catalog;
+    BFLY_TRY(catalog_open(directory, false, &catalog, error));
+    bool stranded = false;
+    if (!catalog)
+        files_sweep(directory, note_and_keep, &stranded);
+    sqlite3_close(catalog);
+    if (stranded)
+        return BFLY_FAIL(error, BFLY_CORRUPT,
+                         "the state directory %s has checkpoints but no catalog; restore "
+                         "catalog.sqlite, or move the checkpoints folder away and import its files",
+                         directory);
+    return BFLY_OK;
+}
+
+static void release(store *self)
+{
+    sqlite3_close(self->catalog);
+    self->catalog = NULL;
+    if (self->lock >= 0)
+        close(self->lock);
+    self->lock = -1;
+}
+
+static bfly_status acquire(store *self, bfly_error *error)
+{
+    BFLY_TRY(files_create_directory(self->directory, error));
+    BFLY_TRY(lock_take(self->directory, self->mode, &self->lock, error));
+    BFLY_TRY(check_catalog_is_not_lost(self->directory, error));
+    BFLY_TRY(catalog_open(self->directory, true, &self->catalog, error));
+    store_sweep(self);
+    return BFLY_OK;
+}
+
+bfly_status store_lock(store *self, bfly_error *error)
+{
+    if (self->lock >= 0)
+        return BFLY_OK;
+    release(self); /* a reader's connection is not set up for writing */
+    bfly_status status = acquire(self, error);
+    if (status != BFLY_OK)
+        release(self);
+    return status;
+}
+
+static bfly_status set_directory(store *self, const char *directory, bfly_error *error)
+{
+    if (!directory[0] || strlen(directory) > BFLY_MAX_STATE_PATH)
+        return BFLY_FAIL(error, BFLY_INVALID, "a state directory's path has 1 to %d bytes",
+                         BFLY_MAX_STATE_PATH);
+    /* SQLite would take a path that starts with "file:" for a URI. */
+    if (asprintf(&self->directory, "%s%s", directory[0] == '/' ? "" : "./", directory) >= 0)
+        return BFLY_OK;
+    self->directory = NULL;
+    return BFLY_FAIL_MEMORY(error);
+}
+
+bfly_status store_open(const char *directory, store_mode mode, store **opened, bfly_error *error)
+{
+    *opened = NULL;
+    store *self = malloc(sizeof *self);
+    if (!self)
+        return BFLY_FAIL_MEMORY(error);
+    *self = (store){.mode = mode, .lock = -1};
+    bfly_status status = set_directory(self, directory, error);
+    if (status == BFLY_OK && mode == STORE_OWNER)
+        status = store_lock(self, error);
+    if (status == BFLY_OK)
+        *opened = self;
+    else
+        store_close(self);
+    return status;
+}
+
+void store_close(store *self)
+{
+    if (!self)
+        return;
+    release(self);
+    free(self->directory);
+    free(self);
+}

@@ -8,4 +8,10 @@
  * One that it lacks is BFLY_UNSUPPORTED, with those that it has in the message. */
 bfly_status bfly_cpu_open(const char *isa, bfly_device **device, bfly_error *error);
 
+typedef struct bfly_kernels bfly_kernels;
+
+/* Opens a device on kernels of the caller's choosing. Tests use it to run other vector widths. */
+bfly_status bfly_cpu_open_kernels(const char *name, const bfly_kernels *kernels,
+                                  bfly_device **device, bfly_error *error);
+
 #endif

@@ -1,1 +1,28 @@
-core_sources += files()
+core_sources += files('cpu.c', 'fft_tables.c', 'program.c', 'schedule.c')
+
+# One source, compiled once for each instruction set. cpu.c picks among them at run time.
+kernel_sources = files(
+  'kernels/butterfly.c',
+  'kernels/exact.c',
+  'kernels/load.c',
+  'kernels/mel.c',
+  'kernels/pipeline.c',
+  'kernels/rows.c',
+  'kernels/wide.c',
+)
+
+instruction_sets = {'baseline': ['-DBFLY_LANES=4']}
+if host_machine.cpu_family() == 'x86_64'
+  instruction_sets += {
+    'avx2': ['-DBFLY_LANES=8', '-mavx2', '-mfma'],
+    'avx512': ['-DBFLY_LANES=16', '-mavx512f', '-mfma'],
+  }
+endif
+
+foreach name, arguments : instruction_sets
+  core_libraries += static_library(
+    'kernels_' + name, kernel_sources,
+    c_args: ['-DBFLY_ISA=' + name, arguments],
+    dependencies: [base_headers_dep, fftw_dep],
+  )
+endforeach

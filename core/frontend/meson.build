@@ -3,6 +3,8 @@ core_sources += files(
   'feed.c',
   'framing.c',
   'intake.c',
+  'mel_bank.c',
   'pcm.c',
   'polyphase.c',
+  'window.c',
 )

@@ -1,0 +1,137 @@
+#include "core/cpu/cpu.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "core/base/finish.h"
+#include "core/cpu/denormals.h"
+#include "core/cpu/program.h"
+
+extern const bfly_kernels bfly_kernels_baseline, bfly_kernels_avx2, bfly_kernels_avx512;
+
+typedef struct cpu_device {
+    bfly_device base;
+    const bfly_kernels *kernels;
+} cpu_device;
+
+struct bfly_executor {
+    char *scratch; /* grows to the largest program that it has run */
+    size_t scratch_size;
+};
+
+static const bfly_kernels *kernels_of(const bfly_device *device)
+{
+    return ((const cpu_device *)device)->kernels;
+}
+
+static bfly_status compile(bfly_device *device, const bfly_plan *plan, bfly_program **program,
+                           bfly_error *error)
+{
+    bfly_cpu_program *built = NULL;
+    BFLY_TRY(bfly_cpu_program_create(plan, kernels_of(device)->lanes, &built, error));
+    built->base.device = device;
+    *program = &built->base;
+    return BFLY_OK;
+}
+
+static void destroy_program(bfly_program *program)
+{
+    bfly_cpu_program_destroy((bfly_cpu_program *)program);
+}
+
+static bfly_status create_executor(bfly_device *device, bfly_executor **executor, bfly_error *error)
+{
+    (void)device;
+    *executor = calloc(1, sizeof **executor);
+    return *executor ? BFLY_OK : BFLY_FAIL_MEMORY(error);
+}
+
+static void destroy_executor(bfly_executor *executor)
+{
+    if (executor)
+        free(executor->scratch);
+    free(executor);
+}
+
+static bfly_status reserve_scratch(bfly_executor *executor, size_t size, bfly_error *error)
+{
+    if (size <= executor->scratch_size)
+        return BFLY_OK;
+    free(executor->scratch);
+    executor->scratch = aligned_alloc(BFLY_CACHE_LINE, size);
+    executor->scratch_size = executor->scratch ? size : 0;
+    return executor->scratch ? BFLY_OK : BFLY_FAIL_MEMORY(error);
+}
+
+static bfly_status run(bfly_executor *executor, const bfly_program *program, bfly_task *tasks,
+                       size_t task_count, bfly_error *error)
+{
+    const bfly_cpu_program *compiled = (const bfly_cpu_program *)program;
+    BFLY_TRY(reserve_scratch(executor, compiled->areas[BFLY_AREA_COUNT], error));
+
+    uint64_t mode = bfly_denormals_flush();
+    kernels_of(program->device)->run(compiled, executor->scratch, tasks, task_count);
+    bfly_denormals_restore(mode);
+
+    /* In the caller's own mode, so the bits are those of a clip that is finished elsewhere. */
+    const bfly_settings *settings = &program->plan->settings;
+    for (size_t i = 0; bfly_settings_clip_wide(settings) && i < task_count; i++)
+        if (tasks[i].whole && !tasks[i].not_finite)
+            bfly_finish_clip(settings, tasks[i].frames, tasks[i].frame_count);
+    return BFLY_OK;
+}
+
+static void close_device(bfly_device *device)
+{
+    free(device);
+}
+
+bfly_status bfly_cpu_open_kernels(const char *name, const bfly_kernels *kernels,
+                                  bfly_device **device, bfly_error *error)
+{
+    static const bfly_backend backend = {
+        .compile = compile,
+        .destroy_program = destroy_program,
+        .create_executor = create_executor,
+        .destroy_executor = destroy_executor,
+        .run = run,
+        .close = close_device,
+    };
+    cpu_device *opened = malloc(sizeof *opened);
+    if (!opened)
+        return BFLY_FAIL_MEMORY(error);
+    *opened = (cpu_device){.base = {.backend = &backend, .name = "cpu"}, .kernels = kernels};
+    bfly_text_copy(opened->base.detail, sizeof opened->base.detail, name);
+    *device = &opened->base;
+    return BFLY_OK;
+}
+
+bfly_status bfly_cpu_open(const char *isa, bfly_device **device, bfly_error *error)
+{
+    /* The best comes first. */
+    const struct {
+        const char *name;
+        const bfly_kernels *kernels;
+        bool present;
+    } sets[] = {
+#ifdef __x86_64__
+        {"avx512", &bfly_kernels_avx512, __builtin_cpu_supports("avx512f")},
+        {"avx2", &bfly_kernels_avx2,
+         __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")},
+#endif
+        {"baseline", &bfly_kernels_baseline, true},
+    };
+
+    char offered[64] = "";
+    for (size_t i = 0; i < BFLY_COUNT(sets); i++) {
+        if (!sets[i].present)
+            continue;
+        if (!isa || !*isa || strcmp(isa, sets[i].name) == 0)
+            return bfly_cpu_open_kernels(sets[i].name, sets[i].kernels, device, error);
+        size_t used = strlen(offered);
+        snprintf(offered + used, sizeof offered - used, "%s%s", used ? ", " : "", sets[i].name);
+    }
+    return BFLY_FAIL(error, BFLY_UNSUPPORTED,
+                     "this processor has no instruction set \"%s\"; it has %s", isa, offered);
+}

@@ -1,0 +1,44 @@
+/* The tables that drive the real-input FFT of kernels/exact.c, which explains the algorithm.
+ * They do not depend on the instruction set. Once built, any thread may read them. */
+#ifndef BFLY_CORE_CPU_FFT_TABLES_H
+#define BFLY_CORE_CPU_FFT_TABLES_H
+
+#include <stdbool.h>
+#include <stdint.h>
+
+#include "core/plan/plan.h"
+
+enum {
+    BFLY_MAX_FFT_PASSES = 12 /* 2 x 3^10 needs the most */
+};
+
+/* Merges `radix` spectra into one, in place. A slot is one complex vector of the work area. */
+typedef struct bfly_fft_pass {
+    int32_t radix;
+    uint32_t stride; /* slots from one spectrum to the next */
+    int32_t column_count;
+    uint32_t *columns;      /* the slots of one spectrum that hold distinct bins */
+    bfly_complex *twiddles; /* radix - 1 per column */
+} bfly_fft_pass;
+
+typedef struct bfly_fft_tables {
+    int32_t size;
+    int32_t leaf_size; /* of the real transforms that come before the passes */
+    int32_t pass_count;
+    bfly_fft_pass passes[BFLY_MAX_FFT_PASSES];
+    uint32_t slot_count;
+    uint32_t *places; /* for each sample, its vector in the work area */
+
+    /* For each result of the last pass, in the order computed */
+    uint32_t *bins;
+    bfly_correction *corrections; /* these also conjugate a result that is its bin's mirror */
+} bfly_fft_tables;
+
+/* Whether `size` is even, at least 4, and has no prime factor above 5. */
+bool bfly_fft_supports(int32_t size);
+
+/* `corrections` is NULL, or one per bin. False if there is no memory. */
+bool bfly_fft_tables_build(bfly_fft_tables *fft, int32_t size, const bfly_correction *corrections,
+                           bfly_arena *arena);
+
+#endif

@@ -1,0 +1,105 @@
+/* A tile is the frames that go through the pipeline together, one in each vector lane. Lanes never
+ * mix, so a frame's bits do not depend on its neighbours, and these may belong to any task.
+ *
+ * Data "as a tile" is an array of vectors; "as rows" it is one array of floats per frame.
+ * A tile belongs to one thread. Nothing here allocates, locks or calls the system. */
+#ifndef BFLY_CORE_CPU_KERNELS_TILE_H
+#define BFLY_CORE_CPU_KERNELS_TILE_H
+
+#include "core/cpu/program.h"
+#include "core/cpu/vector/vector.h"
+
+typedef struct bfly_lane {
+    bfly_task *task;
+    int64_t index; /* of the frame, within the task */
+    int64_t start; /* its first sample, within the clip */
+} bfly_lane;
+
+typedef struct bfly_tile {
+    vector witness; /* of samples and results: see vector_witness() */
+    const bfly_cpu_program *program;
+    const bfly_plan *plan;
+    char *scratch;
+    bool complex_input; /* true of every lane, or of none */
+    int count;          /* lanes in use */
+    bfly_lane lanes[LANES];
+} bfly_tile;
+
+/* Complex input goes through the real-input stages one part at a time. */
+typedef enum bfly_part {
+    BFLY_REAL_PART,
+    BFLY_IMAGINARY_PART,
+} bfly_part;
+
+INLINE void *tile_area(const bfly_tile *tile, bfly_area area)
+{
+    return tile->scratch + tile->program->areas[area];
+}
+
+INLINE complex_vector complex_of(bfly_complex value)
+{
+    return (complex_vector){vector_of(value.re), vector_of(value.im)};
+}
+
+INLINE complex_vector complex_correct(complex_vector value, const bfly_correction *correction)
+{
+    complex_vector gain = complex_of(correction->gain);
+    complex_vector bias = complex_of(correction->bias);
+    return (complex_vector){vector_fma(value.re, gain.re, bias.re),
+                            vector_fma(value.im, gain.im, bias.im)};
+}
+
+#define bfly_load_tile BFLY_PER_ISA(bfly_load_tile)
+#define bfly_load_row BFLY_PER_ISA(bfly_load_row)
+#define bfly_exact_tile BFLY_PER_ISA(bfly_exact_tile)
+#define bfly_exact_lanes BFLY_PER_ISA(bfly_exact_lanes)
+#define bfly_butterfly_tile BFLY_PER_ISA(bfly_butterfly_tile)
+#define bfly_wide_row BFLY_PER_ISA(bfly_wide_row)
+#define bfly_mel_tile BFLY_PER_ISA(bfly_mel_tile)
+#define bfly_tile_to_rows BFLY_PER_ISA(bfly_tile_to_rows)
+#define bfly_rows_to_tile BFLY_PER_ISA(bfly_rows_to_tile)
+#define bfly_row_correct BFLY_PER_ISA(bfly_row_correct)
+#define bfly_row_power BFLY_PER_ISA(bfly_row_power)
+#define bfly_row_mirror BFLY_PER_ISA(bfly_row_mirror)
+#define bfly_row_finish BFLY_PER_ISA(bfly_row_finish)
+
+/* load.c: n_fft values per frame, detrended, pre-emphasised, windowed and padded with zeros. */
+
+/* Value i goes to target[places[i]]. */
+void bfly_load_tile(bfly_tile *tile, bfly_part part, const uint32_t *places, vector *target);
+void bfly_load_row(bfly_tile *tile, int lane, bfly_part part, float *row);
+
+/* The transforms. Those of tiles load their frames, and return the program's bins as a tile. */
+
+vector *bfly_exact_tile(bfly_tile *tile, bfly_part part);
+vector *bfly_butterfly_tile(bfly_tile *tile);
+
+/* Bins 0 to size / 2 of each lane of `samples`. `bins` may overlap `samples`. */
+void bfly_exact_lanes(const bfly_fft_tables *fft, const vector *samples, complex_vector *work,
+                      complex_vector *bins);
+
+/* Bins 0 to n_fft / 2 of a loaded row, which is overwritten, without corrections. */
+void bfly_wide_row(const bfly_tile *tile, float *row, bool complex_bins, float *bins);
+
+/* mel.c: from powers, which are overwritten, to mel frames as a tile. */
+const vector *bfly_mel_tile(bfly_tile *tile, vector *powers);
+
+/* rows.c */
+
+void bfly_tile_to_rows(const vector *values, size_t count, float *const rows[LANES]);
+
+/* Reads and writes up to a multiple of QUAD values. */
+void bfly_rows_to_tile(float *const rows[LANES], size_t count, vector *values);
+
+void bfly_row_correct(const bfly_plan *plan, bfly_complex *bins);
+void bfly_row_power(const bfly_complex *bins, size_t count, float *powers);
+
+/* All n_fft bins in the plan's direction, from the half spectra of a row's two parts.
+ * `of_imaginary` is NULL for a real row. */
+void bfly_row_mirror(const bfly_plan *plan, const bfly_complex *of_real,
+                     const bfly_complex *of_imaginary, bfly_complex *bins);
+
+/* Takes a lane's bins through Welch's sums and the magnitude, in place, and checks them. */
+void bfly_row_finish(const bfly_tile *tile, const bfly_lane *lane, float *row);
+
+#endif

@@ -1,0 +1,197 @@
+#include "core/cpu/program.h"
+
+#include <stdlib.h>
+
+#include "core/plan/network.h"
+
+enum {
+    /* From this size a tile is too large for the caches, and frames go one at a time. */
+    MIN_WIDE_SIZE = 4096
+};
+
+static bfly_transform choose_transform(const bfly_plan *plan, int32_t lanes)
+{
+    int32_t size = plan->settings.n_fft;
+    if (plan->twiddles)
+        return BFLY_TRANSFORM_BUTTERFLY;
+    if (!bfly_fft_supports(size))
+        return BFLY_TRANSFORM_NATIVE;
+    bool wide = size >= MIN_WIDE_SIZE && size % (2 * lanes) == 0;
+    return wide ? BFLY_TRANSFORM_WIDE : BFLY_TRANSFORM_EXACT;
+}
+
+static void choose_shape(bfly_cpu_program *program, int32_t lanes)
+{
+    static const char *const kernel_names[] = {
+        [BFLY_TRANSFORM_EXACT] = "exact",
+        [BFLY_TRANSFORM_BUTTERFLY] = "butterfly",
+        [BFLY_TRANSFORM_WIDE] = "exact",
+        [BFLY_TRANSFORM_NATIVE] = "native",
+    };
+    const bfly_plan *plan = program->base.plan;
+    const bfly_settings *settings = &plan->settings;
+    bool all_bins = settings->outputs & BFLY_FFT_OUTPUTS;
+
+    program->transform = choose_transform(plan, lanes);
+    program->base.kernel = kernel_names[program->transform];
+    program->tile_frames = bfly_takes_rows(program) && settings->outputs != BFLY_MEL ? 1 : lanes;
+    program->complex_bins =
+        all_bins || (settings->outputs & BFLY_SPECTRUM && settings->kind == BFLY_KIND_COMPLEX);
+    program->mirrors = all_bins && !plan->twiddles;
+    program->bin_count = program->mirrors ? bfly_settings_bin_count(settings) : plan->bin_count;
+    program->frame_floats = bfly_settings_frame_floats(settings);
+    size_t row_floats = (size_t)program->bin_count * (program->complex_bins ? 2 : 1);
+    program->row_stride = bfly_round_up(row_floats, BFLY_CACHE_LINE / sizeof(float));
+}
+
+/* For each block of bins k and each lane l but the first: exp(-2 pi i l k / n), as a vector of
+ * real parts and one of imaginary parts. */
+static bool build_wide(bfly_cpu_program *program, int32_t lanes)
+{
+    int32_t size = program->base.plan->settings.n_fft;
+    if (!bfly_fft_tables_build(&program->fft, size / lanes, NULL, &program->tables))
+        return false;
+    int32_t block_count = bfly_wide_block_count(&program->fft, lanes);
+    size_t pair = 2 * (size_t)lanes;
+    float *next = bfly_arena_array(&program->tables, (size_t)block_count * (size_t)(lanes - 1),
+                                   pair * sizeof *next);
+    if (!next)
+        return false;
+
+    program->lane_twiddles = next;
+    for (int32_t block = 0; block < block_count; block++) {
+        int32_t first_bin = bfly_wide_first_bin(&program->fft, lanes, block);
+        for (int64_t lane = 1; lane < lanes; lane++, next += pair) {
+            for (int32_t i = 0; i < lanes; i++) {
+                bfly_complex twiddle = bfly_unit_root(lane * (first_bin + i), size);
+                next[i] = twiddle.re;
+                next[lanes + i] = twiddle.im;
+            }
+        }
+    }
+    return true;
+}
+
+/* One frame at a time and no measuring, because FFTW's bits depend on the batch and the plan. */
+static bool build_native(bfly_cpu_program *program)
+{
+    int32_t size = program->base.plan->settings.n_fft;
+    float *frame = fftwf_alloc_real((size_t)size);
+    fftwf_complex *spectrum = fftwf_alloc_complex((size_t)program->bin_count);
+    fftwf_make_planner_thread_safe(); /* puts planning and destroying under FFTW's own lock */
+    if (frame && spectrum)
+        program->native = fftwf_plan_dft_r2c_1d(size, frame, spectrum, FFTW_ESTIMATE);
+    fftwf_free(frame);
+    fftwf_free(spectrum);
+    /* FFTW does not tell what it holds. This is about right for its costliest sizes, the primes. */
+    program->base.memory += 4 * (size_t)size * sizeof(fftwf_complex);
+    return program->native != NULL;
+}
+
+static bool build_transform(bfly_cpu_program *program, int32_t lanes)
+{
+    const bfly_plan *plan = program->base.plan;
+    switch (program->transform) {
+    case BFLY_TRANSFORM_EXACT:
+        return bfly_fft_tables_build(&program->fft, plan->settings.n_fft,
+                                     program->mirrors ? NULL : plan->corrections, &program->tables);
+    case BFLY_TRANSFORM_BUTTERFLY:
+        return bfly_schedule_build(&program->schedule, plan, &program->tables);
+    case BFLY_TRANSFORM_WIDE:
+        return build_wide(program, lanes);
+    default:
+        return build_native(program);
+    }
+}
+
+static bool build_mel_bands(bfly_cpu_program *program)
+{
+    const bfly_mel_bank *bank = &program->base.plan->mel;
+    program->band_count = (bank->row_count + BFLY_MEL_BAND_ROWS - 1) / BFLY_MEL_BAND_ROWS;
+    program->bands =
+        bfly_arena_array(&program->tables, (size_t)program->band_count, sizeof *program->bands);
+    if (!program->bands)
+        return false;
+    size_t total_length = 0;
+    for (int32_t row = 0; row < bank->row_count; row++) {
+        bfly_mel_band *band = &program->bands[row / BFLY_MEL_BAND_ROWS];
+        int32_t growth = BFLY_MAX(bank->rows[row].bin_count - band->length, 0);
+        band->length += growth;
+        total_length += (size_t)growth;
+    }
+
+    float *weights =
+        bfly_arena_array(&program->tables, total_length, BFLY_MEL_BAND_ROWS * sizeof *weights);
+    if (!weights)
+        return false;
+    program->band_weights = weights;
+    for (int32_t index = 0; index < bank->row_count; index++) {
+        const bfly_mel_row *row = &bank->rows[index];
+        bfly_mel_band *band = &program->bands[index / BFLY_MEL_BAND_ROWS];
+        int32_t member = index % BFLY_MEL_BAND_ROWS;
+        /* The padding goes in front if it would reach past the last bin. */
+        int32_t lead = BFLY_MAX(row->first_bin + band->length - program->bin_count, 0);
+        band->first_bins[member] = row->first_bin - lead;
+        for (int32_t i = 0; i < row->bin_count; i++)
+            weights[(lead + i) * BFLY_MEL_BAND_ROWS + member] =
+                bank->weights[row->first_weight + i];
+        if (member == BFLY_MEL_BAND_ROWS - 1)
+            weights += (size_t)band->length * BFLY_MEL_BAND_ROWS;
+    }
+    return true;
+}
+
+static void lay_out_scratch(bfly_cpu_program *program, size_t lanes)
+{
+    const bfly_settings *settings = &program->base.plan->settings;
+    size_t size = (size_t)settings->n_fft;
+    size_t tile_rows = (size_t)program->tile_frames * program->row_stride;
+    bool by_rows = bfly_takes_rows(program);
+    bool learned = program->transform == BFLY_TRANSFORM_BUTTERFLY;
+    bool mel = settings->outputs == BFLY_MEL;
+    bool welch = settings->outputs & BFLY_WELCH_OUTPUTS;
+
+    size_t floats[BFLY_AREA_COUNT] = {
+        [BFLY_AREA_WORK] = 2 * lanes * (learned ? size : program->fft.slot_count),
+        [BFLY_AREA_BINS] = learned || (by_rows && !mel) ? 0 : tile_rows,
+        [BFLY_AREA_MELS] = lanes * (size_t)program->band_count * BFLY_MEL_BAND_ROWS,
+        [BFLY_AREA_STAGED] = (by_rows ? 1 : lanes) * (size_t)settings->win,
+        [BFLY_AREA_FRAME] = by_rows ? size + 2 * lanes : 0,
+        [BFLY_AREA_ROWS] = program->mirrors            ? 2 * tile_rows
+                           : welch || (mel && by_rows) ? tile_rows
+                                                       : 0,
+        [BFLY_AREA_SPARE] = BFLY_MAX((size_t)program->frame_floats, 2 * (size_t)program->bin_count),
+        [BFLY_AREA_SUMS] = welch ? 2 * (size_t)program->bin_count : 0,
+    };
+    for (int area = 0; area < BFLY_AREA_COUNT; area++)
+        program->areas[area + 1] =
+            program->areas[area] + bfly_round_up(floats[area] * sizeof(float), BFLY_CACHE_LINE);
+}
+
+bfly_status bfly_cpu_program_create(const bfly_plan *plan, int32_t lanes,
+                                    bfly_cpu_program **program, bfly_error *error)
+{
+    bfly_cpu_program *built = calloc(1, sizeof *built);
+    if (!built)
+        return BFLY_FAIL_MEMORY(error);
+    built->base.plan = plan;
+    choose_shape(built, lanes);
+    if (!build_transform(built, lanes) || !build_mel_bands(built)) {
+        bfly_cpu_program_destroy(built);
+        return BFLY_FAIL_MEMORY(error);
+    }
+    lay_out_scratch(built, (size_t)lanes);
+    built->base.memory += sizeof *built + built->tables.size;
+    *program = built;
+    return BFLY_OK;
+}
+
+void bfly_cpu_program_destroy(bfly_cpu_program *program)
+{
+    if (!program)
+        return;
+    if (program->native)
+        fftwf_destroy_plan(program->native);
+    bfly_arena_clear(&program->tables);
+    free(program);
+}

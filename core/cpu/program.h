@@ -1,0 +1,98 @@
+/* A plan, compiled for the CPU: which transform runs, its tables, and the scratch memory that it
+ * needs. Immutable, so any number of threads may run it, each with its own scratch. */
+#ifndef BFLY_CORE_CPU_PROGRAM_H
+#define BFLY_CORE_CPU_PROGRAM_H
+
+#include <fftw3.h>
+
+#include "core/backend.h"
+#include "core/cpu/fft_tables.h"
+#include "core/cpu/schedule.h"
+
+enum {
+    BFLY_MEL_BAND_ROWS = 4
+};
+
+typedef enum bfly_transform {
+    /* These take a tile: one frame in each vector lane. */
+    BFLY_TRANSFORM_EXACT,
+    BFLY_TRANSFORM_BUTTERFLY,
+    /* These take one frame at a time, as a row. */
+    BFLY_TRANSFORM_WIDE,
+    BFLY_TRANSFORM_NATIVE,
+} bfly_transform;
+
+/* The parts of the scratch memory. */
+typedef enum bfly_area {
+    BFLY_AREA_WORK,   /* the transform's own */
+    BFLY_AREA_BINS,   /* spectra as a tile */
+    BFLY_AREA_MELS,   /* mel frames as a tile */
+    BFLY_AREA_STAGED, /* samples that cannot be read where they lie */
+    BFLY_AREA_FRAME,  /* one windowed frame, for the row transforms */
+    BFLY_AREA_ROWS,   /* spectra as rows, on their way to an output */
+    BFLY_AREA_SPARE,  /* a row: for idle lanes to write to, or a row transform's complex bins */
+    BFLY_AREA_SUMS,   /* Welch's sums for the whole task in progress */
+    BFLY_AREA_COUNT,
+} bfly_area;
+
+/* Neighbouring mel rows, padded with zero weights to one length so that they share a loop. */
+typedef struct bfly_mel_band {
+    int32_t first_bins[BFLY_MEL_BAND_ROWS];
+    int32_t length;
+} bfly_mel_band;
+
+typedef struct bfly_cpu_program {
+    bfly_program base;
+    bfly_transform transform;
+    int32_t tile_frames;  /* frames that go through the pipeline together */
+    bool complex_bins;    /* the transform gives (re, im) pairs, not powers */
+    bool mirrors;         /* it gives half of a spectrum that is wanted whole */
+    int32_t bin_count;    /* that it gives */
+    size_t row_stride;    /* floats from one row of BFLY_AREA_ROWS to the next */
+    int32_t frame_floats; /* of the output */
+
+    bfly_fft_tables fft;    /* EXACT and WIDE */
+    float *lane_twiddles;   /* WIDE */
+    bfly_schedule schedule; /* BUTTERFLY */
+    fftwf_plan native;      /* NATIVE */
+
+    int32_t band_count;
+    bfly_mel_band *bands;
+    float *band_weights; /* [band][bin][row] */
+
+    size_t areas[BFLY_AREA_COUNT + 1]; /* byte offsets; the last is the size of the scratch */
+    bfly_arena tables;
+} bfly_cpu_program;
+
+/* The kernels, as compiled for one instruction set. */
+typedef struct bfly_kernels {
+    int32_t lanes;
+    /* Does all but the clip-wide step. `scratch` starts on a cache line. */
+    void (*run)(const bfly_cpu_program *program, char *scratch, bfly_task *tasks,
+                size_t task_count);
+} bfly_kernels;
+
+bfly_status bfly_cpu_program_create(const bfly_plan *plan, int32_t lanes,
+                                    bfly_cpu_program **program, bfly_error *error);
+
+void bfly_cpu_program_destroy(bfly_cpu_program *program);
+
+static inline bool bfly_takes_rows(const bfly_cpu_program *program)
+{
+    return program->transform >= BFLY_TRANSFORM_WIDE;
+}
+
+/* The wide transform takes the bins of its inner FFT a vector at a time, from bin `block * lanes`.
+ * The last block steps back so as to end on the last bin. */
+static inline int32_t bfly_wide_block_count(const bfly_fft_tables *inner, int32_t lanes)
+{
+    return inner->size / 2 / lanes + 1;
+}
+
+static inline int32_t bfly_wide_first_bin(const bfly_fft_tables *inner, int32_t lanes,
+                                          int32_t block)
+{
+    return BFLY_MIN(block * lanes, inner->size / 2 + 1 - lanes);
+}
+
+#endif

@@ -1,0 +1,124 @@
+/* Vectors of floats, as wide as the instruction set that the file is compiled for.
+ *
+ * Arithmetic uses the compiler's own vector operators. What they cannot say comes from one small
+ * header per architecture; portable.h defines each of those operations in plain C.
+ * A quad is four neighbouring lanes: shuffles within quads are cheap on every processor. */
+#ifndef BFLY_CORE_CPU_VECTOR_VECTOR_H
+#define BFLY_CORE_CPU_VECTOR_VECTOR_H
+
+#include <stddef.h>
+#include <stdint.h>
+#include <string.h>
+
+/* A file that is compiled once per instruction set adds the set's name to what it exports. */
+#define BFLY_PASTE_(name, suffix) name##_##suffix
+#define BFLY_PASTE(name, suffix) BFLY_PASTE_(name, suffix)
+#define BFLY_PER_ISA(name) BFLY_PASTE(name, BFLY_ISA)
+
+/* Inlining turns constant arguments into separate code, and unrolling keeps arrays in registers. */
+#define INLINE static inline __attribute__((always_inline))
+#ifdef __clang__
+#define UNROLL _Pragma("clang loop unroll(full)")
+#else
+#define UNROLL _Pragma("GCC unroll 32")
+#endif
+
+enum {
+    LANES = BFLY_LANES,
+    QUAD = 4,
+};
+
+typedef float vector __attribute__((vector_size(4 * LANES)));
+typedef int32_t vector_int __attribute__((vector_size(4 * LANES)));
+typedef uint32_t vector_bits __attribute__((vector_size(4 * LANES)));
+
+#if defined(__x86_64__) && !defined(BFLY_PORTABLE_VECTORS)
+#include "core/cpu/vector/x86.h"
+#elif defined(__aarch64__) && !defined(BFLY_PORTABLE_VECTORS)
+#include "core/cpu/vector/neon.h"
+#else
+#include "core/cpu/vector/portable.h"
+#endif
+
+INLINE vector vector_of(float value)
+{
+    return value - (vector){0};
+}
+
+/* Neither needs any alignment. */
+INLINE vector vector_load(const void *source)
+{
+    vector value;
+    memcpy(&value, source, sizeof value);
+    return value;
+}
+
+INLINE void vector_store(void *target, vector value)
+{
+    memcpy(target, &value, sizeof value);
+}
+
+/* A witness starts as zero, and is NaN in each lane where it has seen a non-finite value. */
+INLINE vector vector_witness(vector witness, vector value)
+{
+    return witness + (value - value); /* NOLINT(misc-redundant-expression) */
+}
+
+INLINE void transpose_quads(vector values[QUAD])
+{
+    vector low01 = quads_zip_low(values[0], values[1]);
+    vector high01 = quads_zip_high(values[0], values[1]);
+    vector low23 = quads_zip_low(values[2], values[3]);
+    vector high23 = quads_zip_high(values[2], values[3]);
+    values[0] = quads_join_low(low01, low23);
+    values[1] = quads_join_high(low01, low23);
+    values[2] = quads_join_low(high01, high23);
+    values[3] = quads_join_high(high01, high23);
+}
+
+/* Lane l of columns[c] becomes the c-th 32-bit word at rows[l] + offset bytes. */
+INLINE void load_columns(const char *const rows[LANES], size_t offset, vector columns[QUAD])
+{
+    UNROLL
+    for (int i = 0; i < QUAD; i++)
+        columns[i] = quads_gather(rows + i, offset);
+    transpose_quads(columns);
+}
+
+/* rows[l][first + c] becomes lane l of columns[c]. */
+INLINE void store_columns(float *const rows[LANES], size_t first, const vector columns[QUAD])
+{
+    vector values[QUAD] = {columns[0], columns[1], columns[2], columns[3]};
+    transpose_quads(values);
+    UNROLL
+    for (int i = 0; i < QUAD; i++)
+        quads_scatter(rows + i, first, values[i]);
+}
+
+/* One complex number per lane. */
+typedef struct complex_vector {
+    vector re, im;
+} complex_vector;
+
+INLINE complex_vector complex_add(complex_vector a, complex_vector b)
+{
+    return (complex_vector){a.re + b.re, a.im + b.im};
+}
+
+INLINE complex_vector complex_subtract(complex_vector a, complex_vector b)
+{
+    return (complex_vector){a.re - b.re, a.im - b.im};
+}
+
+INLINE complex_vector complex_multiply(complex_vector a, complex_vector b)
+{
+    return (complex_vector){vector_fnma(a.im, b.im, a.re * b.re),
+                            vector_fma(a.im, b.re, a.re * b.im)};
+}
+
+INLINE vector complex_power(complex_vector a)
+{
+    return vector_fma(a.re, a.re, a.im * a.im);
+}
+
+#endif

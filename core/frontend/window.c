@@ -1,0 +1,31 @@
+#include "core/frontend/window.h"
+
+#include <math.h>
+
+double bfly_window_value(const bfly_settings *settings, int32_t index)
+{
+    /* As in scipy and torch, a window of one point lets that point through. */
+    if (settings->win == 1)
+        return 1;
+
+    double periodic = 2 * M_PI * index / settings->win;
+    double symmetric = 2 * M_PI * index / (settings->win - 1);
+    switch (settings->window) {
+    case BFLY_WINDOW_HANN:
+        return 0.5 - 0.5 * cos(periodic);
+    case BFLY_WINDOW_HANN_SYMMETRIC:
+        return 0.5 - 0.5 * cos(symmetric);
+    case BFLY_WINDOW_POVEY:
+        return pow(0.5 - 0.5 * cos(symmetric), 0.85);
+    case BFLY_WINDOW_HAMMING:
+        return 0.54 - 0.46 * cos(periodic);
+    case BFLY_WINDOW_HAMMING_SYMMETRIC:
+        return 0.54 - 0.46 * cos(symmetric);
+    case BFLY_WINDOW_BLACKMAN:
+        return 0.42 - 0.5 * cos(periodic) + 0.08 * cos(2 * periodic);
+    case BFLY_WINDOW_BLACKMAN_SYMMETRIC:
+        return 0.42 - 0.5 * cos(symmetric) + 0.08 * cos(2 * symmetric);
+    default:
+        return 1;
+    }
+}

@@ -1,0 +1,12 @@
+/* How far a model's transform is from the DFT. Any thread may call it. */
+#ifndef BFLY_CORE_PLAN_ACCURACY_H
+#define BFLY_CORE_PLAN_ACCURACY_H
+
+#include "core/backend.h"
+
+/* Runs the model on `device`, and gives |output - reference| / |reference| against FFTW on seeded
+ * noise: real for BFLY_FFT, complex for BFLY_INVERSE_FFT. It is infinite if the model overflows. */
+bfly_status bfly_model_error(bfly_device *device, const bfly_checkpoint *checkpoint,
+                             bfly_output direction, double *relative_error, bfly_error *error);
+
+#endif

@@ -1,0 +1,192 @@
+#include "core/plan/plan.h"
+
+#include <float.h>
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "core/frontend/window.h"
+#include "core/plan/network.h"
+
+/* Scaling commutes with detrending and pre-emphasis, so the window can carry the input scale. */
+static bfly_status compile_window(bfly_plan *plan, bfly_error *error)
+{
+    const bfly_settings *settings = &plan->settings;
+    plan->window = bfly_arena_array(&plan->tables, (size_t)settings->win, sizeof *plan->window);
+    if (!plan->window)
+        return BFLY_FAIL_MEMORY(error);
+
+    double sum = 0;
+    double energy = 0;
+    for (int32_t i = 0; i < settings->win; i++) {
+        double value = bfly_window_value(settings, i);
+        plan->window[i] = (float)(value * settings->input_scale);
+        sum += value;
+        energy += value * value;
+    }
+
+    plan->psd_scale = 1;
+    if (settings->scaling == BFLY_SCALING_NONE)
+        return BFLY_OK;
+    if (energy < DBL_EPSILON)
+        return BFLY_FAIL(error, BFLY_INVALID,
+                         "this window is all zeros at win=%d, so the PSD has no scale; "
+                         "use a longer window or another kind",
+                         settings->win);
+    plan->psd_scale /=
+        settings->scaling == BFLY_SCALING_DENSITY ? settings->rate * energy : sum * sum;
+    return BFLY_OK;
+}
+
+static bfly_complex pair_at(const float *tensor, size_t bin, float absent)
+{
+    return tensor ? (bfly_complex){tensor[2 * bin], tensor[2 * bin + 1]}
+                  : (bfly_complex){absent, absent};
+}
+
+static bfly_correction correction_at(const bfly_checkpoint *checkpoint, int32_t bin)
+{
+    bfly_complex mask = pair_at(checkpoint->tensors[BFLY_TENSOR_FREQ_MASK], (size_t)bin, 1);
+    bfly_complex scale = pair_at(checkpoint->tensors[BFLY_TENSOR_DENOISE_SCALE], (size_t)bin, 1);
+    return (bfly_correction){
+        .gain = {mask.re * scale.re, mask.im * scale.im},
+        .bias = pair_at(checkpoint->tensors[BFLY_TENSOR_DENOISE_BIAS], (size_t)bin, 0),
+    };
+}
+
+/* From the cheapest to the most general. */
+typedef enum correction_kind {
+    CORRECTS_NOTHING,
+    CORRECTS_MAGNITUDE, /* each bin's magnitude is multiplied by a constant */
+    CORRECTS_PARTS,
+} correction_kind;
+
+static correction_kind classify_corrections(const bfly_plan *plan,
+                                            const bfly_checkpoint *checkpoint)
+{
+    correction_kind kind = CORRECTS_NOTHING;
+    if (!checkpoint || plan->settings.outputs == BFLY_INVERSE_FFT)
+        return kind;
+    for (int32_t bin = 0; bin < plan->bin_count; bin++) {
+        bfly_correction at = correction_at(checkpoint, bin);
+        if (at.bias.re != 0 || at.bias.im != 0 || fabsf(at.gain.re) != fabsf(at.gain.im))
+            return CORRECTS_PARTS;
+        if (at.gain.re != 1 || at.gain.im != 1)
+            kind = CORRECTS_MAGNITUDE;
+    }
+    return kind;
+}
+
+static bfly_status fold_gains_into_mel(bfly_plan *plan, const bfly_checkpoint *checkpoint,
+                                       bfly_error *error)
+{
+    double *gains = calloc((size_t)plan->bin_count, sizeof *gains);
+    if (!gains)
+        return BFLY_FAIL_MEMORY(error);
+    for (int32_t bin = 0; bin < plan->bin_count; bin++) {
+        double gain = fabsf(correction_at(checkpoint, bin).gain.re);
+        gains[bin] = plan->settings.kind == BFLY_KIND_POWER ? gain * gain : gain;
+    }
+    bfly_status status = bfly_mel_bank_build(&plan->settings, gains, &plan->mel, error);
+    free(gains);
+    return status;
+}
+
+static bfly_status compile_corrections_and_mel(bfly_plan *plan, const bfly_checkpoint *checkpoint,
+                                               bfly_error *error)
+{
+    const bfly_settings *settings = &plan->settings;
+    bool mel = settings->outputs == BFLY_MEL;
+    correction_kind kind = classify_corrections(plan, checkpoint);
+    if (mel && kind == CORRECTS_MAGNITUDE && settings->magnitude_epsilon == 0)
+        return fold_gains_into_mel(plan, checkpoint, error);
+
+    if (kind != CORRECTS_NOTHING) {
+        plan->corrections =
+            bfly_arena_array(&plan->tables, (size_t)plan->bin_count, sizeof *plan->corrections);
+        if (!plan->corrections)
+            return BFLY_FAIL_MEMORY(error);
+        for (int32_t bin = 0; bin < plan->bin_count; bin++)
+            plan->corrections[bin] = correction_at(checkpoint, bin);
+    }
+    return mel ? bfly_mel_bank_build(settings, NULL, &plan->mel, error) : BFLY_OK;
+}
+
+static bfly_compression compile_compression(const bfly_settings *settings)
+{
+    static const double log_scales[] = {
+        [BFLY_LOG_NONE] = 0,
+        [BFLY_LOG_LN] = 1,
+        [BFLY_LOG_LOG10] = M_LOG10E,
+        [BFLY_LOG_DB] = 10 * M_LOG10E,
+    };
+    bool affine = settings->outputs == BFLY_MEL && !bfly_settings_clip_wide(settings);
+    return (bfly_compression){
+        .log_offset = (float)settings->log_offset,
+        .log_floor = fmaxf((float)settings->log_floor, FLT_MIN), /* kernels flush denormals */
+        .log_scale = (float)log_scales[settings->log],
+        .frame_range = settings->clamp == BFLY_SPAN_FRAME ? (float)settings->clamp_range : INFINITY,
+        .shift = affine ? (float)settings->shift : 0,
+        .gain = affine ? (float)(1 / settings->divisor) : 1,
+    };
+}
+
+static bfly_status compile_tables(bfly_plan *plan, const bfly_checkpoint *checkpoint,
+                                  bfly_error *error)
+{
+    const bfly_settings *settings = &plan->settings;
+    plan->bin_count =
+        settings->outputs & BFLY_FFT_OUTPUTS ? settings->n_fft : bfly_settings_bin_count(settings);
+    plan->compression = compile_compression(settings);
+    BFLY_TRY(compile_window(plan, error));
+    BFLY_TRY(compile_corrections_and_mel(plan, checkpoint, error));
+    if (checkpoint)
+        BFLY_TRY(bfly_network_compile(plan, checkpoint, error));
+
+    for (int32_t row = 0; row < plan->mel.row_count; row++)
+        plan->empty_mel_count += plan->mel.rows[row].bin_count == 0;
+    plan->memory = sizeof *plan + plan->tables.size +
+                   (size_t)plan->mel.row_count * sizeof *plan->mel.rows +
+                   (size_t)plan->mel.weight_count * sizeof *plan->mel.weights;
+    return BFLY_OK;
+}
+
+bfly_status bfly_plan_compile(const bfly_settings *settings, const bfly_checkpoint *checkpoint,
+                              bfly_plan **plan, bfly_error *error)
+{
+    *plan = NULL;
+    if (checkpoint && checkpoint->n_fft != settings->n_fft)
+        return BFLY_FAIL(error, BFLY_INVALID,
+                         "the model is for n-fft=%d, but the request has n-fft=%d",
+                         checkpoint->n_fft, settings->n_fft);
+
+    bfly_plan *built = calloc(1, sizeof *built);
+    if (!built)
+        return BFLY_FAIL_MEMORY(error);
+    built->settings = *settings;
+    bfly_status status = compile_tables(built, checkpoint, error);
+    if (status == BFLY_OK)
+        *plan = built;
+    else
+        bfly_plan_destroy(built);
+    return status;
+}
+
+void bfly_plan_destroy(bfly_plan *plan)
+{
+    if (!plan)
+        return;
+    bfly_mel_bank_clear(&plan->mel);
+    bfly_arena_clear(&plan->tables);
+    free(plan);
+}
+
+void bfly_plan_mel_matrix(const bfly_plan *plan, float *matrix)
+{
+    for (int32_t index = 0; index < plan->mel.row_count; index++, matrix += plan->bin_count) {
+        const bfly_mel_row *row = &plan->mel.rows[index];
+        memset(matrix, 0, (size_t)plan->bin_count * sizeof *matrix);
+        memcpy(matrix + row->first_bin, plan->mel.weights + row->first_weight,
+               (size_t)row->bin_count * sizeof *matrix);
+    }
+}

@@ -21,6 +21,7 @@ SANITIZER_REPORT = re.compile(r"\w+Sanitizer|runtime error:")
 NOT_INHERITED = {
     "BFLY_CONNECT",
     "BFLY_KEY",
+    "BFLYD",
     "CREDENTIALS_DIRECTORY",
     "JOURNAL_STREAM",
     "NOTIFY_SOCKET",

@@ -27,8 +27,8 @@ struct config_option {
     const char *name; /* as in the file; the flag has dashes for underscores */
     const option_type *type;
     size_t offset, size; /* of its field in daemon_config */
-    bool needs_restart;
     const char *help;
+    bool needs_restart;
 
     /* For quantities. An initial value under the minimum is worked out by config_load(). */
     quantity_kind kind;

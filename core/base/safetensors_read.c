@@ -134,7 +134,7 @@ static bfly_status read_tensor(const json_t *entry, data_area data, bfly_safeten
     BFLY_TRY(read_dtype(json_string_value(json_object_get(entry, "dtype")), &tensor->dtype, error));
     BFLY_TRY(read_shape(json_object_get(entry, "shape"), &tensor->shape, error));
 
-    size_t offsets[2];
+    size_t offsets[2] = {0};
     if (read_sizes(json_object_get(entry, "data_offsets"), offsets, 2) != 2 ||
         offsets[0] > offsets[1])
         return BFLY_FAIL(error, BFLY_INVALID, "its data_offsets are not a start and an end");

@@ -28,8 +28,8 @@ typedef enum store_mode {
 /* A copy of one row of the catalog. */
 typedef struct store_version {
     char name[BFLY_MAX_MODEL_NAME + 1];
-    uint32_t version;               /* from 1, and never reused for this name */
     char hash[BFLY_HASH_TEXT_SIZE]; /* of the packed encoding */
+    uint32_t version;               /* from 1, and never reused for this name */
     int32_t n_fft;
     uint64_t size;   /* bytes */
     int64_t created; /* seconds since 1970 */

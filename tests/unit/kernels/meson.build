@@ -1,0 +1,26 @@
+# See devices.c. Optimising these further would only take long, and no vector leaves the library.
+portable_kernels = static_library(
+  'kernels_portable', kernel_sources,
+  c_args: ['-DBFLY_ISA=portable', '-DBFLY_LANES=16', '-DBFLY_PORTABLE_VECTORS', '-Wno-psabi'],
+  override_options: ['optimization=1'],
+  dependencies: [base_headers_dep, fftw_dep],
+)
+
+test(
+  'kernels',
+  executable(
+    'test_kernels',
+    'devices.c',
+    'reference.c',
+    'reference_transform.c',
+    'rig.c',
+    'test_exact.c',
+    'test_invariance.c',
+    'test_models.c',
+    'test_welch.c',
+    link_with: portable_kernels,
+    dependencies: [runner_dep, core_dep],
+  ),
+  suite: 'unit',
+  timeout: 600,
+)

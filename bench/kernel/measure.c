@@ -1,0 +1,292 @@
+/* The contenders take turns in short rounds, timed by the thread's own clock, so that a busy
+ * machine slows them alike. */
+#include "bench/kernel/measure.h"
+
+#include <err.h>
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <time.h>
+
+#include "bench/kernel/peer.h"
+#include "core/base/limits.h"
+#include "core/plan/network.h"
+
+enum {
+    RATE = 16000,
+    ROUNDS = 31,
+    LOAD_ROUNDS = 5,
+    ROUND_POINTS = 1 << 21, /* frames x n_fft */
+    BATCH_FRAMES = BFLY_DEFAULT_BATCH_FRAMES,
+};
+
+/* Models differ from the exact transform by this much: enough that no shortcut applies to them,
+ * and so little that their output can still be compared with the peer's. */
+#define PERTURBATION 2e-6F
+#define MAX_DIFFERENCE 1e-4
+
+typedef struct compiled {
+    bfly_plan *plan;
+    bfly_program *program;
+} compiled;
+
+typedef struct fixture {
+    const bench_case *what;
+    bfly_device *device;
+    bfly_executor *executor;
+    bfly_settings settings;
+    compiled with_model, exact;
+    peer fftw;
+    peer_loop *loop;
+    bfly_signal clip;
+    int64_t frame_count;
+    size_t output_floats;
+    float *ours, *theirs;
+    bfly_arena memory;
+    bfly_error error;
+} fixture;
+
+static void require(const fixture *bench, bfly_status status)
+{
+    if (status != BFLY_OK)
+        errx(EXIT_FAILURE, "%s: %s", bench->what->name, bench->error.message);
+}
+
+static void *allocate(fixture *bench, size_t count, size_t item_size)
+{
+    void *array = bfly_arena_array(&bench->memory, count, item_size);
+    if (!array)
+        errx(EXIT_FAILURE, "out of memory");
+    return array;
+}
+
+static double now(void)
+{
+    struct timespec time;
+    clock_gettime(CLOCK_THREAD_CPUTIME_ID, &time);
+    return (double)time.tv_sec * 1e9 + (double)time.tv_nsec;
+}
+
+static int compare_times(const void *one, const void *other)
+{
+    double difference = *(const double *)one - *(const double *)other;
+    return (difference > 0) - (difference < 0);
+}
+
+static double median(double *times, size_t count)
+{
+    qsort(times, count, sizeof *times, compare_times);
+    return times[count / 2];
+}
+
+static void resolve_settings(fixture *bench)
+{
+    const bench_case *what = bench->what;
+    char text[BFLY_SETTINGS_TEXT_SIZE];
+    int used = snprintf(text, sizeof text, "n-fft=%d hop=%d ", what->n_fft, what->hop);
+    snprintf(text + used, sizeof text - (size_t)used,
+             what->n_mels ? "n-mels=%d log=ln clamp=none shift=0 divisor=1" : "kind=complex",
+             what->n_mels);
+    bfly_settings_request request = {
+        .outputs = what->n_mels ? BFLY_MEL : BFLY_SPECTRUM,
+        .preset = what->n_mels ? "rlx" : "stft",
+        .overrides = text,
+        .input_rate = RATE,
+    };
+    require(bench, bfly_settings_resolve(&request, &bench->settings, &bench->error));
+}
+
+static void make_clip(fixture *bench)
+{
+    const bench_case *what = bench->what;
+    bench->frame_count = (int64_t)bfly_round_up(ROUND_POINTS / (size_t)what->n_fft, PEER_MAX_BATCH);
+    int64_t length = (bench->frame_count - 1) * what->hop + what->n_fft;
+    void *samples = allocate(bench, (size_t)length, sizeof(float));
+    unsigned short seed[3] = {0};
+    for (int64_t i = 0; i < length; i++) {
+        double value = erand48(seed) - 0.5;
+        if (what->format == BFLY_S16)
+            ((int16_t *)samples)[i] = (int16_t)(value * 32768);
+        else
+            ((float *)samples)[i] = (float)value;
+    }
+    bench->clip = (bfly_signal){samples, what->format, .count = length, .length = length};
+    bench->output_floats =
+        (size_t)(bench->frame_count * bfly_settings_frame_floats(&bench->settings));
+    bench->ours = allocate(bench, bench->output_floats, sizeof *bench->ours);
+    bench->theirs = allocate(bench, bench->output_floats, sizeof *bench->theirs);
+}
+
+static float *make_tensor(fixture *bench, bfly_tensor tensor, unsigned short seed[3])
+{
+    int size = bench->what->n_fft;
+    size_t length = bfly_tensor_length(tensor, size);
+    float *values = allocate(bench, length, sizeof *values);
+    for (size_t i = 0; i < length; i++) {
+        values[i] = PERTURBATION * (float)(2 * erand48(seed) - 1);
+        if (tensor == BFLY_TENSOR_TWIDDLES) {
+            int64_t half = INT64_C(1) << (i / (size_t)size);
+            bfly_complex root = bfly_unit_root((int64_t)i / 2 % half, 2 * half);
+            values[i] += i % 2 ? root.im : root.re;
+        } else if (tensor != BFLY_TENSOR_DENOISE_BIAS) {
+            values[i] += 1;
+        }
+    }
+    return values;
+}
+
+static compiled compile(fixture *bench, const bfly_checkpoint *model)
+{
+    compiled made = {0};
+    require(bench, bfly_plan_compile(&bench->settings, model, &made.plan, &bench->error));
+    require(bench, bench->device->backend->compile(bench->device, made.plan, &made.program,
+                                                   &bench->error));
+    return made;
+}
+
+static void discard(const fixture *bench, compiled made)
+{
+    bench->device->backend->destroy_program(made.program);
+    bfly_plan_destroy(made.plan);
+}
+
+/* Returns the time from a checkpoint's bytes to a program. */
+static double load_model(fixture *bench)
+{
+    bfly_checkpoint model = {.n_fft = bench->what->n_fft, .gate_threshold = 0.5};
+    unsigned short seed[3] = {1};
+    if (bench->what->model == MODEL_TWIDDLES)
+        model.tensors[BFLY_TENSOR_TWIDDLES] = make_tensor(bench, BFLY_TENSOR_TWIDDLES, seed);
+    else
+        for (bfly_tensor tensor = BFLY_TENSOR_FREQ_MASK; tensor < BFLY_TENSOR_COUNT; tensor++)
+            model.tensors[tensor] = make_tensor(bench, tensor, seed);
+    void *bytes = NULL;
+    size_t size = 0;
+    require(bench,
+            bfly_checkpoint_encode(&model, BFLY_LAYOUT_PACKED, &bytes, &size, &bench->error));
+
+    double times[LOAD_ROUNDS];
+    for (int round = 0; round < LOAD_ROUNDS; round++) {
+        discard(bench, bench->with_model);
+        double start = now();
+        require(bench, bfly_checkpoint_decode(bytes, size, BFLY_MAX_CHECKPOINT_HEADER, &model,
+                                              &bench->error));
+        bench->with_model = compile(bench, &model);
+        times[round] = now() - start;
+        bfly_checkpoint_clear(&model);
+    }
+    free(bytes);
+    return median(times, LOAD_ROUNDS);
+}
+
+static void plan_peer(fixture *bench)
+{
+    peer *fftw = &bench->fftw;
+    int size = bench->what->n_fft;
+    fftw->plan = bench->exact.plan;
+    fftw->batch = PEER_MAX_BATCH;
+    while (fftw->batch > 1 && fftw->batch * size > PEER_BATCH_SAMPLES)
+        fftw->batch /= 2;
+    size_t batch = (size_t)fftw->batch;
+    size_t bins = bfly_round_up((size_t)size / 2 + 1, BFLY_CACHE_LINE / sizeof(fftwf_complex));
+    fftw->bin_stride = (int)bins;
+    fftw->frames = allocate(bench, batch * (size_t)size, sizeof *fftw->frames);
+    fftw->spectra = allocate(bench, batch * bins, sizeof *fftw->spectra);
+    fftw->powers = allocate(bench, bins, sizeof *fftw->powers);
+    fftw->transform = fftwf_plan_many_dft_r2c(1, &size, fftw->batch, fftw->frames, NULL, 1, size,
+                                              fftw->spectra, NULL, 1, (int)bins, FFTW_PATIENT);
+    if (!fftw->transform)
+        errx(EXIT_FAILURE, "FFTW has no plan for size %d", size);
+
+    bench->loop = peer_loop_baseline;
+#ifdef __x86_64__
+    if (strcmp(bench->device->detail, "avx2") == 0)
+        bench->loop = peer_loop_avx2;
+    if (strcmp(bench->device->detail, "avx512") == 0)
+        bench->loop = peer_loop_avx512;
+#endif
+}
+
+/* In batches of the size that the daemon's workers take. */
+static void run_bfly(fixture *bench, const bfly_program *program)
+{
+    int64_t task_frames = bench->what->task_frames ? bench->what->task_frames : BATCH_FRAMES;
+    int64_t width = bfly_settings_frame_floats(&bench->settings);
+    for (int64_t first = 0; first < bench->frame_count; first += BATCH_FRAMES) {
+        bfly_task tasks[BATCH_FRAMES];
+        size_t count = 0;
+        int64_t end = BFLY_MIN(first + BATCH_FRAMES, bench->frame_count);
+        for (int64_t frame = first; frame < end; frame += task_frames)
+            tasks[count++] = (bfly_task){bench->clip, frame, BFLY_MIN(task_frames, end - frame),
+                                         .frames = bench->ours + frame * width};
+        require(bench,
+                bench->device->backend->run(bench->executor, program, tasks, count, &bench->error));
+    }
+}
+
+static void run_contender(fixture *bench, bench_contender contender)
+{
+    if (contender == CONTENDER_BFLY && bench->with_model.program)
+        run_bfly(bench, bench->with_model.program);
+    else if (contender == CONTENDER_BFLY || contender == CONTENDER_EXACT)
+        run_bfly(bench, bench->exact.program);
+    else if (contender == CONTENDER_LOOP)
+        bench->loop(&bench->fftw, bench->clip.samples, bench->clip.format, bench->frame_count,
+                    bench->theirs);
+    else
+        for (int64_t frame = 0; frame < bench->frame_count; frame += bench->fftw.batch)
+            fftwf_execute(bench->fftw.transform);
+}
+
+static double compare_outputs(fixture *bench)
+{
+    run_contender(bench, CONTENDER_BFLY);
+    run_contender(bench, CONTENDER_LOOP);
+    double distance = 0;
+    double energy = 0;
+    for (size_t i = 0; i < bench->output_floats; i++) {
+        double expected = bench->theirs[i];
+        distance += (bench->ours[i] - expected) * (bench->ours[i] - expected);
+        energy += expected * expected;
+    }
+    double difference = sqrt(distance / energy);
+    if (!(difference < MAX_DIFFERENCE))
+        errx(EXIT_FAILURE, "%s: the outputs differ by %g", bench->what->name, difference);
+    return difference;
+}
+
+bench_result bench_measure(bfly_device *device, const bench_case *what)
+{
+    fixture bench = {.what = what, .device = device};
+    bench_result result = {0};
+    resolve_settings(&bench);
+    make_clip(&bench);
+    require(&bench, device->backend->create_executor(device, &bench.executor, &bench.error));
+    bench.exact = compile(&bench, NULL);
+    if (what->model != MODEL_NONE)
+        result.load_nanoseconds = load_model(&bench);
+    result.kernel = (bench.with_model.program ? bench.with_model : bench.exact).program->kernel;
+    plan_peer(&bench);
+    result.difference = compare_outputs(&bench);
+
+    double times[CONTENDER_COUNT][ROUNDS];
+    for (int round = 0; round < ROUNDS; round++) {
+        for (int turn = 0; turn < CONTENDER_COUNT; turn++) {
+            /* The order alternates, so that nobody always inherits the same cache. */
+            bench_contender contender = round % 2 ? turn : CONTENDER_COUNT - 1 - turn;
+            double start = now();
+            run_contender(&bench, contender);
+            times[contender][round] = (now() - start) / (double)bench.frame_count;
+        }
+    }
+    for (int contender = 0; contender < CONTENDER_COUNT; contender++)
+        result.nanoseconds[contender] = median(times[contender], ROUNDS);
+
+    fftwf_destroy_plan(bench.fftw.transform);
+    discard(&bench, bench.with_model);
+    discard(&bench, bench.exact);
+    device->backend->destroy_executor(bench.executor);
+    bfly_arena_clear(&bench.memory);
+    return result;
+}

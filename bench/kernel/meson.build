@@ -1,0 +1,11 @@
+# The peer gets the same instruction sets as our kernels, and every liberty with arithmetic.
+peers = []
+foreach name, arguments : instruction_sets
+  peers += static_library(
+    'peer_' + name, 'peer.c',
+    c_args: ['-DPEER_LOOP=peer_loop_' + name, arguments, '-ffast-math', '-ffp-contract=fast'],
+    dependencies: [base_headers_dep, fftw_dep],
+  )
+endforeach
+
+executable('bench_kernel', 'main.c', 'measure.c', link_with: peers, dependencies: core_dep)

@@ -1,0 +1,60 @@
+#include "tests/unit/kernels/devices.h"
+
+#include "core/cpu/cpu.h"
+#include "core/cpu/program.h"
+
+/* The kernels in plain C at AVX-512's width, so that any machine tests the 16-lane logic. */
+extern const bfly_kernels bfly_kernels_portable;
+
+typedef struct device_kind {
+    const char *name;
+    bfly_status (*open)(const char *name, bfly_device **device, bfly_error *error);
+    /* Also called before Check forks, so it must not start anything that a fork would break. */
+    bool (*is_present)(const char *name);
+} device_kind;
+
+static bool has_instruction_set(const char *name)
+{
+    bfly_device *device = NULL;
+    if (bfly_cpu_open(name, &device, NULL) != BFLY_OK)
+        return false;
+    device->backend->close(device);
+    return true;
+}
+
+static bfly_status open_portable(const char *name, bfly_device **device, bfly_error *error)
+{
+    return bfly_cpu_open_kernels(name, &bfly_kernels_portable, device, error);
+}
+
+static const device_kind kinds[] = {
+    {"baseline", bfly_cpu_open, has_instruction_set},
+    {"avx2", bfly_cpu_open, has_instruction_set},
+    {"avx512", bfly_cpu_open, has_instruction_set},
+    {"portable", open_portable, NULL},
+};
+
+static const device_kind *find_kind(int index)
+{
+    for (const device_kind *kind = kinds; kind < kinds + BFLY_COUNT(kinds); kind++)
+        if ((!kind->is_present || kind->is_present(kind->name)) && index-- == 0)
+            return kind;
+    return NULL;
+}
+
+int test_device_count(void)
+{
+    int count = 0;
+    while (find_kind(count))
+        count++;
+    return count;
+}
+
+bfly_device *test_device_open(int index)
+{
+    const device_kind *kind = find_kind(index);
+    ck_assert_ptr_nonnull(kind);
+    bfly_device *device = NULL;
+    ASSERT_OK(kind->open(kind->name, &device, &test_error));
+    return device;
+}

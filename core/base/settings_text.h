@@ -1,4 +1,4 @@
-/* Reading settings by way of their table. Private to the settings' own files. */
+/* Reading settings by way of their table. For the settings' own files, and for checking flags. */
 #ifndef BFLY_CORE_BASE_SETTINGS_TEXT_H
 #define BFLY_CORE_BASE_SETTINGS_TEXT_H
 

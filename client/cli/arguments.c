@@ -1,0 +1,234 @@
+/* Flags may come anywhere, so they are all read first, and checked against the command after. */
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "client/cli/command.h"
+#include "client/cli/suggest.h"
+#include "core/base/settings_text.h"
+
+enum {
+    MAX_WORDS = 2 + MAX_OPERANDS + 1, /* a group, its command, operands, and one too many */
+    MAX_FLAG_NAME = 64,
+};
+
+typedef struct parser {
+    invocation *run;
+    char **next, **end;
+    const char *words[MAX_WORDS];
+    size_t word_count;
+    uint64_t settings_given; /* a bit for each row of bfly_setting_table */
+} parser;
+
+static bfly_status parse_choice(const flag_definition *flag, const char *text, double *number,
+                                bfly_error *error)
+{
+    const char *word = flag->value;
+    for (int index = 0;; index++) {
+        size_t length = strcspn(word, "|");
+        if (length == strlen(text) && strncasecmp(word, text, length) == 0) {
+            *number = index;
+            return BFLY_OK;
+        }
+        if (!word[length])
+            return BFLY_FAIL(error, BFLY_INVALID, "--%s must be one of %s, not '%s'", flag->name,
+                             flag->value, text);
+        word += length + 1;
+    }
+}
+
+static bfly_status parse_number(const flag_definition *flag, const char *text, double *number,
+                                bfly_error *error)
+{
+    char *end = NULL;
+    *number = strtod(text, &end);
+    bool whole = flag->type == FLAG_IS_INTEGER;
+    if (*end || !(*number >= flag->minimum && *number <= flag->maximum) ||
+        (whole && *number != floor(*number)))
+        return BFLY_FAIL(error, BFLY_INVALID, "--%s must be a %s from %.10g to %.10g, not '%s'",
+                         flag->name, whole ? "whole number" : "number", flag->minimum,
+                         flag->maximum, text);
+    return BFLY_OK;
+}
+
+/* `*value` is what followed an '=', or NULL to take the next word. */
+static bfly_status take_value(parser *state, const char *name, const char **value,
+                              bfly_error *error)
+{
+    if (!*value && state->next < state->end && strncmp(*state->next, "--", 2) != 0)
+        *value = *state->next++;
+    if (!*value || !**value)
+        return BFLY_FAIL(error, BFLY_INVALID, "--%s needs a value", name);
+    return BFLY_OK;
+}
+
+static bfly_status take_flag(parser *state, flag_id id, const char *value, bfly_error *error)
+{
+    const flag_definition *flag = &flag_table[id];
+    if (flag->type == FLAG_IS_SWITCH) {
+        state->run->texts[id] = "";
+        return value ? BFLY_FAIL(error, BFLY_INVALID, "--%s takes no value", flag->name) : BFLY_OK;
+    }
+    BFLY_TRY(take_value(state, flag->name, &value, error));
+    state->run->texts[id] = value;
+    if (flag->type == FLAG_IS_CHOICE)
+        return parse_choice(flag, value, &state->run->numbers[id], error);
+    if (flag->type != FLAG_IS_TEXT)
+        return parse_number(flag, value, &state->run->numbers[id], error);
+    return BFLY_OK;
+}
+
+static bfly_status take_setting(parser *state, const bfly_setting *setting, const char *value,
+                                bfly_error *error)
+{
+    if (!value && setting->type == BFLY_SETTING_SWITCH)
+        value = "on";
+    BFLY_TRY(take_value(state, setting->name, &value, error));
+    if (strpbrk(value, " \t\n="))
+        return BFLY_FAIL(error, BFLY_INVALID, "--%s takes one value, not '%s'", setting->name,
+                         value);
+    char *text = state->run->settings;
+    size_t length = strlen(text);
+    size_t room = sizeof state->run->settings - length;
+    if ((size_t)snprintf(text + length, room, "%s=%s ", setting->name, value) >= room)
+        return BFLY_FAIL(error, BFLY_INVALID, "the settings are too long at --%s", setting->name);
+    bfly_settings checked = {0};
+    return bfly_settings_parse(text + length, &checked, &state->settings_given, error);
+}
+
+static bfly_status take_long(parser *state, const char *word, bfly_error *error)
+{
+    size_t length = strcspn(word, "=");
+    const char *value = word[length] ? word + length + 1 : NULL;
+    char name[MAX_FLAG_NAME];
+    bfly_text_copy(name, BFLY_MIN(sizeof name, length + 1), word);
+
+    suggestion best = {.typed = name, .prefix = "--"};
+    for (flag_id id = 0; id < FLAG_COUNT; id++) {
+        if (strcmp(name, flag_table[id].name) == 0)
+            return take_flag(state, id, value, error);
+        suggestion_consider(&best, flag_table[id].name);
+    }
+    for (size_t row = 0; row < bfly_setting_count; row++) {
+        const bfly_setting *setting = &bfly_setting_table[row];
+        if (strcmp(name, setting->name) == 0)
+            return take_setting(state, setting, value, error);
+        if (setting->type == BFLY_SETTING_SWITCH && !value && strncmp(name, "no-", 3) == 0 &&
+            strcmp(name + 3, setting->name) == 0)
+            return take_setting(state, setting, "off", error);
+        suggestion_consider(&best, setting->name);
+    }
+    return BFLY_FAIL(error, BFLY_INVALID, "there is no flag --%s%s", name, best.text);
+}
+
+static bfly_status take_short(parser *state, const char *word, bfly_error *error)
+{
+    for (flag_id id = 0; id < FLAG_COUNT; id++)
+        if (flag_table[id].letter == word[0] && !word[1])
+            return take_flag(state, id, NULL, error);
+    return BFLY_FAIL(error, BFLY_INVALID, "there is no flag -%s; long flags start with --", word);
+}
+
+static bfly_status take_words(parser *state, bfly_error *error)
+{
+    for (bool flags_ended = false; state->next < state->end;) {
+        const char *word = *state->next++;
+        if (flags_ended || word[0] != '-' || !word[1]) {
+            if (state->word_count == 0 && strcmp(word, "help") == 0)
+                state->run->texts[FLAG_HELP] = "";
+            else if (state->word_count < MAX_WORDS)
+                state->words[state->word_count++] = word;
+        } else if (strcmp(word, "--") == 0) {
+            flags_ended = true;
+        } else {
+            BFLY_TRY(word[1] == '-' ? take_long(state, word + 2, error)
+                                    : take_short(state, word + 1, error));
+        }
+    }
+    return BFLY_OK;
+}
+
+/* Tells how many words named the command. A group alone names none, and is no error here. */
+static bfly_status find_command(const parser *state, size_t *used, bfly_error *error)
+{
+    invocation *run = state->run;
+    const char *first = state->words[0];
+    const char *second = state->words[1];
+    suggestion best = {.typed = first, .prefix = ""};
+    suggestion best_in_group = {.typed = second, .prefix = ""};
+    for (size_t i = 0; i < command_count; i++) {
+        const char *name = command_table[i]->name;
+        const char *rest = command_in_group(command_table[i], first);
+        if (rest ? second && strcmp(rest, second) == 0 : strcmp(name, first) == 0) {
+            run->command = command_table[i];
+            *used = rest ? 2 : 1;
+            return BFLY_OK;
+        }
+        if (rest)
+            run->group = first;
+        if (rest && second)
+            suggestion_consider(&best_in_group, rest);
+        char head[MAX_FLAG_NAME];
+        bfly_text_copy(head, strcspn(name, " ") + 1, name);
+        suggestion_consider(&best, head);
+        suggestion_consider(&best, name);
+    }
+    if (!run->group)
+        return BFLY_FAIL(error, BFLY_INVALID, "there is no command '%s'%s", first, best.text);
+    if (second)
+        return BFLY_FAIL(error, BFLY_INVALID, "there is no command '%s %s'%s", first, second,
+                         best_in_group.text);
+    return BFLY_OK;
+}
+
+static bfly_status check_flags(const parser *state, bfly_error *error)
+{
+    const command_definition *command = state->run->command;
+    for (flag_id id = 0; id < FLAG_COUNT; id++) {
+        const flag_definition *flag = &flag_table[id];
+        if (state->run->texts[id] && !((command->flags | COMMON_FLAGS) >> id & 1))
+            return BFLY_FAIL(error, BFLY_INVALID, "%s does not take --%s", command->name,
+                             flag->name);
+        if (!state->run->texts[id] && command->required_flags >> id & 1)
+            return BFLY_FAIL(error, BFLY_INVALID, "%s needs %s%s %s", command->name,
+                             flag->letter ? "-" : "--",
+                             flag->letter ? (char[]){flag->letter, 0} : flag->name, flag->value);
+    }
+    for (size_t row = 0; row < bfly_setting_count; row++)
+        if (state->settings_given >> row & 1 &&
+            !(bfly_setting_table[row].outputs & command->outputs))
+            return BFLY_FAIL(error, BFLY_INVALID, "%s does not take --%s", command->name,
+                             bfly_setting_table[row].name);
+    return BFLY_OK;
+}
+
+static bfly_status take_operands(const parser *state, size_t used, bfly_error *error)
+{
+    invocation *run = state->run;
+    const command_definition *command = run->command;
+    run->operand_count = state->word_count - used;
+    if (run->operand_count > command->most_operands)
+        return BFLY_FAIL(error, BFLY_INVALID, "'%s' is one argument too many for: bfly %s %s",
+                         state->words[used + command->most_operands], command->name,
+                         command->synopsis);
+    if (run->operand_count < command->least_operands)
+        return BFLY_FAIL(error, BFLY_INVALID, "an argument is missing from: bfly %s %s",
+                         command->name, command->synopsis);
+    memcpy(run->operands, state->words + used, run->operand_count * sizeof run->operands[0]);
+    return BFLY_OK;
+}
+
+bfly_status arguments_parse(int count, char **words, invocation *run, bfly_error *error)
+{
+    for (flag_id id = 0; id < FLAG_COUNT; id++)
+        run->numbers[id] = flag_table[id].fallback;
+    parser state = {.run = run, .next = words, .end = words + count};
+    size_t used = 0;
+    BFLY_TRY(take_words(&state, error));
+    if (state.word_count > 0)
+        BFLY_TRY(find_command(&state, &used, error));
+    if (!run->command || run->texts[FLAG_HELP] || run->texts[FLAG_VERSION])
+        return BFLY_OK;
+    BFLY_TRY(take_operands(&state, used, error));
+    return check_flags(&state, error);
+}

@@ -1,0 +1,61 @@
+/* A command, and one run of it. A new command is a file in commands/ and a row in commands.c.
+ * The program has one thread. */
+#ifndef BFLY_CLIENT_CLI_COMMAND_H
+#define BFLY_CLIENT_CLI_COMMAND_H
+
+#include <stdio.h>
+
+#include <bfly/bfly.h>
+
+#include "client/cli/flags.h"
+#include "core/base/settings.h"
+
+enum {
+    MAX_OPERANDS = 2
+};
+
+typedef struct invocation invocation;
+
+typedef struct command_definition {
+    const char *name; /* one word, or a group's and its own */
+    const char *synopsis;
+    const char *summary;
+    const char *example;
+    size_t least_operands, most_operands;
+    uint64_t flags;          /* FLAG_BITs, beside COMMON_FLAGS */
+    uint64_t required_flags; /* of those */
+    int32_t outputs;         /* it takes the flags of the settings that these use */
+    bfly_status (*run)(invocation *run, bfly_error *error);
+} command_definition;
+
+struct invocation {
+    const command_definition *command; /* NULL if none was named */
+    const char *group;                 /* a group that was named without one of its commands */
+    const char *operands[MAX_OPERANDS];
+    size_t operand_count;
+    const char *texts[FLAG_COUNT]; /* NULL for a flag that was not given */
+    double numbers[FLAG_COUNT];
+    char settings[BFLY_SETTINGS_TEXT_SIZE]; /* overrides, as a request takes them */
+    bool wrong_usage;
+
+    bfly_client *client; /* once connected; main() disconnects it */
+    char uploaded_model[BFLY_UPLOAD_NAME_SIZE];
+};
+
+/* Fails so that the exit status says wrong usage. */
+#define FAIL_USAGE(run, error, ...)                                                                \
+    ((run)->wrong_usage = true, BFLY_FAIL(error, BFLY_INVALID, __VA_ARGS__))
+
+extern const command_definition *const command_table[];
+extern const size_t command_count;
+
+/* Fills a zeroed `run` with pointers into `words`. With --help or --version, little is checked. */
+bfly_status arguments_parse(int count, char **words, invocation *run, bfly_error *error);
+
+/* The word after `group` in the command's name; NULL if it is not of that group. */
+const char *command_in_group(const command_definition *command, const char *group);
+
+/* Explains the command, or else lists those of the group, or else all. */
+void help_print(FILE *target, const invocation *run);
+
+#endif

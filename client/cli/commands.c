@@ -1,0 +1,42 @@
+#include <string.h>
+
+#include "client/cli/command.h"
+
+/* In the order that help lists them. */
+#define COMMANDS(ROW)                                                                              \
+    ROW(mel)                                                                                       \
+    ROW(spectrum)                                                                                  \
+    ROW(fft)                                                                                       \
+    ROW(welch)                                                                                     \
+    ROW(peaks)                                                                                     \
+    ROW(presets)                                                                                   \
+    ROW(filters)                                                                                   \
+    ROW(model_import)                                                                              \
+    ROW(model_export)                                                                              \
+    ROW(model_list)                                                                                \
+    ROW(model_show)                                                                                \
+    ROW(model_activate)                                                                            \
+    ROW(model_rollback)                                                                            \
+    ROW(model_merge)                                                                               \
+    ROW(model_pin)                                                                                 \
+    ROW(model_unpin)                                                                               \
+    ROW(model_delete)                                                                              \
+    ROW(status)                                                                                    \
+    ROW(reload)                                                                                    \
+    ROW(keygen)                                                                                    \
+    ROW(load)
+
+#define DECLARE(name) extern const command_definition name##_command;
+#define ADDRESS(name) &name##_command,
+
+COMMANDS(DECLARE)
+
+const command_definition *const command_table[] = {COMMANDS(ADDRESS)};
+const size_t command_count = BFLY_COUNT(command_table);
+
+const char *command_in_group(const command_definition *command, const char *group)
+{
+    size_t length = strlen(group);
+    bool inside = strncmp(command->name, group, length) == 0 && command->name[length] == ' ';
+    return inside ? command->name + length + 1 : NULL;
+}

@@ -1,0 +1,193 @@
+/* Audio goes as one request if it ends soon, and otherwise as a stream of pipelined chunks, which
+ * gives the same bits in constant memory. */
+#include <math.h>
+#include <poll.h>
+#include <strings.h>
+
+#include "client/cli/daemon.h"
+#include "client/cli/extract/extract.h"
+
+/* Bytes, of a request or of its reply, whichever is larger. */
+enum {
+    LARGEST_CLIP = 4 << 20,
+    CHUNK_SIZE = 1 << 19,
+    IN_FLIGHT_SIZE = 2 << 20,
+};
+
+enum {
+    LEAST_PUSHES = 2, /* in flight, so that reading, computing and writing overlap */
+    MOST_PUSHES = 64,
+};
+
+typedef struct pacing {
+    size_t largest_clip; /* samples */
+    size_t chunk;        /* samples */
+    size_t pushes;
+    bool segmented;
+} pacing;
+
+static pacing plan_pacing(const extraction *job, const bfly_description *description)
+{
+    double sample_size = (double)input_sample_size(&job->input);
+    double growth = (double)description->rate / job->request.rate;
+    double frame_size = (double)description->width * (double)wire_format_size(description->format);
+    double cost = fmax(sample_size, growth * fmax(sizeof(float), frame_size / description->hop));
+    double limit = (double)bfly_server_of(job->run->client)->max_payload / 2;
+    double chunk = job->run->texts[FLAG_CHUNK] ? job->run->numbers[FLAG_CHUNK] : CHUNK_SIZE / cost;
+    chunk = fmax(1, fmin(chunk, limit / cost));
+
+    bfly_settings settings = {0};
+    bfly_settings_request request = {.outputs = (int32_t)job->request.outputs,
+                                     .overrides = description->settings,
+                                     .model_front_end = description->settings};
+    bfly_settings_resolve(&request, &settings, NULL);
+    return (pacing){
+        .largest_clip = (size_t)(fmin(LARGEST_CLIP, limit) / cost),
+        .chunk = (size_t)chunk,
+        .pushes = (size_t)fmin(MOST_PUSHES, fmax(LEAST_PUSHES, IN_FLIGHT_SIZE / (chunk * cost))),
+        .segmented = settings.segment > 0,
+    };
+}
+
+static bfly_status take_frames(extraction *job, const bfly_frames *frames, bfly_error *error)
+{
+    job->pushes_owed--;
+    if (frames->status != BFLY_OK)
+        return BFLY_FAIL(error, frames->status, "%s: %s", job->input.source.name, frames->message);
+    extraction_warn(job, frames->message);
+    if (frames->origin && (frames->count > 0 || !job->origin))
+        extraction_note_origin(job, frames->origin);
+
+    const bfly_description *description = bfly_stream_description(job->stream);
+    if (frames->psd)
+        return extraction_emit(job, frames->psd, (description->n_fft / 2 + 1) * sizeof(float),
+                               error);
+    if (frames->peaks)
+        return extraction_emit(job, frames->peaks, 2 * sizeof(float) * description->peak_count,
+                               error);
+    return extraction_emit(job, frames->values, frames->size, error);
+}
+
+/* Takes the replies that have come, and waits for more until only `most_owed` are to come. */
+static bfly_status take_replies(extraction *job, size_t most_owed, bfly_error *error)
+{
+    for (;;) {
+        bfly_reply *reply = NULL;
+        bool must_wait = job->pushes_owed > most_owed;
+        bfly_status status = bfly_receive(job->run->client, must_wait ? -1 : 0, &reply, error);
+        BFLY_TRY(source_blame(&job->input.source, status, error));
+        if (!reply && !must_wait)
+            return BFLY_OK;
+        if (reply)
+            status = take_frames(job, bfly_reply_frames(reply, 0), error);
+        bool finished = reply && bfly_reply_frames(reply, 0)->closed;
+        bfly_reply_free(reply);
+        if (status != BFLY_OK || finished)
+            return status;
+    }
+}
+
+/* While a pipe has nothing to give, frames are still written and the connection is kept alive. */
+static bfly_status wait_for_input(extraction *job, bfly_error *error)
+{
+    bfly_client *client = job->run->client;
+    struct pollfd watched[] = {{.fd = input_descriptor(&job->input), .events = POLLIN},
+                               {.fd = bfly_descriptor(client), .events = POLLIN}};
+    uint32_t keepalive_ms = bfly_server_of(client)->keepalive_ms;
+    while (watched[0].fd >= 0 && !watched[0].revents) {
+        BFLY_TRY(take_replies(job, SIZE_MAX, error));
+        poll(watched, BFLY_COUNT(watched), keepalive_ms ? (int)keepalive_ms : -1);
+    }
+    return BFLY_OK;
+}
+
+/* Reads towards `most` samples, until it has `least` or the input ends. */
+static bfly_status fill(extraction *job, size_t least, size_t most, bfly_error *error)
+{
+    while (job->sample_count < least && !job->input.ended) {
+        BFLY_TRY(wait_for_input(job, error));
+        BFLY_TRY(extraction_read(job, most, error));
+    }
+    return BFLY_OK;
+}
+
+static bfly_status push_samples(extraction *job, const pacing *pace, bfly_error *error)
+{
+    size_t sample_size = input_sample_size(&job->input);
+    size_t sent = 0;
+    do {
+        size_t count = BFLY_MIN(pace->chunk, job->sample_count - sent);
+        bfly_chunk chunk = {.stream = job->stream,
+                            .samples = job->samples + sent * sample_size,
+                            .size = count * sample_size};
+        sent += count;
+        if (job->input.ended && sent == job->sample_count)
+            chunk.flags = BFLY_CHUNK_CLOSE;
+        BFLY_TRY(take_replies(job, pace->pushes - 1, error));
+        bfly_status status = bfly_submit_push(job->run->client, &chunk, 1, 0, error);
+        BFLY_TRY(source_blame(&job->input.source, status, error));
+        job->pushes_owed++;
+    } while (sent < job->sample_count);
+    job->sample_count = 0;
+    return BFLY_OK;
+}
+
+static void set_shape(extraction *job, const bfly_description *description, bool segmented)
+{
+    bfly_array *result = &job->result;
+    uint64_t size = result->size;
+    if (job->request.outputs == BFLY_PSD) {
+        *result = (bfly_array){NULL, size, BFLY_F32, 1, {description->n_fft / 2 + 1}};
+    } else if (job->request.outputs == BFLY_PEAKS) {
+        *result = (bfly_array){NULL, size, BFLY_F32, 2, {description->peak_count, 2}};
+    } else {
+        uint64_t width = description->width;
+        uint64_t frames = size / (width * wire_format_size(description->format));
+        uint64_t each = description->segment_frames;
+        *result = (bfly_array){NULL, size, description->format, 2, {frames, width}};
+        if (segmented && each > 0)
+            *result =
+                (bfly_array){NULL, size, description->format, 3, {frames / each, each, width}};
+    }
+    job->rate = description->rate;
+    job->n_fft = description->n_fft;
+}
+
+static bfly_status stream_audio(extraction *job, const pacing *pace, bfly_error *error)
+{
+    bool live = job->writer.live;
+    job->request.pin_model = !live;
+    bfly_status status = bfly_stream_open(job->run->client, &job->request, &job->stream, error);
+    BFLY_TRY(source_blame(&job->input.source, status, error));
+
+    /* A live pipeline gets frames for whatever has come, without waiting for a full chunk. */
+    size_t least = live && !job->run->texts[FLAG_CHUNK] ? 1 : pace->chunk;
+    do {
+        BFLY_TRY(fill(job, least, pace->chunk, error));
+        BFLY_TRY(push_samples(job, pace, error));
+    } while (!job->input.ended);
+    BFLY_TRY(take_replies(job, 0, error));
+    set_shape(job, bfly_stream_description(job->stream), pace->segmented);
+    return BFLY_OK;
+}
+
+bfly_status extract_audio(extraction *job, bfly_error *error)
+{
+    invocation *run = job->run;
+    bfly_reply *reply = NULL;
+    BFLY_TRY(daemon_verdict(run, bfly_describe(run->client, &job->request, &reply, error)));
+    for (size_t i = 0; i < reply->warning_count; i++)
+        extraction_warn(job, reply->warnings[i]);
+    pacing pace = plan_pacing(job, reply->description);
+    bfly_reply_free(reply);
+
+    const char *mode = run->texts[FLAG_CLIP_MODE];
+    bool running = job->writer.live || (mode && strcasecmp(mode, "running") == 0);
+    job->request.clip_mode = running ? BFLY_CLIP_RUNNING : BFLY_CLIP_DEFERRED;
+    uint64_t length = job->input.length;
+    bool is_long = length != UNKNOWN_LENGTH && length > pace.largest_clip;
+    if (running || is_long || run->texts[FLAG_CHUNK])
+        return stream_audio(job, &pace, error);
+    BFLY_TRY(fill(job, pace.largest_clip + 1, pace.largest_clip + 1, error));
+    return job->input.ended ? extraction_compute(job, error) : stream_audio(job, &pace, error);
+}

@@ -1,0 +1,70 @@
+/* The path that mel, spectrum, fft, welch and peaks share: input -> daemon -> array. */
+#ifndef BFLY_CLIENT_CLI_EXTRACT_EXTRACT_H
+#define BFLY_CLIENT_CLI_EXTRACT_EXTRACT_H
+
+#include <jansson.h>
+
+#include "client/cli/command.h"
+#include "client/cli/input/input.h"
+#include "client/cli/output/writer.h"
+
+/* Lays out a result for which there is no -o. Each row is the last `row_rank` axes. */
+typedef struct table_layout {
+    uint32_t row_rank;
+    /* The number of lines in a row, and the bin and power of each; a negative bin is no line. */
+    size_t (*line_count)(const bfly_array *array);
+    void (*line)(const float *row, size_t index, float *bin, float *power);
+} table_layout;
+
+/* Runs a command. `table` is NULL for one that requires -o. */
+bfly_status extract(invocation *run, bfly_output output, const table_layout *table,
+                    bfly_error *error);
+
+/* ---- Shared by the files of this folder ---- */
+
+typedef struct extraction {
+    invocation *run;
+    bfly_request request;
+    audio_input input;
+
+    uint8_t *samples; /* read, and not yet sent */
+    size_t sample_count, capacity;
+
+    array_writer writer;
+    FILE *memory; /* in place of the writer, for a table; it fills `values` */
+    char *values;
+    size_t values_size;
+
+    bfly_array result; /* the shape and size so far */
+    uint32_t rate, n_fft;
+    json_t *origin;
+    bfly_stream *stream;
+    size_t pushes_owed;
+    json_t *warnings; /* an array of those printed */
+} extraction;
+
+/* Audio: as one clip if it is short, and otherwise as a stream. */
+bfly_status extract_audio(extraction *job, bfly_error *error);
+
+/* The rows of an array: ready-made frames, FFT rows, or clips for Welch. */
+bfly_status extract_rows(extraction *job, bfly_error *error);
+
+/* Makes room for `count` samples in all. */
+bfly_status extraction_reserve(extraction *job, size_t count, bfly_error *error);
+
+/* Reads once, towards `count` samples in all. */
+bfly_status extraction_read(extraction *job, size_t count, bfly_error *error);
+
+/* Sends the samples as one request, and adds its result along the first axis. */
+bfly_status extraction_compute(extraction *job, bfly_error *error);
+
+bfly_status extraction_emit(extraction *job, const void *values, size_t size, bfly_error *error);
+void extraction_note_origin(extraction *job, const bfly_origin *origin);
+
+/* Prints a warning, unless it has been printed. */
+void extraction_warn(extraction *job, const char *warning);
+
+void table_print(const extraction *job, const table_layout *table);
+json_t *table_json(const extraction *job, const table_layout *table);
+
+#endif

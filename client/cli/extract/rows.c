@@ -1,0 +1,68 @@
+/* Rows do not depend on each other, so a large array goes in batches. Mel frames are the
+ * exception, since a step may span them all. */
+#include <inttypes.h>
+
+#include "client/cli/extract/extract.h"
+#include "client/cli/print.h"
+#include "core/base/model_name.h"
+
+enum {
+    BATCH_SIZE = 4 << 20, /* bytes of rows, were they complex */
+    PINNED_NAME_SIZE = BFLY_MAX_MODEL_NAME + 1 + BFLY_HASH_TEXT_SIZE,
+};
+
+static bfly_status compute_batch(extraction *job, uint64_t first, uint64_t count,
+                                 uint64_t row_length, bfly_error *error)
+{
+    size_t samples = count * row_length;
+    while (job->sample_count < samples)
+        BFLY_TRY(extraction_read(job, samples, error));
+    if (job->request.outputs & BFLY_WELCH_OUTPUTS)
+        job->request.clip_count = (uint32_t)count;
+    else
+        job->request.frame_length = (uint32_t)row_length;
+    bfly_status status = extraction_compute(job, error);
+    if (status == BFLY_INVALID && first > 0)
+        bfly_error_set(error, status, "%s (counting from row %" PRIu64 ")", error->message, first);
+    return status;
+}
+
+/* Later batches use the version that the first one did, even if another is activated meanwhile. */
+static void pin_model(extraction *job, char name[PINNED_NAME_SIZE])
+{
+    const char *hash = text_at(job->origin, "model_hash");
+    if (*hash && !*job->run->uploaded_model) {
+        snprintf(name, PINNED_NAME_SIZE, "%s@%s", text_at(job->origin, "model_name"), hash);
+        job->request.model = name;
+    }
+}
+
+bfly_status extract_rows(extraction *job, bfly_error *error)
+{
+    const audio_input *input = &job->input;
+    const char *name = input->source.name;
+    uint64_t limit = bfly_server_of(job->run->client)->max_payload;
+    uint64_t row_length = input->row_length ? input->row_length : input->length;
+    if (input->length == 0 && (row_length == 0 || job->request.outputs & BFLY_WELCH_OUTPUTS))
+        return BFLY_FAIL(error, BFLY_INVALID, "%s: the array is empty", name);
+    uint64_t rows = input->length / row_length;
+    uint64_t batch = BFLY_MAX(1, BFLY_MIN(BATCH_SIZE, limit / 2) / sizeof(double) / row_length);
+    if (job->request.outputs == BFLY_MEL)
+        batch = rows;
+    if (row_length > UINT32_MAX || batch * row_length * input_sample_size(input) > limit)
+        return BFLY_FAIL(error, BFLY_TOO_LARGE,
+                         "%s: its %s past the limit of %" PRIu64 " bytes for one request", name,
+                         batch > 1 ? "frames are" : "rows are each", limit);
+
+    const char *model = job->request.model;
+    char pinned[PINNED_NAME_SIZE];
+    bfly_status status = BFLY_OK;
+    uint64_t first = 0;
+    do {
+        status = compute_batch(job, first, BFLY_MIN(batch, rows - first), row_length, error);
+        pin_model(job, pinned);
+        first += batch;
+    } while (status == BFLY_OK && first < rows);
+    job->request.model = model;
+    return status;
+}

@@ -1,0 +1,74 @@
+#include "client/cli/flags.h"
+
+#include <assert.h>
+#include <stddef.h>
+
+#include <bfly/bfly.h>
+
+#include "client/cli/input/pcm.h"
+#include "core/base/limits.h"
+
+static_assert(FLAG_COUNT < 64, "a command's flags are the bits of one word");
+
+#define SWITCH(text) .type = FLAG_IS_SWITCH, .help = (text)
+#define TEXT(name, text) .type = FLAG_IS_TEXT, .value = (name), .help = (text)
+#define CHOICE(words, text) .type = FLAG_IS_CHOICE, .value = (words), .help = (text)
+#define NUMBER(kind, name, least, most, otherwise, text)                                           \
+    .type = FLAG_IS_##kind, .value = (name), .help = (text), .minimum = (least),                   \
+    .maximum = (most), .fallback = (otherwise)
+
+/* clang-format off */
+const flag_definition flag_table[FLAG_COUNT] = {
+    [FLAG_OUTPUT] = {"output", TEXT("FILE", "where the result goes; - is standard output"),
+                     .letter = 'o'},
+    [FLAG_FORMAT] = {"format", TEXT("TYPE", "npy or f32 (bare values), where no extension tells")},
+    [FLAG_TRANSPOSE] = {"transpose", SWITCH("swap the last two axes, as for [mels, frames]")},
+    [FLAG_PRESET] = {"preset", TEXT("NAME", "the settings to start from; see bfly presets")},
+    [FLAG_MODEL] = {"model", TEXT("MODEL", "NAME, NAME@VERSION, NAME@HASH or a .safetensors file")},
+    [FLAG_INVERSE] = {"inverse", SWITCH("the inverse transform, not divided by n")},
+    [FLAG_RAW] = {"raw", CHOICE(PCM_RAW_WORDS, "the input is headerless little-endian samples")},
+    [FLAG_RATE] = {"rate", NUMBER(INTEGER, "HZ", 1, BFLY_MAX_RATE, 0,
+                   "the rate of raw or .npy input")},
+    [FLAG_CHANNELS] = {"channels", NUMBER(INTEGER, "N", 1, BFLY_MAX_CHANNELS, 1,
+                       "interleaved channels of raw input")},
+    [FLAG_CHANNEL] = {"channel", NUMBER(INTEGER, "N", 0, BFLY_MAX_CHANNELS - 1, 0,
+                      "take this channel, counting from 0, instead of the average")},
+    [FLAG_CHUNK] = {"chunk", NUMBER(INTEGER, "SAMPLES", 1, BFLY_MAX_CLIP_SAMPLES, 0,
+                    "stream the input in chunks of this length")},
+    [FLAG_CLIP_MODE] = {"clip-mode", CHOICE("deferred|running",
+                        "use the whole clip's statistics, or (as -o - does) those so far")},
+
+    [FLAG_NAME] = {"name", TEXT("NAME", "the model that gets the new version")},
+    [FLAG_NO_ACTIVATE] = {"no-activate", SWITCH("store the version without serving it")},
+    [FLAG_FORCE] = {"force", SWITCH("accept another size, front end or purpose than the name's")},
+    [FLAG_LAYOUT] = {"layout", CHOICE("packed|scalar", "whole tensors, or one tensor per value")},
+    [FLAG_ROLE] = {"role", CHOICE("serve|admin", "only admin may change models; serve if not given")},
+
+    [FLAG_STREAMS] = {"streams", NUMBER(INTEGER, "N", 1, 1e6, 100, "live streams")},
+    [FLAG_CHUNK_MS] = {"chunk-ms", NUMBER(REAL, "MS", 0.01, 6e4, 20, "audio in each chunk")},
+    [FLAG_PER_PUSH] = {"per-push", NUMBER(INTEGER, "N", 1, BFLY_CHUNKS_PER_PUSH, 32,
+                       "most streams that share a push message")},
+    [FLAG_CLIPS] = {"clips", NUMBER(REAL, "PER_SECOND", 0.001, 1e7, 0,
+                    "send whole clips at this rate instead of streams")},
+    [FLAG_CLIP_SECONDS] = {"clip-seconds", NUMBER(REAL, "S", 0.001, 86400, 10,
+                           "send whole clips of this length")},
+    [FLAG_FLAT_OUT] = {"flat-out", SWITCH("send as fast as replies come, not on a schedule")},
+    [FLAG_CONNECTIONS] = {"connections", NUMBER(INTEGER, "N", 1, BFLY_DEFAULT_CONNECTIONS, 1,
+                          "connections to spread the load over")},
+    [FLAG_DURATION] = {"duration", NUMBER(REAL, "S", 0.01, 1e7, 10, "seconds to send for")},
+    [FLAG_WIRE] = {"wire", CHOICE("s16|s32|f32|mulaw|alaw", "the format sent; s16 if not given")},
+    [FLAG_WIRE_RATE] = {"wire-rate", NUMBER(INTEGER, "HZ", 1, BFLY_MAX_RATE, 16000,
+                        "the rate of the audio sent")},
+
+    [FLAG_CONNECT] = {"connect", TEXT("ADDRESS", "unix:PATH or tcp:HOST:PORT; also $BFLY_CONNECT")},
+    [FLAG_KEY] = {"key", TEXT("FILE", "the key for TCP; also $BFLY_KEY")},
+    [FLAG_DEVICE] = {"device", TEXT("DEVICE", "auto, or a device that bfly status lists")},
+    [FLAG_PRIVATE] = {"private", SWITCH("use a daemon of this command's own")},
+    [FLAG_STATE_DIR] = {"state-dir", TEXT("DIR", "the same, with its models in DIR")},
+    [FLAG_TIMEOUT] = {"timeout", NUMBER(REAL, "S", 0.001, 1e6, 0,
+                      "give up on a daemon that is silent for so long")},
+    [FLAG_JSON] = {"json", SWITCH("print the result as JSON")},
+    [FLAG_HELP] = {"help", SWITCH("explain the command"), .letter = 'h'},
+    [FLAG_VERSION] = {"version", SWITCH("print the version")},
+};
+/* clang-format on */

@@ -1,0 +1,75 @@
+/* The command's own flags, each declared once in flags.c. The flags of settings come from
+ * bfly_setting_table instead. */
+#ifndef BFLY_CLIENT_CLI_FLAGS_H
+#define BFLY_CLIENT_CLI_FLAGS_H
+
+#include <stdint.h>
+
+typedef enum flag_id {
+    FLAG_OUTPUT,
+    FLAG_FORMAT,
+    FLAG_TRANSPOSE,
+    FLAG_PRESET,
+    FLAG_MODEL,
+    FLAG_INVERSE,
+    FLAG_RAW,
+    FLAG_RATE,
+    FLAG_CHANNELS,
+    FLAG_CHANNEL,
+    FLAG_CHUNK,
+    FLAG_CLIP_MODE,
+    FLAG_NAME,
+    FLAG_NO_ACTIVATE,
+    FLAG_FORCE,
+    FLAG_LAYOUT,
+    FLAG_ROLE,
+    FLAG_STREAMS,
+    FLAG_CHUNK_MS,
+    FLAG_PER_PUSH,
+    FLAG_CLIPS,
+    FLAG_CLIP_SECONDS,
+    FLAG_FLAT_OUT,
+    FLAG_CONNECTIONS,
+    FLAG_DURATION,
+    FLAG_WIRE,
+    FLAG_WIRE_RATE,
+    FLAG_CONNECT, /* This one and the rest go with every command. */
+    FLAG_KEY,
+    FLAG_DEVICE,
+    FLAG_PRIVATE,
+    FLAG_STATE_DIR,
+    FLAG_TIMEOUT,
+    FLAG_JSON,
+    FLAG_HELP,
+    FLAG_VERSION,
+    FLAG_COUNT,
+} flag_id;
+
+#define FLAG_BIT(name) (UINT64_C(1) << FLAG_##name)
+#define COMMON_FLAGS (FLAG_BIT(COUNT) - FLAG_BIT(CONNECT))
+#define ARRAY_FLAGS (FLAG_BIT(OUTPUT) | FLAG_BIT(FORMAT) | FLAG_BIT(TRANSPOSE))
+#define AUDIO_FLAGS                                                                                \
+    (FLAG_BIT(PRESET) | FLAG_BIT(MODEL) | FLAG_BIT(RAW) | FLAG_BIT(RATE) | FLAG_BIT(CHANNELS) |    \
+     FLAG_BIT(CHANNEL) | FLAG_BIT(CHUNK))
+
+typedef enum flag_type {
+    FLAG_IS_SWITCH,
+    FLAG_IS_TEXT,
+    FLAG_IS_CHOICE, /* its number is the index of a word */
+    FLAG_IS_INTEGER,
+    FLAG_IS_REAL,
+} flag_type;
+
+typedef struct flag_definition {
+    const char *name;
+    flag_type type;
+    const char *value; /* its name in help; for a choice, the words, separated by '|' */
+    const char *help;
+    double minimum, maximum;
+    double fallback; /* its number when it is not given; help shows any but 0 */
+    char letter;
+} flag_definition;
+
+extern const flag_definition flag_table[FLAG_COUNT];
+
+#endif

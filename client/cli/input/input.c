@@ -1,0 +1,138 @@
+#include "client/cli/input/input.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "client/cli/print.h"
+
+enum {
+    MAGIC_SIZE = 12,
+    STORED_SIZE = 1 << 18,
+};
+
+static bfly_status read_header(audio_input *input, const input_request *request, bfly_error *error)
+{
+    byte_source *source = &input->source;
+    if (request->raw) {
+        input->kind = INPUT_RAW;
+        input->encoding = *request->raw;
+        input->channels = request->raw_channels;
+        if (source->is_file)
+            BFLY_TRY(source_peek(source, MAGIC_SIZE, error));
+        if (source_has(source, 8, "WAVE"))
+            print_warning("%s has a WAV header, which --raw reads as samples", source->name);
+        return BFLY_OK;
+    }
+    BFLY_TRY(source_peek(source, MAGIC_SIZE, error));
+    if (source->held == 0)
+        return BFLY_FAIL(error, BFLY_INVALID, "it is empty");
+    if (source_has(source, 0, "\x93NUMPY"))
+        return npy_open(input, request->as_numbers, error);
+    if (source_has(source, 8, "WAVE") && !source_has(source, 0, "RIFX"))
+        BFLY_TRY(wav_open(input, error));
+    return input->kind == INPUT_DECODED ? decoder_open(input, error) : BFLY_OK;
+}
+
+static bfly_status prepare(audio_input *input, const input_request *request, bfly_error *error)
+{
+    BFLY_TRY(source_open(&input->source, request->path, error));
+    BFLY_TRY(read_header(input, request, error));
+    if (input->channels < 1 || input->channels > BFLY_MAX_CHANNELS)
+        return BFLY_FAIL(error, BFLY_INVALID, "it has %" PRIu32 " channels, and 1 to %d are read",
+                         input->channels, BFLY_MAX_CHANNELS);
+    bool has_rate = input->kind == INPUT_WAV || input->kind == INPUT_DECODED;
+    if (has_rate && (input->rate < 1 || input->rate > BFLY_MAX_RATE))
+        return BFLY_FAIL(error, BFLY_INVALID, "its rate is %" PRIu32 " Hz, and 1 to %d are read",
+                         input->rate, BFLY_MAX_RATE);
+    if (input->kind == INPUT_DECODED)
+        return BFLY_OK;
+    input->format = pcm_wire_format(&input->encoding);
+    if (!pcm_is_wire_format(&input->encoding) && !(input->stored = malloc(STORED_SIZE)))
+        return BFLY_FAIL_MEMORY(error);
+    return BFLY_OK;
+}
+
+bfly_status input_open(audio_input *input, const input_request *request, bfly_error *error)
+{
+    *input = (audio_input){.kind = INPUT_DECODED, .channels = 1, .length = UNKNOWN_LENGTH};
+    return source_blame(&input->source, prepare(input, request, error), error);
+}
+
+void input_close(audio_input *input)
+{
+    if (input->decoder)
+        sf_close(input->decoder);
+    source_close(&input->source);
+    free(input->stored);
+}
+
+size_t input_sample_size(const audio_input *input)
+{
+    return wire_format_size(input->format) * input->channels;
+}
+
+int input_descriptor(const audio_input *input)
+{
+    const byte_source *source = &input->source;
+    bool at_hand =
+        source->is_file || source->position < source->held || input->samples_read == input->length;
+    return at_hand ? -1 : source->descriptor;
+}
+
+static bfly_status read_uncompressed(audio_input *input, void *target, size_t capacity,
+                                     size_t *count, bfly_error *error)
+{
+    size_t sample_size = input->encoding.size * input->channels;
+    capacity = BFLY_MIN(capacity, input->length - input->samples_read);
+    if (input->stored)
+        capacity = BFLY_MIN(capacity, STORED_SIZE / sample_size);
+    if (capacity == 0) {
+        input->ended = true;
+        return BFLY_OK;
+    }
+    uint8_t *bytes = input->stored ? input->stored : target;
+    size_t size = 0;
+    memcpy(bytes, input->partial, input->partial_size);
+    BFLY_TRY(source_read(&input->source, bytes + input->partial_size,
+                         capacity * sample_size - input->partial_size, &size, error));
+    input->ended = size == 0;
+    size += input->partial_size;
+    *count = size / sample_size;
+    input->partial_size = size % sample_size;
+    memcpy(input->partial, bytes + *count * sample_size, input->partial_size);
+    if (input->stored)
+        pcm_convert(&input->encoding, bytes, *count * input->channels, target);
+    return BFLY_OK;
+}
+
+static bfly_status check_end(audio_input *input, bfly_error *error)
+{
+    bool has_length = input->length != UNKNOWN_LENGTH;
+    if (has_length && input->samples_read < input->length && !input->length_is_estimate)
+        return BFLY_FAIL(error, BFLY_INVALID,
+                         "it is truncated: it ends after %" PRIu64 " of the %" PRIu64
+                         " samples that its header declares",
+                         input->samples_read, input->length);
+    if (input->partial_size > 0 && input->kind == INPUT_RAW)
+        return BFLY_FAIL(error, BFLY_INVALID,
+                         "it ends in the middle of a sample, so it is truncated, or --raw or "
+                         "--channels is wrong");
+    /* One byte may be the padding that WAV puts after an odd size. */
+    if (input->partial_size > 1)
+        print_warning("%s ends in the middle of a sample, so it may be truncated",
+                      input->source.name);
+    return input->kind == INPUT_WAV && has_length ? wav_check_tail(input, error) : BFLY_OK;
+}
+
+bfly_status input_read(audio_input *input, void *target, size_t capacity, size_t *count,
+                       bfly_error *error)
+{
+    *count = 0;
+    bfly_status status = input->decoder ? decoder_read(input, target, capacity, count, error)
+                                        : read_uncompressed(input, target, capacity, count, error);
+    input->samples_read += *count;
+    if (status == BFLY_OK && input->ended)
+        status = check_end(input, error);
+    return source_blame(&input->source, status, error);
+}

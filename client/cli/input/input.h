@@ -1,0 +1,74 @@
+/* The user's audio or array, read piece by piece in a format of the wire. A "sample" is one value
+ * of every channel. Errors name the file. */
+#ifndef BFLY_CLIENT_CLI_INPUT_INPUT_H
+#define BFLY_CLIENT_CLI_INPUT_INPUT_H
+
+#include <sndfile.h>
+
+#include "client/cli/input/pcm.h"
+#include "client/cli/input/source.h"
+#include "core/base/limits.h"
+
+#define UNKNOWN_LENGTH UINT64_MAX
+
+typedef enum input_kind {
+    INPUT_RAW,
+    INPUT_WAV,     /* uncompressed */
+    INPUT_ARRAY,   /* .npy */
+    INPUT_DECODED, /* by libsndfile */
+} input_kind;
+
+typedef struct audio_input {
+    byte_source source;
+    input_kind kind;
+    bfly_format format;
+    uint32_t rate; /* 0 where the input does not say */
+    uint32_t channels;
+    uint64_t length;     /* the samples that its header promises, or UNKNOWN_LENGTH */
+    uint64_t row_length; /* of a two-dimensional array; else 0 */
+    uint64_t samples_read;
+    bool ended;
+
+    pcm_encoding encoding;
+    uint8_t *stored; /* samples before their conversion */
+    uint8_t partial[BFLY_MAX_CHANNELS * sizeof(double)];
+    size_t partial_size; /* bytes of a sample that a read cut in two */
+
+    SNDFILE *decoder;
+    bool length_is_estimate;
+} audio_input;
+
+typedef struct input_request {
+    const char *path;
+    const pcm_encoding *raw; /* NULL unless it has no header */
+    uint32_t raw_channels;
+    bool as_numbers; /* for an array: see pcm_encoding */
+} input_request;
+
+/* Reads the header. Whatever the result, input_close() is to be called. */
+bfly_status input_open(audio_input *input, const input_request *request, bfly_error *error);
+void input_close(audio_input *input);
+
+size_t input_sample_size(const audio_input *input);
+
+/* What to watch until input_read() would not wait; -1 if it would not now. */
+int input_descriptor(const audio_input *input);
+
+/* Reads once, so it may give no samples without having `ended`. */
+bfly_status input_read(audio_input *input, void *target, size_t capacity, size_t *count,
+                       bfly_error *error);
+
+/* The readers of headers. wav_open() leaves `kind` alone for a file that libsndfile is to read. */
+bfly_status wav_open(audio_input *input, bfly_error *error);
+bfly_status npy_open(audio_input *input, bool as_numbers, bfly_error *error);
+bfly_status decoder_open(audio_input *input, bfly_error *error);
+bfly_status decoder_read(audio_input *input, void *target, size_t capacity, size_t *count,
+                         bfly_error *error);
+
+/* Whether a 32-bit size in a header is one that programs write to a pipe, not knowing the truth. */
+bool size_is_placeholder(uint64_t size);
+
+/* Warns if more than metadata follows the samples that the header declares. */
+bfly_status wav_check_tail(audio_input *input, bfly_error *error);
+
+#endif

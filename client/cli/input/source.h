@@ -1,0 +1,50 @@
+/* The bytes of a file or pipe, whose beginning can be looked at before it is read. Messages do
+ * not name the file until they pass through source_blame(). */
+#ifndef BFLY_CLIENT_CLI_INPUT_SOURCE_H
+#define BFLY_CLIENT_CLI_INPUT_SOURCE_H
+
+#include <stdbool.h>
+#include <stdint.h>
+
+#include "core/base/status.h"
+
+typedef struct byte_source {
+    const char *name;
+    int descriptor;
+    bool is_file;  /* it can be read again from the start, and never keeps a reader waiting */
+    int64_t size;  /* of a file; else 0 */
+    uint8_t *head; /* the first `held` bytes */
+    size_t held;
+    size_t position; /* in `head`, of the next byte to read; set it to skip a header */
+} byte_source;
+
+/* "-" is standard input. Whatever the result, source_close() is to be called. */
+bfly_status source_open(byte_source *source, const char *path, bfly_error *error);
+void source_close(byte_source *source);
+
+/* Makes `held` at least `size`, unless the source ends first. Only before source_read(). */
+bfly_status source_peek(byte_source *source, size_t size, bfly_error *error);
+
+/* Whether these bytes are held at `offset`. */
+bool source_has(const byte_source *source, size_t offset, const char *text);
+
+/* An unsigned number of up to 8 held bytes. */
+uint64_t source_number(const byte_source *source, size_t offset, size_t size, bool big_endian);
+
+/* Gives what one read gives: at least a byte, or none at the end. */
+bfly_status source_read(byte_source *source, void *target, size_t capacity, size_t *size,
+                        bfly_error *error);
+
+/* Copies a pipe to a temporary file, which takes its place. Only before source_read(). */
+bfly_status source_make_file(byte_source *source, bfly_error *error);
+
+/* Returns `status`, having put the name before the message of a failure. */
+static inline bfly_status source_blame(const byte_source *source, bfly_status status,
+                                       bfly_error *error)
+{
+    if (status != BFLY_OK)
+        bfly_error_set(error, status, "%s: %s", source->name, error->message);
+    return status;
+}
+
+#endif

@@ -1,0 +1,127 @@
+/* The header of an uncompressed WAV or RF64 file. It is read here because libsndfile stops at the
+ * placeholder sizes of piped files, passes over truncation, and waits for whole blocks. */
+#include <ctype.h>
+
+#include "client/cli/input/input.h"
+#include "client/cli/print.h"
+
+enum {
+    FIRST_CHUNK = 12,
+    CHUNK_HEADER_SIZE = 8,
+    MAX_HEADER_SIZE = 1 << 23, /* what has more before its samples is left to libsndfile */
+    FORMAT_SIZE = 16,
+    EXTENSIBLE_FORMAT_SIZE = 40,
+
+    TAG_PCM = 1,
+    TAG_FLOAT = 3,
+    TAG_ALAW = 6,
+    TAG_MULAW = 7,
+    TAG_EXTENSIBLE = 0xfffe,
+};
+
+bool size_is_placeholder(uint64_t size)
+{
+    /* They lie near 2 and 4 GiB, rounded in various ways, and headers may be added to them. */
+    return size == 0 || (size >= 0x7effff00 && size <= 0x7f000100) ||
+           (size >= 0x7fff0000 && size <= 0x80000100) || (size >= 0xffff0000 && size <= UINT32_MAX);
+}
+
+/* False for a format that needs a decoder. */
+static bool read_format(audio_input *input, size_t offset, uint64_t size)
+{
+    const byte_source *source = &input->source;
+    if (size < FORMAT_SIZE)
+        return false;
+    uint64_t tag = source_number(source, offset, 2, false);
+    if (tag == TAG_EXTENSIBLE && size >= EXTENSIBLE_FORMAT_SIZE)
+        tag = source_number(source, offset + 24, 2, false);
+    input->channels = (uint32_t)source_number(source, offset + 2, 2, false);
+    input->rate = (uint32_t)source_number(source, offset + 4, 4, false);
+    size_t width = (source_number(source, offset + 14, 2, false) + 7) / 8;
+    if (source_number(source, offset + 12, 2, false) != width * input->channels)
+        return false;
+
+    input->encoding.size = width;
+    if (tag == TAG_PCM && width >= 1 && width <= 4)
+        input->encoding.kind = width == 1 ? PCM_UNSIGNED : PCM_SIGNED;
+    else if (tag == TAG_FLOAT && (width == 4 || width == 8))
+        input->encoding.kind = PCM_FLOAT;
+    else if ((tag == TAG_ALAW || tag == TAG_MULAW) && width == 1)
+        input->encoding.kind = tag == TAG_ALAW ? PCM_ALAW : PCM_MULAW;
+    else
+        return false;
+    return input->channels > 0;
+}
+
+static bfly_status start_samples(audio_input *input, size_t offset, uint64_t size,
+                                 bfly_error *error)
+{
+    byte_source *source = &input->source;
+    input->kind = INPUT_WAV;
+    source->position = offset;
+    bool trusted = !size_is_placeholder(size);
+    if (size == 0) {
+        /* A recording that really is empty may have tags after it. */
+        BFLY_TRY(source_peek(source, offset + 4, error));
+        trusted = source_has(source, offset, "LIST") || source_has(source, offset, "id3 ");
+    }
+    /* Some programs go on past 4 GiB, and let the size wrap. */
+    if (source->size - (int64_t)offset - (int64_t)BFLY_MIN(size, INT64_MAX / 2) >= 4 * BFLY_GIB)
+        trusted = false;
+    if (trusted)
+        input->length = size / (input->encoding.size * input->channels);
+    return BFLY_OK;
+}
+
+bfly_status wav_open(audio_input *input, bfly_error *error)
+{
+    byte_source *source = &input->source;
+    bool has_format = false;
+    uint64_t long_size = 0;
+    for (size_t offset = FIRST_CHUNK;;) {
+        size_t body = offset + CHUNK_HEADER_SIZE;
+        BFLY_TRY(source_peek(source, body, error));
+        if (source->held < body)
+            break;
+        uint64_t size = source_number(source, offset + 4, 4, false);
+        if (source_has(source, offset, "data")) {
+            size = size == UINT32_MAX && long_size ? long_size : size;
+            return has_format ? start_samples(input, body, size, error) : BFLY_OK;
+        }
+        if (body + size > MAX_HEADER_SIZE)
+            return BFLY_OK;
+        BFLY_TRY(source_peek(source, body + size, error));
+        if (source->held < body + size)
+            break;
+        if (source_has(source, offset, "fmt "))
+            has_format = read_format(input, body, size);
+        else if (source_has(source, offset, "ds64") && size >= 16)
+            long_size = source_number(source, body + 8, 8, false);
+        offset = body + size + size % 2;
+    }
+    return BFLY_OK; /* libsndfile may make sense of it, or else will say what is wrong. */
+}
+
+static bool starts_metadata(const uint8_t *bytes)
+{
+    bool is_name = isalpha(bytes[0]) || bytes[0] == '_';
+    for (int i = 1; i < 3; i++)
+        is_name &= isprint(bytes[i]) != 0;
+    return is_name && !(bytes[0] == 'R' && bytes[1] == 'I' && bytes[2] == 'F');
+}
+
+bfly_status wav_check_tail(audio_input *input, bfly_error *error)
+{
+    /* A pipe's writer may keep it open for long after the audio has ended. */
+    if (!input->source.is_file)
+        return BFLY_OK;
+    uint8_t tail[2 * CHUNK_HEADER_SIZE];
+    size_t held = 0;
+    for (size_t size = 1; held < sizeof tail && size > 0; held += size)
+        BFLY_TRY(source_read(&input->source, tail + held, sizeof tail - held, &size, error));
+    if (held == sizeof tail && !starts_metadata(tail + (tail[0] == 0)))
+        print_warning("%s goes on after the samples that its header declares, and the rest is not "
+                      "read; sox --ignore-length can mend a header",
+                      input->source.name);
+    return BFLY_OK;
+}

@@ -1,0 +1,202 @@
+#include "client/cli/output/file.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <libgen.h>
+#include <poll.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+enum {
+    COPY_SIZE = 1 << 17,
+    TEMPORARY_PATH_SIZE = PATH_MAX + 32,
+};
+
+bfly_status write_all(int descriptor, const void *bytes, size_t size, const char *name,
+                      bfly_error *error)
+{
+    for (size_t done = 0; done < size;) {
+        ssize_t count = write(descriptor, (const char *)bytes + done, size - done);
+        if (count >= 0)
+            done += (size_t)count;
+        else if (errno == EAGAIN)
+            poll(&(struct pollfd){.fd = descriptor, .events = POLLOUT}, 1, -1);
+        else if (errno != EINTR)
+            return BFLY_FAIL_ERRNO(error, "cannot write %s", name);
+    }
+    return BFLY_OK;
+}
+
+static int create_temporary(const char *directory, char path[TEMPORARY_PATH_SIZE])
+{
+    snprintf(path, TEMPORARY_PATH_SIZE, "%s/.bfly-XXXXXX", directory);
+    return mkostemp(path, O_CLOEXEC);
+}
+
+/* While a temporary file has a name, signals wait, so that they cannot leave it behind. */
+static sigset_t hold_signals(void)
+{
+    sigset_t all;
+    sigset_t before;
+    sigfillset(&all);
+    sigprocmask(SIG_BLOCK, &all, &before);
+    return before;
+}
+
+bfly_status scratch_open(const char *directory, int *descriptor, bfly_error *error)
+{
+    const char *variable = getenv("TMPDIR");
+    if (!directory)
+        directory = variable && *variable ? variable : "/tmp";
+    *descriptor = open(directory, O_TMPFILE | O_RDWR | O_CLOEXEC, 0600);
+    if (*descriptor >= 0)
+        return BFLY_OK;
+
+    /* Not every file system has O_TMPFILE. */
+    char path[TEMPORARY_PATH_SIZE];
+    sigset_t before = hold_signals();
+    bfly_status status = BFLY_OK;
+    *descriptor = create_temporary(directory, path);
+    if (*descriptor >= 0)
+        unlink(path);
+    else
+        status = BFLY_FAIL_ERRNO(error, "cannot create a file in %s", directory);
+    sigprocmask(SIG_SETMASK, &before, NULL);
+    return status;
+}
+
+bfly_status refuse_terminal(int descriptor, bfly_error *error)
+{
+    if (isatty(descriptor))
+        return BFLY_FAIL(error, BFLY_INVALID,
+                         "the output is binary, and is not written to a terminal; redirect it");
+    return BFLY_OK;
+}
+
+static bfly_status open_device(output_file *file, int descriptor, bfly_error *error)
+{
+    file->device = descriptor;
+    if (descriptor < 0)
+        return BFLY_FAIL_ERRNO(error, "cannot write %s", file->name);
+    if (file->kind == OUTPUT_BINARY)
+        BFLY_TRY(refuse_terminal(descriptor, error));
+    return scratch_open(NULL, &file->descriptor, error);
+}
+
+bfly_status output_open(output_file *file, const char *path, output_kind kind, bfly_error *error)
+{
+    *file = (output_file){.descriptor = -1, .name = path, .kind = kind, .device = -1};
+    if (strcmp(path, "-") == 0 || strcmp(path, "/dev/stdout") == 0) {
+        file->name = "standard output";
+        return open_device(file, fcntl(STDOUT_FILENO, F_DUPFD_CLOEXEC, 0), error);
+    }
+    struct stat existing;
+    if (stat(path, &existing) == 0) {
+        if (!S_ISREG(existing.st_mode))
+            return open_device(file, open(path, O_WRONLY | O_CLOEXEC | O_NOCTTY), error);
+        if (kind == OUTPUT_SECRET)
+            return BFLY_FAIL(error, BFLY_CONFLICT, "%s exists, and is left as it is", path);
+        /* A link is followed, and a file that may not be written is not replaced either. */
+        if (!realpath(path, file->path) || access(path, W_OK) != 0)
+            return BFLY_FAIL_ERRNO(error, "cannot write %s", path);
+        file->mode = existing.st_mode & ACCESSPERMS;
+    } else if (errno == ENOENT) {
+        mode_t mask = umask(0);
+        umask(mask);
+        file->mode = kind == OUTPUT_SECRET ? 0600 : 0666 & ~mask;
+        bfly_text_copy(file->path, sizeof file->path, path);
+    } else {
+        return BFLY_FAIL_ERRNO(error, "cannot write %s", path);
+    }
+    bfly_text_copy(file->directory, sizeof file->directory, file->path);
+    bfly_text_copy(file->directory, sizeof file->directory, dirname(file->directory));
+    if (scratch_open(file->directory, &file->descriptor, error) != BFLY_OK)
+        return BFLY_FAIL(error, BFLY_SYSTEM, "%s: %s", path, error->message);
+    return BFLY_OK;
+}
+
+static bfly_status copy_to(const output_file *file, int target, bfly_error *error)
+{
+    char block[COPY_SIZE];
+    for (off_t offset = 0;;) {
+        ssize_t count = pread(file->descriptor, block, sizeof block, offset);
+        if (count <= 0)
+            return count == 0 ? BFLY_OK : BFLY_FAIL_ERRNO(error, "cannot read %s back", file->name);
+        BFLY_TRY(write_all(target, block, (size_t)count, file->name, error));
+        offset += count;
+    }
+}
+
+static bfly_status seal(const output_file *file, int descriptor, bfly_error *error)
+{
+    fchmod(descriptor, file->mode); /* Some file systems have no modes. */
+    if (file->kind == OUTPUT_SECRET && fsync(descriptor) != 0)
+        return BFLY_FAIL_ERRNO(error, "cannot write %s", file->name);
+    return BFLY_OK;
+}
+
+static bool link_to(const output_file *file, const char *path)
+{
+    char own[32];
+    snprintf(own, sizeof own, "/proc/self/fd/%d", file->descriptor);
+    return linkat(AT_FDCWD, own, AT_FDCWD, path, AT_SYMLINK_FOLLOW) == 0;
+}
+
+/* Gives the content a temporary name: by a link where that works, or else by a copy. */
+static bfly_status name_temporarily(const output_file *file, char path[TEMPORARY_PATH_SIZE],
+                                    bfly_error *error)
+{
+    snprintf(path, TEMPORARY_PATH_SIZE, "%s/.bfly-%d", file->directory, getpid());
+    if (link_to(file, path))
+        return BFLY_OK;
+    int copy = create_temporary(file->directory, path);
+    if (copy < 0)
+        return BFLY_FAIL_ERRNO(error, "cannot write %s", file->name);
+    bfly_status status = copy_to(file, copy, error);
+    if (status == BFLY_OK)
+        status = seal(file, copy, error);
+    if (close(copy) != 0 && status == BFLY_OK)
+        status = BFLY_FAIL_ERRNO(error, "cannot write %s", file->name);
+    if (status != BFLY_OK)
+        unlink(path);
+    return status;
+}
+
+static bfly_status move_into_place(const output_file *file, bfly_error *error)
+{
+    char path[TEMPORARY_PATH_SIZE];
+    BFLY_TRY(name_temporarily(file, path, error));
+    bool secret = file->kind == OUTPUT_SECRET;
+    bfly_status status = BFLY_OK;
+    if ((secret ? link(path, file->path) : rename(path, file->path)) != 0)
+        status = BFLY_FAIL_ERRNO(error, "cannot write %s", file->name);
+    if (secret || status != BFLY_OK)
+        unlink(path);
+    return status;
+}
+
+bfly_status output_commit(output_file *file, bfly_error *error)
+{
+    if (file->device >= 0)
+        return copy_to(file, file->device, error);
+    BFLY_TRY(seal(file, file->descriptor, error));
+    if (link_to(file, file->path))
+        return BFLY_OK;
+    sigset_t before = hold_signals();
+    bfly_status status = move_into_place(file, error);
+    sigprocmask(SIG_SETMASK, &before, NULL);
+    return status;
+}
+
+void output_close(output_file *file)
+{
+    if (file->descriptor >= 0)
+        close(file->descriptor);
+    if (file->device >= 0)
+        close(file->device);
+    file->descriptor = file->device = -1;
+}

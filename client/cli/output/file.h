@@ -1,0 +1,40 @@
+/* An output file that appears whole or not at all. Until it is committed it has no name, so not
+ * even a kill leaves part of it behind, and a file that it is to replace stays as it was. */
+#ifndef BFLY_CLIENT_CLI_OUTPUT_FILE_H
+#define BFLY_CLIENT_CLI_OUTPUT_FILE_H
+
+#include <limits.h>
+#include <stdbool.h>
+#include <sys/types.h>
+
+#include "core/base/status.h"
+
+typedef enum output_kind {
+    OUTPUT_BINARY, /* refused on a terminal */
+    OUTPUT_SECRET, /* for its owner alone, synced to disk, and never in place of another file */
+} output_kind;
+
+typedef struct output_file {
+    int descriptor;   /* seekable, and open for reading too */
+    const char *name; /* for messages */
+    output_kind kind;
+    int device; /* standard output, a pipe or a device, which is copied to; else -1 */
+    mode_t mode;
+    char path[PATH_MAX], directory[PATH_MAX];
+} output_file;
+
+/* "-" is standard output. Whatever the result, output_close() is to be called. */
+bfly_status output_open(output_file *file, const char *path, output_kind kind, bfly_error *error);
+bfly_status output_commit(output_file *file, bfly_error *error);
+void output_close(output_file *file);
+
+bfly_status refuse_terminal(int descriptor, bfly_error *error);
+
+/* A file without a name, in `directory` or with NULL in $TMPDIR. */
+bfly_status scratch_open(const char *directory, int *descriptor, bfly_error *error);
+
+/* `name` is for the message. */
+bfly_status write_all(int descriptor, const void *bytes, size_t size, const char *name,
+                      bfly_error *error);
+
+#endif

@@ -27,7 +27,7 @@ typedef struct bfly_feed {
 int64_t bfly_feed_backlog(const bfly_settings *settings, const bfly_conversion *conversion);
 
 /* To take up a stream part-way, give a bfly_feed_resume_sample() and the next_frame that went with
- * it; otherwise zeros. Like bfly_intake_open(), it may be slow. */
+ * it; otherwise zeros. */
 bfly_status bfly_feed_open(bfly_feed *feed, const bfly_settings *settings,
                            const bfly_conversion *conversion, int64_t start_sample,
                            int64_t start_frame, bfly_error *error);

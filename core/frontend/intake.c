@@ -72,8 +72,6 @@ bfly_status bfly_intake_open(bfly_intake *intake, const bfly_conversion *convers
 {
     *intake = (bfly_intake){
         .conversion = *conversion, .next_input = first_input, .next_output = first_input};
-    if (uses_soxr(conversion))
-        return open_soxr(intake, error);
     if (conversion->filter) {
         intake->polyphase = bfly_polyphase_create(conversion->filter, first_input);
         if (!intake->polyphase)
@@ -101,6 +99,8 @@ int64_t bfly_intake_room(const bfly_intake *intake, int64_t count)
 static bfly_status run_soxr(bfly_intake *intake, const float *in, int64_t count, float *out,
                             bfly_error *error)
 {
+    if (!intake->soxr)
+        BFLY_TRY(open_soxr(intake, error));
     size_t produced = 0;
     soxr_error_t failure = soxr_process(intake->soxr, in, (size_t)count, NULL, out,
                                         (size_t)bfly_intake_room(intake, count), &produced);
@@ -120,7 +120,7 @@ static bfly_status add_block(bfly_intake *intake, const void *bytes, int64_t cou
     else
         memset(decoded, 0, (size_t)count * sizeof *decoded);
 
-    if (intake->soxr)
+    if (uses_soxr(&intake->conversion))
         BFLY_TRY(run_soxr(intake, decoded, count, out, error));
     else if (intake->polyphase)
         intake->next_output += bfly_polyphase_add(intake->polyphase, decoded, count, out);

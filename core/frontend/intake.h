@@ -44,8 +44,8 @@ int64_t bfly_conversion_length(const bfly_conversion *conversion, int64_t count)
 size_t bfly_conversion_state_size(const bfly_conversion *conversion);
 int64_t bfly_conversion_lag(const bfly_conversion *conversion);
 
-/* Starts at input `first_input`, which for `hq` must be 0. For `hq` it designs a filter, so keep it
- * off the event loop. */
+/* Starts at input `first_input`, which for `hq` must be 0. It is cheap: soxr designs its filter
+ * when the first samples come. */
 bfly_status bfly_intake_open(bfly_intake *intake, const bfly_conversion *conversion,
                              int64_t first_input, bfly_error *error);
 void bfly_intake_close(bfly_intake *intake);

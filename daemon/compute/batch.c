@@ -1,0 +1,109 @@
+#include "daemon/compute/batch.h"
+
+#include <string.h>
+
+#include "core/base/finish.h"
+#include "core/plan/welch.h"
+
+static float *offset_or_null(float *values, int64_t offset)
+{
+    return values ? values + offset : NULL;
+}
+
+static bfly_task make_task(const work *item, int64_t clip, int64_t frame, int64_t frame_count)
+{
+    const bfly_settings *settings = &item->program->plan->settings;
+    const bfly_extent *extent = &item->extent;
+    int64_t frames_before = clip * extent->frame_count + frame;
+    return (bfly_task){
+        .signal = bfly_extent_clip(extent, clip),
+        .first_frame = extent->first_frame + frame,
+        .frame_count = frame_count,
+        .whole = extent->whole && frame_count == extent->frame_count,
+        .frames =
+            offset_or_null(item->frames, frames_before * bfly_settings_frame_floats(settings)),
+        .psd = offset_or_null(item->psd, clip * bfly_settings_bin_count(settings)),
+        .peaks = offset_or_null(item->peaks, clip * 2 * settings->peak_count),
+        .power_sums = item->power_sums,
+    };
+}
+
+/* A Welch row that was cut into slices ends when its last one has been added. False if its PSD
+ * overflows. */
+static bool finish_cut_row(const work *item, const bfly_task *task)
+{
+    const bfly_plan *plan = item->program->plan;
+    int64_t segment_count = item->extent.frame_count;
+    if (!item->power_sums || !item->extent.whole || task->whole ||
+        task->first_frame + task->frame_count < segment_count)
+        return true;
+    if (!bfly_welch_is_finite(plan, item->power_sums, segment_count))
+        return false;
+    bfly_welch_finish(plan, item->power_sums, segment_count, task->psd, task->peaks);
+    memset(item->power_sums, 0, (size_t)bfly_settings_bin_count(&plan->settings) * sizeof(double));
+    return true;
+}
+
+static void run_tasks(batch *self, bfly_executor *executor)
+{
+    const bfly_backend *backend = self->program->device->backend;
+    size_t count = self->task_count;
+    self->task_count = 0;
+    if (count == 0 || self->error.status != BFLY_OK ||
+        backend->run(executor, self->program, self->tasks, count, &self->error) != BFLY_OK)
+        return;
+    for (size_t i = 0; i < count; i++)
+        if (self->tasks[i].not_finite ||
+            !finish_cut_row(self->task_claims[i]->work, &self->tasks[i]))
+            self->task_claims[i]->not_finite = true;
+}
+
+static void add_tasks(batch *self, claim *held, bfly_executor *executor)
+{
+    int64_t clip_frames = held->work->extent.frame_count;
+    for (int64_t done = 0; done < held->count;) {
+        int64_t position = held->first + done;
+        int64_t frame = position % clip_frames;
+        int64_t count = BFLY_MIN(clip_frames - frame, held->count - done);
+        if (self->task_count == BATCH_MAX_TASKS)
+            run_tasks(self, executor);
+        self->task_claims[self->task_count] = held;
+        self->tasks[self->task_count++] =
+            make_task(held->work, position / clip_frames, frame, count);
+        done += count;
+    }
+}
+
+static void prepare(const batch *self, claim *held)
+{
+    work *item = held->work;
+    if (item->kind->prepare(item, &item->error) != BFLY_OK || !item->prepared)
+        return;
+    int64_t frames = bfly_extent_frames(&item->extent);
+    held->count = frames <= self->frame_limit ? frames : 0;
+}
+
+void batch_run(batch *self, bfly_executor *executor)
+{
+    self->error.status = BFLY_OK;
+    for (size_t i = 0; i < self->claim_count; i++) {
+        claim *held = &self->claims[i];
+        if (!held->work->prepared)
+            prepare(self, held);
+        add_tasks(self, held, executor);
+    }
+    run_tasks(self, executor);
+}
+
+void batch_finish_work(work *item)
+{
+    if (item->error.status != BFLY_OK)
+        return;
+    const bfly_settings *settings = &item->program->plan->settings;
+    const bfly_extent *extent = &item->extent;
+    if (item->sliced && extent->whole && !item->not_finite && bfly_settings_clip_wide(settings))
+        for (int64_t clip = 0; clip < extent->clip_count; clip++)
+            bfly_finish_clip(settings, item->frames + clip * extent->frame_count * settings->n_mels,
+                             extent->frame_count);
+    item->kind->finish(item, &item->error);
+}

@@ -1,0 +1,221 @@
+#include "daemon/compute/plan_cache.h"
+
+#include <search.h>
+#include <stdlib.h>
+#include <string.h>
+
+_Static_assert(sizeof(plan_key) == sizeof(bfly_settings) + sizeof(void *) + 2 * sizeof(int32_t),
+               "a key has no padding");
+
+/* Both point to keys, with which the entries start. */
+static int compare_keys(const void *a, const void *b)
+{
+    return memcmp(a, b, sizeof(plan_key));
+}
+
+void plan_cache_init(plan_cache *cache, uv_loop_t *loop, device_set *devices, memory_budget *budget)
+{
+    *cache = (plan_cache){
+        .loop = loop, .devices = devices, .account = {.budget = budget, .is_cache = true}};
+    list_init(&cache->busy);
+    list_init(&cache->idle);
+}
+
+/* After this, nobody else finds the entry. */
+static void forget(cached_plan *entry)
+{
+    tdelete(entry, &entry->cache->tree, compare_keys);
+    entry->cache->count--;
+}
+
+static void destroy(cached_plan *entry)
+{
+    list_remove(&entry->link);
+    if (entry->error.status == BFLY_OK)
+        forget(entry);
+    if (entry->program)
+        entry->program->device->backend->destroy_program(entry->program);
+    bfly_plan_destroy(entry->plan);
+    bfly_phase_filter_release(entry->filter);
+    memory_release(&entry->memory);
+    model_release(entry->key.model);
+    free(entry);
+}
+
+static bool evict_oldest(plan_cache *cache)
+{
+    list *oldest = list_pop(&cache->idle);
+    if (oldest)
+        destroy(CONTAINER_OF(oldest, cached_plan, link));
+    return oldest != NULL;
+}
+
+/* Idle plans stay within the cache's allowance, so that they never keep a request waiting. */
+static void trim(plan_cache *cache)
+{
+    while (cache->count > cache->capacity ||
+           cache->account.used > memory_allowance(&cache->account))
+        if (!evict_oldest(cache))
+            break;
+}
+
+void plan_cache_set_capacity(plan_cache *cache, size_t capacity)
+{
+    cache->capacity = capacity;
+    trim(cache);
+}
+
+void plan_cache_evict(plan_cache *cache, const loaded_model *model)
+{
+    LIST_EACH (link, &cache->idle) {
+        cached_plan *entry = CONTAINER_OF(link, cached_plan, link);
+        if (!model || entry->key.model == model)
+            destroy(entry);
+    }
+}
+
+/* Runs one frame of silence, so that whatever a device sets up lazily is set up now, and a program
+ * that cannot run fails here and not in a request. */
+static bfly_status warm(const bfly_program *program, bfly_error *error)
+{
+    const bfly_settings *settings = &program->plan->settings;
+    const bfly_backend *backend = program->device->backend;
+    float sample = 0;
+    bfly_task task = {
+        .signal = {&sample, BFLY_F32, 0, 1, settings->n_fft + 2 * (int64_t)settings->hop},
+        .frame_count = 1,
+        .frames = calloc((size_t)bfly_settings_frame_floats(settings) + 1, sizeof(float)),
+        .power_sums = calloc((size_t)bfly_settings_bin_count(settings), sizeof(double)),
+    };
+    bfly_executor *executor = NULL;
+    bfly_status status = task.frames && task.power_sums
+                             ? backend->create_executor(program->device, &executor, error)
+                             : BFLY_FAIL_MEMORY(error);
+    if (status == BFLY_OK) {
+        status = backend->run(executor, program, &task, 1, error);
+        backend->destroy_executor(executor);
+    }
+    free(task.frames);
+    free(task.power_sums);
+    return status;
+}
+
+static bfly_status build(cached_plan *entry, bfly_error *error)
+{
+    const plan_key *key = &entry->key;
+    bfly_device *device = pool_device(plan_pool(entry));
+    bfly_settings_hash(&key->settings, entry->settings_hash);
+    if (key->live_rate)
+        BFLY_TRY(
+            bfly_phase_filter_create(key->live_rate, key->settings.rate, &entry->filter, error));
+    BFLY_TRY(bfly_plan_compile(&key->settings, key->model ? &key->model->checkpoint : NULL,
+                               &entry->plan, error));
+    BFLY_TRY(device->backend->compile(device, entry->plan, &entry->program, error));
+    return warm(entry->program, error);
+}
+
+static void compile(uv_work_t *compilation)
+{
+    cached_plan *entry = compilation->data;
+    build(entry, &entry->error);
+}
+
+static void reserve_memory(cached_plan *entry)
+{
+    memory_claim memory = {
+        .account = &entry->cache->account,
+        .size = sizeof *entry + entry->plan->memory + entry->program->memory +
+                (entry->filter ? bfly_phase_filter_size(entry->filter) : 0),
+        .lasting = true,
+    };
+    while (!memory_reserve(&memory)) {
+        if (!evict_oldest(entry->cache)) {
+            bfly_error_set(&entry->error, BFLY_OVERLOADED,
+                           "there is no memory for a plan with these settings now");
+            return;
+        }
+    }
+    entry->memory = memory;
+}
+
+static void compiled(uv_work_t *compilation, int cancelled)
+{
+    (void)cancelled;
+    cached_plan *entry = compilation->data;
+    entry->compiling = false;
+    if (entry->error.status == BFLY_OK)
+        reserve_memory(entry);
+    if (entry->error.status != BFLY_OK)
+        forget(entry);
+    for (list *link; (link = list_pop(&entry->waiters));) {
+        waiter *next = CONTAINER_OF(link, waiter, link);
+        next->wake(next);
+    }
+    plan_release(entry);
+}
+
+bfly_status plan_acquire(plan_cache *cache, const plan_key *key, cached_plan **acquired,
+                         bfly_error *error)
+{
+    cached_plan **found = tfind(key, &cache->tree, compare_keys);
+    if (found) {
+        *acquired = plan_retain(*found);
+        return BFLY_OK;
+    }
+
+    cached_plan *entry = malloc(sizeof *entry);
+    if (!entry)
+        return BFLY_FAIL_MEMORY(error);
+    /* One reference is the caller's, and one the compilation's. */
+    *entry = (cached_plan){.key = *key, .compiling = true, .cache = cache, .references = 2};
+    if (!tsearch(entry, &cache->tree, compare_keys)) {
+        free(entry);
+        return BFLY_FAIL_MEMORY(error);
+    }
+    cache->count++;
+    model_retain(key->model);
+    list_init(&entry->waiters);
+    list_append(&cache->busy, &entry->link);
+    entry->compilation.data = entry;
+    uv_queue_work(cache->loop, &entry->compilation, compile, compiled);
+    *acquired = entry;
+    return BFLY_OK;
+}
+
+cached_plan *plan_retain(cached_plan *entry)
+{
+    if (entry->references++ == 0) {
+        list_remove(&entry->link);
+        list_append(&entry->cache->busy, &entry->link);
+    }
+    return entry;
+}
+
+void plan_release(cached_plan *entry)
+{
+    if (!entry || --entry->references > 0)
+        return;
+    if (entry->error.status != BFLY_OK || (entry->key.model && entry->key.model->retiring)) {
+        destroy(entry);
+        return;
+    }
+    list_remove(&entry->link);
+    list_append(&entry->cache->idle, &entry->link);
+    trim(entry->cache);
+}
+
+size_t plan_cache_keys(const plan_cache *cache, const loaded_model *model, plan_key *keys,
+                       size_t capacity)
+{
+    const list *const lists[] = {&cache->busy, &cache->idle};
+    size_t count = 0;
+    for (size_t i = 0; i < BFLY_COUNT(lists); i++) {
+        for (const list *link = lists[i]->previous; link != lists[i] && count < capacity;
+             link = link->previous) {
+            const cached_plan *entry = CONTAINER_OF(link, cached_plan, link);
+            if (entry->key.model == model && !entry->compiling && entry->error.status == BFLY_OK)
+                keys[count++] = entry->key;
+        }
+    }
+    return count;
+}

@@ -1,0 +1,76 @@
+/* Compiled plans, by what they were compiled from. For the loop thread; compiling is done off it.
+ *
+ * Whoever uses a plan holds a reference to the end, which is all that a hot swap needs. Plans that
+ * nobody holds are kept while there is room, and the least recently used goes first. */
+#ifndef BFLY_DAEMON_COMPUTE_PLAN_CACHE_H
+#define BFLY_DAEMON_COMPUTE_PLAN_CACHE_H
+
+#include <uv.h>
+
+#include "core/frontend/polyphase.h"
+#include "daemon/compute/devices.h"
+#include "daemon/models/model.h"
+
+/* It has no padding, so memcmp compares keys. */
+typedef struct plan_key {
+    bfly_settings settings;
+    loaded_model *model; /* or NULL */
+    uint32_t device;     /* its index in the device_set */
+    int32_t live_rate;   /* the audio's rate if the live resampler is to change it; otherwise 0 */
+} plan_key;
+
+typedef struct cached_plan {
+    plan_key key;
+    bool compiling;
+    list waiters; /* woken when it no longer is */
+
+    /* Valid once it is compiled. The rest is meaningless if `error` has a status. */
+    bfly_error error;
+    bfly_plan *plan;
+    bfly_program *program;
+    bfly_phase_filter *filter; /* NULL without a live_rate */
+    char settings_hash[BFLY_SETTINGS_HASH_SIZE];
+
+    struct plan_cache *cache;
+    int references;
+    list link; /* in the cache's `busy` or `idle` */
+    memory_claim memory;
+    uv_work_t compilation;
+} cached_plan;
+
+typedef struct plan_cache {
+    uv_loop_t *loop;
+    device_set *devices;
+    memory_account account; /* models are charged to it too */
+    void *tree;
+    list busy;
+    list idle; /* least recently used first */
+    size_t count;
+    size_t capacity; /* plans in use may exceed it */
+} plan_cache;
+
+void plan_cache_init(plan_cache *cache, uv_loop_t *loop, device_set *devices,
+                     memory_budget *budget);
+void plan_cache_set_capacity(plan_cache *cache, size_t capacity);
+
+/* Drops the idle plans of one model, or with NULL all idle plans. */
+void plan_cache_evict(plan_cache *cache, const loaded_model *model);
+
+/* A reference to the plan for `key`, which may still be compiling. */
+bfly_status plan_acquire(plan_cache *cache, const plan_key *key, cached_plan **acquired,
+                         bfly_error *error);
+cached_plan *plan_retain(cached_plan *entry);
+
+/* Accepts NULL. */
+void plan_release(cached_plan *entry);
+
+/* The keys of up to `capacity` plans of `model`: those in use, then the most recently used. */
+size_t plan_cache_keys(const plan_cache *cache, const loaded_model *model, plan_key *keys,
+                       size_t capacity);
+
+static inline pool *plan_pool(const cached_plan *entry)
+{
+    return entry->cache->devices->pools[entry->key.device];
+}
+
+#endif

@@ -1,0 +1,262 @@
+#include "daemon/compute/pool.h"
+
+#include <pthread.h>
+#include <stdlib.h>
+
+typedef struct worker {
+    pool *owner;
+    bfly_executor *executor;
+    uv_thread_t thread;
+    bool started;
+    uint64_t busy_since_ns; /* 0 while it waits; under the lock */
+    batch turn;
+} worker;
+
+struct pool {
+    bfly_device *device;
+    uv_async_t finished_signal;
+    bool unannounced; /* the loop has submitted work since it last woke a worker */
+
+    uv_mutex_t lock; /* guards everything below */
+    uv_cond_t arrival;
+    run_queue queue;
+    list finished;
+    uint64_t max_delay_ns;
+    uint64_t first_arrival_ns; /* since the queue was last empty; only kept with a delay */
+    bool stopping;
+    device_metrics metrics;
+
+    size_t worker_count;
+    worker workers[];
+};
+
+/* Called with the lock. False once the pool is stopping. */
+static bool wait_for_batch(pool *self)
+{
+    while (!self->stopping) {
+        if (run_queue_is_empty(&self->queue)) {
+            uv_cond_wait(&self->arrival, &self->lock);
+            continue;
+        }
+        if (!self->max_delay_ns || self->queue.cost >= self->queue.max_batch_frames)
+            return true;
+        uint64_t waited = uv_hrtime() - self->first_arrival_ns;
+        if (waited >= self->max_delay_ns)
+            return true;
+        uv_cond_timedwait(&self->arrival, &self->lock, self->max_delay_ns - waited);
+    }
+    return false;
+}
+
+static void count_batch(device_metrics *metrics, const batch *done)
+{
+    uint64_t frames = 0;
+    size_t sources = 0;
+    for (size_t i = 0; i < done->claim_count; i++) {
+        frames += (uint64_t)done->claims[i].count;
+        sources += done->claims[i].count > 0;
+    }
+    if (frames == 0)
+        return;
+    metrics->frames += frames;
+    metrics->batches++;
+    metrics->shared_batches += sources > 1;
+    histogram_observe(&metrics->batch_frames, frames);
+}
+
+/* Called with the lock, which it drops meanwhile. */
+static void hand_back(pool *self, list *retired)
+{
+    uv_mutex_unlock(&self->lock);
+    LIST_EACH (link, retired)
+        batch_finish_work(CONTAINER_OF(link, work, link));
+    uint64_t now_ns = uv_hrtime();
+    LIST_EACH (link, retired)
+        CONTAINER_OF(link, work, link)->ended_ns = now_ns;
+
+    uv_mutex_lock(&self->lock);
+    list_splice(&self->finished, retired);
+    uv_mutex_unlock(&self->lock);
+    uv_async_send(&self->finished_signal);
+    uv_mutex_lock(&self->lock);
+}
+
+static void run_worker(void *argument)
+{
+    worker *me = argument;
+    pool *self = me->owner;
+    pthread_setname_np(pthread_self(), "bflyd-worker");
+
+    uv_mutex_lock(&self->lock);
+    while (wait_for_batch(self)) {
+        list retired;
+        list_init(&retired);
+        me->busy_since_ns = uv_hrtime();
+        run_queue_claim(&self->queue, me->busy_since_ns, &me->turn, &retired);
+        bool more = !run_queue_is_empty(&self->queue);
+        uv_mutex_unlock(&self->lock);
+
+        if (more)
+            uv_cond_signal(&self->arrival);
+        if (me->turn.claim_count)
+            batch_run(&me->turn, me->executor);
+
+        uv_mutex_lock(&self->lock);
+        count_batch(&self->metrics, &me->turn);
+        run_queue_return(&self->queue, &me->turn, &retired);
+        if (!list_is_empty(&retired))
+            hand_back(self, &retired);
+        me->busy_since_ns = 0;
+    }
+    uv_mutex_unlock(&self->lock);
+}
+
+/* Signals coalesce, so each one collects whatever has finished. */
+static void collect_finished(uv_async_t *signal)
+{
+    pool *self = signal->data;
+    list finished;
+    list_init(&finished);
+    uv_mutex_lock(&self->lock);
+    list_splice(&finished, &self->finished);
+    uv_mutex_unlock(&self->lock);
+
+    for (list *link; (link = list_pop(&finished));) {
+        work *item = CONTAINER_OF(link, work, link);
+        item->kind->done(item);
+    }
+    pool_wake(self);
+}
+
+static bfly_status start_worker(pool *self, worker *next, bfly_error *error)
+{
+    next->owner = self;
+    BFLY_TRY(self->device->backend->create_executor(self->device, &next->executor, error));
+    int failure = uv_thread_create(&next->thread, run_worker, next);
+    if (failure)
+        return BFLY_FAIL(error, BFLY_SYSTEM, "cannot start a worker thread: %s",
+                         uv_strerror(failure));
+    next->started = true;
+    return BFLY_OK;
+}
+
+bfly_status pool_start(uv_loop_t *loop, bfly_device *device, size_t worker_count, pool **started,
+                       bfly_error *error)
+{
+    pool *self = calloc(1, sizeof *self + worker_count * sizeof(worker));
+    if (!self || uv_mutex_init(&self->lock) || uv_cond_init(&self->arrival) ||
+        uv_async_init(loop, &self->finished_signal, collect_finished)) {
+        free(self);
+        device->backend->close(device);
+        return BFLY_FAIL(error, BFLY_SYSTEM, "cannot set up the workers");
+    }
+    self->device = device;
+    self->finished_signal.data = self;
+    self->worker_count = worker_count;
+    self->metrics = (device_metrics){
+        .name = device->name, .detail = device->detail, .workers = worker_count, .healthy = true};
+    run_queue_init(&self->queue);
+    list_init(&self->finished);
+
+    *started = self;
+    for (size_t i = 0; i < worker_count; i++)
+        BFLY_TRY(start_worker(self, &self->workers[i], error));
+    return BFLY_OK;
+}
+
+void pool_stop(pool *self)
+{
+    uv_mutex_lock(&self->lock);
+    self->stopping = true;
+    uv_cond_broadcast(&self->arrival);
+    uv_mutex_unlock(&self->lock);
+    for (size_t i = 0; i < self->worker_count; i++) {
+        worker *each = &self->workers[i];
+        if (each->started)
+            uv_thread_join(&each->thread);
+        if (each->executor)
+            self->device->backend->destroy_executor(each->executor);
+    }
+    uv_close((uv_handle_t *)&self->finished_signal, NULL);
+}
+
+void pool_free(pool *self)
+{
+    self->device->backend->close(self->device);
+    uv_cond_destroy(&self->arrival);
+    uv_mutex_destroy(&self->lock);
+    free(self);
+}
+
+bfly_device *pool_device(const pool *self)
+{
+    return self->device;
+}
+
+void pool_configure(pool *self, uint64_t max_batch_frames, uint64_t max_delay_us)
+{
+    uv_mutex_lock(&self->lock);
+    self->queue.max_batch_frames = (int64_t)max_batch_frames;
+    self->max_delay_ns = max_delay_us * 1000;
+    uv_cond_broadcast(&self->arrival);
+    uv_mutex_unlock(&self->lock);
+}
+
+void pool_submit(pool *self, flow *from, work *item)
+{
+    bool refused = item->error.status != BFLY_OK;
+    uv_mutex_lock(&self->lock);
+    if (refused) {
+        item->retired = true;
+        list_append(&self->finished, &item->link);
+    } else {
+        if (self->max_delay_ns && run_queue_is_empty(&self->queue))
+            self->first_arrival_ns = uv_hrtime();
+        run_queue_add(&self->queue, from, item);
+    }
+    uv_mutex_unlock(&self->lock);
+    self->unannounced |= !refused;
+    if (refused)
+        uv_async_send(&self->finished_signal);
+}
+
+void pool_wake(pool *self)
+{
+    /* One is enough: a worker that leaves something in the queue wakes the next. */
+    if (self->unannounced)
+        uv_cond_signal(&self->arrival);
+    self->unannounced = false;
+}
+
+void pool_abort(pool *self, work *item, bfly_status why, bool force)
+{
+    list retired;
+    list_init(&retired);
+    uv_mutex_lock(&self->lock);
+    run_queue_abort(&self->queue, item, why, force, &retired);
+    bool any = !list_is_empty(&retired);
+    list_splice(&self->finished, &retired);
+    uv_mutex_unlock(&self->lock);
+    if (any)
+        uv_async_send(&self->finished_signal);
+}
+
+uint64_t pool_longest_batch_ms(pool *self)
+{
+    uint64_t longest_ns = 0;
+    uv_mutex_lock(&self->lock);
+    uint64_t now_ns = uv_hrtime();
+    for (size_t i = 0; i < self->worker_count; i++)
+        if (self->workers[i].busy_since_ns)
+            longest_ns = BFLY_MAX(longest_ns, now_ns - self->workers[i].busy_since_ns);
+    uv_mutex_unlock(&self->lock);
+    return longest_ns / 1000000;
+}
+
+void pool_report(pool *self, device_metrics *device, uint64_t *queued_frames)
+{
+    uv_mutex_lock(&self->lock);
+    *device = self->metrics;
+    *queued_frames = (uint64_t)self->queue.cost;
+    uv_mutex_unlock(&self->lock);
+}

@@ -1,0 +1,191 @@
+#include "daemon/compute/run_queue.h"
+
+enum {
+    MEDIUM_BATCHES = 32,  /* work of more batches than this is large */
+    USUAL_N_FFT = 512,    /* larger transforms get fewer frames a batch, to take the same time */
+    VECTOR_FRAMES = 16,   /* but enough to fill the widest vectors */
+    MAX_LOOKED_AT = 1024, /* items, in filling one batch */
+};
+
+void flow_init(flow *self)
+{
+    *self = (flow){0};
+    for (int i = 0; i < LANE_COUNT; i++)
+        list_init(&self->lanes[i].waiting);
+}
+
+void run_queue_init(run_queue *queue)
+{
+    *queue = (run_queue){.max_batch_frames = 1};
+    list_init(&queue->ring);
+}
+
+static int64_t frame_limit(const run_queue *queue, const bfly_program *program)
+{
+    int64_t scaled = queue->max_batch_frames * USUAL_N_FFT / program->plan->settings.n_fft;
+    scaled = BFLY_MAX(scaled - scaled % VECTOR_FRAMES, VECTOR_FRAMES);
+    return BFLY_MIN(scaled, queue->max_batch_frames);
+}
+
+static int64_t remaining_cost(const work *item)
+{
+    return item->prepared ? bfly_extent_frames(&item->extent) - item->claimed_frames
+                          : BFLY_MAX(item->cost, 1);
+}
+
+static void count_cost(run_queue *queue, work *item, int64_t cost)
+{
+    queue->cost += cost - item->queued_cost;
+    item->queued_cost = cost;
+}
+
+static void enqueue(run_queue *queue, work *item, bool at_front)
+{
+    (at_front ? list_prepend : list_append)(&item->lane->waiting, &item->link);
+    if (!list_is_linked(&item->lane->turn))
+        list_append(&queue->ring, &item->lane->turn);
+    count_cost(queue, item, remaining_cost(item));
+}
+
+static void dequeue(run_queue *queue, work *item)
+{
+    list_remove(&item->link);
+    if (list_is_empty(&item->lane->waiting))
+        list_remove(&item->lane->turn);
+    count_cost(queue, item, 0);
+}
+
+void run_queue_add(run_queue *queue, flow *from, work *item)
+{
+    int64_t limit = frame_limit(queue, item->program);
+    item->lane = &from->lanes[(item->cost > limit) + (item->cost > limit * MEDIUM_BATCHES)];
+    enqueue(queue, item, false);
+}
+
+static bool is_complete(const work *item)
+{
+    return item->prepared && (item->not_finite || remaining_cost(item) == 0);
+}
+
+/* Ends work that has no open claim. */
+static void retire(run_queue *queue, work *item, list *retired)
+{
+    dequeue(queue, item);
+    item->retired = true;
+    if (item->error.status == BFLY_OK && !is_complete(item))
+        work_explain_stop(item, item->aborted);
+    list_append(retired, &item->link);
+}
+
+void run_queue_abort(run_queue *queue, work *item, bfly_status why, bool force, list *retired)
+{
+    if (item->retired || item->aborted || (item->indivisible && item->begun_ns && !force))
+        return;
+    item->aborted = why;
+    dequeue(queue, item);
+    if (item->open_claims == 0)
+        retire(queue, item, retired);
+}
+
+/* Claims a slice: whole clips if one fits, and otherwise part of one. */
+static void claim_frames(work *item, int64_t limit, claim *made)
+{
+    int64_t clip_frames = item->extent.frame_count;
+    int64_t done_in_clip = item->claimed_frames % clip_frames;
+    made->first = item->claimed_frames;
+    if (clip_frames <= limit && !item->sliced) {
+        made->count = BFLY_MIN(limit - limit % clip_frames, remaining_cost(item));
+    } else {
+        made->count = BFLY_MIN(limit, clip_frames - done_in_clip);
+        item->sliced = true;
+    }
+    item->claimed_frames += made->count;
+}
+
+/* Returns the cost that it added to the batch. */
+static int64_t claim_work(run_queue *queue, work *item, uint64_t now_ns, batch *next)
+{
+    claim *made = &next->claims[next->claim_count++];
+    *made = (claim){.work = item};
+    item->open_claims++;
+    if (!item->begun_ns)
+        item->begun_ns = now_ns;
+
+    if (item->prepared)
+        claim_frames(item, next->frame_limit, made);
+    /* A Welch row is summed in order, which keeps its bits the same for any number of workers. */
+    made->exclusive = !item->prepared || (item->power_sums && item->sliced);
+    if (made->exclusive || remaining_cost(item) == 0)
+        dequeue(queue, item);
+    else
+        count_cost(queue, item, remaining_cost(item));
+    return item->prepared ? made->count : remaining_cost(item);
+}
+
+/* Whether it was past its deadline, and has left its lane. */
+static bool expire(run_queue *queue, work *item, uint64_t now_ns, list *retired)
+{
+    if (item->deadline_ns && now_ns >= item->deadline_ns)
+        run_queue_abort(queue, item, BFLY_DEADLINE, false, retired);
+    return item->aborted != BFLY_OK;
+}
+
+/* Fills the rest of a batch with work of its program that fits whole, from any lane. */
+static void fill(run_queue *queue, uint64_t now_ns, int64_t room, batch *next, list *retired)
+{
+    int looked_at = 0;
+    LIST_EACH (turn, &queue->ring) {
+        LIST_EACH (link, &CONTAINER_OF(turn, lane, turn)->waiting) {
+            if (room <= 0 || next->claim_count == BATCH_MAX_CLAIMS || ++looked_at > MAX_LOOKED_AT)
+                return;
+            work *item = CONTAINER_OF(link, work, link);
+            if (item->program != next->program)
+                continue;
+            if (remaining_cost(item) > room)
+                break; /* the lane stays in order */
+            if (!expire(queue, item, now_ns, retired))
+                room -= claim_work(queue, item, now_ns, next);
+        }
+    }
+}
+
+void run_queue_claim(run_queue *queue, uint64_t now_ns, batch *next, list *retired)
+{
+    next->claim_count = 0;
+    while (!run_queue_is_empty(queue)) {
+        lane *first = CONTAINER_OF(queue->ring.next, lane, turn);
+        work *lead = CONTAINER_OF(first->waiting.next, work, link);
+        if (expire(queue, lead, now_ns, retired))
+            continue;
+        next->program = lead->program;
+        next->frame_limit = frame_limit(queue, lead->program);
+        int64_t room = next->frame_limit - claim_work(queue, lead, now_ns, next);
+        fill(queue, now_ns, room, next, retired);
+        if (list_is_linked(&first->turn)) {
+            list_remove(&first->turn);
+            list_append(&queue->ring, &first->turn);
+        }
+        return;
+    }
+}
+
+void run_queue_return(run_queue *queue, const batch *done, list *retired)
+{
+    for (size_t i = 0; i < done->claim_count; i++) {
+        const claim *held = &done->claims[i];
+        work *item = held->work;
+        item->open_claims--;
+        item->not_finite |= held->not_finite;
+        item->claimed_frames = BFLY_MAX(item->claimed_frames, held->first + held->count);
+        if (held->count && done->error.status != BFLY_OK)
+            item->error = done->error;
+
+        bool over = item->error.status != BFLY_OK || item->aborted || is_complete(item);
+        if (over && item->open_claims == 0)
+            retire(queue, item, retired);
+        else if (over)
+            dequeue(queue, item);
+        else if (held->exclusive)
+            enqueue(queue, item, true);
+    }
+}

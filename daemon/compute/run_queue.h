@@ -1,0 +1,51 @@
+/* The scheduling policy: which work the next batch is made of. Its pool's lock guards it.
+ *
+ * Each connection has a lane for small, for medium and for large work. Lanes take turns, one batch
+ * each, and a lane is first come, first served. So connections share the device evenly, short
+ * requests overtake long ones, and equal requests finish one after another. */
+#ifndef BFLY_DAEMON_COMPUTE_RUN_QUEUE_H
+#define BFLY_DAEMON_COMPUTE_RUN_QUEUE_H
+
+#include "daemon/compute/batch.h"
+
+enum {
+    LANE_COUNT = 3
+};
+
+typedef struct lane {
+    list turn; /* in the queue's ring, while it has work */
+    list waiting;
+} lane;
+
+/* One connection's place in one pool. */
+typedef struct flow {
+    lane lanes[LANE_COUNT];
+} flow;
+
+typedef struct run_queue {
+    list ring;
+    int64_t max_batch_frames;
+    int64_t cost; /* of all that waits, in frames */
+} run_queue;
+
+void flow_init(flow *self);
+void run_queue_init(run_queue *queue);
+
+static inline bool run_queue_is_empty(const run_queue *queue)
+{
+    return list_is_empty(&queue->ring);
+}
+
+void run_queue_add(run_queue *queue, flow *from, work *item);
+
+/* Claims the next batch, which may come out empty. Work past its deadline goes to `retired`. */
+void run_queue_claim(run_queue *queue, uint64_t now_ns, batch *next, list *retired);
+
+/* Takes back a batch's claims. Work that needs no more goes to `retired`. */
+void run_queue_return(run_queue *queue, const batch *done, list *retired);
+
+/* Stops the work if it may be stopped; `force` stops indivisible work too. It goes to `retired`
+ * now, or else when its claims come back. */
+void run_queue_abort(run_queue *queue, work *item, bfly_status why, bool force, list *retired);
+
+#endif

@@ -1,0 +1,53 @@
+/* bflyd: the spectral feature server. Exit status: 0 done, 1 failed, 2 wrong usage. */
+#include <malloc.h>
+#include <sodium.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "daemon/net/bind.h"
+#include "daemon/server.h"
+
+enum {
+    EXIT_USAGE = 2,
+    /* Fresh pages cost about as much as computing the frames that fill them. So the buffers of
+     * ordinary requests stay in the heap to be used again, and only large ones are mapped. */
+    MAPPED_FROM_BYTES = 8 * BFLY_MIB,
+    KEPT_HEAP_BYTES = 16 * BFLY_MIB,
+};
+
+static bfly_status run(const command_line *line, bfly_error *error)
+{
+    if (sodium_init() < 0)
+        return BFLY_FAIL(error, BFLY_SYSTEM, "cannot start libsodium");
+    daemon_config config;
+    BFLY_TRY(config_load(line, &config, error));
+    if (line->action == ACTION_CHECK_CONFIG) {
+        BFLY_TRY(bind_check(&config, error));
+        config_print(&config, stdout);
+        return BFLY_OK;
+    }
+#ifdef M_MMAP_THRESHOLD
+    mallopt(M_MMAP_THRESHOLD, MAPPED_FROM_BYTES);
+    mallopt(M_TRIM_THRESHOLD, KEPT_HEAP_BYTES);
+#endif
+    return server_run(line, &config, error);
+}
+
+int main(int argc, char **argv)
+{
+    command_line line;
+    bfly_error error;
+    if (command_line_parse(argc, argv, &line, &error) != BFLY_OK) {
+        fprintf(stderr, "bflyd: %s\n", error.message);
+        return EXIT_USAGE;
+    }
+    if (line.action == ACTION_HELP) {
+        command_line_print_help(stdout);
+    } else if (line.action == ACTION_VERSION) {
+        puts("bflyd " BFLY_VERSION);
+    } else if (run(&line, &error) != BFLY_OK) {
+        log_error("%s", error.message);
+        return EXIT_FAILURE;
+    }
+    return EXIT_SUCCESS;
+}

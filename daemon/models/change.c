@@ -1,0 +1,217 @@
+#include "daemon/models/change.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "daemon/ops/log.h"
+
+static void start(model_change *change);
+
+static model_change *change_of(errand *job)
+{
+    return CONTAINER_OF(job, model_change, errand);
+}
+
+static void run_errand(model_change *change, errand job)
+{
+    change->errand = job;
+    errands_add(&change->owner->errands, &change->errand);
+}
+
+static bool failed(const model_change *change)
+{
+    return change->error.status != BFLY_OK;
+}
+
+static bool activates(const model_change *change)
+{
+    return change->kind == CHANGE_ACTIVATE || change->kind == CHANGE_ROLLBACK ||
+           (change->kind == CHANGE_IMPORT && change->flags & STORE_ACTIVATE);
+}
+
+static void finish(model_change *change)
+{
+    registry *owner = change->owner;
+    if (change->model && !change->model->version.active)
+        change->model->retiring = true;
+    for (size_t i = 0; i < change->plan_count; i++)
+        plan_release(change->plans[i]);
+    model_release(change->model);
+    bfly_checkpoint_clear(&change->checkpoint);
+    free(change->in_use);
+
+    list_remove(&change->link);
+    if (!list_is_empty(&owner->changes))
+        start(CONTAINER_OF(owner->changes.next, model_change, link));
+    change->done(change);
+}
+
+/* ---- Trim. The change is already safe, so a failure here is only logged. ---- */
+
+static void begin_trim(errand *job)
+{
+    model_change *change = change_of(job);
+    change->kept_versions = change->owner->kept_versions;
+    registry_in_use(change->owner, change->name.name, &change->in_use, &change->in_use_count, NULL);
+}
+
+static void run_trim(errand *job)
+{
+    model_change *change = change_of(job);
+    bfly_error error;
+    if (change->in_use && store_trim(change->owner->store, change->name.name, change->kept_versions,
+                                     change->in_use, change->in_use_count, &error) != BFLY_OK)
+        log_warning("cannot remove old versions of %s: %s", change->name.name, error.message);
+}
+
+static void end_trim(errand *job)
+{
+    finish(change_of(job));
+}
+
+/* ---- Commit and switch ---- */
+
+static bfly_status commit(model_change *change, store *to, bfly_error *error)
+{
+    switch (change->kind) {
+    case CHANGE_IMPORT:
+        return store_add(to, change->name.name, &change->model->checkpoint, change->flags,
+                         &change->version, error);
+    case CHANGE_ACTIVATE:
+        return store_activate(to, &change->version, error);
+    case CHANGE_ROLLBACK:
+        return store_rollback(to, &change->version, error);
+    case CHANGE_DELETE:
+        return store_delete(to, &change->name, &change->version, error);
+    default:
+        BFLY_TRY(store_lock(to, error));
+        BFLY_TRY(store_find(to, &change->name, &change->version, error));
+        return store_pin(to, &change->version, change->kind == CHANGE_PIN, error);
+    }
+}
+
+static void run_commit(errand *job)
+{
+    model_change *change = change_of(job);
+    commit(change, change->owner->store, &change->error);
+}
+
+static void apply(model_change *change)
+{
+    registry *owner = change->owner;
+    const store_version *version = &change->version;
+    if (change->kind == CHANGE_DELETE) {
+        bool one = change->name.version || change->name.hash[0];
+        registry_withdraw(owner, version->name, one ? version->version : 0);
+    }
+    if (change->kind == CHANGE_IMPORT) {
+        change->model->version = *version;
+        change->model->version.active = false;
+        list_append(&owner->models, &change->model->link);
+    }
+    if (activates(change)) {
+        registry_switch(owner, change->model);
+        owner->swaps++;
+        log_info("model %s: version %u is active (%.12s)", version->name, version->version,
+                 version->hash);
+    }
+}
+
+static void end_commit(errand *job)
+{
+    model_change *change = change_of(job);
+    if (!failed(change))
+        apply(change);
+    if (!failed(change) && change->model)
+        run_errand(change, (errand){.begin = begin_trim, .run = run_trim, .end = end_trim});
+    else
+        finish(change);
+}
+
+/* ---- Compile and warm ---- */
+
+static void await_plans(waiter *woken)
+{
+    model_change *change = CONTAINER_OF(woken, model_change, waiter);
+    for (size_t i = 0; i < change->plan_count && !failed(change); i++) {
+        cached_plan *entry = change->plans[i];
+        if (entry->compiling) {
+            list_append(&entry->waiters, &woken->link);
+            return;
+        }
+        change->error = entry->error;
+    }
+    if (failed(change))
+        finish(change);
+    else
+        run_errand(change, (errand){.run = run_commit, .end = end_commit});
+}
+
+/* The model's own plan, and one for each use of the version that it replaces. */
+static bfly_status acquire_plans(model_change *change, bfly_error *error)
+{
+    plan_cache *cache = change->owner->plans;
+    const bfly_checkpoint *checkpoint = &change->model->checkpoint;
+    plan_key keys[BFLY_COUNT(change->plans)] = {{.device = DEVICE_CPU}};
+    BFLY_TRY(model_own_settings(checkpoint, &keys[0].settings, error));
+
+    size_t count = 1;
+    loaded_model *previous = registry_active(change->owner, change->name.name);
+    if (activates(change) && previous && previous->checkpoint.n_fft == checkpoint->n_fft)
+        count += plan_cache_keys(cache, previous, keys + 1, CHANGE_WARMED_PLANS);
+    for (; change->plan_count < count; change->plan_count++) {
+        keys[change->plan_count].model = change->model;
+        BFLY_TRY(plan_acquire(cache, &keys[change->plan_count], &change->plans[change->plan_count],
+                              error));
+    }
+    return BFLY_OK;
+}
+
+/* ---- Validate ---- */
+
+static bfly_status load(model_change *change, store *from, bfly_error *error)
+{
+    if (change->kind == CHANGE_IMPORT) {
+        BFLY_TRY(bfly_checkpoint_decode(change->bytes, change->size, BFLY_MAX_CHECKPOINT_HEADER,
+                                        &change->checkpoint, error));
+        return store_check_add(from, change->name.name, &change->checkpoint, change->flags, error);
+    }
+    BFLY_TRY(store_lock(from, error));
+    BFLY_TRY(change->kind == CHANGE_ROLLBACK
+                 ? store_rollback_target(from, change->name.name, &change->version, error)
+                 : store_find(from, &change->name, &change->version, error));
+    return model_read(from, &change->version, &change->checkpoint, error);
+}
+
+static void run_load(errand *job)
+{
+    model_change *change = change_of(job);
+    load(change, change->owner->store, &change->error);
+}
+
+static void end_load(errand *job)
+{
+    model_change *change = change_of(job);
+    if (!failed(change) && registry_adopt(change->owner, &change->checkpoint, &change->version,
+                                          &change->model, &change->error) == BFLY_OK)
+        acquire_plans(change, &change->error);
+    change->waiter.wake = await_plans;
+    await_plans(&change->waiter);
+}
+
+static void start(model_change *change)
+{
+    if (change->kind == CHANGE_IMPORT || activates(change))
+        run_errand(change, (errand){.run = run_load, .end = end_load});
+    else
+        run_errand(change, (errand){.run = run_commit, .end = end_commit});
+}
+
+void change_submit(registry *owner, model_change *change)
+{
+    bool idle = list_is_empty(&owner->changes);
+    change->owner = owner;
+    list_append(&owner->changes, &change->link);
+    if (idle)
+        start(change);
+}

@@ -1,0 +1,53 @@
+/* Changes to the registry, one at a time. For the loop thread. A hot swap is:
+ *
+ *     validate  ->  compile and warm  ->  commit to disk  ->  switch  ->  trim old versions
+ *
+ * Only the switch is on the loop. Until it, a failure leaves the active version as it was. */
+#ifndef BFLY_DAEMON_MODELS_CHANGE_H
+#define BFLY_DAEMON_MODELS_CHANGE_H
+
+#include "daemon/models/registry.h"
+
+enum {
+    /* The version that goes out may have more plans; the new one compiles those on demand. */
+    CHANGE_WARMED_PLANS = 32
+};
+
+typedef enum change_kind {
+    CHANGE_IMPORT,
+    CHANGE_ACTIVATE,
+    CHANGE_ROLLBACK,
+    CHANGE_PIN,
+    CHANGE_UNPIN,
+    CHANGE_DELETE,
+} change_kind;
+
+typedef struct model_change {
+    /* Set by the caller; the rest starts zeroed */
+    change_kind kind;
+    bfly_model_name name;
+    unsigned flags;    /* store_add_flags, for an import */
+    const void *bytes; /* its checkpoint, borrowed until `done` */
+    size_t size;
+    void (*done)(struct model_change *self);
+
+    /* The outcome */
+    bfly_error error;
+    store_version version;
+
+    registry *owner;
+    list link;
+    errand errand;
+    waiter waiter;
+    bfly_checkpoint checkpoint;
+    loaded_model *model;
+    cached_plan *plans[1 + CHANGE_WARMED_PLANS];
+    size_t plan_count;
+    uint32_t *in_use;
+    size_t in_use_count, kept_versions;
+} model_change;
+
+/* It cannot be cancelled, and `done` always comes later. */
+void change_submit(registry *owner, model_change *change);
+
+#endif

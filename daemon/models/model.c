@@ -1,0 +1,102 @@
+#include "daemon/models/model.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "daemon/ops/log.h"
+
+enum {
+    ANY_RATE = 16000 /* a spectrum does not depend on it */
+};
+
+static uint64_t checkpoint_size(const bfly_checkpoint *checkpoint)
+{
+    uint64_t size = checkpoint->training ? strlen(checkpoint->training) : 0;
+    for (bfly_tensor tensor = 0; tensor < BFLY_TENSOR_COUNT; tensor++)
+        if (checkpoint->tensors[tensor])
+            size += bfly_tensor_length(tensor, checkpoint->n_fft) * sizeof(float);
+    return size;
+}
+
+bfly_status model_create(bfly_checkpoint *checkpoint, const store_version *version,
+                         memory_account *account, loaded_model **created, bfly_error *error)
+{
+    memory_claim memory = {
+        .account = account,
+        .size = sizeof(loaded_model) + checkpoint_size(checkpoint),
+        .lasting = true,
+    };
+    loaded_model *model = malloc(sizeof *model);
+    if (!model || !memory_reserve(&memory)) {
+        free(model);
+        bfly_checkpoint_clear(checkpoint);
+        return BFLY_FAIL(error, BFLY_OVERLOADED, "there is no memory for another model now");
+    }
+    *model = (loaded_model){
+        .checkpoint = *checkpoint, .version = *version, .references = 1, .memory = memory};
+    model->version.active = false;
+    *checkpoint = (bfly_checkpoint){0};
+    *created = model;
+    return BFLY_OK;
+}
+
+loaded_model *model_retain(loaded_model *model)
+{
+    if (model)
+        model->references++;
+    return model;
+}
+
+void model_release(loaded_model *model)
+{
+    if (!model || --model->references > 0)
+        return;
+    list_remove(&model->link);
+    memory_release(&model->memory);
+    bfly_checkpoint_clear(&model->checkpoint);
+    free(model);
+}
+
+bool model_matches(const loaded_model *model, const bfly_model_name *name)
+{
+    if (strcmp(model->version.name, name->name) != 0)
+        return false;
+    if (name->version)
+        return model->version.version == name->version;
+    if (name->hash[0])
+        return strncmp(model->version.hash, name->hash, strlen(name->hash)) == 0;
+    return model->version.active;
+}
+
+bfly_status model_own_settings(const bfly_checkpoint *checkpoint, bfly_settings *settings,
+                               bfly_error *error)
+{
+    bfly_settings_request request = {
+        .outputs = checkpoint->front_end[0] ? BFLY_MEL : BFLY_SPECTRUM,
+        .model_front_end = checkpoint->front_end,
+        .model_n_fft = checkpoint->n_fft,
+        .input_rate = ANY_RATE,
+    };
+    return bfly_settings_resolve(&request, settings, error);
+}
+
+bfly_status model_read_bytes(store *from, const store_version *version, void **bytes, size_t *size,
+                             bfly_error *error)
+{
+    bfly_status status = store_read(from, version, bytes, size, error);
+    if (status == BFLY_CORRUPT && !version->disabled)
+        log_error("%s", error->message);
+    return status;
+}
+
+bfly_status model_read(store *from, const store_version *version, bfly_checkpoint *checkpoint,
+                       bfly_error *error)
+{
+    void *bytes = NULL;
+    size_t size = 0;
+    BFLY_TRY(model_read_bytes(from, version, &bytes, &size, error));
+    bfly_status status =
+        bfly_checkpoint_decode(bytes, size, BFLY_MAX_CHECKPOINT_HEADER, checkpoint, error);
+    free(bytes);
+    return status;
+}

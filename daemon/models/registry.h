@@ -1,0 +1,73 @@
+/* The loop's view of the stored models: which versions are in memory, and which are active.
+ * For the loop thread. The store itself is touched only by errands of `errands`. */
+#ifndef BFLY_DAEMON_MODELS_REGISTRY_H
+#define BFLY_DAEMON_MODELS_REGISTRY_H
+
+#include "daemon/base/errands.h"
+#include "daemon/compute/plan_cache.h"
+
+typedef struct registry {
+    store *store;
+    store_mode mode;
+    errand_queue errands;
+    plan_cache *plans;
+    size_t kept_versions;
+
+    list models;  /* loaded_models that can be named */
+    list changes; /* model_changes; the first is under way */
+
+    model_metrics *active; /* every name's active version, loaded or not; owns the names */
+    size_t active_count;
+    uint64_t swaps;
+
+    /* Called when `model` has become its name's active version. */
+    void (*swapped)(void *context, loaded_model *model);
+    void *context;
+} registry;
+
+/* Finds a version in the catalog and loads it. */
+typedef struct model_lookup {
+    bfly_model_name name;
+    waiter *waiter;      /* woken with either `model` or `error` set */
+    loaded_model *model; /* a reference for the caller */
+    bfly_error error;
+
+    registry *owner;
+    errand errand;
+    bool was_loaded; /* by the time that its turn came */
+    store_version version;
+    bfly_checkpoint checkpoint;
+} model_lookup;
+
+/* It blocks, so it is for start-up. A zeroed registry may be closed. */
+bfly_status registry_open(registry *self, plan_cache *plans, const char *directory, store_mode mode,
+                          bfly_error *error);
+void registry_close(registry *self);
+
+/* The model, without a reference, if it is known without asking the catalog; otherwise NULL. */
+loaded_model *registry_find(registry *self, const bfly_model_name *name);
+
+/* `lookup` has its name and waiter set and is otherwise zeroed. It cannot be cancelled. */
+void registry_look_up(registry *self, model_lookup *lookup);
+
+/* ---- For changes ---- */
+
+/* The loaded active version of `name`, or NULL. */
+loaded_model *registry_active(registry *self, const char *name);
+
+/* A reference to `version`: the one in memory, or else one made of `checkpoint`, which is taken
+ * over either way. A version that is not stored yet has the number 0, and cannot be named. */
+bfly_status registry_adopt(registry *self, bfly_checkpoint *checkpoint,
+                           const store_version *version, loaded_model **model, bfly_error *error);
+
+/* The switch itself: from now on, the bare name means `model`. */
+void registry_switch(registry *self, loaded_model *model);
+
+/* After one version of `name` has been deleted, or with 0 all. Their users carry on. */
+void registry_withdraw(registry *self, const char *name, uint32_t version);
+
+/* The versions of `name` that requests or streams hold. The caller frees `*versions`. */
+bfly_status registry_in_use(registry *self, const char *name, uint32_t **versions, size_t *count,
+                            bfly_error *error);
+
+#endif

@@ -1,0 +1,81 @@
+#include "daemon/monitor.h"
+
+#include "daemon/ops/service.h"
+#include "daemon/server.h"
+
+static const char *why_unhealthy(void *context)
+{
+    server *watched = context;
+    return devices_longest_batch_ms(&watched->devices) > BFLY_WORKER_STALL_MS ? "a worker is stuck"
+                                                                              : NULL;
+}
+
+static const char *why_not_ready(void *context)
+{
+    const server *watched = context;
+    return watched->draining ? "draining" : why_unhealthy(context);
+}
+
+bfly_status monitor_render(server *watched, char **text, size_t *size, bfly_error *error)
+{
+    daemon_metrics *metrics = &watched->metrics;
+    metrics->ready = !why_not_ready(watched);
+    metrics->plans = watched->plans.count;
+    metrics->memory_used = watched->memory.used;
+    metrics->memory_peak = watched->memory.peak;
+    metrics->memory_limit = watched->memory.limit;
+    metrics->swaps = watched->registry.swaps;
+    metrics->models = watched->registry.active;
+    metrics->model_count = watched->registry.active_count;
+
+    metrics->queued_frames = 0;
+    metrics->device_count = watched->devices.count;
+    for (size_t i = 0; i < watched->devices.count; i++) {
+        pool *each = watched->devices.pools[i];
+        uint64_t queued_frames = 0;
+        pool_report(each, &metrics->devices[i], &queued_frames);
+        metrics->devices[i].healthy &= pool_longest_batch_ms(each) <= BFLY_WORKER_STALL_MS;
+        metrics->queued_frames += queued_frames;
+    }
+    return metrics_render(metrics, text, size, error);
+}
+
+static bfly_status render(void *context, char **text, size_t *size, bfly_error *error)
+{
+    return monitor_render(context, text, size, error);
+}
+
+/* The timer shows that the loop turns, and the batches' age that the workers do. */
+static void feed_watchdog(uv_timer_t *timer)
+{
+    server *watched = timer->data;
+    uint64_t longest_ms = devices_longest_batch_ms(&watched->devices);
+    if (longest_ms <= uv_timer_get_repeat(timer))
+        service_watchdog_ping();
+    else
+        log_error("a worker has been in one batch for %llu ms", (unsigned long long)longest_ms);
+}
+
+bfly_status monitor_start(monitor *self, server *watched, bfly_error *error)
+{
+    uint64_t interval_ms = service_watchdog_interval_ms();
+    if (interval_ms) {
+        uv_timer_init(&watched->loop, &self->watchdog);
+        self->watchdog.data = watched;
+        uv_timer_start(&self->watchdog, feed_watchdog, 0, interval_ms);
+    }
+    const address_list *addresses = &watched->config.metrics_listen;
+    if (addresses->count == 0)
+        return BFLY_OK;
+    http_callbacks callbacks = {watched, render, why_unhealthy, why_not_ready};
+    return http_server_start(&watched->loop, addresses->items, &callbacks, &self->http, error);
+}
+
+void monitor_stop(monitor *self)
+{
+    if (self->http)
+        http_server_stop(self->http);
+    self->http = NULL;
+    if (self->watchdog.loop)
+        uv_close((uv_handle_t *)&self->watchdog, NULL);
+}

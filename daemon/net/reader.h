@@ -1,0 +1,51 @@
+/* Turns a connection's bytes into requests: prefix, header, admission, payload, start.
+ * For the loop thread.
+ *
+ * A request is admitted or refused before any of its payload is read. While it waits for a model, a
+ * plan or memory, nothing more is read from its connection: that is the back-pressure. */
+#ifndef BFLY_DAEMON_NET_READER_H
+#define BFLY_DAEMON_NET_READER_H
+
+#include "proto/wire.h"
+
+struct connection;
+struct request;
+
+typedef enum reader_stage {
+    READ_PREFIX,
+    READ_HEADER,
+    READ_ADMISSION,
+    READ_PAYLOAD,
+    READ_SKIP, /* the payload of a request that was refused */
+} reader_stage;
+
+/* Starts zeroed. */
+typedef struct reader {
+    reader_stage stage;
+    uint64_t received; /* bytes of this stage */
+    uint8_t prefix_bytes[BFLY_PREFIX_SIZE];
+    bfly_prefix prefix;
+    uint8_t *header_bytes;
+    struct request *request; /* during admission and payload */
+
+    /* Since the message began, or last waited for admission */
+    uint64_t timed_from_ms;
+    uint64_t timed_bytes;
+} reader;
+
+static inline bool reader_is_between_messages(const reader *self)
+{
+    return self->stage == READ_PREFIX && self->received == 0;
+}
+
+/* Whether the daemon, and not the peer, is what the reader waits for. */
+bool reader_is_paused(const struct connection *from);
+
+/* Reads until nothing more has come, it is paused, or it has used `budget` bytes, in which case it
+ * sets `*unfinished`. A failure ends the connection. */
+bfly_status reader_run(struct connection *from, size_t budget, bool *unfinished, bfly_error *error);
+
+/* Drops the message that is being read. */
+void reader_abandon(reader *self);
+
+#endif

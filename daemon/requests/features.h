@@ -1,0 +1,44 @@
+/* What clips, streams and descriptions share: from a request's Features and Audio to a plan, and
+ * from a plan to what replies say about it. For the loop thread. */
+#ifndef BFLY_DAEMON_REQUESTS_FEATURES_H
+#define BFLY_DAEMON_REQUESTS_FEATURES_H
+
+#include "core/frontend/framing.h"
+#include "core/frontend/intake.h"
+#include "daemon/requests/request.h"
+
+/* Ready-made `rows` may leave out their rate. */
+bfly_status features_check_audio(const bfly_v1_Audio *audio, bool rows, bfly_pcm *pcm,
+                                 bfly_error *error);
+
+/* For `admit`: sets the request's plan, or returns ADMIT_LATER while a model loads or it compiles.
+ * `input_rate` and `row_length` are those of bfly_settings_request. */
+bfly_status features_admit(request *self, const bfly_v1_Features *features, int32_t input_rate,
+                           int32_t row_length, bfly_error *error);
+
+bfly_conversion features_conversion(const cached_plan *entry, const bfly_pcm *pcm);
+
+/* Refuses a reply over max_payload, and work over max_work. `frames` and `bytes` may be huge. */
+bfly_status features_check_size(const server *owner, const bfly_settings *settings, double frames,
+                                double reply_bytes, bfly_error *error);
+
+/* Whether the request's own overrides left mel bands empty. Some presets have such by definition.
+ */
+bool features_emptied_bands(const bfly_v1_Features *features, const cached_plan *entry);
+void features_warn_of_bands(bfly_v1_Reply *reply, const cached_plan *entry);
+
+void features_origin(const cached_plan *entry, bfly_v1_Origin *origin);
+
+/* The scratch reply, with the Description of the request's plan. */
+bfly_v1_Reply *features_describe(request *self, const bfly_v1_Features *features);
+
+/* Fills in the times of a request whose work ran between two moments, and counts them. */
+void features_time(request *self, uint64_t begun_ns, uint64_t ended_ns, uint32_t *queue_us,
+                   uint32_t *compute_us);
+
+static inline bool features_are_complex(const bfly_settings *settings)
+{
+    return settings->kind == BFLY_KIND_COMPLEX || settings->outputs & BFLY_FFT_OUTPUTS;
+}
+
+#endif

@@ -1,0 +1,23 @@
+/* The kinds of request, by the file that handles them. */
+#ifndef BFLY_DAEMON_REQUESTS_KINDS_H
+#define BFLY_DAEMON_REQUESTS_KINDS_H
+
+#include "daemon/requests/request.h"
+
+/* control.c */
+extern const request_kind hello_kind, ping_kind, cancel_kind, status_kind, reload_kind;
+
+/* compute.c, describe.c, stream.c and push.c */
+extern const request_kind compute_kind, describe_kind, open_stream_kind, push_kind;
+
+/* uploads.c */
+extern const request_kind upload_model_kind;
+
+/* model_queries.c */
+extern const request_kind list_models_kind, show_model_kind, export_model_kind;
+
+/* model_changes.c */
+extern const request_kind import_model_kind, activate_model_kind, rollback_model_kind,
+    pin_model_kind, unpin_model_kind, delete_model_kind;
+
+#endif

@@ -1,0 +1,249 @@
+/* Push: chunks for one stream or many.
+ *
+ * A chunk is submitted only when every earlier push to its stream has been answered. That keeps
+ * each stream's replies in order, while pushes to other streams overtake freely. */
+#include "daemon/requests/push.h"
+
+#include <inttypes.h>
+
+#include "daemon/requests/features.h"
+#include "daemon/requests/kinds.h"
+
+/* What one chunk asks of its stream. */
+typedef struct chunk_needs {
+    double frames;
+    double scratch_bytes, reply_bytes;
+} chunk_needs;
+
+static bfly_status no_such_stream(uint32_t id, bfly_error *error)
+{
+    return BFLY_FAIL(error, BFLY_NOT_FOUND, "stream %u is not open on this connection", id);
+}
+
+/* `replied` is what the chunks before this one may add to the reply. */
+static bfly_status check_chunk(const server *owner, const stream *target,
+                               const bfly_v1_Chunk *asked, double *replied, chunk_needs *needs,
+                               bfly_error *error)
+{
+    *needs = (chunk_needs){0};
+    if (!target)
+        return no_such_stream(asked->stream, error);
+    if (asked->abort)
+        return BFLY_OK;
+    const bfly_settings *settings = &target->plan->key.settings;
+    const bfly_conversion *conversion = &target->conversion;
+    uint64_t stride = bfly_pcm_stride(&conversion->pcm);
+    if (asked->size % stride)
+        return BFLY_FAIL(error, BFLY_INVALID,
+                         "a chunk of %" PRIu64 " bytes is not a whole number of %" PRIu64
+                         "-byte samples",
+                         asked->size, stride);
+    if (asked->gap > owner->config.max_payload / stride)
+        return BFLY_FAIL(error, BFLY_TOO_LARGE,
+                         "a gap of %" PRIu64
+                         " samples is over the max_payload; declare it in parts",
+                         asked->gap);
+
+    uint64_t count = asked->size / stride + asked->gap;
+    double frames = stream_frames_of(settings, conversion, (double)count);
+    double reply_bytes = frames * bfly_settings_frame_floats(settings) * sizeof(float);
+    BFLY_TRY(features_check_size(owner, settings, frames,
+                                 *replied + reply_bytes + target->backlog_reply, error));
+    *replied += reply_bytes + target->backlog_reply;
+    double converted = (double)bfly_conversion_length(conversion, (int64_t)count);
+    *needs = (chunk_needs){frames, converted * sizeof(float), reply_bytes};
+    return BFLY_OK;
+}
+
+static bfly_status check_layout(const request *self, const bfly_v1_Push *asked, bfly_error *error)
+{
+    uint64_t left = self->payload_size;
+    bool fits = true;
+    for (pb_size_t i = 0; i < asked->chunks_count; i++) {
+        const bfly_v1_Chunk *each = &asked->chunks[i];
+        fits &= each->size <= left;
+        left -= each->size;
+        for (pb_size_t earlier = 0; earlier < i; earlier++)
+            if (asked->chunks[earlier].stream == each->stream)
+                return BFLY_FAIL(error, BFLY_INVALID, "a push has two chunks for stream %u",
+                                 each->stream);
+    }
+    if (!fits || left)
+        return BFLY_FAIL(error, BFLY_INVALID,
+                         "the chunks' sizes do not add up to the payload's %" PRIu64 " bytes",
+                         self->payload_size);
+    return asked->chunks_count ? BFLY_OK : BFLY_FAIL(error, BFLY_INVALID, "a push needs a chunk");
+}
+
+static void fill_chunk(push *state, const bfly_v1_Chunk *asked, const uint8_t *bytes,
+                       stream *target, double *replied)
+{
+    chunk *made = &state->chunks[state->count++];
+    work *item = &made->job.work;
+    made->push = state;
+    made->stream_id = asked->stream;
+    made->stream = target;
+    made->abort = asked->abort;
+    made->has_first_sample = asked->has_first_sample;
+    made->first_sample = asked->first_sample;
+    if (target)
+        target->references++;
+
+    chunk_needs needs;
+    if (check_chunk(state->request->server, target, asked, replied, &needs, &item->error) !=
+            BFLY_OK ||
+        !target)
+        return;
+    item->cost =
+        (int64_t)(needs.frames + needs.scratch_bytes / sizeof(float) / WORK_SAMPLES_PER_FRAME);
+    item->deadline_ns = state->request->deadline_ns;
+    made->job.stream = &target->state;
+    made->job.bytes = bytes;
+    made->job.count = (int64_t)(asked->size / bfly_pcm_stride(&target->conversion.pcm));
+    made->job.gap = (int64_t)asked->gap;
+    made->job.reset = asked->reset;
+    made->job.close = asked->close;
+}
+
+static bfly_status admit(request *self, const bfly_v1_Request *header, bfly_error *error)
+{
+    const bfly_v1_Push *asked = &header->body.push;
+    BFLY_TRY(check_layout(self, asked, error));
+
+    stream *targets[BFLY_MAX_CHUNKS] = {0};
+    double replied = 0;
+    double extra = 0;
+    for (pb_size_t i = 0; i < asked->chunks_count; i++) {
+        chunk_needs needs;
+        targets[i] = stream_find(self->connection, asked->chunks[i].stream);
+        check_chunk(self->server, targets[i], &asked->chunks[i], &replied, &needs, NULL);
+        extra += needs.scratch_bytes + needs.reply_bytes;
+    }
+    BFLY_TRY(request_reserve(self, sizeof(push) + asked->chunks_count * sizeof(chunk),
+                             (uint64_t)extra, false, error));
+
+    push *state = self->state;
+    state->request = self;
+    replied = 0;
+    const uint8_t *bytes = self->payload;
+    for (pb_size_t i = 0; i < asked->chunks_count; i++) {
+        fill_chunk(state, &asked->chunks[i], bytes, targets[i], &replied);
+        bytes += asked->chunks[i].size;
+    }
+    return BFLY_OK;
+}
+
+/* What can be known only when it is the chunk's turn. An abort needs no worker, and so comes back
+ * from the pool as work that was stopped. */
+static bfly_status check_turn(const chunk *next, bfly_error *error)
+{
+    const stream *target = next->stream;
+    if (!target->open)
+        return no_such_stream(next->stream_id, error);
+    if (next->abort)
+        return BFLY_FAIL(error, BFLY_CANCELLED, "the stream was aborted");
+    uint64_t taken = (uint64_t)target->state.feed.intake.next_input;
+    if (next->has_first_sample && next->first_sample != taken)
+        return BFLY_FAIL(error, BFLY_CONFLICT,
+                         "the chunk starts at sample %" PRIu64 ", but the stream is at %" PRIu64,
+                         next->first_sample, taken);
+    return BFLY_OK;
+}
+
+static void chunk_done(work *item);
+
+static void submit(chunk *next)
+{
+    static const work_kind kind = {chunk_prepare, chunk_finish, chunk_done};
+    work *item = &next->job.work;
+    next->abort &= item->error.status == BFLY_OK && next->stream->open;
+    if (item->error.status == BFLY_OK)
+        check_turn(next, &item->error);
+    next->plan = stream_current_plan(next->stream);
+    item->kind = &kind;
+    item->program = next->plan->program;
+    item->indivisible = true;
+    pool_submit(plan_pool(next->plan), &next->stream->connection->flows[next->plan->key.device],
+                item);
+}
+
+static void answer(push *state)
+{
+    struct iovec payload[2 * BFLY_MAX_CHUNKS];
+    size_t part_count = 0;
+    bfly_v1_Reply *reply = push_reply(state, payload, &part_count);
+
+    /* What these start cannot be answered before this reply has been queued. */
+    for (size_t i = 0; i < state->count; i++) {
+        chunk *each = &state->chunks[i];
+        list_remove(&each->link);
+        plan_release(each->plan);
+        each->plan = NULL;
+        if (each->stream && !list_is_empty(&each->stream->chunks))
+            submit(CONTAINER_OF(each->stream->chunks.next, chunk, link));
+    }
+    request_send(state->request, reply, payload, part_count);
+}
+
+static void chunk_done(work *item)
+{
+    chunk *done = CONTAINER_OF(item, chunk, job.work);
+    if (done->abort)
+        item->error.status = BFLY_OK;
+    bool failed = item->error.status != BFLY_OK;
+    if (done->abort || (failed ? done->job.consumed : done->job.close))
+        stream_close(done->stream);
+    if (--done->push->unfinished == 0)
+        answer(done->push);
+}
+
+static bfly_status start(request *self, const bfly_v1_Request *header, bfly_error *error)
+{
+    (void)header;
+    (void)error;
+    push *state = self->state;
+    for (size_t i = 0; i < state->count; i++) {
+        chunk *each = &state->chunks[i];
+        if (!each->stream)
+            continue;
+        state->unfinished++;
+        bool first = list_is_empty(&each->stream->chunks);
+        list_append(&each->stream->chunks, &each->link);
+        if (first)
+            submit(each);
+    }
+    if (state->unfinished == 0)
+        answer(state);
+    return BFLY_OK;
+}
+
+static void abort_chunks(request *self, bfly_status why, bool force)
+{
+    push *state = self->state;
+    for (size_t i = 0; i < state->count; i++) {
+        chunk *each = &state->chunks[i];
+        if (each->plan)
+            pool_abort(plan_pool(each->plan), &each->job.work, why, force);
+        else if (each->job.work.error.status == BFLY_OK)
+            work_explain_stop(&each->job.work, why);
+    }
+}
+
+static void release(request *self)
+{
+    push *state = self->state;
+    for (size_t i = 0; i < state->count; i++) {
+        chunk_clear(&state->chunks[i].job);
+        if (state->chunks[i].stream)
+            stream_release(state->chunks[i].stream);
+    }
+}
+
+const request_kind push_kind = {
+    .name = "push",
+    .flags = REQUEST_AUDIO,
+    .admit = admit,
+    .start = start,
+    .abort = abort_chunks,
+    .release = release,
+};

@@ -1,0 +1,114 @@
+/* A request, from its header until its reply has been sent. For the loop thread.
+ *
+ * Each kind of request is a row of one table. Every request is checked once, in this order: its
+ * kind, the permission, the daemon's state, its size, then the kind's own `admit`. */
+#ifndef BFLY_DAEMON_REQUESTS_REQUEST_H
+#define BFLY_DAEMON_REQUESTS_REQUEST_H
+
+#include "daemon/net/connection.h"
+
+/* From `admit` and its helpers only: call `admit` again when the request has been woken. */
+#define ADMIT_LATER ((bfly_status)BFLY_STATUS_COUNT)
+
+typedef struct request request;
+
+enum request_flags {
+    REQUEST_ADMIN = 1,
+    REQUEST_NEW_WORK = 2,   /* refused while the daemon drains */
+    REQUEST_AUDIO = 4,      /* has a payload, up to max_payload */
+    REQUEST_CHECKPOINT = 8, /* has a payload, up to BFLY_MAX_CHECKPOINT */
+};
+
+typedef struct request_kind {
+    const char *name;
+    unsigned flags;
+    /* Validates, and calls request_reserve(). It may be called again, so it changes nothing before
+     * that has succeeded. Without it, the request must be answered at once and briefly. */
+    bfly_status (*admit)(request *self, const bfly_v1_Request *header, bfly_error *error);
+    /* The payload has come. After BFLY_OK it has answered, or will; otherwise it has done neither.
+     */
+    bfly_status (*start)(request *self, const bfly_v1_Request *header, bfly_error *error);
+    /* Ends a started request early, as pool_abort() does. NULL if it always runs its course. */
+    void (*abort)(request *self, bfly_status why, bool force);
+    /* Releases what `state` holds. NULL if there is nothing. */
+    void (*release)(request *self);
+} request_kind;
+
+struct request {
+    connection *connection;
+    server *server;
+    const request_kind *kind;
+    list link;
+    uint64_t id;
+    pb_size_t tag;
+    bfly_v1_Request *header; /* until it starts */
+    bfly_error *malformed;   /* why the header could not be decoded; usually NULL */
+    uint8_t *payload;
+    uint64_t payload_size;
+    uint64_t arrival_ns, deadline_ns;
+    bool started, answered;
+    bool unreserved; /* its reply counts in the connection's unreserved_replies */
+
+    /* Admission */
+    waiter waiter;  /* for a model or a plan */
+    bool waiting;   /* on that */
+    bool abandoned; /* meanwhile, by its connection */
+    model_lookup *lookup;
+    cached_plan *plan;
+    memory_claim wanted; /* while it waits for memory */
+    uint64_t patience_ns;
+    memory_claim memory;
+
+    void *state; /* the kind's own, zeroed by request_reserve() */
+};
+
+/* ---- For the connection ---- */
+
+typedef enum admission {
+    ADMISSION_WAITING, /* the connection is woken when it is worth trying again */
+    ADMISSION_GRANTED, /* `payload` has room */
+    ADMISSION_REFUSED, /* and answered */
+} admission;
+
+/* Fails only if there is no id to answer to. */
+bfly_status request_create(connection *from, const uint8_t *header, const bfly_prefix *prefix,
+                           request **created, bfly_error *error);
+admission request_admit(request *self);
+void request_start(request *self);
+
+static inline bool request_is_waiting(const request *self)
+{
+    return self->waiting || list_is_linked(&self->wanted.waiter.link);
+}
+
+/* Drops a request that has not started. */
+void request_abandon(request *self);
+
+/* Has no effect on a request that has not started, or has been answered. */
+void request_abort(request *self, bfly_status why, bool force);
+
+void request_check_time(request *self, uint64_t now_ns);
+void request_free(request *self);
+
+/* ---- For the kinds ---- */
+
+/* Reserves the payload, `state_size` bytes for `state`, and `extra` for scratch and the reply.
+ * A `lasting` request goes on to hold memory after its reply. */
+bfly_status request_reserve(request *self, size_t state_size, uint64_t extra, bool lasting,
+                            bfly_error *error);
+
+/* Marks it as waiting, and returns what is to be woken. */
+waiter *request_wait(request *self);
+
+/* The scratch reply, with the body `body_tag`, if not 0, for the caller to fill. */
+bfly_v1_Reply *request_reply(request *self, pb_size_t body_tag);
+
+void reply_warn(bfly_v1_Reply *reply, const char *format, ...) BFLY_PRINTF(2);
+
+/* Both hand the request over: it is freed once the reply is sent, which may be at once. The bytes
+ * of the payload must last until then. */
+void request_send(request *self, const bfly_v1_Reply *reply, const struct iovec *payload,
+                  size_t part_count);
+void request_fail(request *self, const bfly_error *error);
+
+#endif

@@ -1,0 +1,210 @@
+#include "daemon/requests/stream.h"
+
+#include <inttypes.h>
+#include <search.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "daemon/requests/features.h"
+#include "daemon/requests/kinds.h"
+
+static int compare_ids(const void *a, const void *b)
+{
+    uint32_t first = *(const uint32_t *)a;
+    uint32_t second = *(const uint32_t *)b;
+    return (first > second) - (first < second);
+}
+
+stream *stream_find(connection *owner, uint32_t id)
+{
+    stream **found = tfind(&id, &owner->stream_tree, compare_ids);
+    return found ? *found : NULL;
+}
+
+void stream_release(stream *self)
+{
+    if (--self->references > 0)
+        return;
+    stream_state_close(&self->state);
+    plan_release(self->plan);
+    plan_release(self->next_plan);
+    memory_release(&self->memory);
+    free(self);
+}
+
+void stream_close(stream *self)
+{
+    if (!self->open)
+        return;
+    self->open = false;
+    tdelete(self, &self->connection->stream_tree, compare_ids);
+    list_remove(&self->link);
+    self->connection->server->metrics.streams--;
+    stream_release(self);
+}
+
+void streams_close_all(connection *owner)
+{
+    LIST_EACH (link, &owner->streams)
+        stream_close(CONTAINER_OF(link, stream, link));
+}
+
+/* ---- Swaps ---- */
+
+static void adopt_next_plan(stream *self)
+{
+    cached_plan *next = self->next_plan;
+    if (!next || next->compiling)
+        return;
+    self->next_plan = NULL;
+    bool usable = next->error.status == BFLY_OK;
+    plan_release(usable ? self->plan : next);
+    if (usable)
+        self->plan = next;
+}
+
+cached_plan *stream_current_plan(stream *self)
+{
+    adopt_next_plan(self);
+    return plan_retain(self->plan);
+}
+
+/* A running stream keeps its settings, so a version that needs others does not reach it. */
+static bool can_take(const stream *self, const loaded_model *model)
+{
+    const bfly_checkpoint *present = &self->plan->key.model->checkpoint;
+    return model->checkpoint.n_fft == present->n_fft &&
+           (!self->uses_model_front_end ||
+            strcmp(model->checkpoint.front_end, present->front_end) == 0);
+}
+
+static void follow_swap(stream *self, loaded_model *model)
+{
+    plan_key key = self->plan->key;
+    if (!self->follows_swaps || strcmp(key.model->version.name, model->version.name) != 0 ||
+        !can_take(self, model))
+        return;
+    key.model = model;
+    plan_release(self->next_plan);
+    self->next_plan = NULL;
+    if (plan_acquire(self->plan->cache, &key, &self->next_plan, NULL) == BFLY_OK)
+        adopt_next_plan(self);
+}
+
+void streams_follow_swap(connection *owner, loaded_model *model)
+{
+    LIST_EACH (link, &owner->streams)
+        follow_swap(CONTAINER_OF(link, stream, link), model);
+}
+
+/* ---- OpenStream ---- */
+
+/* What admission has worked out. */
+typedef struct opening {
+    bfly_conversion conversion;
+    uint64_t size; /* the stream's share of what the request reserved */
+    double backlog_reply;
+} opening;
+
+static bfly_status check_streamable(const bfly_settings *settings, const bfly_v1_OpenStream *open,
+                                    bfly_error *error)
+{
+    bool fixed_clips = bfly_settings_clip_length(settings) > 0;
+    if (settings->outputs & BFLY_WELCH_OUTPUTS && fixed_clips)
+        return BFLY_FAIL(error, BFLY_UNSUPPORTED,
+                         "Welch with segment or pad-to takes whole clips, not a stream");
+    if (settings->outputs & BFLY_WELCH_OUTPUTS && (open->start_sample || open->start_frame))
+        return BFLY_FAIL(error, BFLY_UNSUPPORTED, "a Welch stream cannot be taken up part-way");
+    bool chosen = open->clip_mode == bfly_v1_CLIP_MODE_DEFERRED ||
+                  open->clip_mode == bfly_v1_CLIP_MODE_RUNNING;
+    if (bfly_settings_clip_wide(settings) && !fixed_clips && !chosen)
+        return BFLY_FAIL(error, BFLY_INVALID,
+                         "these settings have a step that needs the whole clip, so a stream must "
+                         "choose a clip mode: deferred (exact, finished at close) or running");
+    return BFLY_OK;
+}
+
+static bfly_status check_room(const request *self, uint32_t id, bfly_error *error)
+{
+    const server *owner = self->server;
+    if (stream_find(self->connection, id))
+        return BFLY_FAIL(error, BFLY_CONFLICT, "stream %u is already open on this connection", id);
+    if (owner->metrics.streams >= owner->config.max_streams)
+        return BFLY_FAIL(error, BFLY_OVERLOADED, "the daemon is at its max_streams of %" PRIu64,
+                         owner->config.max_streams);
+    return BFLY_OK;
+}
+
+static bfly_status admit(request *self, const bfly_v1_Request *header, bfly_error *error)
+{
+    const bfly_v1_OpenStream *open = &header->body.open_stream;
+    bfly_pcm pcm;
+    BFLY_TRY(check_room(self, open->stream, error));
+    BFLY_TRY(features_check_audio(&open->audio, false, &pcm, error));
+    BFLY_TRY(features_admit(self, &open->features, pcm.rate, 0, error));
+    const bfly_settings *settings = &self->plan->key.settings;
+    BFLY_TRY(check_streamable(settings, open, error));
+
+    bfly_conversion conversion = features_conversion(self->plan, &pcm);
+    stream_sizes sizes = stream_state_sizes(settings, &conversion);
+    double frames = stream_frames_of(settings, &conversion, 1);
+    BFLY_TRY(features_check_size(self->server, settings, frames, sizes.backlog_reply, error));
+    uint64_t size = sizeof(stream) + (uint64_t)(sizes.state + sizes.backlog_reply);
+    BFLY_TRY(request_reserve(self, sizeof(opening), size, true, error));
+    *(opening *)self->state = (opening){conversion, size, sizes.backlog_reply};
+    return BFLY_OK;
+}
+
+static bfly_status set_up(stream *self, const bfly_v1_OpenStream *open, bfly_error *error)
+{
+    BFLY_TRY(bfly_feed_open(&self->state.feed, &self->plan->key.settings, &self->conversion,
+                            (int64_t)BFLY_MIN(open->start_sample, INT64_MAX),
+                            (int64_t)BFLY_MIN(open->start_frame, INT64_MAX), error));
+    BFLY_TRY(stream_state_start(&self->state, (bfly_clip_mode)open->clip_mode, error));
+    if (!tsearch(self, &self->connection->stream_tree, compare_ids))
+        return BFLY_FAIL_MEMORY(error);
+    self->open = true;
+    list_append(&self->connection->streams, &self->link);
+    self->connection->server->metrics.streams++;
+    return BFLY_OK;
+}
+
+static bfly_status start(request *self, const bfly_v1_Request *header, bfly_error *error)
+{
+    const bfly_v1_OpenStream *open = &header->body.open_stream;
+    const opening *admitted = self->state;
+    stream *made = malloc(sizeof *made);
+    if (!made)
+        return BFLY_FAIL_MEMORY(error);
+    const char *model = open->features.model;
+    *made = (stream){
+        .id = open->stream,
+        .connection = self->connection,
+        .references = 1,
+        .memory = memory_split(&self->memory, admitted->size),
+        .backlog_reply = admitted->backlog_reply,
+        .plan = plan_retain(self->plan),
+        .follows_swaps = model[0] && !strchr(model, '@') && !open->pin_model,
+        .uses_model_front_end = !open->features.preset[0],
+        .conversion = admitted->conversion,
+    };
+    list_init(&made->chunks);
+    bfly_status status = set_up(made, open, error);
+    if (status != BFLY_OK) {
+        stream_release(made);
+        return status;
+    }
+
+    /* The version may have been swapped out while this request waited for its plan. */
+    const loaded_model *used = self->plan->key.model;
+    if (made->follows_swaps && !used->version.active) {
+        loaded_model *active = registry_active(&self->server->registry, used->version.name);
+        if (active)
+            follow_swap(made, active);
+    }
+    request_send(self, features_describe(self, &open->features), NULL, 0);
+    return BFLY_OK;
+}
+
+const request_kind open_stream_kind = {
+    .name = "open_stream", .flags = REQUEST_NEW_WORK, .admit = admit, .start = start};

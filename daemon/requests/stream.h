@@ -1,0 +1,42 @@
+/* A connection's open streams. For the loop thread. */
+#ifndef BFLY_DAEMON_REQUESTS_STREAM_H
+#define BFLY_DAEMON_REQUESTS_STREAM_H
+
+#include "daemon/compute/chunks.h"
+#include "daemon/requests/request.h"
+
+typedef struct stream {
+    uint32_t id; /* first, as the key of its connection's tree */
+    connection *connection;
+    list link;
+    bool open;      /* it can be found by its id */
+    int references; /* one for being open, and one for each chunk */
+    memory_claim memory;
+    double backlog_reply; /* bytes; reserved here, and not by each chunk */
+
+    cached_plan *plan;      /* for the next chunk */
+    cached_plan *next_plan; /* for the first chunk after it has compiled */
+    bool follows_swaps;
+    bool uses_model_front_end;
+
+    list chunks; /* in order; only the first has been submitted */
+    bfly_conversion conversion;
+    stream_state state;
+} stream;
+
+/* NULL if there is none. */
+stream *stream_find(connection *owner, uint32_t id);
+
+/* Gives up the id. It accepts a stream that is already closed. */
+void stream_close(stream *self);
+void stream_release(stream *self);
+
+/* A reference to the plan that the next chunk is to use. */
+cached_plan *stream_current_plan(stream *self);
+
+void streams_close_all(connection *owner);
+
+/* `model` is now its name's active version. */
+void streams_follow_swap(connection *owner, loaded_model *model);
+
+#endif

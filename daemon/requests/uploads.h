@@ -1,0 +1,13 @@
+/* Models that a connection has sent for its own use. They are never stored. For the loop thread. */
+#ifndef BFLY_DAEMON_REQUESTS_UPLOADS_H
+#define BFLY_DAEMON_REQUESTS_UPLOADS_H
+
+#include "daemon/requests/request.h"
+
+/* The model comes without a reference. */
+bfly_status uploads_find(connection *owner, const bfly_model_name *name, loaded_model **model,
+                         bfly_error *error);
+
+void uploads_drop_all(connection *owner);
+
+#endif

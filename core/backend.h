@@ -19,7 +19,7 @@ typedef struct bfly_executor bfly_executor;
 /* A backend's own device and program structures start with these. */
 typedef struct bfly_device {
     const bfly_backend *backend;
-    char name[16];   /* "cpu" */
+    char name[16];   /* "cpu", "cuda:0" */
     char detail[64]; /* the instruction set, or the make */
 } bfly_device;
 
@@ -49,8 +49,16 @@ typedef struct bfly_task {
     /* Set by the backend if a sample under these frames is not finite, or a result overflows.
      * The task's outputs are then undefined; other tasks are not affected. */
     bool not_finite;
+
+    /* Set by a backend whose device is across a bus: this task's share of the bytes copied back. */
+    uint64_t bytes_read_back;
 } bfly_task;
 
+/* Beside BFLY_SYSTEM for the host's own failures, a device fails in three ways:
+ *   BFLY_UNSUPPORTED  it cannot compile this plan;
+ *   BFLY_OVERLOADED   its memory is short, and a smaller batch may succeed;
+ *   BFLY_UNAVAILABLE  it has failed for good, or has not answered in BFLY_DEVICE_TIMEOUT_MS.
+ * A run that fails leaves every `power_sums` as it was, so its tasks can be run again. */
 struct bfly_backend {
     bfly_status (*compile)(bfly_device *device, const bfly_plan *plan, bfly_program **program,
                            bfly_error *error);
@@ -63,6 +71,11 @@ struct bfly_backend {
     /* Computes the tasks as one batch, and returns when their outputs are written. */
     bfly_status (*run)(bfly_executor *executor, const bfly_program *program, bfly_task *tasks,
                        size_t task_count, bfly_error *error);
+
+    /* Lets the device copy straight from and to these whole pages, where tasks point into them.
+     * Both may be slow, and are NULL for a device that has no need. */
+    bfly_status (*pin)(bfly_device *device, void *bytes, size_t size, bfly_error *error);
+    void (*unpin)(bfly_device *device, void *bytes);
 
     void (*close)(bfly_device *device);
 };

@@ -62,11 +62,11 @@ typedef enum flag_type {
 
 typedef struct flag_definition {
     const char *name;
-    flag_type type;
     const char *value; /* its name in help; for a choice, the words, separated by '|' */
     const char *help;
     double minimum, maximum;
     double fallback; /* its number when it is not given; help shows any but 0 */
+    flag_type type;
     char letter;
 } flag_definition;
 

@@ -25,7 +25,7 @@ bfly_status print_json(json_t *json, bfly_error *error)
 {
     if (!json)
         return BFLY_FAIL_MEMORY(error);
-    /* Nine digits give a float32 back exactly, and fifteen show no rounding noise. */
+    /* Fifteen digits give a float32 back exactly, and show no rounding noise. */
     json_dumpf(json, stdout, JSON_INDENT(2) | JSON_REAL_PRECISION(15));
     putchar('\n');
     json_decref(json);

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 from harness.daemon import Daemon
+from harness.files import Extractor
 from harness.programs import BFLYD, Program, bfly_path, isolated_environment
 
 
@@ -75,3 +76,9 @@ def bfly(home, tmp_path):
 def bflyd(home, tmp_path):
     """Runs the daemon to its end, for --help, --check-config and starts that must fail."""
     return Program(BFLYD, tmp_path, isolated_environment(home))
+
+
+@pytest.fixture
+def extract(bfly, shared_daemon):
+    """Gives the array that the command makes of a file's bytes: extract(data, "welch")."""
+    return Extractor(bfly, shared_daemon)

@@ -8,15 +8,22 @@
 #include "client/cli/print.h"
 
 enum {
-    LOG_SIZE = 16384
+    HEADER_SIZE = 24,
+    LOG_SIZE = 16384,
+    SHORT_READ = 576, /* samples: the smallest MP3 frame */
+    TAIL_SIZE = 8192, /* more than tags and read-ahead leave unread */
 };
 
 /* The size of the file by its header, for containers whose length libsndfile trims to fit the
  * file; 0 if it is not known. */
 static uint64_t declared_size(const byte_source *source)
 {
-    if (source->held < 12)
+    if (source->held < HEADER_SIZE)
         return 0;
+    if (source_has(source, 0, "riff")) {
+        uint64_t size = source_number(source, 16, 8, false);
+        return size < INT64_MAX ? size : 0;
+    }
     bool little = source_has(source, 0, "RIFF");
     bool chunked = little || source_has(source, 0, "RIFX") || source_has(source, 0, "FORM");
     if (!chunked && !source_has(source, 0, ".snd"))
@@ -25,6 +32,37 @@ static uint64_t declared_size(const byte_source *source)
     if (size_is_placeholder(size))
         return 0;
     return size + (chunked ? 8 : source_number(source, 4, 4, true));
+}
+
+static sf_count_t file_size(void *source)
+{
+    return ((byte_source *)source)->size;
+}
+
+static sf_count_t file_read(void *target, sf_count_t size, void *source)
+{
+    return read(((byte_source *)source)->descriptor, target, (size_t)size);
+}
+
+static sf_count_t file_seek(sf_count_t offset, int whence, void *source)
+{
+    return whence == SEEK_END ? -1 : lseek(((byte_source *)source)->descriptor, offset, whence);
+}
+
+static sf_count_t file_tell(void *source)
+{
+    return file_seek(0, SEEK_CUR, source);
+}
+
+/* For an MP3 without a length header, libsndfile guesses the length from the first frame's bit rate
+ * and stops there, which can lose half of the audio. If it cannot find the end, it reads it all. */
+static SNDFILE *open_without_end(byte_source *source, SF_INFO *info)
+{
+    SF_VIRTUAL_IO calls = {
+        .get_filelen = file_size, .seek = file_seek, .read = file_read, .tell = file_tell};
+    *info = (SF_INFO){0};
+    lseek(source->descriptor, 0, SEEK_SET);
+    return sf_open_virtual(&calls, SFM_READ, info, source);
 }
 
 static bfly_format wire_format(int format)
@@ -44,6 +82,7 @@ static bfly_format wire_format(int format)
 bfly_status decoder_open(audio_input *input, bfly_error *error)
 {
     byte_source *source = &input->source;
+    BFLY_TRY(source_peek(source, HEADER_SIZE, error));
     BFLY_TRY(source_make_file(source, error));
     uint64_t declared = declared_size(source);
     if (declared > (uint64_t)source->size + 1) /* Some programs leave out a last padding byte. */
@@ -56,6 +95,11 @@ bfly_status decoder_open(audio_input *input, bfly_error *error)
     SF_INFO info = {0};
     lseek(source->descriptor, 0, SEEK_SET);
     input->decoder = sf_open_fd(dup(source->descriptor), SFM_READ, &info, SF_TRUE);
+    int container = info.format & SF_FORMAT_TYPEMASK;
+    if (input->decoder && container == SF_FORMAT_MPEG) {
+        sf_close(input->decoder);
+        input->decoder = open_without_end(source, &info);
+    }
     if (!input->decoder && sf_error(NULL) == SF_ERR_UNRECOGNISED_FORMAT)
         return BFLY_FAIL(error, BFLY_INVALID,
                          "it is not WAV, FLAC, Ogg, MP3, AIFF or .npy; give --raw and --rate for "
@@ -67,39 +111,49 @@ bfly_status decoder_open(audio_input *input, bfly_error *error)
     input->channels = (uint32_t)info.channels;
     if (info.frames != SF_COUNT_MAX)
         input->length = (uint64_t)info.frames;
-    input->length_is_estimate = (info.format & SF_FORMAT_TYPEMASK) == SF_FORMAT_MPEG;
+    input->may_be_cut = container == SF_FORMAT_MPEG || container == SF_FORMAT_OGG;
     return BFLY_OK;
 }
 
 /* Ogg and MP3 are often cut from a broadcast, and are good up to the cut, so they only warn. */
-static void warn_if_cut(const audio_input *input)
+static void warn_if_cut(audio_input *input, uint64_t total, bool cut_within_frame)
 {
+    const char *name = input->source.name;
     char log[LOG_SIZE] = "";
     sf_command(input->decoder, SFC_GET_LOG_INFO, log, sizeof log);
-    if (strcasestr(log, "end-of-stream"))
-        print_warning("%s has no end mark, so it may be truncated", input->source.name);
-    else if (input->length_is_estimate && input->length != UNKNOWN_LENGTH &&
-             input->samples_read + input->length / 100 < input->length)
-        print_warning("%s ends after %" PRIu64 " of about %" PRIu64
-                      " samples, so it may be truncated",
-                      input->source.name, input->samples_read, input->length);
+    bool is_short = input->length != UNKNOWN_LENGTH && total < input->length;
+    /* An Ogg file's last page gives its length, and is marked as the last. */
+    bool lacks_last_page =
+        source_has(&input->source, 0, "OggS") &&
+        (input->length == UNKNOWN_LENGTH || strstr(log, "lacks an end-of-stream"));
+    if (is_short || cut_within_frame || lacks_last_page)
+        print_warning("%s is truncated or damaged; %" PRIu64 " samples were read", name, total);
+    else if (input->source.size - file_tell(&input->source) > TAIL_SIZE)
+        print_warning("%s goes on after its first recording, and the rest is not read; if files "
+                      "were joined, pipe it from: ffmpeg -i FILE -f wav -",
+                      name);
 }
 
 bfly_status decoder_read(audio_input *input, void *target, size_t capacity, size_t *count,
                          bfly_error *error)
 {
+    if (input->may_be_cut) /* A read that meets a cut loses all that it has decoded. */
+        capacity = BFLY_MIN(capacity, SHORT_READ);
     sf_count_t decoded = input->format == BFLY_S16
                              ? sf_readf_short(input->decoder, target, (sf_count_t)capacity)
                              : sf_readf_float(input->decoder, target, (sf_count_t)capacity);
     *count = (size_t)decoded;
     /* What follows the last sample, such as a tag, may not decode, and does not matter. */
     uint64_t total = input->samples_read + *count;
-    if (sf_error(input->decoder) != SF_ERR_NO_ERROR && total != input->length)
+    bool at_end = total == input->length ||
+                  (input->may_be_cut && file_tell(&input->source) == input->source.size);
+    bool failed = sf_error(input->decoder) != SF_ERR_NO_ERROR;
+    if (failed && !at_end)
         return BFLY_FAIL(error, BFLY_INVALID,
                          "it is damaged or truncated near sample %" PRIu64 ": %s", total,
                          sf_strerror(input->decoder));
-    input->ended = decoded == 0;
-    if (input->ended)
-        warn_if_cut(input);
+    input->ended = decoded == 0 || failed;
+    if (input->ended && input->may_be_cut)
+        warn_if_cut(input, total, failed && total != input->length);
     return BFLY_OK;
 }

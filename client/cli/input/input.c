@@ -109,7 +109,7 @@ static bfly_status read_uncompressed(audio_input *input, void *target, size_t ca
 static bfly_status check_end(audio_input *input, bfly_error *error)
 {
     bool has_length = input->length != UNKNOWN_LENGTH;
-    if (has_length && input->samples_read < input->length && !input->length_is_estimate)
+    if (has_length && input->samples_read < input->length && !input->may_be_cut)
         return BFLY_FAIL(error, BFLY_INVALID,
                          "it is truncated: it ends after %" PRIu64 " of the %" PRIu64
                          " samples that its header declares",

@@ -35,7 +35,7 @@ typedef struct audio_input {
     size_t partial_size; /* bytes of a sample that a read cut in two */
 
     SNDFILE *decoder;
-    bool length_is_estimate;
+    bool may_be_cut; /* it is of a kind that is good up to wherever it ends */
 } audio_input;
 
 typedef struct input_request {

@@ -1,8 +1,8 @@
 #include "client/cli/input/pcm.h"
 
+#include <assert.h>
 #include <math.h>
 #include <stdint.h>
-#include <string.h>
 
 const pcm_encoding pcm_raw_encodings[] = {
     {.kind = PCM_SIGNED, .size = 2}, {.kind = PCM_SIGNED, .size = 3},
@@ -76,6 +76,7 @@ static inline float to_float(pcm_kind kind, uint64_t bits, size_t size)
 static inline void convert(pcm_encoding encoding, size_t size, const uint8_t *from, size_t count,
                            void *to)
 {
+    assert(size >= 1 && size <= 8);
     bool fractions = is_integer(&encoding) && !encoding.as_numbers;
     uint64_t midpoint = encoding.kind == PCM_UNSIGNED ? UINT64_C(1) << 63 : 0;
     for (size_t i = 0; i < count; i++) {

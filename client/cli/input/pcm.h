@@ -20,8 +20,8 @@ typedef enum pcm_kind {
 } pcm_kind;
 
 typedef struct pcm_encoding {
-    pcm_kind kind;
     size_t size; /* bytes of one value; of both parts, if it is complex */
+    pcm_kind kind;
     bool big_endian;
     bool as_numbers; /* integers stand for themselves, and not for a fraction of full scale */
 } pcm_encoding;

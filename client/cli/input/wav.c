@@ -1,6 +1,7 @@
 /* The header of an uncompressed WAV or RF64 file. It is read here because libsndfile stops at the
  * placeholder sizes of piped files, passes over truncation, and waits for whole blocks. */
 #include <ctype.h>
+#include <string.h>
 
 #include "client/cli/input/input.h"
 #include "client/cli/print.h"
@@ -102,12 +103,17 @@ bfly_status wav_open(audio_input *input, bfly_error *error)
     return BFLY_OK; /* libsndfile may make sense of it, or else will say what is wrong. */
 }
 
-static bool starts_metadata(const uint8_t *bytes)
+/* A chunk other than another recording, or a tag that some programs append bare. */
+static bool starts_metadata(const uint8_t *bytes, int64_t file_size)
 {
-    bool is_name = isalpha(bytes[0]) || bytes[0] == '_';
-    for (int i = 1; i < 3; i++)
-        is_name &= isprint(bytes[i]) != 0;
-    return is_name && !(bytes[0] == 'R' && bytes[1] == 'I' && bytes[2] == 'F');
+    if (memcmp(bytes, "ID3", 3) == 0 || memcmp(bytes, "TAG", 3) == 0)
+        return true;
+    uint32_t size = 0;
+    memcpy(&size, bytes + 4, sizeof size);
+    bool is_chunk = size < file_size && memcmp(bytes, "RIFF", 4) != 0;
+    for (int i = 0; i < 4; i++)
+        is_chunk &= isprint(bytes[i]) != 0;
+    return is_chunk;
 }
 
 bfly_status wav_check_tail(audio_input *input, bfly_error *error)
@@ -119,7 +125,7 @@ bfly_status wav_check_tail(audio_input *input, bfly_error *error)
     size_t held = 0;
     for (size_t size = 1; held < sizeof tail && size > 0; held += size)
         BFLY_TRY(source_read(&input->source, tail + held, sizeof tail - held, &size, error));
-    if (held == sizeof tail && !starts_metadata(tail + (tail[0] == 0)))
+    if (held == sizeof tail && !starts_metadata(tail + (tail[0] == 0), input->source.size))
         print_warning("%s goes on after the samples that its header declares, and the rest is not "
                       "read; sox --ignore-length can mend a header",
                       input->source.name);

@@ -96,8 +96,9 @@ def test_a_truncated_file_is_refused(extract, tmp_path, extension, piped):
 
 def test_a_cut_or_joined_ogg_and_a_stale_header_warn(extract, tmp_path):
     data = sox(voice(200000), tmp_path / "saved.ogg")
-    assert len(extract(data[: len(data) * 2 // 3])) > 0
-    assert "truncated" in extract.errors
+    for end in (len(data) * 2 // 3, data.rindex(b"OggS")):
+        assert len(extract(data[:end])) > 0
+        assert "truncated" in extract.errors
     extract(data + sox(voice(200000, seed=1), tmp_path / "next.ogg"))
     assert "goes on after" in extract.errors
     assert len(extract(wav(VOICE, size=8000))) == 23

@@ -30,6 +30,7 @@ threads_dep = dependency('threads')
 sodium_dep = dependency('libsodium')
 
 subdir('core')
+subdir('gpu')
 subdir('proto')
 subdir('daemon')
 subdir('client')

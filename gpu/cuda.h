@@ -1,0 +1,19 @@
+/* The CUDA backend. Any thread may call these.
+ *
+ * Nothing is linked against CUDA: the first call loads the driver. A process that has made that
+ * call cannot use a GPU in a child that it forks, unless the child executes a new program. */
+#ifndef BFLY_GPU_CUDA_H
+#define BFLY_GPU_CUDA_H
+
+#include <stddef.h>
+
+#include "core/backend.h"
+
+/* The number of GPUs. If it is 0, `why_none` (which may be NULL) says whether this build lacks
+ * CUDA, or this machine a driver or a GPU. */
+size_t bfly_cuda_count(bfly_error *why_none);
+
+/* Opens the device "cuda:INDEX". One that is missing or too old is BFLY_UNSUPPORTED. */
+bfly_status bfly_cuda_open(size_t index, bfly_device **device, bfly_error *error);
+
+#endif

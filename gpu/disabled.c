@@ -1,0 +1,16 @@
+/* What gpu/cuda.h does in a build without the CUDA toolkit. */
+#include "gpu/cuda.h"
+
+static const char reason[] = "this bfly was built without CUDA; rebuild it with nvcc on the PATH";
+
+size_t bfly_cuda_count(bfly_error *why_none)
+{
+    bfly_error_set(why_none, BFLY_UNSUPPORTED, "%s", reason);
+    return 0;
+}
+
+bfly_status bfly_cuda_open(size_t index, bfly_device **device, bfly_error *error)
+{
+    *device = NULL;
+    return BFLY_FAIL(error, BFLY_UNSUPPORTED, "there is no cuda:%zu: %s", index, reason);
+}

@@ -16,6 +16,7 @@ struct http_server {
     http_callbacks callbacks;
     uv_poll_t poll; /* on the library's epoll descriptor */
     uv_timer_t timer;
+    int closed_handles;
 };
 
 /* ---- Pages ---- */
@@ -197,22 +198,18 @@ bfly_status http_server_start(uv_loop_t *loop, const bfly_address *address,
     return BFLY_OK;
 }
 
-static void on_timer_closed(uv_handle_t *timer)
+static void on_closed(uv_handle_t *handle)
 {
-    free(timer->data);
-}
-
-static void on_poll_closed(uv_handle_t *poll)
-{
-    http_server *server = poll->data;
-    uv_close((uv_handle_t *)&server->timer, on_timer_closed);
+    http_server *server = handle->data;
+    if (++server->closed_handles == 2)
+        free(server);
 }
 
 void http_server_stop(http_server *server)
 {
     if (!server)
         return;
-    uv_timer_stop(&server->timer);
-    uv_close((uv_handle_t *)&server->poll, on_poll_closed);
+    uv_close((uv_handle_t *)&server->timer, on_closed);
+    uv_close((uv_handle_t *)&server->poll, on_closed);
     MHD_stop_daemon(server->library);
 }

@@ -63,7 +63,7 @@ static void place_samples(bfly_fft_tables *fft)
             slot += (uint32_t)(rest % pass->radix) * pass->stride;
             rest /= pass->radix;
         }
-        fft->places[sample] = 2 * slot + (uint32_t)rest;
+        fft->places[sample] = (2 * slot + (uint32_t)rest) * fft->lanes;
     }
 }
 
@@ -106,15 +106,15 @@ static bool route_results(bfly_fft_tables *fft, const column *columns,
 {
     const bfly_fft_pass *last = &fft->passes[fft->pass_count - 1];
     size_t count = (size_t)last->column_count * (size_t)last->radix;
-    fft->bins = bfly_arena_array(arena, count, sizeof *fft->bins);
+    fft->routes = bfly_arena_array(arena, count, sizeof *fft->routes);
     fft->corrections = bfly_arena_array(arena, count, sizeof *fft->corrections);
-    if (!fft->bins || !fft->corrections)
+    if (!fft->routes || !fft->corrections)
         return false;
 
     for (int32_t i = 0; i < (int32_t)count; i++) {
         int32_t result = columns[i / last->radix].bin + i % last->radix * (fft->size / last->radix);
         int32_t bin = BFLY_MIN(result, fft->size - result);
-        fft->bins[i] = (uint32_t)bin;
+        fft->routes[i] = (uint32_t)bin * fft->lanes;
         fft->corrections[i] = corrections ? corrections[bin] : (bfly_correction){.gain = {1, 1}};
         if (2 * bin % fft->size == 0)
             fft->corrections[i].gain.im = 0; /* DC and Nyquist are real, whatever was rounded */
@@ -139,10 +139,10 @@ static bool fill_passes(bfly_fft_tables *fft, column *columns, bfly_arena *arena
     return true;
 }
 
-bool bfly_fft_tables_build(bfly_fft_tables *fft, int32_t size, const bfly_correction *corrections,
-                           bfly_arena *arena)
+bool bfly_fft_tables_build(bfly_fft_tables *fft, int32_t size, int32_t lanes,
+                           const bfly_correction *corrections, bfly_arena *arena)
 {
-    *fft = (bfly_fft_tables){.size = size};
+    *fft = (bfly_fft_tables){.size = size, .lanes = (uint32_t)lanes};
     choose_passes(fft);
     fft->places = bfly_arena_array(arena, (size_t)size, sizeof *fft->places);
     if (!fft->places)

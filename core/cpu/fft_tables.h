@@ -1,5 +1,5 @@
 /* The tables that drive the real-input FFT of kernels/exact.c, which explains the algorithm.
- * They do not depend on the instruction set. Once built, any thread may read them. */
+ * Once built, any thread may read them. */
 #ifndef BFLY_CORE_CPU_FFT_TABLES_H
 #define BFLY_CORE_CPU_FFT_TABLES_H
 
@@ -23,14 +23,15 @@ typedef struct bfly_fft_pass {
 
 typedef struct bfly_fft_tables {
     int32_t size;
+    uint32_t lanes;
     int32_t leaf_size; /* of the real transforms that come before the passes */
     int32_t pass_count;
     bfly_fft_pass passes[BFLY_MAX_FFT_PASSES];
     uint32_t slot_count;
-    uint32_t *places; /* for each sample, its vector in the work area */
+    uint32_t *places; /* for each sample, where its vector starts in the work area, in floats */
 
     /* For each result of the last pass, in the order computed */
-    uint32_t *bins;
+    uint32_t *routes;             /* its bin, times the number of lanes */
     bfly_correction *corrections; /* these also conjugate a result that is its bin's mirror */
 } bfly_fft_tables;
 
@@ -38,7 +39,7 @@ typedef struct bfly_fft_tables {
 bool bfly_fft_supports(int32_t size);
 
 /* `corrections` is NULL, or one per bin. False if there is no memory. */
-bool bfly_fft_tables_build(bfly_fft_tables *fft, int32_t size, const bfly_correction *corrections,
-                           bfly_arena *arena);
+bool bfly_fft_tables_build(bfly_fft_tables *fft, int32_t size, int32_t lanes,
+                           const bfly_correction *corrections, bfly_arena *arena);
 
 #endif

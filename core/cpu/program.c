@@ -49,7 +49,7 @@ static void choose_shape(bfly_cpu_program *program, int32_t lanes)
 static bool build_wide(bfly_cpu_program *program, int32_t lanes)
 {
     int32_t size = program->base.plan->settings.n_fft;
-    if (!bfly_fft_tables_build(&program->fft, size / lanes, NULL, &program->tables))
+    if (!bfly_fft_tables_build(&program->fft, size / lanes, lanes, NULL, &program->tables))
         return false;
     int32_t block_count = bfly_wide_block_count(&program->fft, lanes);
     size_t pair = 2 * (size_t)lanes;
@@ -88,15 +88,28 @@ static bool build_native(bfly_cpu_program *program)
     return program->native != NULL;
 }
 
+/* The scale is a power of two, so s16 and f32 samples still give the same bits. */
+static bool build_s16_window(bfly_cpu_program *program)
+{
+    const bfly_plan *plan = program->base.plan;
+    program->s16_window =
+        bfly_arena_array(&program->tables, (size_t)plan->settings.win, sizeof *program->s16_window);
+    for (int32_t i = 0; program->s16_window && i < plan->settings.win; i++)
+        program->s16_window[i] = plan->window[i] * BFLY_S16_WORD_SCALE;
+    return program->s16_window != NULL;
+}
+
 static bool build_transform(bfly_cpu_program *program, int32_t lanes)
 {
     const bfly_plan *plan = program->base.plan;
+    if (!bfly_takes_rows(program) && !build_s16_window(program))
+        return false;
     switch (program->transform) {
     case BFLY_TRANSFORM_EXACT:
-        return bfly_fft_tables_build(&program->fft, plan->settings.n_fft,
+        return bfly_fft_tables_build(&program->fft, plan->settings.n_fft, lanes,
                                      program->mirrors ? NULL : plan->corrections, &program->tables);
     case BFLY_TRANSFORM_BUTTERFLY:
-        return bfly_schedule_build(&program->schedule, plan, &program->tables);
+        return bfly_schedule_build(&program->schedule, plan, lanes, &program->tables);
     case BFLY_TRANSFORM_WIDE:
         return build_wide(program, lanes);
     default:
@@ -150,10 +163,13 @@ static void lay_out_scratch(bfly_cpu_program *program, size_t lanes)
     bool learned = program->transform == BFLY_TRANSFORM_BUTTERFLY;
     bool mel = settings->outputs == BFLY_MEL;
     bool welch = settings->outputs & BFLY_WELCH_OUTPUTS;
+    size_t imaginary_parts = settings->outputs & BFLY_FFT_OUTPUTS ? lanes * size : 0;
 
     size_t floats[BFLY_AREA_COUNT] = {
         [BFLY_AREA_WORK] = 2 * lanes * (learned ? size : program->fft.slot_count),
-        [BFLY_AREA_BINS] = learned || (by_rows && !mel) ? 0 : tile_rows,
+        [BFLY_AREA_BINS] = learned           ? imaginary_parts
+                           : by_rows && !mel ? 0
+                                             : tile_rows,
         [BFLY_AREA_MELS] = lanes * (size_t)program->band_count * BFLY_MEL_BAND_ROWS,
         [BFLY_AREA_STAGED] = (by_rows ? 1 : lanes) * (size_t)settings->win,
         [BFLY_AREA_FRAME] = by_rows ? size + 2 * lanes : 0,

@@ -10,16 +10,32 @@ enum {
 typedef struct builder {
     const bfly_plan *plan;
     bfly_schedule *schedule;
-    bfly_group *next_group;
+    bfly_group_span *next_span;
     bfly_complex *next_twiddle;
 } builder;
 
-/* Appends a group, and tells whether it was worth keeping. */
-static bool add_group(builder *build, int32_t first_stage, int32_t depth, size_t first)
+static void add_to_spans(builder *build, bfly_sweep *sweep, bfly_group_span group)
 {
+    if (sweep->span_count > 0) {
+        bfly_group_span *last = build->next_span - 1;
+        if (last->first + last->count == group.first && last->open == group.open &&
+            last->lower_half == group.lower_half) {
+            last->count++;
+            return;
+        }
+    }
+    *build->next_span++ = group;
+    sweep->span_count++;
+}
+
+/* Appends the group that starts at position `first`, if an output depends on it. */
+static void add_group(builder *build, bfly_sweep *sweep, size_t first)
+{
+    int32_t first_stage = sweep->stage;
+    int32_t depth = sweep->depth;
     const bfly_plan *plan = build->plan;
     size_t width = (size_t)plan->settings.n_fft / 2;
-    bool keep = first_stage == 0; /* the first groups also make real input complex */
+    bool keep = first_stage == 0; /* the first groups also read the input */
     uint32_t open = 0;
     uint32_t count = 0;
     for (int32_t level = 0; level < depth; level++) {
@@ -32,11 +48,13 @@ static bool add_group(builder *build, int32_t first_stage, int32_t depth, size_t
             keep |= plan->gates[index] == BFLY_GATE_LIVE;
         }
     }
-    if (keep) {
-        *build->next_group++ = (bfly_group){(uint32_t)first, open};
-        build->next_twiddle += count;
-    }
-    return keep;
+    build->schedule->hides_samples |= open != (1U << count) - 1;
+    if (!keep)
+        return;
+    bool lower_half =
+        first_stage + depth == plan->stage_count && first + width >= (size_t)plan->bin_count;
+    add_to_spans(build, sweep, (bfly_group_span){(uint32_t)first, 1, (uint16_t)open, lower_half});
+    build->next_twiddle += count;
 }
 
 /* Schedules the first `stage_count` stages over `length` positions from `first`. Stages go in
@@ -50,30 +68,35 @@ static void add_stages(builder *build, int32_t stage_count, size_t first, size_t
     for (size_t start = first; stage > 0 && start < first + length; start += block)
         add_stages(build, stage, start, block);
 
-    bfly_sweep sweep = {.stage = stage, .depth = depth};
+    bfly_sweep sweep = {stage, depth, 0, build->next_span, build->next_twiddle};
     for (size_t start = first; start < first + length; start += stride << depth)
         for (size_t i = 0; i < stride; i++)
-            sweep.group_count += add_group(build, stage, depth, start + i);
+            add_group(build, &sweep, start + i);
     build->schedule->sweeps[build->schedule->sweep_count++] = sweep;
 }
 
-bool bfly_schedule_build(bfly_schedule *schedule, const bfly_plan *plan, bfly_arena *arena)
+bool bfly_schedule_build(bfly_schedule *schedule, const bfly_plan *plan, int32_t lanes,
+                         bfly_arena *arena)
 {
     size_t size = (size_t)plan->settings.n_fft;
     size_t butterflies = (size_t)plan->stage_count * size / 2;
     size_t most_sweeps = (size_t)plan->stage_count * (1 + (size >> (CACHED_STAGES - 1)));
     *schedule = (bfly_schedule){
         .sweeps = bfly_arena_array(arena, most_sweeps, sizeof *schedule->sweeps),
-        .groups = bfly_arena_array(arena, butterflies / 4, sizeof *schedule->groups),
-        .twiddles = bfly_arena_array(arena, butterflies, sizeof *schedule->twiddles),
+        .hides_samples = plan->live_butterflies == 0,
         .places = bfly_arena_array(arena, size, sizeof *schedule->places),
     };
-    if (!schedule->sweeps || !schedule->groups || !schedule->twiddles || !schedule->places)
+    builder build = {
+        .plan = plan,
+        .schedule = schedule,
+        .next_span = bfly_arena_array(arena, butterflies / 4, sizeof *build.next_span),
+        .next_twiddle = bfly_arena_array(arena, butterflies, sizeof *build.next_twiddle),
+    };
+    if (!schedule->sweeps || !build.next_span || !build.next_twiddle || !schedule->places)
         return false;
 
     for (uint32_t sample = 0; sample < size; sample++)
-        schedule->places[sample] = 2 * bfly_bit_reverse(sample, plan->stage_count);
-    builder build = {plan, schedule, schedule->groups, schedule->twiddles};
+        schedule->places[sample] = (uint32_t)lanes * bfly_bit_reverse(sample, plan->stage_count);
     add_stages(&build, plan->stage_count, 0, size);
     return true;
 }

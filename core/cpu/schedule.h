@@ -1,5 +1,5 @@
 /* The order in which kernels/butterfly.c runs a learned network.
- * It does not depend on the instruction set. Once built, any thread may read it. */
+ * Once built, any thread may read it. */
 #ifndef BFLY_CORE_CPU_SCHEDULE_H
 #define BFLY_CORE_CPU_SCHEDULE_H
 
@@ -8,29 +8,34 @@
 
 #include "core/plan/plan.h"
 
-/* The butterflies of `depth` consecutive stages that connect 2^depth positions: 4 butterflies at
- * depth 2, and 12 at depth 3. They are numbered by stage, then by position. */
-typedef struct bfly_group {
+/* A group is the butterflies of `depth` consecutive stages that connect 2^depth positions: 4
+ * butterflies at depth 2, and 12 at depth 3. They are numbered by stage, then by position.
+ * A span is groups that are alike and start at consecutive positions; at stage 0, just one. */
+typedef struct bfly_group_span {
     uint32_t first; /* position */
-    uint32_t open;  /* a bit for each butterfly */
-} bfly_group;
+    uint32_t count;
+    uint16_t open;   /* a bit for each butterfly */
+    bool lower_half; /* the upper half of the results lie past the last bin */
+} bfly_group_span;
 
 /* Consecutive groups that cover the same stages. */
 typedef struct bfly_sweep {
     int32_t stage; /* the first */
-    int32_t depth;
-    int32_t group_count;
+    int32_t depth; /* 2, except perhaps at stage 0 */
+    int32_t span_count;
+    const bfly_group_span *spans;
+    const bfly_complex *twiddles; /* for every butterfly of every group, in that order */
 } bfly_sweep;
 
 typedef struct bfly_schedule {
     int32_t sweep_count;
     bfly_sweep *sweeps;
-    bfly_group *groups;
-    bfly_complex *twiddles; /* for every butterfly of every group, in that order */
-    uint32_t *places;       /* for each sample, the vector of its real part in the work area */
+    bool hides_samples; /* a non-finite sample might reach no output */
+    uint32_t *places;   /* for each sample, its bit-reversed index times the number of lanes */
 } bfly_schedule;
 
 /* False if there is no memory. */
-bool bfly_schedule_build(bfly_schedule *schedule, const bfly_plan *plan, bfly_arena *arena);
+bool bfly_schedule_build(bfly_schedule *schedule, const bfly_plan *plan, int32_t lanes,
+                         bfly_arena *arena);
 
 #endif

@@ -21,33 +21,72 @@ typedef enum destination {
     TO_COMPLEX_BINS,
 } destination;
 
+/* The 2-point DFT of inputs `first` and `second` of a column, each times its twiddle. */
+INLINE void twiddled_pair(const complex_vector *column, size_t stride, const bfly_complex *twiddles,
+                          int first, int second, complex_vector bins[2])
+{
+    bins[0] = column[first * stride];
+    if (first > 0)
+        bins[0] = complex_multiply(bins[0], complex_of(twiddles[first - 1]));
+    bins[1] = column[second * stride];
+    complex_butterfly(&bins[0], &bins[1], complex_of(twiddles[second - 1]));
+}
+
+INLINE void twiddled_dft4(const complex_vector *column, size_t stride, const bfly_complex *twiddles,
+                          int first, int step, complex_vector bins[4])
+{
+    complex_vector even[2], odd[2];
+    twiddled_pair(column, stride, twiddles, first, first + 2 * step, even);
+    twiddled_pair(column, stride, twiddles, first + step, first + 3 * step, odd);
+    merge(4, even, odd, bins);
+}
+
+/* Input 0 has no twiddle. Radices 4 and 8 fold half of the others into their first additions. */
+INLINE void twiddled_dft(int radix, const complex_vector *column, size_t stride,
+                         const bfly_complex *twiddles, complex_vector *bins)
+{
+    complex_vector parts[MAX_DFT_SIZE];
+    if (radix == 8) {
+        twiddled_dft4(column, stride, twiddles, 0, 2, parts);
+        twiddled_dft4(column, stride, twiddles, 1, 2, parts + 4);
+        merge(8, parts, parts + 4, bins);
+    } else if (radix == 4) {
+        twiddled_dft4(column, stride, twiddles, 0, 1, bins);
+    } else {
+        parts[0] = column[0];
+        UNROLL
+        for (int i = 1; i < radix; i++)
+            parts[i] = complex_multiply(column[i * stride], complex_of(twiddles[i - 1]));
+        dft(radix, parts, bins);
+    }
+}
+
 INLINE void run_columns(int radix, destination to, const bfly_fft_tables *fft,
                         const bfly_fft_pass *pass, complex_vector *work, vector *bins)
 {
     const bfly_complex *twiddles = pass->twiddles;
-    const uint32_t *routes = fft->bins;
+    const uint32_t *routes = fft->routes;
     const bfly_correction *corrections = fft->corrections;
     const uint32_t *end = pass->columns + pass->column_count;
     size_t stride = pass->stride;
 
     for (const uint32_t *slot = pass->columns; slot < end; slot++) {
         complex_vector *column = work + *slot;
-        complex_vector inputs[MAX_DFT_SIZE], results[MAX_DFT_SIZE];
-        inputs[0] = column[0];
-        UNROLL
-        for (int i = 1; i < radix; i++)
-            inputs[i] = complex_multiply(column[i * stride], complex_of(*twiddles++));
-        dft(radix, inputs, results);
+        complex_vector results[MAX_DFT_SIZE];
+        twiddled_dft(radix, column, stride, twiddles, results);
+        twiddles += radix - 1;
         UNROLL
         for (int i = 0; i < radix; i++) {
             if (to == IN_PLACE)
                 column[i * stride] = results[i];
             else if (to == TO_POWERS)
-                bins[*routes++] = complex_power(results[i]);
+                *vector_at(bins, *routes++) = complex_power(results[i]);
             else if (to == TO_CORRECTED_POWERS)
-                bins[*routes++] = complex_power(complex_correct(results[i], corrections++));
+                *vector_at(bins, *routes++) =
+                    complex_power(complex_correct(results[i], corrections++));
             else
-                ((complex_vector *)bins)[*routes++] = complex_correct(results[i], corrections++);
+                *(complex_vector *)vector_at(bins, 2 * (size_t)*routes++) =
+                    complex_correct(results[i], corrections++);
         }
     }
 }
@@ -136,10 +175,11 @@ void bfly_exact_lanes(const bfly_fft_tables *fft, const vector *samples, complex
     if (full_leaves) {
         size_t leaf_count = (size_t)fft->size / MAX_DFT_SIZE;
         for (size_t leaf = 0; leaf < leaf_count; leaf++)
-            real_dft16(samples + leaf, leaf_count, work + fft->places[leaf] / 2);
+            real_dft16(samples + leaf, leaf_count,
+                       (complex_vector *)vector_at(work, fft->places[leaf]));
     } else {
         for (int32_t i = 0; i < fft->size; i++)
-            ((vector *)work)[fft->places[i]] = samples[i];
+            *vector_at(work, fft->places[i]) = samples[i];
     }
     run_passes(fft, full_leaves, TO_COMPLEX_BINS, work, (vector *)bins);
 }

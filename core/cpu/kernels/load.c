@@ -7,10 +7,18 @@
 #include "core/cpu/kernels/tile.h"
 
 enum {
-    STEP = 2 * QUAD /* samples per frame that are transposed together */
+    STEP = 2 * QUAD, /* samples per frame that are transposed together */
+    PREFETCHES_PER_STEP = LANES / QUAD,
 };
 
 typedef double vector_double __attribute__((vector_size(8 * LANES)));
+
+INLINE int64_t sample_width(const bfly_signal *signal)
+{
+    return signal->format == BFLY_S16   ? sizeof(int16_t)
+           : signal->format == BFLY_F32 ? sizeof(float)
+                                        : sizeof(bfly_complex);
+}
 
 /* The frame's samples, or NULL if they need staging. */
 INLINE const char *find_in_place(const bfly_settings *settings, const bfly_lane *lane)
@@ -20,8 +28,7 @@ INLINE const char *find_in_place(const bfly_settings *settings, const bfly_lane 
     if (lane->start < signal->first || lane->start + settings->win > end ||
         settings->preemphasis_span == BFLY_SPAN_CLIP || signal->format == BFLY_C64)
         return NULL;
-    int64_t width = signal->format == BFLY_S16 ? sizeof(int16_t) : sizeof(float);
-    return (const char *)signal->samples + (lane->start - signal->first) * width;
+    return (const char *)signal->samples + (lane->start - signal->first) * sample_width(signal);
 }
 
 static void stage(const bfly_settings *settings, const bfly_lane *lane, bfly_part part,
@@ -71,11 +78,29 @@ static bool find_rows(const bfly_tile *tile, bfly_part part, const char *rows[LA
     return all_s16;
 }
 
-INLINE vector from_high_halves(vector_bits words)
+/* The samples that the next tile will add if it carries on from this one's last frame. The
+ * processor's own prefetcher does not follow LANES overlapping streams. */
+typedef struct lookahead {
+    const char *next;
+    size_t stride; /* bytes that one prefetch is to cover */
+} lookahead;
+
+static lookahead look_ahead(const bfly_tile *tile)
 {
-    return __builtin_convertvector((vector_int)words, vector) * 0x1p-31F;
+    const bfly_settings *settings = &tile->plan->settings;
+    const bfly_lane *last = &tile->lanes[tile->count - 1];
+    const bfly_signal *signal = &last->task->signal;
+    int64_t first = last->start + settings->win - signal->first;
+    int64_t count = BFLY_MIN((int64_t)LANES * settings->hop, signal->count - first);
+    if (first < 0 || count <= 0 || settings->win < STEP)
+        return (lookahead){tile->scratch, 0};
+    int64_t width = sample_width(signal);
+    int32_t prefetches = settings->win / STEP * PREFETCHES_PER_STEP;
+    return (lookahead){(const char *)signal->samples + first * width,
+                       (size_t)BFLY_MIN(count * width / prefetches, BFLY_CACHE_LINE)};
 }
 
+/* s16 samples come out in the high halves of integers, so BFLY_S16_WORD_SCALE is still to apply. */
 INLINE void fetch_step(const char *const rows[LANES], bool s16, size_t first, vector values[STEP])
 {
     if (!s16) {
@@ -87,8 +112,9 @@ INLINE void fetch_step(const char *const rows[LANES], bool s16, size_t first, ve
     load_columns(rows, first * sizeof(int16_t), pairs);
     UNROLL
     for (size_t i = 0; i < QUAD; i++) {
-        values[2 * i] = from_high_halves((vector_bits)pairs[i] << 16);
-        values[2 * i + 1] = from_high_halves((vector_bits)pairs[i] & 0xffff0000);
+        vector_bits words = (vector_bits)pairs[i];
+        values[2 * i] = __builtin_convertvector((vector_int)(words << 16), vector);
+        values[2 * i + 1] = __builtin_convertvector((vector_int)(words & 0xffff0000), vector);
     }
 }
 
@@ -107,35 +133,39 @@ static vector fetch_one(const char *const rows[LANES], bool s16, size_t index)
 
 /* Transposes the frames into place. If `plain` it also windows them; otherwise it leaves them for
  * filter_tile(), and returns their means. */
-INLINE vector transpose_frames(bfly_tile *tile, const char *const found[LANES], bool s16,
+INLINE vector transpose_frames(const bfly_tile *tile, const char *const found[LANES], bool s16,
                                bool plain, const uint32_t *places, vector *target)
 {
     const char *rows[LANES]; /* a copy that the stores cannot alias stays in registers */
     memcpy(rows, found, sizeof rows);
-    const float *window = tile->plan->window;
+    const float *window = s16 ? tile->program->s16_window : tile->plan->window;
     size_t length = (size_t)tile->plan->settings.win;
-    vector witness = tile->witness;
     vector_double total = {0};
+    lookahead ahead = look_ahead(tile);
 
     size_t first = 0;
     for (; first + STEP <= length; first += STEP) {
+        UNROLL
+        for (int i = 0; i < PREFETCHES_PER_STEP; i++, ahead.next += ahead.stride)
+            prefetch(ahead.next);
         vector x[STEP];
         fetch_step(rows, s16, first, x);
         UNROLL
-        for (size_t i = 0; i < STEP; i++)
-            target[places[first + i]] = plain ? x[i] * window[first + i] : x[i];
+        for (size_t i = 0; i < STEP; i++) {
+            if (plain)
+                x[i] *= window[first + i];
+            else if (s16)
+                x[i] *= BFLY_S16_WORD_SCALE;
+            *vector_at(target, places[first + i]) = x[i];
+        }
         vector sum = ((x[0] + x[1]) + (x[2] + x[3])) + ((x[4] + x[5]) + (x[6] + x[7]));
         total += __builtin_convertvector(sum, vector_double);
-        if (!s16)
-            witness = vector_witness(witness, sum);
     }
     for (; first < length; first++) {
         vector x = fetch_one(found, s16, first);
-        target[places[first]] = plain ? x * window[first] : x;
+        *vector_at(target, places[first]) = plain ? x * tile->plan->window[first] : x;
         total += __builtin_convertvector(x, vector_double);
-        witness = vector_witness(witness, x);
     }
-    tile->witness = witness;
     return plain ? vector_of(0) : __builtin_convertvector(total / (double)length, vector);
 }
 
@@ -156,10 +186,10 @@ static void filter_tile(const bfly_plan *plan, vector mean, const uint32_t *plac
     const float *window = plan->window;
     size_t length = (size_t)plan->settings.win;
     vector preemphasis = vector_of(frame_preemphasis(&plan->settings));
-    vector previous = target[places[0]] - mean;
+    vector previous = *vector_at(target, places[0]) - mean;
 #pragma GCC unroll 4
     for (size_t i = 0; i < length; i++) {
-        vector *value = &target[places[i]];
+        vector *value = vector_at(target, places[i]);
         vector current = *value - mean;
         *value = vector_fnma(preemphasis, previous, current) * window[i];
         previous = current;
@@ -170,10 +200,10 @@ static void clear_places(const uint32_t *places, int32_t count, vector *target)
 {
 #pragma GCC unroll 4
     for (int32_t i = 0; i < count; i++)
-        target[places[i]] = vector_of(0);
+        *vector_at(target, places[i]) = vector_of(0);
 }
 
-void bfly_load_tile(bfly_tile *tile, bfly_part part, const uint32_t *places, vector *target)
+void bfly_load_tile(const bfly_tile *tile, bfly_part part, const uint32_t *places, vector *target)
 {
     const bfly_settings *settings = &tile->plan->settings;
     int32_t offset = bfly_window_offset(settings);
@@ -227,8 +257,7 @@ INLINE void window_row(const bfly_plan *plan, const char *samples, bool s16, flo
         row[i] = sample_at(samples, s16, i) * window[i];
 }
 
-/* Rows need no witness here: their transforms are exact, so bin 0 depends on every sample. */
-void bfly_load_row(bfly_tile *tile, int lane, bfly_part part, float *row)
+void bfly_load_row(const bfly_tile *tile, int lane, bfly_part part, float *row)
 {
     const bfly_settings *settings = &tile->plan->settings;
     int32_t offset = bfly_window_offset(settings);

@@ -30,35 +30,37 @@ static void take_magnitudes(const bfly_plan *plan, vector *powers)
         powers[bin] = vector_sqrt(powers[bin] + epsilon);
 }
 
-static void apply_bank(const bfly_cpu_program *program, const vector *bins, vector *mels)
+/* The sums wait on loads and the logarithms on arithmetic, so one loop hides each behind the other.
+ * Returns a witness, since the floor and the logarithm would hide a NaN or an infinity. */
+static vector apply_bank(const bfly_cpu_program *program, const vector *bins, vector *mels)
 {
+    bfly_compression steps = program->base.plan->compression;
     const float *weights = program->band_weights;
     const bfly_mel_band *end = program->bands + program->band_count;
+    vector witness = {0};
     for (const bfly_mel_band *band = program->bands; band < end; band++) {
-        vector sums[BFLY_MEL_BAND_ROWS] = {0};
+        vector sums[BFLY_MEL_BAND_ROWS];
+        UNROLL
+        for (int row = 0; row < BFLY_MEL_BAND_ROWS; row++)
+            sums[row] = vector_of(steps.log_offset);
         for (int32_t i = 0; i < band->length; i++) {
             UNROLL
             for (int row = 0; row < BFLY_MEL_BAND_ROWS; row++)
                 sums[row] =
                     vector_fma(vector_of(*weights++), (bins + band->first_bins[row])[i], sums[row]);
         }
+        witness = vector_witness(witness, (sums[0] + sums[1]) + (sums[2] + sums[3]));
+        if (steps.log_scale != 0) {
+            UNROLL
+            for (int row = 0; row < BFLY_MEL_BAND_ROWS; row++)
+                sums[row] =
+                    scaled_log(vector_max(sums[row], vector_of(steps.log_floor)), steps.log_scale);
+        }
         UNROLL
         for (int row = 0; row < BFLY_MEL_BAND_ROWS; row++)
             *mels++ = sums[row];
     }
-}
-
-/* Takes the logarithms. No sum is negative, so the total that it returns is finite only if all
- * of them are: the floor and the logarithm would hide a NaN or an infinity. */
-static vector take_logs(bfly_compression steps, vector *mels, int32_t count)
-{
-    vector total = {0};
-    for (int32_t row = 0; row < count; row++) {
-        vector sum = mels[row] + steps.log_offset;
-        total += sum;
-        mels[row] = scaled_log(vector_max(sum, vector_of(steps.log_floor)), steps.log_scale);
-    }
-    return total;
+    return witness;
 }
 
 static vector frame_floor(const vector *mels, int32_t count, float range)
@@ -75,17 +77,12 @@ const vector *bfly_mel_tile(bfly_tile *tile, vector *powers)
     bfly_compression steps = plan->compression;
     int32_t count = plan->mel.row_count;
     vector *mels = tile_area(tile, BFLY_AREA_MELS);
-    vector witness = tile->witness;
 
+    /* Bin 0 of an exact transform depends on every sample, whichever bins the bank reads. */
+    vector witness = vector_witness(tile->witness, powers[0]);
     if (plan->settings.kind == BFLY_KIND_MAGNITUDE)
         take_magnitudes(plan, powers);
-    apply_bank(tile->program, powers, mels);
-    if (steps.log_scale != 0) {
-        witness = vector_witness(witness, take_logs(steps, mels, count));
-    } else {
-        for (int32_t row = 0; row < count; row++)
-            witness = vector_witness(witness, mels[row]);
-    }
+    witness += apply_bank(tile->program, powers, mels);
 
     bool clamps = isfinite(steps.frame_range);
     if (clamps || steps.shift != 0 || steps.gain != 1) {

@@ -76,7 +76,6 @@ static vector *transform_to_tile(bfly_tile *tile)
     point_at_scratch(tile, BFLY_REAL_PART, rows);
     transform_to_rows(tile, BFLY_REAL_PART, rows);
     bfly_rows_to_tile(rows, (size_t)tile->program->bin_count, powers);
-    tile->witness = vector_witness(tile->witness, powers[0]); /* the mel bank may not read it */
     return powers;
 }
 
@@ -110,7 +109,11 @@ static void run_tile(bfly_tile *tile)
 
     tile->witness = vector_of(0);
     if (tile->plan->settings.outputs == BFLY_MEL) {
-        const vector *mels = bfly_mel_tile(tile, transform_to_tile(tile));
+        vector *powers = transform_to_tile(tile);
+        for (int lane = 0; lane < tile->count; lane++)
+            for (int32_t i = 0; i < program->frame_floats; i += BFLY_CACHE_LINE / sizeof(float))
+                prefetch(rows[lane] + i);
+        const vector *mels = bfly_mel_tile(tile, powers);
         bfly_tile_to_rows(mels, (size_t)program->frame_floats, rows);
     } else {
         if (program->mirrors)

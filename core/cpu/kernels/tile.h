@@ -36,6 +36,18 @@ INLINE void *tile_area(const bfly_tile *tile, bfly_area area)
     return tile->scratch + tile->program->areas[area];
 }
 
+/* Tables count places in floats, since an x86 address cannot scale by the size of a vector. */
+INLINE vector *vector_at(void *base, size_t place)
+{
+    return (vector *)((float *)base + place);
+}
+
+/* Into the L2 cache, since the tile needs all of L1. */
+INLINE void prefetch(const void *address)
+{
+    __builtin_prefetch(address, 0, 2);
+}
+
 INLINE complex_vector complex_of(bfly_complex value)
 {
     return (complex_vector){vector_of(value.re), vector_of(value.im)};
@@ -65,9 +77,9 @@ INLINE complex_vector complex_correct(complex_vector value, const bfly_correctio
 
 /* load.c: n_fft values per frame, detrended, pre-emphasised, windowed and padded with zeros. */
 
-/* Value i goes to target[places[i]]. */
-void bfly_load_tile(bfly_tile *tile, bfly_part part, const uint32_t *places, vector *target);
-void bfly_load_row(bfly_tile *tile, int lane, bfly_part part, float *row);
+/* Value i goes to vector_at(target, places[i]). */
+void bfly_load_tile(const bfly_tile *tile, bfly_part part, const uint32_t *places, vector *target);
+void bfly_load_row(const bfly_tile *tile, int lane, bfly_part part, float *row);
 
 /* The transforms. Those of tiles load their frames, and return the program's bins as a tile. */
 

@@ -116,6 +116,16 @@ INLINE complex_vector complex_multiply(complex_vector a, complex_vector b)
                             vector_fma(a.im, b.re, a.re * b.im)};
 }
 
+/* (p, q) -> (p + w q, p - w q), in six FMAs: the second result is 2 p less the first. */
+INLINE void complex_butterfly(complex_vector *p, complex_vector *q, complex_vector w)
+{
+    complex_vector sum = {vector_fnma(q->im, w.im, vector_fma(q->re, w.re, p->re)),
+                          vector_fma(q->im, w.re, vector_fma(q->re, w.im, p->im))};
+    q->re = vector_fma(p->re, vector_of(2), -sum.re);
+    q->im = vector_fma(p->im, vector_of(2), -sum.im);
+    *p = sum;
+}
+
 INLINE vector complex_power(complex_vector a)
 {
     return vector_fma(a.re, a.re, a.im * a.im);

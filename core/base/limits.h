@@ -39,6 +39,14 @@
 #define BFLY_MAX_STATE_PATH 480 /* bytes; SQLite's paths end at 512 */
 #define BFLY_STORE_WAIT_MS 5000 /* for another process to let go of a state directory */
 
+/* Training */
+#define BFLY_MAX_TRAINING_STEPS 100000000
+#define BFLY_MAX_TRAINING_VALUES (1 << 24) /* batch x n_fft */
+#define BFLY_MAX_TRAINING_SIZES 8          /* of one `multi` job */
+#define BFLY_MAX_TRAINING_CONFIG (64 * BFLY_KIB)
+#define BFLY_MIN_TRAINING_SECONDS 2               /* of input, and of target */
+#define BFLY_MAX_TRAINING_SAMPLE (256 * BFLY_MIB) /* of excerpts that a job keeps in memory */
+
 /* The daemon */
 #define BFLY_DEFAULT_MEMORY (2 * BFLY_GIB) /* requests, replies, streams and plans together */
 #define BFLY_DEFAULT_CONNECTIONS 4096

@@ -3,6 +3,8 @@ test(
   executable(
     'test_base',
     'test_checkpoint.c',
+    'test_finish.c',
+    'test_settings.c',
     'test_safetensors.c',
     dependencies: runner_dep,
   ),

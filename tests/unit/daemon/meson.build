@@ -2,8 +2,8 @@ test(
   'daemon',
   executable(
     'test_daemon',
-    files('test_config.c', 'test_log.c', 'test_metrics.c'),
-    dependencies: [runner_dep, ops_dep],
+    files('test_config.c', 'test_log.c', 'test_metrics.c', 'test_run_queue.c'),
+    dependencies: [runner_dep, daemon_dep],
   ),
   suite: 'unit',
 )

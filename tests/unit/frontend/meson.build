@@ -1,0 +1,12 @@
+test(
+  'frontend',
+  executable(
+    'test_frontend',
+    'test_feed.c',
+    'test_pcm.c',
+    'test_resampling.c',
+    dependencies: [runner_dep, core_dep],
+  ),
+  suite: 'unit',
+  timeout: 600,
+)

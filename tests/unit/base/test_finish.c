@@ -1,0 +1,95 @@
+#include <math.h>
+#include <stdlib.h>
+
+#include "core/base/finish.h"
+#include "tests/unit/runner.h"
+
+enum {
+    MELS = 150,
+    FRAMES = 5000, /* both are more than one block */
+};
+
+static float raw[FRAMES][MELS];
+static float finished[FRAMES][MELS];
+
+static bfly_settings prepare(const char *preset)
+{
+    bfly_settings settings;
+    bfly_settings_request request = {
+        .outputs = BFLY_MEL, .preset = preset, .overrides = "n-mels=150"};
+    ASSERT_OK(bfly_settings_resolve(&request, &settings, &test_error));
+    uint64_t seed = 1;
+    for (int frame = 0; frame < FRAMES; frame++)
+        for (int mel = 0; mel < MELS; mel++)
+            raw[frame][mel] = mel == 0 ? -16.635532F : 80 * test_noise(&seed) / (float)mel - 5;
+    memcpy(finished, raw, sizeof raw);
+    return settings;
+}
+
+START_TEST(normalising_matches_the_formula)
+{
+    bfly_settings settings = prepare("nemo");
+    bfly_finish_clip(&settings, finished[0], FRAMES);
+    double worst = 0;
+    for (int mel = 1; mel < MELS; mel++) {
+        double mean = 0;
+        double squares = 0;
+        for (int frame = 0; frame < FRAMES; frame++)
+            mean += (double)raw[frame][mel] / FRAMES;
+        for (int frame = 0; frame < FRAMES; frame++)
+            squares += pow(raw[frame][mel] - mean, 2);
+        double divisor = sqrt(squares / (FRAMES - 1)) + 1e-5;
+        for (int frame = 0; frame < FRAMES; frame++)
+            worst = fmax(worst, fabs(finished[frame][mel] - (raw[frame][mel] - mean) / divisor));
+    }
+    ck_assert_double_lt(worst, 2e-6);
+    ck_assert_float_eq(finished[FRAMES / 2][0], 0); /* a silent band stays silent */
+}
+END_TEST
+
+START_TEST(one_frame_normalises_to_zeros)
+{
+    bfly_settings settings = prepare("nemo");
+    bfly_finish_clip(&settings, finished[0], 1);
+    for (int mel = 0; mel < MELS; mel++)
+        ck_assert_float_eq(finished[0][mel], 0);
+}
+END_TEST
+
+static const char *const presets[] = {"whisper", "librosa", "nemo"};
+
+START_TEST(the_order_of_frames_does_not_matter)
+{
+    bfly_settings settings = prepare(presets[_i]);
+    bfly_finish_clip(&settings, finished[0], FRAMES);
+
+    bfly_statistics *statistics = bfly_statistics_create(&settings);
+    for (int end = FRAMES; end > 0; end -= 7)
+        bfly_statistics_add(statistics, raw[BFLY_MAX(end - 7, 0)], BFLY_MIN(end, 7));
+    float finisher[BFLY_FINISHER_ROWS * MELS];
+    bfly_statistics_finisher(statistics, finisher);
+    bfly_finisher_apply(finisher, MELS, raw[0], FRAMES);
+    ck_assert(memcmp((void *)raw, (void *)finished, sizeof raw) == 0);
+    free(statistics);
+}
+END_TEST
+
+START_TEST(a_running_frame_is_the_last_of_the_clip_so_far)
+{
+    bfly_settings settings = prepare(presets[_i]);
+    bfly_statistics *statistics = bfly_statistics_create(&settings);
+    bfly_finish_running(statistics, finished[0], 40);
+    bfly_finish_clip(&settings, raw[0], 23);
+    ck_assert_mem_eq(finished[22], raw[22], sizeof raw[0]);
+    free(statistics);
+}
+END_TEST
+
+TEST_SUITE(finish)
+{
+    tcase_add_test(tests, normalising_matches_the_formula);
+    tcase_add_test(tests, one_frame_normalises_to_zeros);
+    tcase_add_loop_test(tests, the_order_of_frames_does_not_matter, 0, BFLY_COUNT(presets));
+    tcase_add_loop_test(tests, a_running_frame_is_the_last_of_the_clip_so_far, 0,
+                        BFLY_COUNT(presets));
+}

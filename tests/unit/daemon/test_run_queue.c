@@ -1,0 +1,100 @@
+/* The scheduling policy, with the test in the part of the workers. */
+#include "daemon/compute/run_queue.h"
+#include "tests/unit/runner.h"
+
+static const bfly_plan plan = {.settings.n_fft = 512};
+static const bfly_program programs[2] = {{.plan = &plan}, {.plan = &plan}};
+
+static run_queue queue;
+static flow flows[2];
+static list retired;
+static batch next;
+
+static void set_up(void)
+{
+    run_queue_init(&queue);
+    queue.max_batch_frames = 100;
+    flow_init(&flows[0]);
+    flow_init(&flows[1]);
+    list_init(&retired);
+}
+
+static void add(work *item, int flow_index, int program, int64_t clips, int64_t frames)
+{
+    *item = (work){.program = &programs[program],
+                   .cost = clips * frames,
+                   .prepared = true,
+                   .extent = {.clip_count = clips, .frame_count = frames, .whole = true}};
+    run_queue_add(&queue, &flows[flow_index], item);
+}
+
+static const work *run_one_batch(void)
+{
+    run_queue_claim(&queue, 1, &next, &retired);
+    run_queue_return(&queue, &next, &retired);
+    return next.claims[0].work;
+}
+
+START_TEST(connections_alternate_however_much_each_has_queued)
+{
+    static work greedy[9];
+    static work modest;
+    for (size_t i = 0; i < BFLY_COUNT(greedy); i++)
+        add(&greedy[i], 0, 0, 1, 1000);
+    add(&modest, 1, 0, 1, 1000);
+    for (int round = 0; round < 10; round++) {
+        ck_assert_ptr_eq(run_one_batch(), &greedy[0]);
+        ck_assert_ptr_eq(run_one_batch(), &modest);
+    }
+    ck_assert(greedy[0].retired && modest.retired && greedy[1].claimed_frames == 0);
+    ck_assert_int_eq(queue.cost, 8000);
+}
+END_TEST
+
+START_TEST(a_batch_is_filled_with_work_of_its_program)
+{
+    static work items[4];
+    add(&items[0], 0, 0, 1, 40);
+    add(&items[1], 0, 1, 1, 40);
+    add(&items[2], 1, 0, 2, 25);
+    add(&items[3], 1, 0, 1, 11);
+    run_one_batch();
+    ck_assert_uint_eq(next.claim_count, 2);
+    ck_assert(items[0].retired && !items[1].retired && items[2].retired && !items[3].retired);
+}
+END_TEST
+
+START_TEST(slices_run_side_by_side_except_those_of_a_welch_row)
+{
+    static work item;
+    static double sums;
+    add(&item, 0, 0, 1, 250);
+    item.power_sums = _i ? &sums : NULL;
+    run_queue_claim(&queue, 1, &next, &retired);
+    ck_assert_int_eq(run_queue_is_empty(&queue), _i);
+    run_queue_return(&queue, &next, &retired);
+    run_one_batch();
+    ck_assert(next.claims[0].first == 100 && next.claims[0].count == 100);
+}
+END_TEST
+
+START_TEST(cancelled_work_comes_back_only_when_no_worker_holds_it)
+{
+    static work item;
+    add(&item, 0, 0, 1, 250);
+    run_queue_claim(&queue, 1, &next, &retired);
+    run_queue_abort(&queue, &item, BFLY_CANCELLED, false, &retired);
+    ck_assert(run_queue_is_empty(&queue) && list_is_empty(&retired));
+    run_queue_return(&queue, &next, &retired);
+    ck_assert(item.retired && item.error.status == BFLY_CANCELLED && queue.cost == 0);
+}
+END_TEST
+
+TEST_SUITE(run_queue)
+{
+    tcase_add_checked_fixture(tests, set_up, NULL);
+    tcase_add_test(tests, connections_alternate_however_much_each_has_queued);
+    tcase_add_test(tests, a_batch_is_filled_with_work_of_its_program);
+    tcase_add_loop_test(tests, slices_run_side_by_side_except_those_of_a_welch_row, 0, 2);
+    tcase_add_test(tests, cancelled_work_comes_back_only_when_no_worker_holds_it);
+}

@@ -1,0 +1,132 @@
+#include <math.h>
+#include <stdlib.h>
+
+#include "core/frontend/intake.h"
+#include "tests/unit/runner.h"
+
+static const int32_t rate_pairs[][2] = {{8000, 16000}, {8000, 22050},  {8000, 24000},
+                                        {16000, 8000}, {44100, 16000}, {48000, 16000},
+                                        {192000, 8000}};
+
+static bfly_conversion conversion_of(int pair, bool live)
+{
+    bfly_conversion made = {{BFLY_F32, rate_pairs[pair][0], 1, 0}, rate_pairs[pair][1], NULL};
+    if (live)
+        ASSERT_OK(bfly_phase_filter_create(made.pcm.rate, made.to_rate, &made.filter, &test_error));
+    return made;
+}
+
+/* In chunks of up to `longest` samples. Returns the most outputs that were held back. */
+static int64_t convert(const bfly_conversion *conversion, const float *in, int64_t count,
+                       int64_t longest, float *out)
+{
+    bfly_intake intake;
+    ASSERT_OK(bfly_intake_open(&intake, conversion, 0, &test_error));
+    uint64_t seed = 3;
+    int64_t lag = 0;
+    bfly_status status = BFLY_OK;
+    while (status == BFLY_OK && intake.next_input < count) {
+        int64_t size = 1 + (int64_t)(test_random(&seed) % (uint64_t)longest);
+        status = bfly_intake_add(&intake, in + intake.next_input,
+                                 BFLY_MIN(size, count - intake.next_input),
+                                 out + intake.next_output, &test_error);
+        lag = BFLY_MAX(lag, bfly_intake_room(&intake, 0));
+    }
+    ASSERT_OK(status);
+    ASSERT_OK(bfly_intake_flush(&intake, out + intake.next_output, &test_error));
+    ck_assert_int_eq(intake.next_output,
+                     (int64_t)ceil((double)count * conversion->to_rate / conversion->pcm.rate));
+    bfly_intake_close(&intake);
+    return lag;
+}
+
+START_TEST(chunking_changes_no_bit)
+{
+    bool live = _i % 2;
+    bfly_conversion conversion = conversion_of(_i / 2, live);
+    int64_t count = conversion.pcm.rate + 13;
+    size_t out_size = (size_t)bfly_conversion_length(&conversion, count) * sizeof(float);
+    float *in = malloc((size_t)count * sizeof *in);
+    float *whole = malloc(out_size);
+    float *chunked = malloc(out_size);
+    uint64_t seed = 2;
+    for (int64_t i = 0; i < count; i++)
+        in[i] = test_noise(&seed);
+
+    convert(&conversion, in, count, INT32_MAX, whole);
+    int64_t lag = convert(&conversion, in, count, 9, chunked);
+    ck_assert(memcmp((void *)whole, (void *)chunked, out_size) == 0);
+    ck_assert_int_le(lag, bfly_conversion_lag(&conversion));
+    if (live) {
+        ck_assert_double_le((double)lag / conversion.to_rate, 0.005);
+        ck_assert_uint_le(bfly_conversion_state_size(&conversion), 8192);
+    }
+    bfly_phase_filter_release(conversion.filter);
+    free(in);
+    free(whole);
+    free(chunked);
+}
+END_TEST
+
+/* Resamples a tone. Gives its gain, and the size of all else that came out, against the input's. */
+static void measure_tone(const bfly_conversion *conversion, double hertz, double *gain,
+                         double *rest)
+{
+    int32_t from_rate = conversion->pcm.rate;
+    int32_t to_rate = conversion->to_rate;
+    float *in = malloc((size_t)from_rate * sizeof *in);
+    float *out = malloc((size_t)to_rate * sizeof *out);
+    for (int32_t i = 0; i < from_rate / 5; i++)
+        in[i] = (float)sin(2 * M_PI * hertz * i / from_rate);
+    convert(conversion, in, from_rate / 5, INT32_MAX, out);
+
+    /* Against the tone with no delay, so that a shift in time counts as an error too. */
+    double product = 0;
+    double tone_energy = 0;
+    double energy = 0;
+    int32_t count = to_rate / 10;
+    for (int32_t i = to_rate / 20; i < to_rate / 20 + count; i++) {
+        double tone = sin(2 * M_PI * hertz * i / to_rate);
+        product += tone * out[i];
+        tone_energy += tone * tone;
+        energy += (double)out[i] * out[i];
+    }
+    *gain = 2 * hertz < to_rate ? product / tone_energy : 0;
+    *rest = sqrt(fmax(energy - *gain * product, 0) / (0.5 * count));
+    free(in);
+    free(out);
+}
+
+START_TEST(the_live_filter_is_flat_and_its_images_are_80_db_down)
+{
+    bfly_conversion conversion = conversion_of(_i, true);
+    double nyquist = BFLY_MIN(conversion.pcm.rate, conversion.to_rate) / 2.0;
+    for (int percent = 5; percent * nyquist < 50 * conversion.pcm.rate;
+         percent += percent < 120 ? 2 : 37) {
+        double gain = 0;
+        double rest = 0;
+        measure_tone(&conversion, percent * nyquist / 100, &gain, &rest);
+        if (percent <= 85)
+            ck_assert_double_lt(fabs(20 * log10(gain)), 0.1);
+        ck_assert_msg(rest < 1e-4, "%g at %d%% of the Nyquist rate", rest, percent);
+    }
+    bfly_phase_filter_release(conversion.filter);
+}
+END_TEST
+
+START_TEST(the_live_filter_refuses_what_it_cannot_do)
+{
+    static const int32_t pairs[][2] = {{4000, 16000}, {384000, 8000}, {8001, 16000}};
+    bfly_phase_filter *filter = NULL;
+    ASSERT_FAILS(bfly_phase_filter_create(pairs[_i][0], pairs[_i][1], &filter, &test_error),
+                 BFLY_UNSUPPORTED, "use hq");
+}
+END_TEST
+
+TEST_SUITE(resampling)
+{
+    tcase_add_loop_test(tests, chunking_changes_no_bit, 0, 2 * BFLY_COUNT(rate_pairs));
+    tcase_add_loop_test(tests, the_live_filter_is_flat_and_its_images_are_80_db_down, 0,
+                        BFLY_COUNT(rate_pairs));
+    tcase_add_loop_test(tests, the_live_filter_refuses_what_it_cannot_do, 0, 3);
+}

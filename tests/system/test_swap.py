@@ -10,20 +10,21 @@ from harness.programs import TIMEOUT
 from harness.wire import compute_body, features, noise_clip, pb
 
 SWAPS = 1000
-WANTED = features("kaldi", model="mic")
+SETTINGS = "n-fft=64 win=64 hop=32 n-mels=8"  # small, so that sanitizers can keep up
+WANTED = features("kaldi", settings=SETTINGS, model="mic")
 
 # Two need the butterfly kernel and one the exact kernel.
 CHECKPOINTS = [
-    checkpoint(1, n_fft=512),
-    checkpoint(2, n_fft=512),
-    pack({"freq_mask": np.linspace(0.5, 2, 1024, dtype=np.float32)}),
+    checkpoint(1),
+    checkpoint(2),
+    pack({"freq_mask": np.linspace(0.5, 2, 128, dtype=np.float32)}),
 ]
 
 
 def results_by_hash(client, clip):
     """What each checkpoint gives on a quiet daemon, without going through the registry."""
     hashes = [client.call(data, upload_model={}).ok().model.hash for data in CHECKPOINTS]
-    return {digest: client.mel(clip, model=f"@{digest}") for digest in hashes}
+    return {digest: client.mel(clip, settings=SETTINGS, model=f"@{digest}") for digest in hashes}
 
 
 def request_until(stop, client, clip):
@@ -56,7 +57,7 @@ def stream_until(stop, client, clip):
 
 def swap_repeatedly(client, count):
     """By import, rollback and activation in turn. Returns the (version, hash) of each."""
-    activated, sources, clip = [], itertools.cycle(CHECKPOINTS), noise_clip(400)
+    activated, sources, clip = [], itertools.cycle(CHECKPOINTS), noise_clip(64)
     for step in range(count):
         if step % 4 < 2:
             answer = client.import_model("mic", next(sources))
@@ -71,14 +72,14 @@ def swap_repeatedly(client, count):
 
 
 def test_a_thousand_swaps_under_load(start_daemon):
-    daemon = start_daemon(kept_versions=4, workers=3)
+    daemon = start_daemon(kept_versions=4, workers=3, max_batch_frames=32)
     admin = daemon.connect()
     start = swap_repeatedly(admin, 4)
     before = admin.report()
 
     # The longest clip is cut into slices, which a swap can fall between.
-    loads = [(request_until, 800), (request_until, 8000), (request_until, 100000)]
-    loads.append((stream_until, 8000))
+    loads = [(request_until, 100), (request_until, 700), (request_until, 4000)]
+    loads.append((stream_until, 1000))
     stop, clients = threading.Event(), [daemon.connect() for _ in loads]
     with ThreadPoolExecutor(len(loads)) as threads:
         runs = [
@@ -107,7 +108,7 @@ def test_a_thousand_swaps_under_load(start_daemon):
 def test_a_stream_outlives_the_deletion_of_its_model(client):
     clip = noise_clip()
     client.import_model("mic", CHECKPOINTS[0]).ok()
-    expected = client.mel(clip, model="mic")
+    expected = client.compute(clip, WANTED).array()
     client.open_stream(1, WANTED).ok()
     first = client.push(1, clip[:8000]).ok()
     client.call(delete_model={"model": "mic"}).ok()
@@ -118,10 +119,10 @@ def test_a_stream_outlives_the_deletion_of_its_model(client):
 def test_a_forced_swap_to_another_size_leaves_open_streams_on_their_version(client):
     clip = noise_clip()
     client.import_model("mic", CHECKPOINTS[0]).ok()
-    expected = client.mel(clip, model="mic")
+    expected = client.compute(clip, WANTED).array()
     client.open_stream(1, WANTED).ok()
-    client.import_model("mic", checkpoint(1, n_fft=64), force=True).ok()
-    client.compute(clip, WANTED).expect(pb.STATUS_INVALID, "512")
+    client.import_model("mic", checkpoint(1, n_fft=128), force=True).ok()
+    client.compute(clip, WANTED).expect(pb.STATUS_INVALID, "128")
     chunk = client.push(1, clip, close=True).ok()
     assert chunk.origin.model_version == 1
     assert np.array_equal(chunk.frames, expected)

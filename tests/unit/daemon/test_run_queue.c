@@ -13,7 +13,7 @@ static batch next;
 static void set_up(void)
 {
     run_queue_init(&queue);
-    queue.max_batch_frames = 100;
+    queue.max_batch_frames = 96;
     flow_init(&flows[0]);
     flow_init(&flows[1]);
     list_init(&retired);
@@ -40,14 +40,14 @@ START_TEST(connections_alternate_however_much_each_has_queued)
     static work greedy[9];
     static work modest;
     for (size_t i = 0; i < BFLY_COUNT(greedy); i++)
-        add(&greedy[i], 0, 0, 1, 1000);
-    add(&modest, 1, 0, 1, 1000);
+        add(&greedy[i], 0, 0, 1, 960);
+    add(&modest, 1, 0, 1, 960);
     for (int round = 0; round < 10; round++) {
         ck_assert_ptr_eq(run_one_batch(), &greedy[0]);
         ck_assert_ptr_eq(run_one_batch(), &modest);
     }
     ck_assert(greedy[0].retired && modest.retired && greedy[1].claimed_frames == 0);
-    ck_assert_int_eq(queue.cost, 8000);
+    ck_assert_int_eq(queue.cost, 7680);
 }
 END_TEST
 
@@ -57,7 +57,7 @@ START_TEST(a_batch_is_filled_with_work_of_its_program)
     add(&items[0], 0, 0, 1, 40);
     add(&items[1], 0, 1, 1, 40);
     add(&items[2], 1, 0, 2, 25);
-    add(&items[3], 1, 0, 1, 11);
+    add(&items[3], 1, 0, 1, 7);
     run_one_batch();
     ck_assert_uint_eq(next.claim_count, 2);
     ck_assert(items[0].retired && !items[1].retired && items[2].retired && !items[3].retired);
@@ -74,7 +74,7 @@ START_TEST(slices_run_side_by_side_except_those_of_a_welch_row)
     ck_assert_int_eq(run_queue_is_empty(&queue), _i);
     run_queue_return(&queue, &next, &retired);
     run_one_batch();
-    ck_assert(next.claims[0].first == 100 && next.claims[0].count == 100);
+    ck_assert(next.claims[0].first == 96 && next.claims[0].count == 96);
 }
 END_TEST
 

@@ -19,10 +19,13 @@ if host_machine.cpu_family() == 'x86_64'
   }
 endif
 
+# Instrumenting the unrolled kernels would take minutes.
+compact = get_option('b_sanitize') == 'none' ? [] : ['-DBFLY_COMPACT_KERNELS']
+
 foreach name, arguments : instruction_sets
   core_libraries += static_library(
     'kernels_' + name, kernel_sources,
-    c_args: ['-DBFLY_ISA=' + name, arguments],
+    c_args: ['-DBFLY_ISA=' + name, arguments, compact],
     dependencies: [base_headers_dep, fftw_dep],
   )
 endforeach

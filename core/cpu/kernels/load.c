@@ -11,7 +11,28 @@ enum {
     PREFETCHES_PER_STEP = LANES / QUAD,
 };
 
-typedef double vector_double __attribute__((vector_size(8 * LANES)));
+/* Kahan's compensated sum. A plain one would leave some of a large offset in a long frame. */
+typedef struct running_sum {
+    vector total, excess;
+} running_sum;
+
+INLINE void add_to_sum(running_sum *sum, vector value)
+{
+    vector term = value - sum->excess;
+    vector total = sum->total + term;
+    sum->excess = (total - sum->total) - term;
+    sum->total = total;
+}
+
+INLINE void add_step_to_sum(running_sum *sum, const vector x[STEP])
+{
+    add_to_sum(sum, ((x[0] + x[1]) + (x[2] + x[3])) + ((x[4] + x[5]) + (x[6] + x[7])));
+}
+
+INLINE double sum_of_lane(running_sum sum, int lane)
+{
+    return (double)sum.total[lane] - sum.excess[lane];
+}
 
 INLINE int64_t sample_width(const bfly_signal *signal)
 {
@@ -140,7 +161,7 @@ INLINE vector transpose_frames(const bfly_tile *tile, const char *const found[LA
     memcpy(rows, found, sizeof rows);
     const float *window = s16 ? tile->program->s16_window : tile->plan->window;
     size_t length = (size_t)tile->plan->settings.win;
-    vector_double total = {0};
+    running_sum sum = {0};
     lookahead ahead = look_ahead(tile);
 
     size_t first = 0;
@@ -158,15 +179,17 @@ INLINE vector transpose_frames(const bfly_tile *tile, const char *const found[LA
                 x[i] *= BFLY_S16_WORD_SCALE;
             *vector_at(target, places[first + i]) = x[i];
         }
-        vector sum = ((x[0] + x[1]) + (x[2] + x[3])) + ((x[4] + x[5]) + (x[6] + x[7]));
-        total += __builtin_convertvector(sum, vector_double);
+        add_step_to_sum(&sum, x);
     }
     for (; first < length; first++) {
         vector x = fetch_one(found, s16, first);
         *vector_at(target, places[first]) = plain ? x * tile->plan->window[first] : x;
-        total += __builtin_convertvector(x, vector_double);
+        add_to_sum(&sum, x);
     }
-    return plain ? vector_of(0) : __builtin_convertvector(total / (double)length, vector);
+    vector means = {0};
+    for (int lane = 0; !plain && lane < LANES; lane++)
+        means[lane] = (float)(sum_of_lane(sum, lane) / (double)length);
+    return means;
 }
 
 static float frame_preemphasis(const bfly_settings *settings)
@@ -226,15 +249,20 @@ void bfly_load_tile(const bfly_tile *tile, bfly_part part, const uint32_t *place
 
 static float row_mean(const float *samples, size_t length)
 {
-    vector_double totals = {0};
+    running_sum sum = {0};
+    vector x[STEP];
     size_t i = 0;
-    for (; i + LANES <= length; i += LANES)
-        totals += __builtin_convertvector(vector_load(samples + i), vector_double);
+    while (i + (size_t)STEP * LANES <= length) {
+        UNROLL
+        for (int part = 0; part < STEP; part++, i += LANES)
+            x[part] = vector_load(samples + i);
+        add_step_to_sum(&sum, x);
+    }
     double total = 0;
     for (; i < length; i++)
         total += samples[i];
     for (int lane = 0; lane < LANES; lane++)
-        total += totals[lane];
+        total += sum_of_lane(sum, lane);
     return (float)(total / (double)length);
 }
 

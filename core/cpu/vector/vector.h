@@ -15,11 +15,16 @@
 #define BFLY_PASTE(name, suffix) BFLY_PASTE_(name, suffix)
 #define BFLY_PER_ISA(name) BFLY_PASTE(name, BFLY_ISA)
 
-/* Inlining turns constant arguments into separate code, and unrolling keeps arrays in registers. */
+/* Inlining turns constant arguments into separate code, and unrolling keeps arrays in registers.
+ * A compact build gives the same bits, and is for when compile time matters more than speed. */
+#if defined(BFLY_COMPACT_KERNELS)
+#define INLINE static inline
+#define UNROLL
+#elif defined(__clang__)
 #define INLINE static inline __attribute__((always_inline))
-#ifdef __clang__
 #define UNROLL _Pragma("clang loop unroll(full)")
 #else
+#define INLINE static inline __attribute__((always_inline))
 #define UNROLL _Pragma("GCC unroll 32")
 #endif
 

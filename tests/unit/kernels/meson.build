@@ -1,7 +1,10 @@
-# See devices.c. Optimising these further would only take long, and no vector leaves the library.
+# See devices.c. No vector leaves the library, so how one would be passed does not matter.
 portable_kernels = static_library(
   'kernels_portable', kernel_sources,
-  c_args: ['-DBFLY_ISA=portable', '-DBFLY_LANES=16', '-DBFLY_PORTABLE_VECTORS', '-Wno-psabi'],
+  c_args: [
+    '-DBFLY_ISA=portable', '-DBFLY_LANES=16', '-DBFLY_PORTABLE_VECTORS', '-DBFLY_COMPACT_KERNELS',
+    '-Wno-psabi',
+  ],
   override_options: ['optimization=1'],
   dependencies: [base_headers_dep, fftw_dep],
 )

@@ -65,8 +65,6 @@ static correction_kind classify_corrections(const bfly_plan *plan,
                                             const bfly_checkpoint *checkpoint)
 {
     correction_kind kind = CORRECTS_NOTHING;
-    if (!checkpoint || plan->settings.outputs == BFLY_INVERSE_FFT)
-        return kind;
     for (int32_t bin = 0; bin < plan->bin_count; bin++) {
         bfly_correction at = correction_at(checkpoint, bin);
         if (at.bias.re != 0 || at.bias.im != 0 || fabsf(at.gain.re) != fabsf(at.gain.im))
@@ -97,7 +95,8 @@ static bfly_status compile_corrections_and_mel(bfly_plan *plan, const bfly_check
 {
     const bfly_settings *settings = &plan->settings;
     bool mel = settings->outputs == BFLY_MEL;
-    correction_kind kind = classify_corrections(plan, checkpoint);
+    bool corrects = checkpoint && settings->outputs != BFLY_INVERSE_FFT;
+    correction_kind kind = corrects ? classify_corrections(plan, checkpoint) : CORRECTS_NOTHING;
     if (mel && kind == CORRECTS_MAGNITUDE && settings->magnitude_epsilon == 0)
         return fold_gains_into_mel(plan, checkpoint, error);
 

@@ -8,10 +8,10 @@ static int64_t keep_alive(bfly_client *client)
 {
     if (client->server.keepalive_ms == 0)
         return BFLY_NEVER;
-    /* A ping that cannot be sent is left for the next time. */
     int64_t now = bfly_now_ms();
     if (now < client->sent_at + client->server.keepalive_ms)
         return client->sent_at + client->server.keepalive_ms;
+    /* A ping that cannot be sent is left for the next time. */
     bfly_client_tell(client, &(bfly_v1_Request){.which_body = bfly_v1_Request_ping_tag}, NULL);
     return now + client->server.keepalive_ms;
 }

@@ -53,6 +53,12 @@ def test_a_long_input_streams_by_itself(extract, shared_daemon, piped):
     assert same_bits(got.T, shared_daemon.connect().mel(samples, "nemo"))
 
 
+def test_welch_segments_of_a_long_input(extract):
+    samples = voice(150 * RATE)
+    got = extract(wav(samples), "welch --segment 10")
+    assert same_bits(got, extract(samples.reshape(15, -1), f"welch --rate {RATE}"))
+
+
 @pytest.mark.parametrize("words", ["mel --preset whisper --segment 0.2", "spectrum --kind complex"])
 def test_transpose_swaps_the_last_two_axes(extract, words):
     got = extract(wav(VOICE), f"{words} --transpose")

@@ -8,10 +8,9 @@ static void print_text(const char *label, const char *text)
 
 static void print_report(const json_t *model)
 {
-    if (*text_at(model, "name"))
-        printf("%-16s%s@%.0f%s%s\n", "model", text_at(model, "name"), number_at(model, "version"),
-               is_true_at(model, "active") ? ", active" : "",
-               is_true_at(model, "pinned") ? ", pinned" : "");
+    printf("%-16s%s@%.0f%s%s\n", "model", text_at(model, "name"), number_at(model, "version"),
+           is_true_at(model, "active") ? ", active" : "",
+           is_true_at(model, "pinned") ? ", pinned" : "");
     print_text("hash", text_at(model, "hash"));
     printf("%-16s%.0f\n", "n-fft", number_at(model, "n_fft"));
     print_text("tensors", text_at(model, "tensors"));
@@ -34,17 +33,18 @@ static void print_report(const json_t *model)
 
 static bfly_status run_show(invocation *run, bfly_error *error)
 {
-    bfly_request request;
+    const char *model = run->operands[0];
+    if (checkpoint_is_path(model))
+        return FAIL_USAGE(run, error, "%s is a file; to see it, first: bfly model import", model);
     bfly_reply *reply = NULL;
-    run->texts[FLAG_MODEL] = run->operands[0];
-    BFLY_TRY(daemon_prepare(run, 0, &request, error));
-    BFLY_TRY(bfly_model_show(run->client, request.model, &reply, error));
+    BFLY_TRY(daemon_connect(run, DAEMON_ANY, error));
+    BFLY_TRY(bfly_model_show(run->client, model, &reply, error));
     return model_print_reply(run, reply, print_report, error);
 }
 
 const command_definition model_show_command = {
     .name = "model show",
-    .synopsis = "MODEL",
+    .synopsis = "NAME[@VERSION]",
     .summary = "Tell a model's kernel, live butterflies and error",
     .example = "bfly model show handset",
     .least_operands = 1,

@@ -23,7 +23,8 @@ typedef struct pacing {
     size_t largest_clip; /* samples */
     size_t chunk;        /* samples */
     size_t pushes;
-    bool segmented;
+    size_t clip_length; /* samples at the features' rate, of pad-to or a segment; else 0 */
+    bool segmented, resampled;
 } pacing;
 
 static pacing plan_pacing(const extraction *job, const bfly_description *description)
@@ -45,7 +46,9 @@ static pacing plan_pacing(const extraction *job, const bfly_description *descrip
         .largest_clip = (size_t)(fmin(LARGEST_CLIP, limit) / cost),
         .chunk = (size_t)chunk,
         .pushes = (size_t)fmin(MOST_PUSHES, fmax(LEAST_PUSHES, IN_FLIGHT_SIZE / (chunk * cost))),
+        .clip_length = (size_t)bfly_settings_clip_length(&settings),
         .segmented = settings.segment > 0,
+        .resampled = description->rate != job->request.rate,
     };
 }
 
@@ -171,6 +174,23 @@ static bfly_status stream_audio(extraction *job, const pacing *pace, bfly_error 
     return BFLY_OK;
 }
 
+/* A Welch stream has one result, so segments go as clips, several at a time. Resampled audio
+ * cannot be cut without changing it, and must fit in one request. */
+static bfly_status compute_segments(extraction *job, const pacing *pace, bfly_error *error)
+{
+    size_t batch =
+        bfly_server_of(job->run->client)->max_payload / input_sample_size(&job->input) + 1;
+    if (pace->segmented && !pace->resampled)
+        batch = BFLY_MIN(batch,
+                         BFLY_MAX(1, pace->largest_clip / pace->clip_length) * pace->clip_length);
+    do {
+        BFLY_TRY(fill(job, batch, batch, error));
+        if (job->sample_count > 0 || job->result.rank == 0)
+            BFLY_TRY(extraction_compute(job, error));
+    } while (!job->input.ended);
+    return BFLY_OK;
+}
+
 bfly_status extract_audio(extraction *job, bfly_error *error)
 {
     invocation *run = job->run;
@@ -180,6 +200,9 @@ bfly_status extract_audio(extraction *job, bfly_error *error)
         extraction_warn(job, reply->warnings[i]);
     pacing pace = plan_pacing(job, reply->description);
     bfly_reply_free(reply);
+
+    if (job->request.outputs & BFLY_WELCH_OUTPUTS && pace.clip_length && !run->texts[FLAG_CHUNK])
+        return compute_segments(job, &pace, error);
 
     const char *mode = run->texts[FLAG_CLIP_MODE];
     bool running = job->writer.live || (mode && strcasecmp(mode, "running") == 0);

@@ -71,6 +71,12 @@ static bfly_status take_result(extraction *job, const bfly_reply *reply, bfly_er
     for (size_t i = 0; i < reply->warning_count; i++)
         extraction_warn(job, reply->warnings[i]);
     extraction_note_origin(job, reply->origin);
+    /* Later requests use the version that this one did, even if another is activated meanwhile. */
+    if (*reply->origin->model_hash) {
+        snprintf(job->pinned_model, sizeof job->pinned_model, "%s@%s", reply->origin->model_name,
+                 reply->origin->model_hash);
+        job->request.model = job->pinned_model;
+    }
     job->rate = reply->rate;
     job->n_fft = reply->n_fft;
     bfly_array before = job->result;

@@ -7,6 +7,7 @@
 #include "client/cli/command.h"
 #include "client/cli/input/input.h"
 #include "client/cli/output/writer.h"
+#include "core/base/hash.h"
 
 /* Lays out a result for which there is no -o. Each row is the last `row_rank` axes. */
 typedef struct table_layout {
@@ -25,6 +26,7 @@ bfly_status extract(invocation *run, bfly_output output, const table_layout *tab
 typedef struct extraction {
     invocation *run;
     bfly_request request;
+    char pinned_model[BFLY_MAX_MODEL_NAME + 1 + BFLY_HASH_TEXT_SIZE];
     audio_input input;
 
     uint8_t *samples; /* read, and not yet sent */

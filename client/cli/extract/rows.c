@@ -3,12 +3,9 @@
 #include <inttypes.h>
 
 #include "client/cli/extract/extract.h"
-#include "client/cli/print.h"
-#include "core/base/model_name.h"
 
 enum {
     BATCH_SIZE = 4 << 20, /* bytes of rows, were they complex */
-    PINNED_NAME_SIZE = BFLY_MAX_MODEL_NAME + 1 + BFLY_HASH_TEXT_SIZE,
 };
 
 static bfly_status compute_batch(extraction *job, uint64_t first, uint64_t count,
@@ -25,16 +22,6 @@ static bfly_status compute_batch(extraction *job, uint64_t first, uint64_t count
     if (status == BFLY_INVALID && first > 0)
         bfly_error_set(error, status, "%s (counting from row %" PRIu64 ")", error->message, first);
     return status;
-}
-
-/* Later batches use the version that the first one did, even if another is activated meanwhile. */
-static void pin_model(extraction *job, char name[PINNED_NAME_SIZE])
-{
-    const char *hash = text_at(job->origin, "model_hash");
-    if (*hash && !*job->run->uploaded_model) {
-        snprintf(name, PINNED_NAME_SIZE, "%s@%s", text_at(job->origin, "model_name"), hash);
-        job->request.model = name;
-    }
 }
 
 bfly_status extract_rows(extraction *job, bfly_error *error)
@@ -54,15 +41,10 @@ bfly_status extract_rows(extraction *job, bfly_error *error)
                          "%s: its %s past the limit of %" PRIu64 " bytes for one request", name,
                          batch > 1 ? "frames are" : "rows are each", limit);
 
-    const char *model = job->request.model;
-    char pinned[PINNED_NAME_SIZE];
-    bfly_status status = BFLY_OK;
     uint64_t first = 0;
     do {
-        status = compute_batch(job, first, BFLY_MIN(batch, rows - first), row_length, error);
-        pin_model(job, pinned);
+        BFLY_TRY(compute_batch(job, first, BFLY_MIN(batch, rows - first), row_length, error));
         first += batch;
-    } while (status == BFLY_OK && first < rows);
-    job->request.model = model;
-    return status;
+    } while (first < rows);
+    return BFLY_OK;
 }

@@ -41,14 +41,14 @@ typedef struct bfly_task {
      * and `peaks`. Otherwise it leaves the frames raw, and adds to `power_sums`. */
     bool whole;
 
+    /* Set by the backend if a sample under these frames is not finite, or a result overflows.
+     * The task's outputs are then undefined; other tasks are not affected. */
+    bool not_finite;
+
     float *frames;      /* frame_count x bfly_settings_frame_floats() */
     float *psd;         /* one per bin */
     float *peaks;       /* peak_count pairs of (bin, power); (-1, 0) where there are too few */
     double *power_sums; /* one per bin; segments are added one at a time, in order */
-
-    /* Set by the backend if a sample under these frames is not finite, or a result overflows.
-     * The task's outputs are then undefined; other tasks are not affected. */
-    bool not_finite;
 
     /* Set by a backend whose device is across a bus: this task's share of the bytes copied back. */
     uint64_t bytes_read_back;

@@ -4,6 +4,8 @@
  * samples travel as one 32-bit word, which halves the shuffles. Frames that cross an edge, need
  * clip-wide pre-emphasis, or share a tile with another format are first staged as floats. Both ways
  * give the same floats, and the arithmetic after that is the same. */
+#include <assert.h>
+
 #include "core/cpu/kernels/tile.h"
 
 enum {
@@ -36,9 +38,9 @@ INLINE double sum_of_lane(running_sum sum, int lane)
 
 INLINE int64_t sample_width(const bfly_signal *signal)
 {
-    return signal->format == BFLY_S16   ? sizeof(int16_t)
-           : signal->format == BFLY_F32 ? sizeof(float)
-                                        : sizeof(bfly_complex);
+    if (signal->format == BFLY_S16)
+        return sizeof(int16_t);
+    return (int64_t)(signal->format == BFLY_F32 ? sizeof(float) : sizeof(bfly_complex));
 }
 
 /* The frame's samples, or NULL if they need staging. */
@@ -85,6 +87,7 @@ static int stage_run(const bfly_tile *tile, int first, bfly_part part, const cha
 /* Finds each lane's samples. Returns true if all are s16; otherwise all are floats. */
 static bool find_rows(const bfly_tile *tile, bfly_part part, const char *rows[LANES])
 {
+    assert(tile->count > 0);
     bool all_s16 = true;
     for (int lane = 0; lane < tile->count; lane++) {
         rows[lane] = find_in_place(&tile->plan->settings, &tile->lanes[lane]);

@@ -15,6 +15,9 @@ base_sources = files(
   'settings_table.c',
   'settings_text.c',
   'status.c',
+  'train_options.c',
+  'train_options_table.c',
+  'train_options_text.c',
 )
 
 base_headers_dep = declare_dependency(

@@ -31,8 +31,7 @@ static bool is_number(const bfly_setting *setting)
     return setting->type == BFLY_SETTING_INTEGER || setting->type == BFLY_SETTING_REAL;
 }
 
-/* The word at `index` of a list separated by '|'; NULL past the end. */
-static const char *word_at(const char *words, int index, size_t *length)
+const char *bfly_word_at(const char *words, int index, size_t *length)
 {
     for (; words && index > 0; index--) {
         words = strchr(words, '|');
@@ -42,18 +41,18 @@ static const char *word_at(const char *words, int index, size_t *length)
     return words;
 }
 
-static int word_index(const char *words, const char *text)
+int bfly_word_index(const char *words, const char *text)
 {
     size_t length = 0;
     const char *word = NULL;
-    for (int index = 0; (word = word_at(words, index, &length)); index++)
+    for (int index = 0; (word = bfly_word_at(words, index, &length)); index++)
         if (strncasecmp(word, text, length) == 0 && text[length] == '\0')
             return index;
     return -1;
 }
 
 /* A program that links libbfly may have chosen a locale with a decimal comma. */
-static bool parse_number(const char *text, double *value)
+bool bfly_parse_number(const char *text, double *value)
 {
     char *end = NULL;
     locale_t plain = newlocale(LC_ALL_MASK, "C", (locale_t)0);
@@ -67,7 +66,7 @@ static bool parse_number(const char *text, double *value)
 static bfly_status parse_value(const bfly_setting *setting, const char *text, double *value,
                                bfly_error *error)
 {
-    int index = word_index(setting->words, strcasecmp(text, "center") ? text : "centre");
+    int index = bfly_word_index(setting->words, strcasecmp(text, "center") ? text : "centre");
     if (index >= 0) {
         *value = is_number(setting) ? -1 - index : index;
         return BFLY_OK;
@@ -77,8 +76,8 @@ static bfly_status parse_value(const bfly_setting *setting, const char *text, do
                          setting->words, text);
 
     bool whole = setting->type == BFLY_SETTING_INTEGER;
-    if (parse_number(text, value) && *value >= setting->minimum && *value <= setting->maximum &&
-        (!whole || *value == floor(*value)))
+    if (bfly_parse_number(text, value) && *value >= setting->minimum &&
+        *value <= setting->maximum && (!whole || *value == floor(*value)))
         return BFLY_OK;
     return BFLY_FAIL(error, BFLY_INVALID, "%s must be a %s from %.10g to %.10g%s%s, not \"%.64s\"",
                      setting->name, whole ? "whole number" : "number", setting->minimum,
@@ -134,7 +133,8 @@ void bfly_setting_format(const bfly_setting *setting, const bfly_settings *setti
     double value = bfly_setting_get(setting, settings);
     if (!is_number(setting) || (setting->words && value < 0)) {
         size_t length = 0;
-        const char *word = word_at(setting->words, (int)(value < 0 ? -1 - value : value), &length);
+        const char *word =
+            bfly_word_at(setting->words, (int)(value < 0 ? -1 - value : value), &length);
         snprintf(text, capacity, "%.*s", (int)length, word);
         return;
     }

@@ -11,4 +11,13 @@ void bfly_setting_set(const bfly_setting *setting, bfly_settings *settings, doub
 bfly_status bfly_settings_parse(const char *text, bfly_settings *settings, uint64_t *given,
                                 bfly_error *error);
 
+/* The word at `index` of a list separated by '|'; NULL past the end. */
+const char *bfly_word_at(const char *words, int index, size_t *length);
+
+/* Where `text` is in such a list, in any letter case; -1 if it is not there. */
+int bfly_word_index(const char *words, const char *text);
+
+/* Whether all of `text` is a number. The locale plays no part. */
+bool bfly_parse_number(const char *text, double *value);
+
 #endif

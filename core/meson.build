@@ -8,6 +8,7 @@ core_libraries = []
 subdir('frontend')
 subdir('plan')
 subdir('cpu')
+subdir('train')
 
 core_dependencies = [base_dep, fftw_dep, dependency('soxr'), threads_dep]
 core_dep = declare_dependency(

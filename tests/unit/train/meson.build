@@ -1,0 +1,13 @@
+test(
+  'train',
+  executable(
+    'test_train',
+    'devices.c',
+    'reference.c',
+    'test_gradients.c',
+    'test_options.c',
+    dependencies: [runner_dep, core_dep],
+  ),
+  suite: 'unit',
+  timeout: 600,
+)

@@ -8,9 +8,12 @@ daemon_sources = files(
   'compute/chunks.c',
   'compute/clips.c',
   'compute/devices.c',
+  'compute/faults.c',
+  'compute/placement.c',
   'compute/plan_cache.c',
   'compute/pool.c',
   'compute/run_queue.c',
+  'compute/work.c',
   'models/change.c',
   'models/model.c',
   'models/registry.c',
@@ -31,13 +34,14 @@ daemon_sources = files(
   'requests/model_queries.c',
   'requests/push.c',
   'requests/push_reply.c',
+  'requests/regions.c',
   'requests/request.c',
   'requests/stream.c',
   'requests/uploads.c',
   'server.c',
 )
 
-daemon_dependencies = [core_dep, ops_dep, store_dep]
+daemon_dependencies = [core_dep, gpu_dep, ops_dep, store_dep]
 daemon_dep = declare_dependency(
   link_with: static_library('daemon', daemon_sources, dependencies: daemon_dependencies),
   dependencies: daemon_dependencies,

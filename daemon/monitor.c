@@ -3,17 +3,27 @@
 #include "daemon/ops/service.h"
 #include "daemon/server.h"
 
+/* Only the CPU's workers count for readiness and the watchdog: they can do a failed GPU's work. */
+static uint64_t longest_cpu_batch_ms(server *watched)
+{
+    return pool_longest_batch_ms(watched->devices.pools[DEVICE_CPU]);
+}
+
+static const char *why_stalled(server *watched)
+{
+    return longest_cpu_batch_ms(watched) > BFLY_WORKER_STALL_MS ? "a worker is stuck" : NULL;
+}
+
 static const char *why_unhealthy(void *context)
 {
     server *watched = context;
-    return devices_longest_batch_ms(&watched->devices) > BFLY_WORKER_STALL_MS ? "a worker is stuck"
-                                                                              : NULL;
+    return watched->devices.trouble[0] ? watched->devices.trouble : why_stalled(watched);
 }
 
 static const char *why_not_ready(void *context)
 {
-    const server *watched = context;
-    return watched->draining ? "draining" : why_unhealthy(context);
+    server *watched = context;
+    return watched->draining ? "draining" : why_stalled(watched);
 }
 
 bfly_status monitor_render(server *watched, char **text, size_t *size, bfly_error *error)
@@ -49,7 +59,7 @@ static bfly_status render(void *context, char **text, size_t *size, bfly_error *
 static void feed_watchdog(uv_timer_t *timer)
 {
     server *watched = timer->data;
-    uint64_t longest_ms = devices_longest_batch_ms(&watched->devices);
+    uint64_t longest_ms = longest_cpu_batch_ms(watched);
     if (longest_ms <= uv_timer_get_repeat(timer))
         service_watchdog_ping();
     else

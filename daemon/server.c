@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <sys/resource.h>
 #include <time.h>
+#include <unistd.h>
 
 #include "daemon/ops/service.h"
 #include "daemon/reload.h"
@@ -69,9 +70,14 @@ static void check_time(uv_timer_t *clock)
 {
     server *self = clock->loop->data;
     listeners_resume(&self->listeners);
+    devices_check_time(&self->devices);
     LIST_EACH (link, &self->connections)
         connection_check_time(connection_at(link));
-    if (list_is_empty(&self->connections))
+    if (self->draining && list_is_empty(&self->connections) && devices_are_stuck(&self->devices)) {
+        log_error("exiting without waiting for a GPU that does not answer");
+        _exit(EXIT_FAILURE);
+    }
+    if (self->unfreed_connections == 0)
         uv_timer_stop(clock);
 }
 
@@ -135,6 +141,15 @@ static void drain(server *self)
     uv_timer_start(&self->drain_timer, end_drain, self->unfreed_connections ? drain_ms : 0, 0);
 }
 
+static void on_gpu_retired(void *context)
+{
+    server *self = context;
+    if (self->config.on_gpu_failure != GPU_FAILURE_EXIT || self->draining)
+        return;
+    self->lost_gpu = true;
+    drain(self);
+}
+
 static void on_signal(uv_signal_t *handle, int number)
 {
     server *self = handle->loop->data;
@@ -190,9 +205,7 @@ void server_apply_config(server *self)
     memory_set_limit(&self->memory, config->memory_limit);
     plan_cache_set_capacity(&self->plans, config->max_cached_plans);
     self->registry.kept_versions = config->kept_versions;
-    for (size_t i = 0; i < self->devices.count; i++)
-        pool_configure(self->devices.pools[i], config->max_batch_frames,
-                       config->max_batch_delay_us);
+    devices_configure(&self->devices, config->max_batch_frames, config->max_batch_delay_us);
 }
 
 /* Raises the soft limit to the hard one, and returns how many connections that leaves room for. */
@@ -242,6 +255,8 @@ static void set_up(server *self)
     plan_cache_init(&self->plans, &self->loop, &self->devices, &self->memory);
     self->registry.swapped = on_swap;
     self->registry.context = self;
+    self->devices.on_retired = on_gpu_retired;
+    self->devices.context = self;
     server_apply_config(self);
 }
 
@@ -254,7 +269,10 @@ static bfly_status start(server *self, bfly_error *error)
     BFLY_TRY(registry_open(&self->registry, &self->plans, self->config.state_dir,
                            private ? STORE_SHARED : STORE_OWNER, error));
     BFLY_TRY(devices_start(&self->devices, &self->loop, self->config.workers, error));
-    server_apply_config(self);
+    if (self->config.gpus == GPUS_OFF)
+        devices_forgo_gpus(&self->devices);
+    else if (!private)
+        devices_start_gpus(&self->devices);
     if (private)
         return connection_open(self, self->command_line->private_fd, CONNECTION_PRIVATE, error);
 
@@ -285,6 +303,8 @@ bfly_status server_run(const command_line *line, const daemon_config *config, bf
     if (status != BFLY_OK)
         stop(self);
     uv_run(&self->loop, UV_RUN_DEFAULT);
+    if (self->lost_gpu)
+        status = BFLY_FAIL(error, BFLY_UNAVAILABLE, "stopped, since %s", self->devices.trouble);
 
     plan_cache_evict(&self->plans, NULL);
     registry_close(&self->registry);

@@ -36,6 +36,7 @@ typedef struct server {
     uv_signal_t signals[3];
     uv_timer_t drain_timer;
     bool draining;
+    bool lost_gpu; /* and is draining for that reason */
 
     bfly_v1_Reply reply; /* scratch, for the one reply that is being put together */
 } server;

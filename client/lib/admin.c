@@ -188,11 +188,12 @@ static json_t *devices_json(bfly_v1_Report *report)
     for (size_t i = 0; i < report->devices_count; i++) {
         bfly_v1_DeviceReport *device = &report->devices[i];
         json_array_append_new(
-            devices, json_pack("{so so sI sb sI sI sI}", "name", text_json(device->name), "detail",
-                               text_json(device->detail), "workers", (json_int_t)device->workers,
-                               "healthy", device->healthy, "frames", (json_int_t)device->frames,
-                               "batches", (json_int_t)device->batches, "shared_batches",
-                               (json_int_t)device->shared_batches));
+            devices, json_pack("{so so sI sb sI sI sI sI}", "name", text_json(device->name),
+                               "detail", text_json(device->detail), "workers",
+                               (json_int_t)device->workers, "healthy", device->healthy, "frames",
+                               (json_int_t)device->frames, "batches", (json_int_t)device->batches,
+                               "shared_batches", (json_int_t)device->shared_batches,
+                               "bytes_read_back", (json_int_t)device->bytes_read_back));
     }
     return devices;
 }

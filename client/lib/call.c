@@ -82,20 +82,25 @@ void bfly_description_read(bfly_v1_Description *message, bfly_description *descr
     };
 }
 
-/* NULL unless the range is whole floats within the payload. */
-static float *floats_at(const bfly_reply *reply, uint64_t offset, uint64_t size)
+static bfly_room payload_of(const bfly_call *call)
 {
-    bool inside = offset <= reply->payload_size && size <= reply->payload_size - offset;
+    return (bfly_room){call->reply.payload, call->reply.payload_size};
+}
+
+/* NULL unless the range is whole floats within the room. */
+static float *floats_at(bfly_room room, uint64_t offset, uint64_t size)
+{
+    bool inside = room.bytes && offset <= room.size && size <= room.size - offset;
     if (!inside || (offset | size) % sizeof(float) != 0)
         return NULL;
-    return (float *)reply->payload + offset / sizeof(float);
+    return (float *)room.bytes + offset / sizeof(float);
 }
 
 /* The read functions return false if the reply is at odds with itself or with its request. */
-static bool read_array(const bfly_reply *reply, const bfly_v1_Array *message, bfly_array *array)
+static bool read_array(bfly_room room, const bfly_v1_Array *message, bfly_array *array)
 {
     *array = (bfly_array){
-        .values = floats_at(reply, message->offset, message->size),
+        .values = floats_at(room, message->offset, message->size),
         .size = message->size,
         .format = (bfly_format)message->format,
         .rank = message->shape_count,
@@ -117,8 +122,10 @@ static bool read_result(bfly_call *call, bfly_v1_Result *result)
     call->reply.compute_us = result->compute_us;
     call->reply.rate = result->rate;
     call->reply.n_fft = result->n_fft;
+    call->reply.bytes_read_back = result->bytes_read_back;
+    bfly_room room = result->shared ? call->result : payload_of(call);
     for (size_t i = 0; i < result->arrays_count; i++)
-        if (!read_array(&call->reply, &result->arrays[i], &call->arrays[i]))
+        if (!read_array(room, &result->arrays[i], &call->arrays[i]))
             return false;
     return true;
 }
@@ -129,6 +136,7 @@ static bool read_pushed(bfly_call *call, bfly_v1_Pushed *pushed)
         return false;
     call->reply.queue_us = pushed->queue_us;
     call->reply.compute_us = pushed->compute_us;
+    call->reply.bytes_read_back = pushed->bytes_read_back;
     for (size_t i = 0; i < pushed->origins_count; i++)
         call->origins[i] = read_origin(&pushed->origins[i]);
 
@@ -137,11 +145,13 @@ static bool read_pushed(bfly_call *call, bfly_v1_Pushed *pushed)
         const bfly_v1_ChunkResult *result = &pushed->results[i];
         bfly_call_chunk *chunk = &call->chunks[i];
         bfly_frames *frames = &chunk->frames;
-        frames->values = floats_at(&call->reply, offset, result->frames_size);
         frames->size = result->frames_size;
-        chunk->closing = floats_at(&call->reply, offset + frames->size, result->closing_size);
+        frames->values = result->shared ? floats_at(chunk->result, 0, frames->size)
+                                        : floats_at(payload_of(call), offset, frames->size);
+        offset += result->shared ? 0 : frames->size;
+        chunk->closing = floats_at(payload_of(call), offset, result->closing_size);
         chunk->closing_size = result->closing_size;
-        offset += frames->size + chunk->closing_size;
+        offset += chunk->closing_size;
         if (!frames->values || !chunk->closing || result->message > pushed->messages_count)
             return false;
 

@@ -14,8 +14,15 @@ typedef enum bfly_call_mode {
     BFLY_CALL_CONTROL,   /* it passes the in-flight limits, and nobody wants its reply */
 } bfly_call_mode;
 
+/* Where values may lie: the payload, or room that the caller gave. */
+typedef struct bfly_room {
+    void *bytes;
+    size_t size;
+} bfly_room;
+
 typedef struct bfly_call_chunk {
     bfly_frames frames;
+    bfly_room result;
     uint64_t first_sample;
     uint32_t attempt;     /* the stream's, when this was sent */
     const float *closing; /* what follows the frames */
@@ -28,6 +35,7 @@ typedef struct bfly_call {
     bfly_call_mode mode;
     uint64_t id;
     size_t request_size;
+    bfly_room result;
     pb_size_t expected; /* the tag of the body that a good reply has; 0 for none */
     bool answered;
 

@@ -39,6 +39,8 @@ struct bfly_client {
 
     uint32_t last_stream_id;
     LIST_HEAD(, bfly_stream) streams;
+    uint32_t last_region;
+    LIST_HEAD(, bfly_buffer) buffers;
 
     bfly_transport transport;
     bfly_incoming incoming;
@@ -53,6 +55,9 @@ bfly_status bfly_client_send(bfly_client *client, bfly_call *call, bfly_v1_Reque
 
 /* Waits until the call is answered, if only by the loss of the connection. */
 void bfly_client_await(bfly_client *client, const bfly_call *call);
+
+/* The same, and frees the call unless the daemon's answer was BFLY_OK. */
+bfly_status bfly_client_collect(bfly_client *client, bfly_call *call, bfly_error *error);
 
 /* A blocking exchange. It gives a call, to be freed, only if the daemon's answer was BFLY_OK. */
 bfly_status bfly_client_ask(bfly_client *client, bfly_v1_Request *request, pb_size_t expected,

@@ -1,34 +1,49 @@
 /* Whole clips, and descriptions of what they would give. */
-#include "client/lib/client.h"
+#include "client/lib/buffer.h"
 #include "client/lib/request.h"
 
-static bfly_status build_compute(const bfly_client *client, const bfly_request *request,
-                                 size_t size, bfly_v1_Request *message, bfly_error *error)
+static bfly_status send_compute(bfly_client *client, const bfly_request *request,
+                                const void *samples, size_t size, bfly_call_mode mode,
+                                bfly_call **sent, bfly_error *error)
 {
     bfly_wire_request converted;
     BFLY_TRY(bfly_request_convert(request, &converted, error));
-    *message = (bfly_v1_Request){
-        .deadline_ms = converted.fields.deadline_ms,
+    BFLY_TRY(bfly_payload_check(size, client->server.max_payload, error));
+    const bfly_request *fields = &converted.fields;
+    bfly_v1_Request message = {
+        .deadline_ms = fields->deadline_ms,
         .which_body = bfly_v1_Request_compute_tag,
         .body.compute = {.has_features = true,
                          .features = converted.features,
                          .has_audio = true,
                          .audio = converted.audio,
-                         .frame_length = converted.fields.frame_length,
-                         .clip_count = converted.fields.clip_count},
+                         .frame_length = fields->frame_length,
+                         .clip_count = fields->clip_count},
     };
-    return bfly_payload_check(size, client->server.max_payload, error);
+    bfly_v1_Compute *compute = &message.body.compute;
+    size_t alignment = fields->format == BFLY_S16 ? sizeof(int16_t) : sizeof(float);
+    compute->has_input = bfly_buffers_locate(client, samples, size, alignment, &compute->input);
+    compute->has_output = bfly_buffers_locate(client, fields->result, fields->result_size,
+                                              sizeof(float), &compute->output);
+
+    bfly_call *call = bfly_call_create(mode, bfly_v1_Reply_result_tag, 0);
+    if (!call)
+        return BFLY_FAIL_MEMORY(error);
+    call->result = (bfly_room){fields->result, fields->result_size};
+    struct iovec part = {(void *)samples, size};
+    BFLY_TRY(
+        bfly_client_send(client, call, &message, &part, size > 0 && !compute->has_input, error));
+    *sent = call;
+    return BFLY_OK;
 }
 
 bfly_status bfly_compute(bfly_client *client, const bfly_request *request, const void *samples,
                          size_t size, bfly_reply **reply, bfly_error *error)
 {
     *reply = NULL;
-    bfly_v1_Request message;
     bfly_call *call = NULL;
-    BFLY_TRY(build_compute(client, request, size, &message, error));
-    BFLY_TRY(
-        bfly_client_ask(client, &message, bfly_v1_Reply_result_tag, samples, size, &call, error));
+    BFLY_TRY(send_compute(client, request, samples, size, BFLY_CALL_AWAITED, &call, error));
+    BFLY_TRY(bfly_client_collect(client, call, error));
     *reply = &call->reply;
     return BFLY_OK;
 }
@@ -36,13 +51,10 @@ bfly_status bfly_compute(bfly_client *client, const bfly_request *request, const
 bfly_status bfly_submit(bfly_client *client, const bfly_request *request, const void *samples,
                         size_t size, uint64_t tag, bfly_error *error)
 {
-    bfly_v1_Request message;
-    BFLY_TRY(build_compute(client, request, size, &message, error));
-    bfly_call *call = bfly_call_create(BFLY_CALL_SUBMITTED, bfly_v1_Reply_result_tag, 0);
-    if (call)
-        call->reply.tag = tag;
-    struct iovec part = {(void *)samples, size};
-    return bfly_client_send(client, call, &message, &part, size > 0, error);
+    bfly_call *call = NULL;
+    BFLY_TRY(send_compute(client, request, samples, size, BFLY_CALL_SUBMITTED, &call, error));
+    call->reply.tag = tag;
+    return BFLY_OK;
 }
 
 static bfly_status describe(bfly_client *client, const bfly_request *request, bool filters,

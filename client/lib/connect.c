@@ -4,6 +4,7 @@
 
 #include <sodium.h>
 
+#include "client/lib/buffer.h"
 #include "client/lib/client.h"
 #include "client/lib/dial.h"
 #include "client/lib/request.h"
@@ -147,6 +148,7 @@ bfly_status bfly_connect(const bfly_options *options, bfly_client **client, bfly
     TAILQ_INIT(&created->unanswered);
     TAILQ_INIT(&created->ready);
     LIST_INIT(&created->streams);
+    LIST_INIT(&created->buffers);
 
     bfly_error cause;
     bfly_status status = start(created, options, &cause);
@@ -168,6 +170,7 @@ void bfly_disconnect(bfly_client *client)
         bfly_call_free(call);
     }
     bfly_streams_orphan(client);
+    bfly_buffers_orphan(client);
     if (client->transport.descriptor >= 0)
         close(client->transport.descriptor);
     if (client->private_daemon > 0)

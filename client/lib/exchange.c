@@ -239,21 +239,26 @@ void bfly_client_await(bfly_client *client, const bfly_call *call)
         bfly_client_step(client, BFLY_NEVER);
 }
 
+bfly_status bfly_client_collect(bfly_client *client, bfly_call *call, bfly_error *error)
+{
+    bfly_client_await(client, call);
+    bfly_status status = call->reply.status;
+    if (status != BFLY_OK) {
+        bfly_error_set(error, status, "%s", call->reply.message);
+        bfly_call_free(call);
+    }
+    return status;
+}
+
 bfly_status bfly_client_ask(bfly_client *client, bfly_v1_Request *request, pb_size_t expected,
                             const void *payload, size_t size, bfly_call **call, bfly_error *error)
 {
     struct iovec part = {(void *)payload, size};
     bfly_call *asked = bfly_call_create(BFLY_CALL_AWAITED, expected, 0);
     BFLY_TRY(bfly_client_send(client, asked, request, &part, size > 0, error));
-    bfly_client_await(client, asked);
-    bfly_status status = asked->reply.status;
-    if (status == BFLY_OK) {
-        *call = asked;
-        return BFLY_OK;
-    }
-    bfly_error_set(error, status, "%s", asked->reply.message);
-    bfly_call_free(asked);
-    return status;
+    BFLY_TRY(bfly_client_collect(client, asked, error));
+    *call = asked;
+    return BFLY_OK;
 }
 
 bfly_status bfly_client_tell(bfly_client *client, bfly_v1_Request *request, bfly_error *error)

@@ -4,6 +4,7 @@ libbfly = both_libraries(
   'bfly',
   files(
     'admin.c',
+    'buffer.c',
     'call.c',
     'compute.c',
     'connect.c',

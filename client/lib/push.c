@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "client/lib/buffer.h"
 #include "client/lib/request.h"
 #include "client/lib/stream.h"
 #include "core/base/finish.h"
@@ -40,7 +41,8 @@ static size_t build_push(const bfly_chunk *chunks, bfly_call *call, bfly_v1_Requ
     for (size_t i = 0; i < call->reply.chunk_count; i++) {
         const bfly_chunk *chunk = &chunks[i];
         bfly_stream *stream = chunk->stream;
-        request->body.push.chunks[i] = (bfly_v1_Chunk){
+        bfly_v1_Chunk *sent = &request->body.push.chunks[i];
+        *sent = (bfly_v1_Chunk){
             .stream = stream->opening.stream,
             .size = chunk->size,
             .gap = chunk->gap,
@@ -49,11 +51,18 @@ static size_t build_push(const bfly_chunk *chunks, bfly_call *call, bfly_v1_Requ
             .has_first_sample = true,
             .first_sample = stream->next_sample,
         };
+        sent->has_input =
+            bfly_buffers_locate(stream->client, chunk->samples, chunk->size, 1, &sent->input);
+        sent->has_output = bfly_buffers_locate(stream->client, chunk->result, chunk->result_size,
+                                               sizeof(float), &sent->output);
+        if (sent->has_input)
+            sent->size = 0;
+        call->chunks[i].result = (bfly_room){chunk->result, chunk->result_size};
         call->chunks[i].frames.stream = stream;
         call->chunks[i].frames.context = chunk->context;
         call->chunks[i].first_sample = stream->next_sample;
         call->chunks[i].attempt = stream->attempt;
-        if (chunk->size > 0)
+        if (sent->size > 0)
             parts[part_count++] = (struct iovec){(void *)chunk->samples, chunk->size};
         if (stream->deadline_ms &&
             (!request->deadline_ms || stream->deadline_ms < request->deadline_ms))

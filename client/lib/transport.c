@@ -141,6 +141,24 @@ static void seal_next(bfly_transport *transport, bfly_parts *parts)
     transport->sent = 0;
 }
 
+static ssize_t send_message(bfly_transport *transport, struct msghdr message)
+{
+    _Alignas(struct cmsghdr) char control[CMSG_SPACE(sizeof(int))] = {0};
+    if (transport->passing) {
+        message.msg_control = control;
+        message.msg_controllen = sizeof control;
+        struct cmsghdr *rights = CMSG_FIRSTHDR(&message);
+        rights->cmsg_level = SOL_SOCKET;
+        rights->cmsg_type = SCM_RIGHTS;
+        rights->cmsg_len = CMSG_LEN(sizeof(int));
+        memcpy(CMSG_DATA(rights), transport->passing, sizeof(int));
+    }
+    ssize_t count = sendmsg(transport->descriptor, &message, MSG_NOSIGNAL);
+    if (count > 0)
+        transport->passing = NULL;
+    return count;
+}
+
 bfly_status bfly_transport_write(bfly_transport *transport, bfly_parts *parts, bool *done,
                                  bfly_error *error)
 {
@@ -154,7 +172,7 @@ bfly_status bfly_transport_write(bfly_transport *transport, bfly_parts *parts, b
             .msg_iov = transport->secure ? &record : parts->next,
             .msg_iovlen = transport->secure ? 1 : parts->count,
         };
-        ssize_t count = sendmsg(transport->descriptor, &message, MSG_NOSIGNAL);
+        ssize_t count = send_message(transport, message);
         if (count < 0)
             return errno == EAGAIN ? BFLY_OK : lost(error);
         if (transport->secure)

@@ -10,7 +10,8 @@
 typedef struct bfly_transport {
     int descriptor;
     bool secure;
-    bool drained; /* the socket had no more; clear this to read it again */
+    bool drained;       /* the socket had no more; clear this to read it again */
+    const int *passing; /* a descriptor to go with the next bytes written, or NULL */
     bfly_channel channel;
 
     /* Offsets into `input`: [text, text_end) is ready to give, and [raw, raw_end) is as it came. */

@@ -97,7 +97,7 @@ static void add_block(moments *mels, int32_t mel_count, const float *frames, int
     for (int64_t frame = 0; frame < frame_count; frame++, frames += stride) {
         for (int32_t mel = 0; mel < mel_count; mel++) {
             int32_t value = (int32_t)(frames[mel] * fixed_point_one);
-            uint32_t size = (uint32_t)(value < 0 ? -value : value);
+            uint32_t size = value < 0 ? -(uint32_t)value : (uint32_t)value;
             uint64_t square = (uint64_t)size * size;
             sums[mel] += value;
             high_squares[mel] += square >> SPLIT_BITS;
@@ -163,9 +163,9 @@ void bfly_finisher_apply(const float *restrict finisher, int32_t mel_count, floa
             frames[mel] = (BFLY_MAX(frames[mel], floors[mel]) + offsets[mel]) * gains[mel];
 }
 
-static void add_and_finish(bfly_statistics *statistics, float *frames, int64_t frame_count)
+static void add_and_finish(bfly_statistics *statistics, float *frames, int64_t frame_count,
+                           float *finisher)
 {
-    float finisher[BFLY_FINISHER_ROWS * BFLY_MAX_MELS];
     bfly_statistics_add(statistics, frames, frame_count);
     bfly_statistics_finisher(statistics, finisher);
     bfly_finisher_apply(finisher, statistics->mel_count, frames, frame_count);
@@ -173,8 +173,9 @@ static void add_and_finish(bfly_statistics *statistics, float *frames, int64_t f
 
 void bfly_finish_running(bfly_statistics *statistics, float *frames, int64_t frame_count)
 {
+    float finisher[BFLY_FINISHER_ROWS * BFLY_MAX_MELS] = {0};
     for (int64_t frame = 0; frame < frame_count; frame++)
-        add_and_finish(statistics, frames + frame * statistics->mel_count, 1);
+        add_and_finish(statistics, frames + frame * statistics->mel_count, 1, finisher);
 }
 
 void bfly_finish_clip(const bfly_settings *settings, float *frames, int64_t frame_count)
@@ -183,5 +184,6 @@ void bfly_finish_clip(const bfly_settings *settings, float *frames, int64_t fram
         return;
     statistics_storage storage;
     initialise(&storage.statistics, settings);
-    add_and_finish(&storage.statistics, frames, frame_count);
+    float finisher[BFLY_FINISHER_ROWS * BFLY_MAX_MELS] = {0};
+    add_and_finish(&storage.statistics, frames, frame_count, finisher);
 }

@@ -62,6 +62,7 @@
 #define BFLY_MAX_HTTP_CONNECTIONS 32
 #define BFLY_HTTP_TIMEOUT_S 5
 #define BFLY_MAX_REQUESTS_IN_FLIGHT 1024 /* per connection */
+#define BFLY_MAX_REGIONS 64              /* of shared memory, per connection */
 #define BFLY_MEMORY_WAIT_MS 1000    /* back-pressure, before a request is refused as overloaded */
 #define BFLY_DEVICE_TIMEOUT_MS 5000 /* without progress, before a GPU counts as lost */
 #define BFLY_WORKER_STALL_MS 10000  /* in one batch, before the daemon calls itself unhealthy */

@@ -12,7 +12,7 @@ bfly_extent bfly_extent_of_clips(const bfly_settings *settings, const void *samp
         .clip_stride = length,
         .whole = true,
     };
-    if (settings->segment > 0) {
+    if (fixed_length && !settings->pad_to) {
         extent.clip_count = (length + fixed_length - 1) / fixed_length;
         extent.clip_stride = fixed_length;
     }

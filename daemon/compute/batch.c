@@ -44,18 +44,35 @@ static bool finish_cut_row(const work *item, const bfly_task *task)
     return true;
 }
 
+static void take_outcome(claim *held, const bfly_task *task, bfly_status status)
+{
+    held->failed |= status != BFLY_OK;
+    if (status != BFLY_OK)
+        return;
+    held->bytes_read_back += task->bytes_read_back;
+    if (task->not_finite || !finish_cut_row(held->work, task))
+        held->not_finite = true;
+}
+
+/* A device that is short of memory gets half as many tasks at a time, down to one. */
 static void run_tasks(batch *self, bfly_executor *executor)
 {
     const bfly_backend *backend = self->program->device->backend;
-    size_t count = self->task_count;
+    size_t most = self->task_count;
+    for (size_t done = 0; done < self->task_count;) {
+        size_t count = BFLY_MIN(most, self->task_count - done);
+        bfly_status status =
+            self->error.status == BFLY_UNAVAILABLE
+                ? BFLY_UNAVAILABLE
+                : backend->run(executor, self->program, self->tasks + done, count, &self->error);
+        if (status == BFLY_OVERLOADED && count > 1) {
+            most = count / 2;
+            continue;
+        }
+        for (size_t end = done + count; done < end; done++)
+            take_outcome(self->task_claims[done], &self->tasks[done], status);
+    }
     self->task_count = 0;
-    if (count == 0 || self->error.status != BFLY_OK ||
-        backend->run(executor, self->program, self->tasks, count, &self->error) != BFLY_OK)
-        return;
-    for (size_t i = 0; i < count; i++)
-        if (self->tasks[i].not_finite ||
-            !finish_cut_row(self->task_claims[i]->work, &self->tasks[i]))
-            self->task_claims[i]->not_finite = true;
 }
 
 static void add_tasks(batch *self, claim *held, bfly_executor *executor)

@@ -17,6 +17,8 @@ typedef struct claim {
      * A claim on unprepared work gets them only if that work turns out to be small. */
     int64_t first, count;
     bool not_finite;
+    bool failed; /* with the batch's error */
+    uint64_t bytes_read_back;
 } claim;
 
 typedef struct batch {
@@ -24,7 +26,7 @@ typedef struct batch {
     int64_t frame_limit;
     claim claims[BATCH_MAX_CLAIMS];
     size_t claim_count;
-    bfly_error error; /* from the device; it fails every claim that has frames */
+    bfly_error error; /* the device's last */
 
     bfly_task tasks[BATCH_MAX_TASKS];
     claim *task_claims[BATCH_MAX_TASKS];

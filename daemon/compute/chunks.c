@@ -127,7 +127,9 @@ bfly_status chunk_prepare(work *item, bfly_error *error)
     BFLY_TRY(bfly_feed_take(feed, self->close, &item->extent, error));
     size_t floats = (size_t)bfly_extent_frames(&item->extent) *
                     (size_t)bfly_settings_frame_floats(&feed->settings);
-    item->frames = floats ? malloc(floats * sizeof(float)) : NULL;
+    if (floats > self->target_floats)
+        self->allocated = malloc(floats * sizeof(float));
+    item->frames = floats > self->target_floats ? self->allocated : self->target;
     if (floats && !item->frames)
         return BFLY_FAIL_MEMORY(error);
     item->power_sums = self->stream->power_sums;
@@ -185,6 +187,6 @@ bfly_status chunk_finish(work *item, bfly_error *error)
 
 void chunk_clear(chunk_work *self)
 {
-    free(self->work.frames);
+    free(self->allocated);
     free(self->closing);
 }

@@ -28,6 +28,8 @@ typedef struct chunk_work {
     stream_state *stream;
     const uint8_t *bytes;
     int64_t gap, count; /* samples */
+    float *target;      /* for the frames, if they fit; NULL to allocate them */
+    size_t target_floats;
     bool reset, close;
 
     /* The outcome, beside the work's own */
@@ -36,7 +38,8 @@ typedef struct chunk_work {
     float *closing;
     size_t closing_floats;
 
-    int64_t taken; /* of gap + count */
+    float *allocated; /* the frames, unless they are at the target */
+    int64_t taken;    /* of gap + count */
 } chunk_work;
 
 stream_sizes stream_state_sizes(const bfly_settings *settings, const bfly_conversion *conversion);

@@ -90,17 +90,18 @@ static bfly_status allocate_outputs(clip_work *self, const bfly_settings *settin
 {
     work *item = &self->work;
     clip_sizes sizes = clips_sizes(settings, &self->audio);
-    bool failed = false;
-    if (bfly_settings_frame_floats(settings))
-        failed |= !(item->frames = allocate_floats(sizes.frames));
-    if (settings->outputs & BFLY_PSD)
-        failed |= !(item->psd = allocate_floats(sizes.psd));
-    if (settings->outputs & BFLY_PEAKS)
-        failed |= !(item->peaks = allocate_floats(sizes.peaks));
+    if (!self->target)
+        self->target = self->allocated = allocate_floats(sizes.frames + sizes.psd + sizes.peaks);
     if (settings->outputs & BFLY_WELCH_OUTPUTS)
-        failed |=
-            !(item->power_sums = calloc((size_t)bfly_settings_bin_count(settings), sizeof(double)));
-    return failed ? BFLY_FAIL_MEMORY(error) : BFLY_OK;
+        item->power_sums = calloc((size_t)bfly_settings_bin_count(settings), sizeof(double));
+    if (!self->target || (settings->outputs & BFLY_WELCH_OUTPUTS && !item->power_sums))
+        return BFLY_FAIL_MEMORY(error);
+
+    float *psd = self->target + (size_t)sizes.frames;
+    item->frames = bfly_settings_frame_floats(settings) ? self->target : NULL;
+    item->psd = settings->outputs & BFLY_PSD ? psd : NULL;
+    item->peaks = settings->outputs & BFLY_PEAKS ? psd + (size_t)sizes.psd : NULL;
+    return BFLY_OK;
 }
 
 bfly_status clips_prepare(work *item, bfly_error *error)
@@ -170,8 +171,6 @@ void clips_clear(clip_work *self)
 {
     bfly_intake_close(&self->intake);
     free(self->converted);
-    free(self->work.frames);
-    free(self->work.psd);
-    free(self->work.peaks);
+    free(self->allocated);
     free(self->work.power_sums);
 }

@@ -23,10 +23,12 @@ typedef struct clip_sizes {
 typedef struct clip_work {
     work work;
     clip_audio audio;
+    float *target;    /* room for the outputs, one after another; NULL to allocate it */
     bool mix_cancels; /* part of the outcome */
 
     bfly_intake intake;
     float *converted;
+    float *allocated;
     int64_t converted_clips;
 } clip_work;
 

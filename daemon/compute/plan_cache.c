@@ -28,13 +28,19 @@ static void forget(cached_plan *entry)
     entry->cache->count--;
 }
 
+static void destroy_program(bfly_program *program)
+{
+    if (program)
+        program->device->backend->destroy_program(program);
+}
+
 static void destroy(cached_plan *entry)
 {
     list_remove(&entry->link);
     if (entry->error.status == BFLY_OK)
         forget(entry);
-    if (entry->program)
-        entry->program->device->backend->destroy_program(entry->program);
+    destroy_program(entry->cpu_program);
+    destroy_program(entry->gpu_program);
     bfly_plan_destroy(entry->plan);
     bfly_phase_filter_release(entry->filter);
     memory_release(&entry->memory);
@@ -100,18 +106,32 @@ static bfly_status warm(const bfly_program *program, bfly_error *error)
     return status;
 }
 
+static bfly_status build_program(const cached_plan *entry, size_t index, bfly_program **program,
+                                 bfly_error *error)
+{
+    bfly_device *device = pool_device(entry->cache->devices->pools[index]);
+    bfly_program *compiled = NULL;
+    BFLY_TRY(device->backend->compile(device, entry->plan, &compiled, error));
+    bfly_status status = warm(compiled, error);
+    if (status == BFLY_OK)
+        *program = compiled;
+    else
+        destroy_program(compiled);
+    return status;
+}
+
 static bfly_status build(cached_plan *entry, bfly_error *error)
 {
     const plan_key *key = &entry->key;
-    bfly_device *device = pool_device(plan_pool(entry));
     bfly_settings_hash(&key->settings, entry->settings_hash);
     if (key->live_rate)
         BFLY_TRY(
             bfly_phase_filter_create(key->live_rate, key->settings.rate, &entry->filter, error));
     BFLY_TRY(bfly_plan_compile(&key->settings, key->model ? &key->model->checkpoint : NULL,
                                &entry->plan, error));
-    BFLY_TRY(device->backend->compile(device, entry->plan, &entry->program, error));
-    return warm(entry->program, error);
+    if (key->device != DEVICE_CPU)
+        build_program(entry, key->device, &entry->gpu_program, &entry->gpu_error);
+    return build_program(entry, DEVICE_CPU, &entry->cpu_program, error);
 }
 
 static void compile(uv_work_t *compilation)
@@ -124,7 +144,8 @@ static void reserve_memory(cached_plan *entry)
 {
     memory_claim memory = {
         .account = &entry->cache->account,
-        .size = sizeof *entry + entry->plan->memory + entry->program->memory +
+        .size = sizeof *entry + entry->plan->memory + entry->cpu_program->memory +
+                (entry->gpu_program ? entry->gpu_program->memory : 0) +
                 (entry->filter ? bfly_phase_filter_size(entry->filter) : 0),
         .lasting = true,
     };
@@ -138,11 +159,24 @@ static void reserve_memory(cached_plan *entry)
     entry->memory = memory;
 }
 
+static void report_gpu_error(const cached_plan *entry)
+{
+    device_set *devices = entry->cache->devices;
+    log_limited(&entry->cache->log, uv_now(devices->loop), LOG_LEVEL_WARNING,
+                "%s cannot run the plan %s, which falls back to the CPU: %s",
+                pool_device(devices->pools[entry->key.device])->name, entry->settings_hash,
+                entry->gpu_error.message);
+    if (entry->gpu_error.status == BFLY_UNAVAILABLE)
+        devices_retire(devices, entry->key.device, entry->gpu_error.message);
+}
+
 static void compiled(uv_work_t *compilation, int cancelled)
 {
     (void)cancelled;
     cached_plan *entry = compilation->data;
     entry->compiling = false;
+    if (entry->gpu_error.status != BFLY_OK)
+        report_gpu_error(entry);
     if (entry->error.status == BFLY_OK)
         reserve_memory(entry);
     if (entry->error.status != BFLY_OK)
@@ -195,7 +229,9 @@ void plan_release(cached_plan *entry)
 {
     if (!entry || --entry->references > 0)
         return;
-    if (entry->error.status != BFLY_OK || (entry->key.model && entry->key.model->retiring)) {
+    /* A GPU that had no memory for the plan is asked again the next time. */
+    if (entry->error.status != BFLY_OK || entry->gpu_error.status == BFLY_OVERLOADED ||
+        (entry->key.model && entry->key.model->retiring)) {
         destroy(entry);
         return;
     }
@@ -218,4 +254,27 @@ size_t plan_cache_keys(const plan_cache *cache, const loaded_model *model, plan_
         }
     }
     return count;
+}
+
+bfly_status plan_check(const cached_plan *entry, plan_route route, bfly_error *error)
+{
+    const bfly_error *cause = &entry->error;
+    if (cause->status == BFLY_OK && route == ROUTE_KEY_ONLY)
+        cause = &entry->gpu_error;
+    if (cause->status != BFLY_OK && error)
+        *error = *cause;
+    return cause->status;
+}
+
+const bfly_program *plan_program(const cached_plan *entry, plan_route route)
+{
+    return entry->gpu_program && route != ROUTE_CPU ? entry->gpu_program : entry->cpu_program;
+}
+
+void plan_assign(const cached_plan *entry, plan_route route, work *item)
+{
+    item->program = plan_program(entry, route);
+    bool on_gpu = item->program == entry->gpu_program;
+    item->device = on_gpu ? entry->key.device : DEVICE_CPU;
+    item->fallback = on_gpu && route == ROUTE_KEY ? entry->cpu_program : NULL;
 }

@@ -10,6 +10,7 @@
 #include "core/frontend/polyphase.h"
 #include "daemon/compute/devices.h"
 #include "daemon/models/model.h"
+#include "daemon/ops/log.h"
 
 /* It has no padding, so memcmp compares keys. */
 typedef struct plan_key {
@@ -27,7 +28,9 @@ typedef struct cached_plan {
     /* Valid once it is compiled. The rest is meaningless if `error` has a status. */
     bfly_error error;
     bfly_plan *plan;
-    bfly_program *program;
+    bfly_program *cpu_program; /* always, so that work can leave a GPU at once */
+    bfly_program *gpu_program; /* if the key names a GPU, unless that could not compile it */
+    bfly_error gpu_error;      /* why not */
     bfly_phase_filter *filter; /* NULL without a live_rate */
     char settings_hash[BFLY_SETTINGS_HASH_SIZE];
 
@@ -42,6 +45,7 @@ typedef struct plan_cache {
     uv_loop_t *loop;
     device_set *devices;
     memory_account account; /* models are charged to it too */
+    log_limiter log;
     void *tree;
     list busy;
     list idle; /* least recently used first */
@@ -68,9 +72,19 @@ void plan_release(cached_plan *entry);
 size_t plan_cache_keys(const plan_cache *cache, const loaded_model *model, plan_key *keys,
                        size_t capacity);
 
-static inline pool *plan_pool(const cached_plan *entry)
-{
-    return entry->cache->devices->pools[entry->key.device];
-}
+/* Where a request or stream is to run, given its plan. */
+typedef enum plan_route {
+    ROUTE_KEY,      /* the key's device, or else the CPU */
+    ROUTE_KEY_ONLY, /* the client demanded it */
+    ROUTE_CPU,      /* a stream that has had to move */
+} plan_route;
+
+/* Whether a plan that has been compiled can be used by this route. */
+bfly_status plan_check(const cached_plan *entry, plan_route route, bfly_error *error);
+
+const bfly_program *plan_program(const cached_plan *entry, plan_route route);
+
+/* Sets the work's device, program and fallback. */
+void plan_assign(const cached_plan *entry, plan_route route, work *item);
 
 #endif

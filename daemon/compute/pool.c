@@ -15,6 +15,8 @@ typedef struct worker {
 struct pool {
     bfly_device *device;
     uv_async_t finished_signal;
+    pool_callback *on_finished;
+    void *context;
     bool unannounced; /* the loop has submitted work since it last woke a worker */
 
     uv_mutex_t lock; /* guards everything below */
@@ -24,6 +26,7 @@ struct pool {
     uint64_t max_delay_ns;
     uint64_t first_arrival_ns; /* since the queue was last empty; only kept with a delay */
     bool stopping;
+    bfly_error retirement; /* its status is BFLY_OK while the device is in service */
     device_metrics metrics;
 
     size_t worker_count;
@@ -53,7 +56,10 @@ static void count_batch(device_metrics *metrics, const batch *done)
     uint64_t frames = 0;
     size_t sources = 0;
     for (size_t i = 0; i < done->claim_count; i++) {
+        if (done->claims[i].failed)
+            continue;
         frames += (uint64_t)done->claims[i].count;
+        metrics->read_back_bytes += done->claims[i].bytes_read_back;
         sources += done->claims[i].count > 0;
     }
     if (frames == 0)
@@ -104,6 +110,8 @@ static void run_worker(void *argument)
         uv_mutex_lock(&self->lock);
         count_batch(&self->metrics, &me->turn);
         run_queue_return(&self->queue, &me->turn, &retired);
+        if (self->retirement.status != BFLY_OK)
+            run_queue_fail_all(&self->queue, &self->retirement, &retired);
         if (!list_is_empty(&retired))
             hand_back(self, &retired);
         me->busy_since_ns = 0;
@@ -121,10 +129,8 @@ static void collect_finished(uv_async_t *signal)
     list_splice(&finished, &self->finished);
     uv_mutex_unlock(&self->lock);
 
-    for (list *link; (link = list_pop(&finished));) {
-        work *item = CONTAINER_OF(link, work, link);
-        item->kind->done(item);
-    }
+    for (list *link; (link = list_pop(&finished));)
+        self->on_finished(self->context, CONTAINER_OF(link, work, link));
     pool_wake(self);
 }
 
@@ -140,31 +146,7 @@ static bfly_status start_worker(pool *self, worker *next, bfly_error *error)
     return BFLY_OK;
 }
 
-bfly_status pool_start(uv_loop_t *loop, bfly_device *device, size_t worker_count, pool **started,
-                       bfly_error *error)
-{
-    pool *self = calloc(1, sizeof *self + worker_count * sizeof(worker));
-    if (!self || uv_mutex_init(&self->lock) || uv_cond_init(&self->arrival) ||
-        uv_async_init(loop, &self->finished_signal, collect_finished)) {
-        free(self);
-        device->backend->close(device);
-        return BFLY_FAIL(error, BFLY_SYSTEM, "cannot set up the workers");
-    }
-    self->device = device;
-    self->finished_signal.data = self;
-    self->worker_count = worker_count;
-    self->metrics = (device_metrics){
-        .name = device->name, .detail = device->detail, .workers = worker_count, .healthy = true};
-    run_queue_init(&self->queue);
-    list_init(&self->finished);
-
-    *started = self;
-    for (size_t i = 0; i < worker_count; i++)
-        BFLY_TRY(start_worker(self, &self->workers[i], error));
-    return BFLY_OK;
-}
-
-void pool_stop(pool *self)
+static void end_workers(pool *self)
 {
     uv_mutex_lock(&self->lock);
     self->stopping = true;
@@ -177,6 +159,49 @@ void pool_stop(pool *self)
         if (each->executor)
             self->device->backend->destroy_executor(each->executor);
     }
+}
+
+static bfly_status start_workers(pool *self, uv_loop_t *loop, bfly_error *error)
+{
+    for (size_t i = 0; i < self->worker_count; i++)
+        BFLY_TRY(start_worker(self, &self->workers[i], error));
+    if (uv_async_init(loop, &self->finished_signal, collect_finished) != 0)
+        return BFLY_FAIL(error, BFLY_SYSTEM, "cannot set up the workers' signal");
+    return BFLY_OK;
+}
+
+bfly_status pool_start(uv_loop_t *loop, bfly_device *device, size_t worker_count,
+                       pool_callback *on_finished, void *context, pool **started, bfly_error *error)
+{
+    pool *self = calloc(1, sizeof *self + worker_count * sizeof(worker));
+    if (!self || uv_mutex_init(&self->lock) || uv_cond_init(&self->arrival)) {
+        free(self);
+        device->backend->close(device);
+        return BFLY_FAIL_MEMORY(error);
+    }
+    self->device = device;
+    self->finished_signal.data = self;
+    self->on_finished = on_finished;
+    self->context = context;
+    self->worker_count = worker_count;
+    self->metrics = (device_metrics){
+        .name = device->name, .detail = device->detail, .workers = worker_count, .healthy = true};
+    run_queue_init(&self->queue);
+    list_init(&self->finished);
+
+    bfly_status status = start_workers(self, loop, error);
+    if (status == BFLY_OK) {
+        *started = self;
+    } else {
+        end_workers(self);
+        pool_free(self);
+    }
+    return status;
+}
+
+void pool_stop(pool *self)
+{
+    end_workers(self);
     uv_close((uv_handle_t *)&self->finished_signal, NULL);
 }
 
@@ -202,22 +227,30 @@ void pool_configure(pool *self, uint64_t max_batch_frames, uint64_t max_delay_us
     uv_mutex_unlock(&self->lock);
 }
 
+/* For the loop, which has taken the lock and may have added to `finished`. */
+static void unlock_and_signal(pool *self)
+{
+    if (self->retirement.status != BFLY_OK)
+        run_queue_fail_all(&self->queue, &self->retirement, &self->finished);
+    bool any = !list_is_empty(&self->finished);
+    uv_mutex_unlock(&self->lock);
+    if (any)
+        uv_async_send(&self->finished_signal);
+}
+
 void pool_submit(pool *self, flow *from, work *item)
 {
-    bool refused = item->error.status != BFLY_OK;
     uv_mutex_lock(&self->lock);
-    if (refused) {
+    if (item->error.status != BFLY_OK) {
         item->retired = true;
         list_append(&self->finished, &item->link);
     } else {
         if (self->max_delay_ns && run_queue_is_empty(&self->queue))
             self->first_arrival_ns = uv_hrtime();
         run_queue_add(&self->queue, from, item);
+        self->unannounced = true;
     }
-    uv_mutex_unlock(&self->lock);
-    self->unannounced |= !refused;
-    if (refused)
-        uv_async_send(&self->finished_signal);
+    unlock_and_signal(self);
 }
 
 void pool_wake(pool *self)
@@ -230,15 +263,17 @@ void pool_wake(pool *self)
 
 void pool_abort(pool *self, work *item, bfly_status why, bool force)
 {
-    list retired;
-    list_init(&retired);
     uv_mutex_lock(&self->lock);
-    run_queue_abort(&self->queue, item, why, force, &retired);
-    bool any = !list_is_empty(&retired);
-    list_splice(&self->finished, &retired);
-    uv_mutex_unlock(&self->lock);
-    if (any)
-        uv_async_send(&self->finished_signal);
+    run_queue_abort(&self->queue, item, why, force, &self->finished);
+    unlock_and_signal(self);
+}
+
+void pool_retire(pool *self, const bfly_error *error)
+{
+    uv_mutex_lock(&self->lock);
+    self->retirement = *error;
+    self->metrics.healthy = false;
+    unlock_and_signal(self);
 }
 
 uint64_t pool_longest_batch_ms(pool *self)

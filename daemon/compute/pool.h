@@ -10,9 +10,12 @@
 
 typedef struct pool pool;
 
-/* Takes over `device`, whether or not it succeeds. If it sets `*started`, that is to be stopped and
- * freed even after a failure. */
-bfly_status pool_start(uv_loop_t *loop, bfly_device *device, size_t worker_count, pool **started,
+/* Called for each piece of work that has come back, whatever happened to it. */
+typedef void pool_callback(void *context, work *item);
+
+/* Takes over `device`, whether or not it succeeds. */
+bfly_status pool_start(uv_loop_t *loop, bfly_device *device, size_t worker_count,
+                       pool_callback *on_finished, void *context, pool **started,
                        bfly_error *error);
 
 /* Ends the threads. No work may be outstanding, and the loop must run again before pool_free(). */
@@ -31,8 +34,11 @@ void pool_configure(pool *self, uint64_t max_batch_frames, uint64_t max_delay_us
 void pool_submit(pool *self, flow *from, work *item);
 void pool_wake(pool *self);
 
-/* As run_queue_abort(). `done` always comes later, never from within this call. */
+/* As run_queue_abort(). The work always comes back later, never from within this call. */
 void pool_abort(pool *self, work *item, bfly_status why, bool force);
+
+/* From now on, all work that waits or arrives comes back with this error, as the device's. */
+void pool_retire(pool *self, const bfly_error *error);
 
 /* How long the longest of the running batches has taken so far. */
 uint64_t pool_longest_batch_ms(pool *self);

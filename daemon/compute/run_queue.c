@@ -169,6 +169,24 @@ void run_queue_claim(run_queue *queue, uint64_t now_ns, batch *next, list *retir
     }
 }
 
+static void blame_device(work *item, const bfly_error *error)
+{
+    item->error = *error;
+    item->device_failed = true;
+}
+
+void run_queue_fail_all(run_queue *queue, const bfly_error *error, list *retired)
+{
+    while (!run_queue_is_empty(queue)) {
+        lane *first = CONTAINER_OF(queue->ring.next, lane, turn);
+        work *item = CONTAINER_OF(first->waiting.next, work, link);
+        blame_device(item, error);
+        dequeue(queue, item);
+        if (item->open_claims == 0)
+            retire(queue, item, retired);
+    }
+}
+
 void run_queue_return(run_queue *queue, const batch *done, list *retired)
 {
     for (size_t i = 0; i < done->claim_count; i++) {
@@ -177,8 +195,11 @@ void run_queue_return(run_queue *queue, const batch *done, list *retired)
         item->open_claims--;
         item->not_finite |= held->not_finite;
         item->claimed_frames = BFLY_MAX(item->claimed_frames, held->first + held->count);
-        if (held->count && done->error.status != BFLY_OK)
-            item->error = done->error;
+        item->bytes_read_back += held->bytes_read_back;
+        if (held->failed) {
+            blame_device(item, &done->error);
+            item->claimed_frames = held->first;
+        }
 
         bool over = item->error.status != BFLY_OK || item->aborted || is_complete(item);
         if (over && item->open_claims == 0)

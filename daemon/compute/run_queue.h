@@ -44,6 +44,9 @@ void run_queue_claim(run_queue *queue, uint64_t now_ns, batch *next, list *retir
 /* Takes back a batch's claims. Work that needs no more goes to `retired`. */
 void run_queue_return(run_queue *queue, const batch *done, list *retired);
 
+/* Empties the queue, for a device that has failed for good. */
+void run_queue_fail_all(run_queue *queue, const bfly_error *error, list *retired);
+
 /* Stops the work if it may be stopped; `force` stops indivisible work too. It goes to `retired`
  * now, or else when its claims come back. */
 void run_queue_abort(run_queue *queue, work *item, bfly_status why, bool force, list *retired);

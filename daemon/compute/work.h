@@ -35,10 +35,13 @@ typedef struct work_kind {
 struct work {
     /* Set before submission */
     const work_kind *kind;
+    size_t device; /* its index in the device_set */
     const bfly_program *program;
-    int64_t cost;         /* in frames, conversion included; an estimate */
-    uint64_t deadline_ns; /* on uv_hrtime()'s clock; 0 is none */
-    bool indivisible;     /* once begun, it outlasts a cancel and its deadline */
+    const bfly_program *fallback; /* the CPU's, if the work may move there; else NULL */
+    struct flow *flows;           /* its connection's, by device */
+    int64_t cost;                 /* in frames, conversion included; an estimate */
+    uint64_t deadline_ns;         /* on uv_hrtime()'s clock; 0 is none */
+    bool indivisible;             /* once begun, it outlasts a cancel and its deadline */
 
     /* Set by `prepare`. The outputs are those of bfly_task, for all the clips in turn. */
     bool prepared;
@@ -48,6 +51,10 @@ struct work {
 
     /* The outcome */
     bool not_finite;
+    bool device_failed;     /* the error is the device's, and no fault of the work */
+    const char *moved_from; /* the GPU that could not do it, or NULL */
+    bfly_status moved_for;
+    uint64_t bytes_read_back;
     uint64_t begun_ns, ended_ns; /* 0 if it never began */
     bfly_error error;            /* its status is BFLY_OK unless the work failed */
 
@@ -63,12 +70,10 @@ struct work {
 };
 
 /* `why` is BFLY_DEADLINE or BFLY_CANCELLED. */
-static inline void work_explain_stop(work *item, bfly_status why)
-{
-    bfly_error_set(&item->error, why, "%s",
-                   why == BFLY_DEADLINE ? "the deadline passed before the work was done"
-                                        : "the request was cancelled");
-}
+void work_explain_stop(work *item, bfly_status why);
+
+/* Makes work whose device has failed ready to be submitted again. */
+void work_rewind(work *item);
 
 /* Input samples in one step of `prepare`, which are fewer when each becomes many. */
 static inline int64_t work_step_samples(int32_t from_rate, int32_t to_rate)

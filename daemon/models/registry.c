@@ -118,9 +118,11 @@ bfly_status registry_adopt(registry *self, bfly_checkpoint *checkpoint,
         *model = model_retain(known);
         return BFLY_OK;
     }
-    BFLY_TRY(model_create(checkpoint, version, &self->plans->account, model, error));
+    loaded_model *made;
+    BFLY_TRY(model_create(checkpoint, version, &self->plans->account, &made, error));
     if (version->version)
-        list_append(&self->models, &(*model)->link);
+        list_append(&self->models, &made->link);
+    *model = made;
     return BFLY_OK;
 }
 

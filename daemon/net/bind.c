@@ -49,7 +49,7 @@ static bfly_status resolve_tcp(const bfly_address *address, const daemon_config 
     struct addrinfo hints = {.ai_flags = AI_NUMERICSERV, .ai_socktype = SOCK_STREAM};
     struct addrinfo *found = NULL;
     int failure = getaddrinfo(address->host, port, &hints, &found);
-    if (failure)
+    if (failure || !found)
         return BFLY_FAIL(error, BFLY_INVALID, "cannot listen on %s: %s", address->host,
                          gai_strerror(failure));
     /* IPv4 if the name has it: a client of "localhost" is likelier to try that than ::1. */

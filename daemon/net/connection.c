@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "daemon/requests/regions.h"
 #include "daemon/requests/stream.h"
 #include "daemon/requests/uploads.h"
 
@@ -64,7 +65,7 @@ static void release_request(void *owner)
 
 bfly_status connection_open(server *owner, int descriptor, connection_kind kind, bfly_error *error)
 {
-    connection *self = calloc(1, sizeof *self + owner->devices.count * sizeof(flow));
+    connection *self = calloc(1, sizeof *self);
     int failure = self ? uv_poll_init(&owner->loop, &self->poll, descriptor) : UV_ENOMEM;
     if (failure) {
         free(self);
@@ -83,7 +84,8 @@ bfly_status connection_open(server *owner, int descriptor, connection_kind kind,
     list_init(&self->requests);
     list_init(&self->streams);
     list_init(&self->uploads);
-    for (size_t i = 0; i < owner->devices.count; i++)
+    list_init(&self->regions);
+    for (size_t i = 0; i < MAX_DEVICES; i++)
         flow_init(&self->flows[i]);
 
     server_add_connection(owner, &self->link);
@@ -127,6 +129,7 @@ void connection_close(connection *self)
     outbox_drop(&self->outbox);
     drop_work(self);
     uploads_drop_all(self);
+    regions_drop_all(self);
 }
 
 void connection_send(connection *self, const bfly_v1_Reply *reply, const struct iovec *payload,

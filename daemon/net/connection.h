@@ -53,7 +53,10 @@ typedef struct connection {
     list uploads; /* loaded_models, the least recently named first */
     size_t upload_count;
 
-    flow flows[]; /* one for each device */
+    list regions;
+    size_t region_count;
+
+    flow flows[MAX_DEVICES];
 } connection;
 
 /* Takes over a non-blocking descriptor, whether or not it succeeds. */

@@ -33,6 +33,8 @@ static void empty(byte_queue *queue)
 void transport_close(transport *self)
 {
     close(self->descriptor);
+    while (self->passed_count)
+        close(transport_take_descriptor(self));
     empty(&self->in);
     empty(&self->out);
     sodium_memzero(&self->key, sizeof self->key);
@@ -44,19 +46,56 @@ static bfly_status peer_has_gone(bfly_error *error)
     return BFLY_FAIL(error, BFLY_UNAVAILABLE, "the peer closed the connection");
 }
 
+int transport_take_descriptor(transport *self)
+{
+    if (self->passed_count == 0)
+        return -1;
+    int oldest = self->passed[0];
+    self->passed[0] = self->passed[1];
+    self->passed_count--;
+    return oldest;
+}
+
+static bfly_status keep_descriptors(transport *self, struct msghdr *message, bfly_error *error)
+{
+    bool lost = message->msg_flags & MSG_CTRUNC;
+    struct cmsghdr *control = CMSG_FIRSTHDR(message);
+    bool rights = control && control->cmsg_level == SOL_SOCKET && control->cmsg_type == SCM_RIGHTS;
+    for (size_t offset = 0; rights && CMSG_LEN(offset) < control->cmsg_len; offset += sizeof(int)) {
+        int descriptor;
+        memcpy(&descriptor, CMSG_DATA(control) + offset, sizeof descriptor);
+        lost |= offset > 0 || self->passed_count == BFLY_COUNT(self->passed);
+        if (lost)
+            close(descriptor);
+        else
+            self->passed[self->passed_count++] = descriptor;
+    }
+    if (lost)
+        return BFLY_FAIL(error, BFLY_PROTOCOL,
+                         "too many descriptors: pass one with each share request, and no others");
+    return BFLY_OK;
+}
+
 static bfly_status receive(transport *self, void *target, size_t size, size_t *count,
                            bfly_error *error)
 {
     *count = 0;
     if (!self->readable)
         return BFLY_OK;
-    ssize_t result = recv(self->descriptor, target, size, 0);
+    _Alignas(struct cmsghdr) char control[CMSG_SPACE(sizeof(int))];
+    struct msghdr message = {
+        .msg_iov = &(struct iovec){target, size},
+        .msg_iovlen = 1,
+        .msg_control = control,
+        .msg_controllen = sizeof control,
+    };
+    ssize_t result = recvmsg(self->descriptor, &message, MSG_CMSG_CLOEXEC);
     if (result == 0 || (result < 0 && errno != EAGAIN && errno != EINTR))
         return peer_has_gone(error);
     *count = result < 0 ? 0 : (size_t)result;
     self->received += *count;
     self->readable = *count == size; /* which saves the call that would find nothing */
-    return BFLY_OK;
+    return result > 0 ? keep_descriptors(self, &message, error) : BFLY_OK;
 }
 
 /* Adds to `in`, up to `capacity` bytes in all. No text may be left in it. */
@@ -169,8 +208,10 @@ static bfly_status fetch_text(transport *self, bfly_error *error)
     if (self->stage == TRANSPORT_SECURE && !self->text_size)
         return fetch_secure(self, error);
     if (self->stage == TRANSPORT_PLAIN) {
-        BFLY_TRY(read_ahead(self, READ_AHEAD, &self->text_size, error));
+        size_t count = 0;
+        BFLY_TRY(read_ahead(self, READ_AHEAD, &count, error));
         self->text = self->in.bytes;
+        self->text_size = self->text ? count : 0;
         self->in.start = self->in.end;
     }
     return BFLY_OK;

@@ -33,6 +33,11 @@ typedef struct transport {
     bfly_key key; /* the one that the peer has */
     bfly_channel channel;
 
+    /* Descriptors that came with bytes, oldest first. A read brings at most one, so a peer that
+     * sends each with its message never has more than two here. */
+    int passed[2];
+    size_t passed_count;
+
     byte_queue in, out;
     const uint8_t *text; /* what has been received and verified but not yet read */
     size_t text_size;
@@ -54,6 +59,9 @@ static inline bool transport_is_established(const transport *self)
  * if the transport is established. */
 bfly_status transport_read(transport *self, void *target, size_t size, size_t *count,
                            bfly_error *error);
+
+/* The oldest descriptor that the peer has passed, for the caller to close; -1 if there is none. */
+int transport_take_descriptor(transport *self);
 
 /* Takes as many bytes as it can now. Call it with no parts too, while transport_has_unsent(). */
 bfly_status transport_write(transport *self, struct iovec *parts, size_t part_count, size_t *count,

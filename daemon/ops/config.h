@@ -35,11 +35,19 @@ typedef struct daemon_config {
     char state_dir[PATH_MAX];    /* absolute */
     uint64_t socket_mode;
     uint64_t workers;
+    enum {
+        GPUS_ON,
+        GPUS_OFF
+    } gpus;
 
     /* A reload changes these. */
     key_list keys;
     gid_t admin_group; /* or CONFIG_NO_GROUP */
     log_level log_level;
+    enum {
+        GPU_FAILURE_CONTINUE,
+        GPU_FAILURE_EXIT
+    } on_gpu_failure;
     uint64_t max_batch_frames;
     uint64_t max_batch_delay_us;
     uint64_t memory_limit; /* bytes */

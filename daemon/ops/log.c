@@ -16,14 +16,13 @@ enum {
 };
 
 static const struct {
-    const char *name;
     const char *journal_prefix; /* a syslog priority */
     const char *plain_prefix;
 } levels[LOG_LEVEL_COUNT] = {
-    [LOG_LEVEL_ERROR] = {"error", "<3>", "bflyd: error: "},
-    [LOG_LEVEL_WARNING] = {"warning", "<4>", "bflyd: warning: "},
-    [LOG_LEVEL_INFO] = {"info", "<6>", "bflyd: "},
-    [LOG_LEVEL_DEBUG] = {"debug", "<7>", "bflyd: debug: "},
+    [LOG_LEVEL_ERROR] = {"<3>", "bflyd: error: "},
+    [LOG_LEVEL_WARNING] = {"<4>", "bflyd: warning: "},
+    [LOG_LEVEL_INFO] = {"<6>", "bflyd: "},
+    [LOG_LEVEL_DEBUG] = {"<7>", "bflyd: debug: "},
 };
 
 /* Process-wide, as standard error is. */
@@ -32,11 +31,6 @@ static _Atomic log_level threshold = LOG_LEVEL_INFO;
 void log_set_level(log_level level)
 {
     threshold = level;
-}
-
-const char *log_level_name(log_level level)
-{
-    return levels[level].name;
 }
 
 /* The variable is inherited across redirections, so it must be compared with the descriptor. */

@@ -20,9 +20,6 @@ typedef enum log_level {
 /* Lines less urgent than `level` are dropped. It starts as LOG_LEVEL_INFO. */
 void log_set_level(log_level level);
 
-/* "error", "warning", "info" or "debug". */
-const char *log_level_name(log_level level);
-
 void log_line(log_level level, const char *format, ...) BFLY_PRINTF(2);
 
 #define log_error(...) log_line(LOG_LEVEL_ERROR, __VA_ARGS__)

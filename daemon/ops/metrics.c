@@ -63,6 +63,7 @@ static const series device_series[] = {
     {COUNTER("batches", device_metrics, batches), "Batches computed."},
     {COUNTER("shared_batches", device_metrics, shared_batches),
      "Batches that held frames of more than one request or stream."},
+    {COUNTER("read_back_bytes", device_metrics, read_back_bytes), "Bytes copied back from a GPU."},
 };
 /* clang-format on */
 

@@ -43,6 +43,7 @@ typedef struct device_metrics {
     uint64_t frames;
     uint64_t batches;
     uint64_t shared_batches;
+    uint64_t read_back_bytes;
     histogram batch_frames;
 } device_metrics;
 

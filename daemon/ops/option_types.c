@@ -211,25 +211,29 @@ static void print_group(const config_option *option, const void *field, FILE *ou
 const option_type group_option = {"GROUP", .consults_system = true, .parse = parse_group,
                                   .print = print_group};
 
-/* ---- Log levels ---- */
+/* ---- Choices. The field is an enum, whose values index the option's words. ---- */
 
-static bfly_status parse_log_level(const config_option *option, const char *text,
-                                   const char *folder, void *field, bfly_error *error)
+static bfly_status parse_choice(const config_option *option, const char *text, const char *folder,
+                                void *field, bfly_error *error)
 {
-    (void)option, (void)folder;
-    for (log_level level = 0; level < LOG_LEVEL_COUNT; level++) {
-        if (strcasecmp(text, log_level_name(level)) == 0) {
-            *(log_level *)field = level;
+    (void)folder;
+    char expected[128];
+    size_t length = 0;
+    for (unsigned index = 0; option->words[index]; index++) {
+        if (strcasecmp(text, option->words[index]) == 0) {
+            *(unsigned *)field = index;
             return BFLY_OK;
         }
+        const char *separator = index == 0 ? "" : option->words[index + 1] ? ", " : " or ";
+        length += (size_t)snprintf(expected + length, sizeof expected - length, "%s%s", separator,
+                                   option->words[index]);
     }
-    return BFLY_FAIL(error, BFLY_INVALID, "expected error, warning, info or debug, not \"%s\"",
-                     text);
+    return BFLY_FAIL(error, BFLY_INVALID, "expected %.*s, not \"%s\"", (int)length, expected, text);
 }
 
-static void print_log_level(const config_option *option, const void *field, FILE *output)
+static void print_choice(const config_option *option, const void *field, FILE *output)
 {
-    fprintf(output, "%s = %s\n", option->name, log_level_name(*(const log_level *)field));
+    fprintf(output, "%s = %s\n", option->name, option->words[*(const unsigned *)field]);
 }
 
-const option_type log_level_option = {"LEVEL", .parse = parse_log_level, .print = print_log_level};
+const option_type choice_option = {"WORD", .parse = parse_choice, .print = print_choice};

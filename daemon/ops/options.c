@@ -12,6 +12,11 @@
 #define QUANTITY(field, unit, usual, least, most)                                                  \
     &quantity_option, FIELD(field), .kind = QUANTITY_##unit, .initial = (usual),                   \
                                     .minimum = (least), .maximum = (most)
+#define CHOICE(field, ...)                                                                         \
+    &choice_option, FIELD(field), .words = (const char *const[])                                   \
+    {                                                                                              \
+        __VA_ARGS__, NULL                                                                          \
+    }
 
 /* clang-format off */
 const config_option config_options[] = {
@@ -25,11 +30,15 @@ const config_option config_options[] = {
      .help = "permissions of the Unix sockets that bflyd creates"},
     {"workers", QUANTITY(workers, COUNT, 0, 1, BFLY_MAX_WORKERS), .needs_restart = true,
      .help = "CPU worker threads; by default one for each usable CPU"},
+    {"gpus", CHOICE(gpus, "on", "off"), .needs_restart = true,
+     .help = "on (the default) uses every NVIDIA GPU that is found; off leaves them alone"},
+    {"on_gpu_failure", CHOICE(on_gpu_failure, "continue", "exit"),
+     .help = "continue (the default) on the CPU, or drain and exit so as to be restarted"},
     {"key", &keys_option, FIELD(keys),
      .help = "a file from `bfly keygen`; with any key, every TCP listener demands one"},
     {"admin_group", &group_option, FIELD(admin_group),
      .help = "a group whose members are admins on Unix sockets, like root and bflyd's user"},
-    {"log_level", &log_level_option, FIELD(log_level),
+    {"log_level", CHOICE(log_level, "error", "warning", "info", "debug"),
      .help = "error, warning, info (the default) or debug"},
     {"max_batch_frames", QUANTITY(max_batch_frames, COUNT, BFLY_DEFAULT_BATCH_FRAMES, 1, 1 << 20),
      .help = "frames that a worker takes at a time"},

@@ -28,6 +28,7 @@ struct config_option {
     const option_type *type;
     size_t offset, size; /* of its field in daemon_config */
     const char *help;
+    const char *const *words; /* for choices; they end with NULL */
     bool needs_restart;
 
     /* For quantities. An initial value under the minimum is worked out by config_load(). */
@@ -39,7 +40,7 @@ extern const config_option config_options[];
 extern const size_t config_option_count;
 
 extern const option_type quantity_option, listeners_option, tcp_address_option, folder_option,
-    keys_option, group_option, log_level_option;
+    keys_option, group_option, choice_option;
 
 /* Dashes and underscores are alike. Failing, it suggests the nearest name. */
 bfly_status option_find(const char *name, size_t length, const config_option **option,

@@ -101,6 +101,7 @@ static void fill_report(const daemon_metrics *metrics, bfly_v1_Report *report)
         row->frames = device->frames;
         row->batches = device->batches;
         row->shared_batches = device->shared_batches;
+        row->bytes_read_back = device->read_back_bytes;
     }
 }
 

@@ -19,10 +19,10 @@ static size_t matrix_size(const bfly_settings *settings)
 static bfly_status admit(request *self, const bfly_v1_Request *header, bfly_error *error)
 {
     const bfly_v1_Describe *describe = &header->body.describe;
-    bfly_pcm unused;
+    feature_input input = {.clip_count = 1};
     bfly_v1_Audio audio = {.format = bfly_v1_FORMAT_F32, .rate = describe->rate};
-    BFLY_TRY(features_check_audio(&audio, true, &unused, error));
-    BFLY_TRY(features_admit(self, &describe->features, (int32_t)describe->rate, 0, error));
+    BFLY_TRY(features_check_audio(&audio, true, &input.pcm, error));
+    BFLY_TRY(features_admit(self, &describe->features, &input, error));
 
     const bfly_settings *settings = &self->plan->key.settings;
     if (describe->filters && settings->outputs != BFLY_MEL)

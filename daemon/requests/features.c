@@ -4,6 +4,8 @@
 #include <math.h>
 #include <stdlib.h>
 
+#include "daemon/compute/clips.h"
+#include "daemon/compute/placement.h"
 #include "daemon/requests/uploads.h"
 
 bfly_status features_check_audio(const bfly_v1_Audio *audio, bool rows, bfly_pcm *pcm,
@@ -83,38 +85,67 @@ static bfly_status check_resampling(int32_t from_rate, int32_t to_rate, int32_t 
     return BFLY_OK;
 }
 
-static bfly_status acquire(request *self, const bfly_v1_Features *features, int32_t input_rate,
-                           int32_t row_length, bfly_error *error)
+static workload estimate(const plan_key *key, const feature_input *input)
 {
-    size_t device = 0;
-    BFLY_TRY(devices_place(&self->server->devices, features->device, &device, error));
-    plan_key key = {.device = (uint32_t)device};
+    const bfly_settings *settings = &key->settings;
+    const bfly_checkpoint *model = key->model ? &key->model->checkpoint : NULL;
+    int32_t rate = input->pcm.rate && settings->rate ? settings->rate : input->pcm.rate;
+    int64_t history = input->is_stream ? settings->n_fft : 0;
+    clip_audio audio = {{input->pcm, rate, NULL}, NULL, input->clip_count, history + input->length};
+    bfly_extent extent = clips_extent(settings, &audio);
+    clip_sizes sizes = clips_sizes(settings, &audio);
+
+    bool converted = !bfly_conversion_is_empty(&audio.conversion);
+    double in = (double)extent.signal.count *
+                (double)(converted ? sizeof(float) : bfly_pcm_stride(&input->pcm));
+    double out = (sizes.frames + sizes.psd + sizes.peaks) * sizeof(float);
+    double shared = (input->shared_in && !converted ? in : 0) + (input->shared_out ? out : 0);
+    return (workload){
+        .frames = (double)extent.clip_count * (double)extent.frame_count,
+        .n_fft = settings->n_fft,
+        .learned = model && (model->tensors[BFLY_TENSOR_TWIDDLES] ||
+                             model->tensors[BFLY_TENSOR_ENCODER_TWIDDLES]),
+        .conversion_cost = clips_conversion_cost(&audio),
+        .shared_bytes = shared,
+        .staged_bytes = in + out - shared,
+    };
+}
+
+static bfly_status acquire(request *self, const bfly_v1_Features *features,
+                           const feature_input *input, bfly_error *error)
+{
+    plan_key key = {0};
     if (features->model[0])
         BFLY_TRY(find_model(self, features->model, &key.model, error));
 
+    int32_t input_rate = input->pcm.rate;
     bfly_settings_request asked = settings_request(features, key.model);
     asked.input_rate = input_rate;
-    asked.row_length = row_length;
+    asked.row_length = input->row_length;
     BFLY_TRY(bfly_settings_resolve(&asked, &key.settings, error));
     if (input_rate && key.settings.rate && input_rate != key.settings.rate) {
-        BFLY_TRY(check_resampling(input_rate, key.settings.rate, row_length, error));
+        BFLY_TRY(check_resampling(input_rate, key.settings.rate, input->row_length, error));
         key.live_rate = key.settings.resampler == BFLY_RESAMPLER_LIVE ? input_rate : 0;
     }
+
+    size_t device = DEVICE_CPU;
+    workload load = estimate(&key, input);
+    BFLY_TRY(placement_choose(&self->server->devices, features->device, &load,
+                              self->connection->number, &device, error));
+    key.device = (uint32_t)device;
+    self->route = placement_demands_gpu(features->device) ? ROUTE_KEY_ONLY : ROUTE_KEY;
     return plan_acquire(&self->server->plans, &key, &self->plan, error);
 }
 
-bfly_status features_admit(request *self, const bfly_v1_Features *features, int32_t input_rate,
-                           int32_t row_length, bfly_error *error)
+bfly_status features_admit(request *self, const bfly_v1_Features *features,
+                           const feature_input *input, bfly_error *error)
 {
     if (!self->plan)
-        BFLY_TRY(acquire(self, features, input_rate, row_length, error));
-    if (self->plan->compiling) {
-        list_append(&self->plan->waiters, &request_wait(self)->link);
-        return ADMIT_LATER;
-    }
-    if (self->plan->error.status != BFLY_OK)
-        *error = self->plan->error;
-    return self->plan->error.status;
+        BFLY_TRY(acquire(self, features, input, error));
+    if (!self->plan->compiling)
+        return plan_check(self->plan, self->route, error);
+    list_append(&self->plan->waiters, &request_wait(self)->link);
+    return ADMIT_LATER;
 }
 
 bfly_conversion features_conversion(const cached_plan *entry, const bfly_pcm *pcm)
@@ -162,12 +193,23 @@ void features_warn_of_bands(bfly_v1_Reply *reply, const cached_plan *entry)
                entry->plan->empty_mel_count, entry->key.settings.n_mels);
 }
 
-void features_origin(const cached_plan *entry, bfly_v1_Origin *origin)
+bool features_explain_move(const cached_plan *entry, const work *item, char *text, size_t capacity)
+{
+    if (item->moved_from)
+        snprintf(text, capacity, "%s %s, so this moved to the CPU", item->moved_from,
+                 item->moved_for == BFLY_UNAVAILABLE ? "has failed" : "had no memory for it");
+    else if (entry->gpu_error.status != BFLY_OK)
+        snprintf(text, capacity, "this runs on the CPU, as the GPU cannot run it: %s",
+                 entry->gpu_error.message);
+    return item->moved_from || entry->gpu_error.status != BFLY_OK;
+}
+
+void features_origin(const cached_plan *entry, const bfly_program *program, bfly_v1_Origin *origin)
 {
     *origin = (bfly_v1_Origin){0};
     bfly_text_copy(origin->settings_hash, sizeof origin->settings_hash, entry->settings_hash);
-    bfly_text_copy(origin->device, sizeof origin->device, entry->program->device->name);
-    bfly_text_copy(origin->kernel, sizeof origin->kernel, entry->program->kernel);
+    bfly_text_copy(origin->device, sizeof origin->device, program->device->name);
+    bfly_text_copy(origin->kernel, sizeof origin->kernel, program->kernel);
     if (entry->key.model) {
         const store_version *version = &entry->key.model->version;
         bfly_text_copy(origin->model_name, sizeof origin->model_name, version->name);
@@ -194,7 +236,7 @@ bfly_v1_Reply *features_describe(request *self, const bfly_v1_Features *features
         .segment_frames = (uint64_t)bfly_frame_count(settings, clip_length),
         .peak_count = (uint32_t)settings->peak_count,
     };
-    features_origin(self->plan, &description->origin);
+    features_origin(self->plan, plan_program(self->plan, self->route), &description->origin);
     bfly_settings_format(settings, description->settings);
     if (features_emptied_bands(features, self->plan))
         features_warn_of_bands(reply, self->plan);

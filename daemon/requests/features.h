@@ -11,10 +11,20 @@
 bfly_status features_check_audio(const bfly_v1_Audio *audio, bool rows, bfly_pcm *pcm,
                                  bfly_error *error);
 
-/* For `admit`: sets the request's plan, or returns ADMIT_LATER while a model loads or it compiles.
- * `input_rate` and `row_length` are those of bfly_settings_request. */
-bfly_status features_admit(request *self, const bfly_v1_Features *features, int32_t input_rate,
-                           int32_t row_length, bfly_error *error);
+/* What a request brings, as far as its settings and its device depend on it. */
+typedef struct feature_input {
+    bfly_pcm pcm;       /* the rate may be 0 if there is no audio, or with a row_length */
+    int32_t row_length; /* as in bfly_settings_request */
+    int64_t clip_count;
+    int64_t length; /* of each clip, or of a stream's typical chunk */
+    bool is_stream;
+    bool shared_in, shared_out;
+} feature_input;
+
+/* For `admit`: sets the request's plan and route, or returns ADMIT_LATER while a model loads or the
+ * plan compiles. */
+bfly_status features_admit(request *self, const bfly_v1_Features *features,
+                           const feature_input *input, bfly_error *error);
 
 bfly_conversion features_conversion(const cached_plan *entry, const bfly_pcm *pcm);
 
@@ -27,7 +37,10 @@ bfly_status features_check_size(const server *owner, const bfly_settings *settin
 bool features_emptied_bands(const bfly_v1_Features *features, const cached_plan *entry);
 void features_warn_of_bands(bfly_v1_Reply *reply, const cached_plan *entry);
 
-void features_origin(const cached_plan *entry, bfly_v1_Origin *origin);
+/* Says why the work did not run on the GPU that it was placed on. False if it did, or had none. */
+bool features_explain_move(const cached_plan *entry, const work *item, char *text, size_t capacity);
+
+void features_origin(const cached_plan *entry, const bfly_program *program, bfly_v1_Origin *origin);
 
 /* The scratch reply, with the Description of the request's plan. */
 bfly_v1_Reply *features_describe(request *self, const bfly_v1_Features *features);

@@ -10,8 +10,8 @@ extern const request_kind hello_kind, ping_kind, cancel_kind, status_kind, reloa
 /* compute.c, describe.c, stream.c and push.c */
 extern const request_kind compute_kind, describe_kind, open_stream_kind, push_kind;
 
-/* uploads.c */
-extern const request_kind upload_model_kind;
+/* regions.c and uploads.c */
+extern const request_kind share_kind, unshare_kind, upload_model_kind;
 
 /* model_queries.c */
 extern const request_kind list_models_kind, show_model_kind, export_model_kind;

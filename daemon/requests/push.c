@@ -11,6 +11,8 @@
 
 /* What one chunk asks of its stream. */
 typedef struct chunk_needs {
+    span input, output;
+    int64_t count; /* samples, without the gap */
     double frames;
     double scratch_bytes, reply_bytes;
 } chunk_needs;
@@ -20,8 +22,32 @@ static bfly_status no_such_stream(uint32_t id, bfly_error *error)
     return BFLY_FAIL(error, BFLY_NOT_FOUND, "stream %u is not open on this connection", id);
 }
 
+static bfly_status measure(const request *self, const bfly_v1_Chunk *asked, const bfly_pcm *pcm,
+                           chunk_needs *needs, bfly_error *error)
+{
+    connection *owner = self->connection;
+    BFLY_TRY(span_find(owner, asked->has_input ? &asked->input : NULL, 1, &needs->input, error));
+    BFLY_TRY(span_check_input(self, needs->input, asked->size, error));
+    BFLY_TRY(span_find(owner, asked->has_output ? &asked->output : NULL, sizeof(float),
+                       &needs->output, error));
+    uint64_t size = needs->input.size + asked->size;
+    uint64_t stride = bfly_pcm_stride(pcm);
+    if (size % stride)
+        return BFLY_FAIL(error, BFLY_INVALID,
+                         "a chunk of %" PRIu64 " bytes is not a whole number of %" PRIu64
+                         "-byte samples",
+                         size, stride);
+    if (asked->gap > self->server->config.max_payload / stride)
+        return BFLY_FAIL(error, BFLY_TOO_LARGE,
+                         "a gap of %" PRIu64
+                         " samples is over the max_payload; declare it in parts",
+                         asked->gap);
+    needs->count = (int64_t)(size / stride);
+    return BFLY_OK;
+}
+
 /* `replied` is what the chunks before this one may add to the reply. */
-static bfly_status check_chunk(const server *owner, const stream *target,
+static bfly_status check_chunk(const request *self, const stream *target,
                                const bfly_v1_Chunk *asked, double *replied, chunk_needs *needs,
                                bfly_error *error)
 {
@@ -32,26 +58,17 @@ static bfly_status check_chunk(const server *owner, const stream *target,
         return BFLY_OK;
     const bfly_settings *settings = &target->plan->key.settings;
     const bfly_conversion *conversion = &target->conversion;
-    uint64_t stride = bfly_pcm_stride(&conversion->pcm);
-    if (asked->size % stride)
-        return BFLY_FAIL(error, BFLY_INVALID,
-                         "a chunk of %" PRIu64 " bytes is not a whole number of %" PRIu64
-                         "-byte samples",
-                         asked->size, stride);
-    if (asked->gap > owner->config.max_payload / stride)
-        return BFLY_FAIL(error, BFLY_TOO_LARGE,
-                         "a gap of %" PRIu64
-                         " samples is over the max_payload; declare it in parts",
-                         asked->gap);
+    BFLY_TRY(measure(self, asked, &conversion->pcm, needs, error));
 
-    uint64_t count = asked->size / stride + asked->gap;
+    int64_t count = needs->count + (int64_t)asked->gap;
     double frames = stream_frames_of(settings, conversion, (double)count);
     double reply_bytes = frames * bfly_settings_frame_floats(settings) * sizeof(float);
-    BFLY_TRY(features_check_size(owner, settings, frames,
+    BFLY_TRY(features_check_size(self->server, settings, frames,
                                  *replied + reply_bytes + target->backlog_reply, error));
     *replied += reply_bytes + target->backlog_reply;
-    double converted = (double)bfly_conversion_length(conversion, (int64_t)count);
-    *needs = (chunk_needs){frames, converted * sizeof(float), reply_bytes};
+    needs->frames = frames;
+    needs->scratch_bytes = (double)bfly_conversion_length(conversion, count) * sizeof(float);
+    needs->reply_bytes = reply_bytes;
     return BFLY_OK;
 }
 
@@ -90,16 +107,19 @@ static void fill_chunk(push *state, const bfly_v1_Chunk *asked, const uint8_t *b
         target->references++;
 
     chunk_needs needs;
-    if (check_chunk(state->request->server, target, asked, replied, &needs, &item->error) !=
-            BFLY_OK ||
+    if (check_chunk(state->request, target, asked, replied, &needs, &item->error) != BFLY_OK ||
         !target)
         return;
     item->cost =
         (int64_t)(needs.frames + needs.scratch_bytes / sizeof(float) / WORK_SAMPLES_PER_FRAME);
     item->deadline_ns = state->request->deadline_ns;
     made->job.stream = &target->state;
-    made->job.bytes = bytes;
-    made->job.count = (int64_t)(asked->size / bfly_pcm_stride(&target->conversion.pcm));
+    made->input = span_retain(needs.input);
+    made->output = span_retain(needs.output);
+    made->job.bytes = needs.input.region ? needs.input.bytes : bytes;
+    made->job.count = needs.count;
+    made->job.target = (float *)needs.output.bytes;
+    made->job.target_floats = needs.output.size / sizeof(float);
     made->job.gap = (int64_t)asked->gap;
     made->job.reset = asked->reset;
     made->job.close = asked->close;
@@ -116,7 +136,7 @@ static bfly_status admit(request *self, const bfly_v1_Request *header, bfly_erro
     for (pb_size_t i = 0; i < asked->chunks_count; i++) {
         chunk_needs needs;
         targets[i] = stream_find(self->connection, asked->chunks[i].stream);
-        check_chunk(self->server, targets[i], &asked->chunks[i], &replied, &needs, NULL);
+        check_chunk(self, targets[i], &asked->chunks[i], &replied, &needs, NULL);
         extra += needs.scratch_bytes + needs.reply_bytes;
     }
     BFLY_TRY(request_reserve(self, sizeof(push) + asked->chunks_count * sizeof(chunk),
@@ -161,10 +181,10 @@ static void submit(chunk *next)
         check_turn(next, &item->error);
     next->plan = stream_current_plan(next->stream);
     item->kind = &kind;
-    item->program = next->plan->program;
+    item->flows = next->stream->connection->flows;
     item->indivisible = true;
-    pool_submit(plan_pool(next->plan), &next->stream->connection->flows[next->plan->key.device],
-                item);
+    plan_assign(next->plan, next->stream->route, item);
+    devices_submit(next->plan->cache->devices, item);
 }
 
 static void answer(push *state)
@@ -191,6 +211,10 @@ static void chunk_done(work *item)
     if (done->abort)
         item->error.status = BFLY_OK;
     bool failed = item->error.status != BFLY_OK;
+    bool left_gpu = item->moved_from || done->plan->gpu_error.status != BFLY_OK;
+    done->has_moved = !failed && left_gpu && done->stream->route == ROUTE_KEY;
+    if (done->has_moved)
+        done->stream->route = ROUTE_CPU;
     if (done->abort || (failed ? done->job.consumed : done->job.close))
         stream_close(done->stream);
     if (--done->push->unfinished == 0)
@@ -223,7 +247,7 @@ static void abort_chunks(request *self, bfly_status why, bool force)
     for (size_t i = 0; i < state->count; i++) {
         chunk *each = &state->chunks[i];
         if (each->plan)
-            pool_abort(plan_pool(each->plan), &each->job.work, why, force);
+            devices_abort(&self->server->devices, &each->job.work, why, force);
         else if (each->job.work.error.status == BFLY_OK)
             work_explain_stop(&each->job.work, why);
     }
@@ -234,6 +258,8 @@ static void release(request *self)
     push *state = self->state;
     for (size_t i = 0; i < state->count; i++) {
         chunk_clear(&state->chunks[i].job);
+        span_release(state->chunks[i].input);
+        span_release(state->chunks[i].output);
         if (state->chunks[i].stream)
             stream_release(state->chunks[i].stream);
     }

@@ -2,15 +2,18 @@
 #ifndef BFLY_DAEMON_REQUESTS_PUSH_H
 #define BFLY_DAEMON_REQUESTS_PUSH_H
 
+#include "daemon/requests/regions.h"
 #include "daemon/requests/stream.h"
 
 typedef struct chunk {
     chunk_work job;
     struct push *push;
     uint32_t stream_id;
-    stream *stream;    /* NULL if there was none */
-    list link;         /* among the stream's chunks, until the push is answered */
-    cached_plan *plan; /* from when it is submitted */
+    stream *stream;     /* NULL if there was none */
+    list link;          /* among the stream's chunks, until the push is answered */
+    cached_plan *plan;  /* from when it is submitted */
+    span input, output; /* if they are in shared memory */
+    bool has_moved;     /* this is its stream's first chunk on the CPU */
     bool abort;
     bool has_first_sample;
     uint64_t first_sample;

@@ -30,19 +30,21 @@ static uint32_t add_message(bfly_v1_Pushed *pushed, const char *message)
     return pushed->messages_count;
 }
 
-static uint32_t add_origin(bfly_v1_Pushed *pushed, const cached_plan *plans[MAX_ORIGINS],
-                           const cached_plan *entry)
+/* `programs` are those of the origins so far. */
+static uint32_t add_origin(bfly_v1_Pushed *pushed, const bfly_program *programs[MAX_ORIGINS],
+                           const chunk *done)
 {
+    const bfly_program *program = done->job.work.program;
     for (pb_size_t i = 0; i < pushed->origins_count; i++)
-        if (plans[i] == entry)
+        if (programs[i] == program)
             return i;
     if (pushed->origins_count == MAX_ORIGINS)
         return MAX_ORIGINS - 1;
     pb_size_t index = pushed->origins_count++;
-    plans[index] = index == MAX_ORIGINS - 1 ? NULL : entry;
+    programs[index] = index == MAX_ORIGINS - 1 ? NULL : program;
     pushed->origins[index] = (bfly_v1_Origin){0};
-    if (plans[index])
-        features_origin(entry, &pushed->origins[index]);
+    if (programs[index])
+        features_origin(done->plan, program, &pushed->origins[index]);
     return index;
 }
 
@@ -55,6 +57,8 @@ static bool find_warning(const chunk *done, char text[MESSAGE_SIZE])
     const bfly_pcm *pcm = &intake->conversion.pcm;
     bool close = done->job.close;
 
+    if (done->has_moved)
+        return features_explain_move(done->plan, &done->job.work, text, MESSAGE_SIZE);
     bool heard_enough = close || intake->next_input >= pcm->rate;
     if (heard_enough && !state->warned_of_mix && bfly_mix_cancels(pcm, &intake->energy)) {
         state->warned_of_mix = true;
@@ -90,6 +94,7 @@ static void fill_result(const chunk *done, bfly_v1_Pushed *pushed, bfly_v1_Chunk
     result->frame_count = (uint32_t)bfly_extent_frames(&item->extent);
     result->frames_size = (uint64_t)result->frame_count *
                           (uint64_t)bfly_settings_frame_floats(&feed->settings) * sizeof(float);
+    result->shared = result->frames_size && !done->job.allocated;
     result->closing_size = (uint32_t)(done->job.closing_floats * sizeof(float));
     char warning[MESSAGE_SIZE];
     if (find_warning(done, warning))
@@ -102,8 +107,9 @@ bfly_v1_Reply *push_reply(push *done, struct iovec *payload, size_t *part_count)
     bfly_v1_Pushed *pushed = &reply->body.pushed;
     pushed->results_count = (pb_size_t)done->count;
     pushed->messages_count = pushed->origins_count = 0;
+    pushed->bytes_read_back = 0;
 
-    const cached_plan *plans[MAX_ORIGINS] = {0};
+    const bfly_program *programs[MAX_ORIGINS] = {0};
     uint64_t begun_ns = UINT64_MAX;
     uint64_t ended_ns = 0;
     for (size_t i = 0; i < done->count; i++) {
@@ -112,8 +118,9 @@ bfly_v1_Reply *push_reply(push *done, struct iovec *payload, size_t *part_count)
         bfly_v1_ChunkResult *result = &pushed->results[i];
         fill_result(each, pushed, result);
         if (each->plan)
-            result->origin = add_origin(pushed, plans, each->plan);
-        if (result->frames_size)
+            result->origin = add_origin(pushed, programs, each);
+        pushed->bytes_read_back += item->bytes_read_back;
+        if (result->frames_size && !result->shared)
             payload[(*part_count)++] = (struct iovec){item->frames, result->frames_size};
         if (result->closing_size)
             payload[(*part_count)++] = (struct iovec){each->job.closing, result->closing_size};

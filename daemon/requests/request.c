@@ -4,6 +4,7 @@
 #include <stdarg.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "daemon/net/access.h"
 #include "daemon/requests/kinds.h"
@@ -26,6 +27,8 @@ static const request_kind *const kinds[METRICS_MAX_REQUEST_KINDS] = {
     [bfly_v1_Request_describe_tag] = &describe_kind,
     [bfly_v1_Request_status_tag] = &status_kind,
     [bfly_v1_Request_reload_tag] = &reload_kind,
+    [bfly_v1_Request_share_tag] = &share_kind,
+    [bfly_v1_Request_unshare_tag] = &unshare_kind,
     [bfly_v1_Request_upload_model_tag] = &upload_model_kind,
     [bfly_v1_Request_list_models_tag] = &list_models_kind,
     [bfly_v1_Request_show_model_tag] = &show_model_kind,
@@ -89,6 +92,7 @@ bfly_status request_create(connection *from, const uint8_t *header, const bfly_p
         .kind = &unknown_kind,
         .header = malloc(sizeof *self->header),
         .payload_size = prefix->payload_size,
+        .descriptor = -1,
         .arrival_ns = uv_hrtime(),
         .waiter.wake = wake,
     };
@@ -103,10 +107,19 @@ bfly_status request_create(connection *from, const uint8_t *header, const bfly_p
         return status;
     }
     self->kind = kinds[self->tag];
+    if (self->kind->flags & REQUEST_DESCRIPTOR)
+        self->descriptor = transport_take_descriptor(&from->transport);
     if (self->header->deadline_ms)
         self->deadline_ns = self->arrival_ns + (uint64_t)self->header->deadline_ms * NS_PER_MS;
     *created = self;
     return BFLY_OK;
+}
+
+static void close_descriptor(request *self)
+{
+    if (self->descriptor >= 0)
+        close(self->descriptor);
+    self->descriptor = -1;
 }
 
 void request_free(request *self)
@@ -117,6 +130,7 @@ void request_free(request *self)
     if (self->lookup)
         model_release(self->lookup->model);
     plan_release(self->plan);
+    close_descriptor(self);
     list_remove(&self->wanted.waiter.link);
     list_remove(&self->link);
     from->request_count--;
@@ -295,6 +309,7 @@ void request_send(request *self, const bfly_v1_Reply *reply, const struct iovec 
     request_metrics *counts = &self->server->metrics.requests[self->tag];
     counts->kind = self->kind->name;
     counts->answered[reply->status]++;
+    close_descriptor(self);
     self->answered = true;
     self->unreserved = self->memory.size == 0;
     self->connection->unreserved_replies += self->unreserved;

@@ -14,9 +14,10 @@ typedef struct request request;
 
 enum request_flags {
     REQUEST_ADMIN = 1,
-    REQUEST_NEW_WORK = 2,   /* refused while the daemon drains */
-    REQUEST_AUDIO = 4,      /* has a payload, up to max_payload */
-    REQUEST_CHECKPOINT = 8, /* has a payload, up to BFLY_MAX_CHECKPOINT */
+    REQUEST_NEW_WORK = 2,    /* refused while the daemon drains */
+    REQUEST_AUDIO = 4,       /* has a payload, up to max_payload */
+    REQUEST_CHECKPOINT = 8,  /* has a payload, up to BFLY_MAX_CHECKPOINT */
+    REQUEST_DESCRIPTOR = 16, /* comes with one */
 };
 
 typedef struct request_kind {
@@ -45,6 +46,7 @@ struct request {
     bfly_error *malformed;   /* why the header could not be decoded; usually NULL */
     uint8_t *payload;
     uint64_t payload_size;
+    int descriptor; /* until it is answered; -1 if none came with it */
     uint64_t arrival_ns, deadline_ns;
     bool started, answered;
     bool unreserved; /* its reply counts in the connection's unreserved_replies */
@@ -55,6 +57,7 @@ struct request {
     bool abandoned; /* meanwhile, by its connection */
     model_lookup *lookup;
     cached_plan *plan;
+    plan_route route;
     memory_claim wanted; /* while it waits for memory */
     uint64_t patience_ns;
     memory_claim memory;

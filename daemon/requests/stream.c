@@ -57,7 +57,7 @@ static void adopt_next_plan(stream *self)
     if (!next || next->compiling)
         return;
     self->next_plan = NULL;
-    bool usable = next->error.status == BFLY_OK;
+    bool usable = plan_check(next, self->route, NULL) == BFLY_OK;
     plan_release(usable ? self->plan : next);
     if (usable)
         self->plan = next;
@@ -99,6 +99,10 @@ void streams_follow_swap(connection *owner, loaded_model *model)
 
 /* ---- OpenStream ---- */
 
+enum {
+    TYPICAL_CHUNKS_A_SECOND = 10 /* a stream is placed before any of its chunks is seen */
+};
+
 /* What admission has worked out. */
 typedef struct opening {
     bfly_conversion conversion;
@@ -138,14 +142,15 @@ static bfly_status check_room(const request *self, uint32_t id, bfly_error *erro
 static bfly_status admit(request *self, const bfly_v1_Request *header, bfly_error *error)
 {
     const bfly_v1_OpenStream *open = &header->body.open_stream;
-    bfly_pcm pcm;
+    feature_input input = {
+        .clip_count = 1, .length = open->audio.rate / TYPICAL_CHUNKS_A_SECOND, .is_stream = true};
     BFLY_TRY(check_room(self, open->stream, error));
-    BFLY_TRY(features_check_audio(&open->audio, false, &pcm, error));
-    BFLY_TRY(features_admit(self, &open->features, pcm.rate, 0, error));
+    BFLY_TRY(features_check_audio(&open->audio, false, &input.pcm, error));
+    BFLY_TRY(features_admit(self, &open->features, &input, error));
     const bfly_settings *settings = &self->plan->key.settings;
     BFLY_TRY(check_streamable(settings, open, error));
 
-    bfly_conversion conversion = features_conversion(self->plan, &pcm);
+    bfly_conversion conversion = features_conversion(self->plan, &input.pcm);
     stream_sizes sizes = stream_state_sizes(settings, &conversion);
     double frames = stream_frames_of(settings, &conversion, 1);
     BFLY_TRY(features_check_size(self->server, settings, frames, sizes.backlog_reply, error));
@@ -184,6 +189,7 @@ static bfly_status start(request *self, const bfly_v1_Request *header, bfly_erro
         .memory = memory_split(&self->memory, admitted->size),
         .backlog_reply = admitted->backlog_reply,
         .plan = plan_retain(self->plan),
+        .route = self->route,
         .follows_swaps = model[0] && !strchr(model, '@') && !open->pin_model,
         .uses_model_front_end = !open->features.preset[0],
         .conversion = admitted->conversion,

@@ -16,6 +16,7 @@ typedef struct stream {
 
     cached_plan *plan;      /* for the next chunk */
     cached_plan *next_plan; /* for the first chunk after it has compiled */
+    plan_route route;
     bool follows_swaps;
     bool uses_model_front_end;
 

@@ -17,12 +17,15 @@ enum {
 enum {
     LEAST_PUSHES = 2, /* in flight, so that reading, computing and writing overlap */
     MOST_PUSHES = 64,
+    SPARE_FRAMES = 32, /* that a chunk may complete beyond its share */
+    SLOT_ALIGNMENT = 64,
 };
 
 typedef struct pacing {
     size_t largest_clip; /* samples */
     size_t chunk;        /* samples */
     size_t pushes;
+    size_t slot_size;   /* bytes that hold a chunk's samples, or usually its frames */
     size_t clip_length; /* samples at the features' rate, of pad-to or a segment; else 0 */
     bool segmented, resampled;
 } pacing;
@@ -45,6 +48,8 @@ static pacing plan_pacing(const extraction *job, const bfly_description *descrip
     return (pacing){
         .largest_clip = (size_t)(fmin(LARGEST_CLIP, limit) / cost),
         .chunk = (size_t)chunk,
+        .slot_size = ((size_t)(chunk * cost + SPARE_FRAMES * frame_size) / SLOT_ALIGNMENT + 1) *
+                     SLOT_ALIGNMENT,
         .pushes = (size_t)fmin(MOST_PUSHES, fmax(LEAST_PUSHES, IN_FLIGHT_SIZE / (chunk * cost))),
         .clip_length = (size_t)bfly_settings_clip_length(&settings),
         .segmented = settings.segment > 0,
@@ -114,24 +119,55 @@ static bfly_status fill(extraction *job, size_t least, size_t most, bfly_error *
     return BFLY_OK;
 }
 
+static bfly_status push_chunk(extraction *job, const pacing *pace, bfly_chunk chunk,
+                              bfly_error *error)
+{
+    chunk.stream = job->stream;
+    BFLY_TRY(take_replies(job, pace->pushes - 1, error));
+    bfly_status status = bfly_submit_push(job->run->client, &chunk, 1, 0, error);
+    BFLY_TRY(source_blame(&job->input.source, status, error));
+    job->pushes_owed++;
+    return BFLY_OK;
+}
+
 static bfly_status push_samples(extraction *job, const pacing *pace, bfly_error *error)
 {
     size_t sample_size = input_sample_size(&job->input);
     size_t sent = 0;
     do {
         size_t count = BFLY_MIN(pace->chunk, job->sample_count - sent);
-        bfly_chunk chunk = {.stream = job->stream,
-                            .samples = job->samples + sent * sample_size,
+        bfly_chunk chunk = {.samples = job->samples + sent * sample_size,
                             .size = count * sample_size};
         sent += count;
         if (job->input.ended && sent == job->sample_count)
             chunk.flags = BFLY_CHUNK_CLOSE;
-        BFLY_TRY(take_replies(job, pace->pushes - 1, error));
-        bfly_status status = bfly_submit_push(job->run->client, &chunk, 1, 0, error);
-        BFLY_TRY(source_blame(&job->input.source, status, error));
-        job->pushes_owed++;
+        BFLY_TRY(push_chunk(job, pace, chunk, error));
     } while (sent < job->sample_count);
     job->sample_count = 0;
+    return BFLY_OK;
+}
+
+/* Reads a long input straight into shared memory, where its frames come back too. There is one more
+ * pair of slots than pushes in flight, so the pair being filled is always free. */
+static bfly_status push_shared(extraction *job, const pacing *pace, bfly_error *error)
+{
+    size_t sample_size = input_sample_size(&job->input);
+    for (size_t turn = 0; !job->input.ended; turn++) {
+        uint8_t *slot = (uint8_t *)bfly_buffer_bytes(job->slots) +
+                        turn % (pace->pushes + 1) * 2 * pace->slot_size;
+        size_t count = 0;
+        for (size_t added = 0; count < pace->chunk && !job->input.ended; count += added) {
+            BFLY_TRY(wait_for_input(job, error));
+            BFLY_TRY(input_read(&job->input, slot + count * sample_size, pace->chunk - count,
+                                &added, error));
+        }
+        bfly_chunk chunk = {.samples = slot,
+                            .size = count * sample_size,
+                            .flags = job->input.ended ? BFLY_CHUNK_CLOSE : 0,
+                            .result = slot + pace->slot_size,
+                            .result_size = pace->slot_size};
+        BFLY_TRY(push_chunk(job, pace, chunk, error));
+    }
     return BFLY_OK;
 }
 
@@ -165,9 +201,15 @@ static bfly_status stream_audio(extraction *job, const pacing *pace, bfly_error 
 
     /* A live pipeline gets frames for whatever has come, without waiting for a full chunk. */
     size_t least = live && !job->run->texts[FLAG_CHUNK] ? 1 : pace->chunk;
+    bool in_bulk = !live && !job->run->texts[FLAG_CHUNK];
     do {
         BFLY_TRY(fill(job, least, pace->chunk, error));
         BFLY_TRY(push_samples(job, pace, error));
+        if (in_bulk && !job->input.ended &&
+            bfly_buffer_create(job->run->client, (pace->pushes + 1) * 2 * pace->slot_size,
+                               &job->slots, NULL) == BFLY_OK)
+            BFLY_TRY(push_shared(job, pace, error));
+        in_bulk = false;
     } while (!job->input.ended);
     BFLY_TRY(take_replies(job, 0, error));
     set_shape(job, bfly_stream_description(job->stream), pace->segmented);

@@ -225,6 +225,7 @@ bfly_status extract(invocation *run, bfly_output output, const table_layout *tab
     if (job.memory)
         fclose(job.memory);
     bfly_stream_free(job.stream);
+    bfly_buffer_free(job.slots);
     input_close(&job.input);
     json_decref(job.origin);
     json_decref(job.warnings);

@@ -41,6 +41,7 @@ typedef struct extraction {
     uint32_t rate, n_fft;
     json_t *origin;
     bfly_stream *stream;
+    bfly_buffer *slots; /* for a long stream's chunks and frames */
     size_t pushes_owed;
     json_t *warnings; /* an array of those printed */
 } extraction;

@@ -7,8 +7,11 @@ Requests are keyword arguments of bfly.v1.Request, with dicts for inner messages
 An Answer stands in for its Reply, so `answer.status` and `answer.result.origin` work.
 """
 
+import fcntl
 import importlib.util
 import itertools
+import mmap
+import os
 import socket
 import struct
 import subprocess
@@ -16,7 +19,7 @@ import tempfile
 from collections.abc import Iterable
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 from numpy.typing import NDArray
@@ -49,6 +52,18 @@ FORMATS = {np.dtype(dtype): code for code, dtype in DTYPES.items()}
 def noise_clip(count: int = 16000, seed: int = 0) -> Array:
     """Seeded float32 samples."""
     return np.random.default_rng(seed).uniform(-0.5, 0.5, count).astype(np.float32)
+
+
+def sealed_memory(size: int, seals: int = fcntl.F_SEAL_SHRINK) -> BinaryIO:
+    file = os.fdopen(os.memfd_create("test", os.MFD_ALLOW_SEALING), "rb")
+    os.ftruncate(file.fileno(), size)
+    fcntl.fcntl(file, fcntl.F_ADD_SEALS, seals)
+    return file
+
+
+def span(region: int, first: int, count: int) -> dict[str, int]:
+    """A Span of `count` floats."""
+    return {"region": region, "offset": 4 * first, "size": 4 * count}
 
 
 def prefix(header_size: int, payload_size: int = 0) -> bytes:
@@ -269,13 +284,14 @@ class Client(AbstractContextManager["Client"]):
         pushed, payload, chunks = answer.pushed, memoryview(answer.payload), []
         for result in pushed.results:
             described = self.streams.get(result.stream) or pb.Description(format=pb.FORMAT_F32)
-            end = result.frames_size + result.closing_size
-            frames = np.frombuffer(payload[: result.frames_size], DTYPES[described.format])
-            closing = np.frombuffer(payload[result.frames_size : end], "<f4")
+            sent = 0 if result.shared else result.frames_size
+            end = sent + result.closing_size
+            frames = np.frombuffer(payload[:sent], DTYPES[described.format])
+            closing = np.frombuffer(payload[sent:end], "<f4")
             payload = payload[end:]
             message = pushed.messages[result.message - 1] if result.message else ""
             origin = pushed.origins[result.origin] if result.origin < len(pushed.origins) else None
-            frames = frames.reshape(result.frame_count, described.width)
+            frames = frames.reshape(result.frame_count if sent else 0, described.width)
             chunks.append(Chunk(result, frames, closing, message, origin))
         assert not payload
         return chunks
@@ -284,6 +300,19 @@ class Client(AbstractContextManager["Client"]):
         """`fields` are those of Chunk, such as close=True."""
         (chunk,) = self.receive_push(self.send_push([(stream, samples, fields)]))
         return chunk
+
+    # Shared memory
+
+    def send_share(self, region: int, descriptors: list[int]) -> Answer:
+        request_id = next(self._ids)
+        socket.send_fds(self.socket, [encode(id=request_id, share={"region": region})], descriptors)
+        return self.receive(request_id)
+
+    def share(self, region: int, size: int) -> Array:
+        """A new region, as float32."""
+        with sealed_memory(size) as file:
+            self.send_share(region, [file.fileno()]).ok()
+            return np.frombuffer(mmap.mmap(file.fileno(), size), np.float32)
 
     # Models
 

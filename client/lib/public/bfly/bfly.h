@@ -2,8 +2,9 @@
  *
  * Errors    A call that can fail returns a status and fills `error`, which may be NULL.
  * Threads   There is no global state. A client and its streams belong to one thread at a time.
- * Buffers   What a call is given is the caller's again when it returns. A reply is the caller's
- *           until bfly_reply_free(), and outlives its client. A call that fails gives no reply.
+ * Buffers   What a call is given is the caller's again when it returns, unless it lies in a
+ *           bfly_buffer. A reply is the caller's until bfly_reply_free(), and outlives its client.
+ *           A call that fails gives no reply.
  * Growth    Structures with a `struct_size` are the caller's: zero them, and set it to their
  *           sizeof. All others but bfly_chunk are the library's, and may gain fields at the end. */
 #ifndef BFLY_BFLY_H
@@ -21,6 +22,7 @@ extern "C" {
 
 #define BFLY_API __attribute__((visibility("default")))
 
+typedef struct bfly_buffer bfly_buffer;
 typedef struct bfly_client bfly_client;
 typedef struct bfly_stream bfly_stream;
 
@@ -73,6 +75,21 @@ BFLY_API const bfly_server *bfly_server_of(const bfly_client *client);
 /* One round trip. */
 BFLY_API bfly_status bfly_ping(bfly_client *client, bfly_error *error);
 
+/* ---- Shared memory ---- */
+
+/* Memory that a daemon on a Unix socket reads and writes in place, and pins for its GPU. Samples
+ * that lie in it, and a `result` that does, are not copied, and must be left alone until their
+ * reply has come. Over TCP, or if the daemon has no room for it, it works as ordinary memory.
+ * Making one is slow, so keep a few large ones. */
+BFLY_API bfly_status bfly_buffer_create(bfly_client *client, size_t size, bfly_buffer **buffer,
+                                        bfly_error *error);
+
+BFLY_API void *bfly_buffer_bytes(const bfly_buffer *buffer);
+BFLY_API bool bfly_buffer_is_shared(const bfly_buffer *buffer);
+
+/* Before or after its client is disconnected. Results that lie in it go with it. Accepts NULL. */
+BFLY_API void bfly_buffer_free(bfly_buffer *buffer);
+
 /* ---- Requests and replies ---- */
 
 typedef struct bfly_request {
@@ -93,6 +110,11 @@ typedef struct bfly_request {
     uint32_t channel;      /* 0 averages them; otherwise the one to take, counting from 1 */
     uint32_t frame_length; /* not 0: they are ready-made frames, or FFT rows, of this length */
     uint32_t clip_count;   /* not 0: they are this many equal clips, and results gain an axis */
+
+    /* Clips only: room in a bfly_buffer, or NULL. The reply's arrays are there if they fit and the
+     * buffer is shared, and otherwise in the reply. */
+    void *result;
+    size_t result_size;
 
     /* Streams only */
     bfly_clip_mode clip_mode;
@@ -142,9 +164,10 @@ typedef struct bfly_reply {
     const bfly_description *description; /* from bfly_describe() and bfly_filters(); else NULL */
     size_t chunk_count;                  /* of a push */
     uint32_t queue_us, compute_us;
-    uint32_t rate, n_fft; /* at which a clip's features were computed */
-    const char *json;     /* from the model calls and bfly_report(); else NULL */
-    void *payload;        /* followed by a zero byte */
+    uint64_t bytes_read_back; /* from a GPU */
+    uint32_t rate, n_fft;     /* at which a clip's features were computed */
+    const char *json;         /* from the model calls and bfly_report(); else NULL */
+    void *payload;            /* followed by a zero byte */
     size_t payload_size;
 } bfly_reply;
 
@@ -208,6 +231,8 @@ typedef struct bfly_chunk {
     uint64_t gap;   /* samples lost before these, which count as silence */
     uint32_t flags; /* BFLY_CHUNK_ bits */
     void *context;  /* the caller's; it comes back with the frames */
+    void *result;   /* room for the frames, as in bfly_request */
+    size_t result_size;
 } bfly_chunk;
 
 /* What came of one chunk. A refused chunk consumes nothing, and so that no audio is skipped, the

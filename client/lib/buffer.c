@@ -1,0 +1,116 @@
+#include "client/lib/buffer.h"
+
+#include <fcntl.h>
+#include <stdlib.h>
+#include <sys/mman.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+static bfly_status map(bfly_buffer *buffer, size_t size, bfly_error *error)
+{
+    if (size == 0 || size > PTRDIFF_MAX)
+        return BFLY_FAIL(error, BFLY_INVALID, "a buffer cannot have %zu bytes", size);
+    buffer->descriptor = memfd_create("bfly", MFD_CLOEXEC | MFD_ALLOW_SEALING);
+    if (buffer->descriptor < 0 || ftruncate(buffer->descriptor, (off_t)size) != 0 ||
+        fcntl(buffer->descriptor, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL) != 0)
+        return BFLY_FAIL_ERRNO(error, "cannot make %zu bytes of shared memory", size);
+    void *bytes = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, buffer->descriptor, 0);
+    if (bytes == MAP_FAILED)
+        return BFLY_FAIL_ERRNO(error, "cannot map %zu bytes of shared memory", size);
+    buffer->bytes = bytes;
+    buffer->size = size;
+    return BFLY_OK;
+}
+
+static bool is_local(const bfly_client *client)
+{
+    int family = AF_UNSPEC;
+    socklen_t size = sizeof family;
+    getsockopt(client->transport.descriptor, SOL_SOCKET, SO_DOMAIN, &family, &size);
+    return family == AF_UNIX;
+}
+
+/* A buffer that the daemon does not take is still memory, whose bytes go over the socket. */
+static void share(bfly_buffer *buffer)
+{
+    bfly_client *client = buffer->client;
+    if (!is_local(client))
+        return;
+    bfly_v1_Request request = {.which_body = bfly_v1_Request_share_tag,
+                               .body.share.region = buffer->region};
+    bfly_call *call = NULL;
+    client->transport.passing = &buffer->descriptor;
+    buffer->shared = bfly_client_ask(client, &request, 0, NULL, 0, &call, NULL) == BFLY_OK;
+    client->transport.passing = NULL;
+    bfly_call_free(call);
+}
+
+bfly_status bfly_buffer_create(bfly_client *client, size_t size, bfly_buffer **buffer,
+                               bfly_error *error)
+{
+    *buffer = NULL;
+    bfly_buffer *made = malloc(sizeof *made);
+    if (!made)
+        return BFLY_FAIL_MEMORY(error);
+    *made = (bfly_buffer){.descriptor = -1};
+    bfly_status status = map(made, size, error);
+    if (status != BFLY_OK) {
+        bfly_buffer_free(made);
+        return status;
+    }
+    made->client = client;
+    made->region = ++client->last_region;
+    LIST_INSERT_HEAD(&client->buffers, made, link);
+    share(made);
+    *buffer = made;
+    return BFLY_OK;
+}
+
+void *bfly_buffer_bytes(const bfly_buffer *buffer)
+{
+    return buffer->bytes;
+}
+
+bool bfly_buffer_is_shared(const bfly_buffer *buffer)
+{
+    return buffer->shared;
+}
+
+void bfly_buffer_free(bfly_buffer *buffer)
+{
+    if (!buffer)
+        return;
+    if (buffer->client)
+        LIST_REMOVE(buffer, link);
+    if (buffer->client && buffer->shared) {
+        bfly_v1_Request request = {.which_body = bfly_v1_Request_unshare_tag,
+                                   .body.unshare.region = buffer->region};
+        bfly_client_tell(buffer->client, &request, NULL);
+    }
+    if (buffer->bytes)
+        munmap(buffer->bytes, buffer->size);
+    if (buffer->descriptor >= 0)
+        close(buffer->descriptor);
+    free(buffer);
+}
+
+bool bfly_buffers_locate(const bfly_client *client, const void *bytes, size_t size,
+                         size_t alignment, bfly_v1_Span *span)
+{
+    for (bfly_buffer *each = LIST_FIRST(&client->buffers); each; each = LIST_NEXT(each, link)) {
+        uintptr_t offset = (uintptr_t)bytes - (uintptr_t)each->bytes;
+        if (each->shared && offset < each->size && size <= each->size - offset) {
+            *span = (bfly_v1_Span){each->region, offset, size};
+            return offset % alignment == 0;
+        }
+    }
+    return false;
+}
+
+void bfly_buffers_orphan(bfly_client *client)
+{
+    for (bfly_buffer *each = LIST_FIRST(&client->buffers); each; each = LIST_NEXT(each, link)) {
+        each->client = NULL;
+        each->shared = false;
+    }
+}

@@ -1,0 +1,18 @@
+/* A GPU that fails on purpose, to test the daemon and its deployment. $BFLY_FAULTS names the fault:
+ *
+ *     none       no fault
+ *     compile    no plan compiles
+ *     memory:N   a batch of more than N frames finds no memory
+ *     lost:N     it fails for good once it has computed N frames
+ *     hang:N     at that point it stops answering for a while, and then fails
+ */
+#ifndef BFLY_DAEMON_COMPUTE_FAULTS_H
+#define BFLY_DAEMON_COMPUTE_FAULTS_H
+
+#include "core/backend.h"
+
+/* Replaces `*device` with one that wraps it, and takes it over whether or not it succeeds.
+ * Given NULL, it simulates a GPU with the CPU's baseline kernels. */
+bfly_status faults_inject(const char *text, bfly_device **device, bfly_error *error);
+
+#endif

@@ -1,0 +1,248 @@
+#include "daemon/requests/regions.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <linux/magic.h>
+#include <stdlib.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <sys/vfs.h>
+
+#include "daemon/requests/kinds.h"
+
+enum {
+    /* A process can have only so many mappings, and this charge keeps regions well below that. */
+    LEAST_CHARGE = 128 * 1024
+};
+
+struct region {
+    uint32_t id;
+    list link; /* among its connection's, until it is unshared */
+    int references;
+    server *server;
+    uint8_t *bytes;
+    size_t size;
+    memory_claim memory;
+
+    uv_work_t chore; /* pinning or unmapping, which both take time in proportion to the size */
+    size_t chore_device;
+    waiter *chore_waiter;
+    bool pin_tried[MAX_DEVICES];
+    bfly_device *pinned[MAX_DEVICES];
+    bfly_error pin_error;
+};
+
+static region *find(connection *owner, uint32_t id)
+{
+    LIST_EACH (link, &owner->regions)
+        if (CONTAINER_OF(link, region, link)->id == id)
+            return CONTAINER_OF(link, region, link);
+    return NULL;
+}
+
+static bfly_status no_such_region(uint32_t id, bfly_error *error)
+{
+    return BFLY_FAIL(error, BFLY_NOT_FOUND, "region %u is not shared on this connection", id);
+}
+
+bfly_status span_find(connection *owner, const bfly_v1_Span *named, size_t alignment, span *found,
+                      bfly_error *error)
+{
+    *found = (span){0};
+    if (!named)
+        return BFLY_OK;
+    region *holder = find(owner, named->region);
+    if (!holder)
+        return no_such_region(named->region, error);
+    if (named->offset > holder->size || named->size > holder->size - named->offset)
+        return BFLY_FAIL(error, BFLY_INVALID,
+                         "%" PRIu64 " bytes at offset %" PRIu64 " lie outside the %zu of region %u",
+                         named->size, named->offset, holder->size, named->region);
+    if (named->offset % alignment)
+        return BFLY_FAIL(error, BFLY_INVALID, "offset %" PRIu64 " must be a multiple of %zu",
+                         named->offset, alignment);
+    *found = (span){holder, holder->bytes + named->offset, named->size};
+    return BFLY_OK;
+}
+
+bfly_status span_check_input(const request *self, span input, uint64_t payload_size,
+                             bfly_error *error)
+{
+    if (input.region && payload_size)
+        return BFLY_FAIL(error, BFLY_INVALID, "give samples in the payload or in a span, not both");
+    if (input.size > self->server->config.max_payload)
+        return BFLY_FAIL(error, BFLY_TOO_LARGE,
+                         "a span of %" PRIu64 " bytes is over the max_payload of %" PRIu64,
+                         input.size, self->server->config.max_payload);
+    return BFLY_OK;
+}
+
+static void unmap(uv_work_t *chore)
+{
+    region *self = chore->data;
+    for (size_t i = 0; i < MAX_DEVICES; i++)
+        if (self->pinned[i])
+            self->pinned[i]->backend->unpin(self->pinned[i], self->bytes);
+    munmap(self->bytes, self->size);
+}
+
+static void unmapped(uv_work_t *chore, int cancelled)
+{
+    (void)cancelled;
+    free(chore->data);
+}
+
+static void release(region *self)
+{
+    if (--self->references > 0)
+        return;
+    memory_release(&self->memory);
+    uv_queue_work(&self->server->loop, &self->chore, unmap, unmapped);
+}
+
+span span_retain(span held)
+{
+    if (held.region)
+        held.region->references++;
+    return held;
+}
+
+void span_release(span held)
+{
+    if (held.region)
+        release(held.region);
+}
+
+static void forget(connection *owner, list *link)
+{
+    list_remove(link);
+    owner->region_count--;
+    release(CONTAINER_OF(link, region, link));
+}
+
+void regions_drop_all(connection *owner)
+{
+    LIST_EACH (link, &owner->regions)
+        forget(owner, link);
+}
+
+/* ---- Pinning. A region that cannot be pinned still works, with one more copy. ---- */
+
+static void pin(uv_work_t *chore)
+{
+    region *self = chore->data;
+    bfly_device *device = self->pinned[self->chore_device];
+    if (device->backend->pin(device, self->bytes, self->size, &self->pin_error) != BFLY_OK)
+        self->pinned[self->chore_device] = NULL;
+}
+
+static void pinned(uv_work_t *chore, int cancelled)
+{
+    (void)cancelled;
+    region *self = chore->data;
+    server *owner = self->server;
+    if (!self->pinned[self->chore_device])
+        log_limited(&owner->peer_log, uv_now(&owner->loop), LOG_LEVEL_WARNING,
+                    "cannot pin shared memory: %s", self->pin_error.message);
+    /* Until it is woken, the request keeps the connection whose account this region is on. */
+    waiter *woken = self->chore_waiter;
+    release(self);
+    woken->wake(woken);
+}
+
+bfly_status span_pin(request *self, span held, size_t device)
+{
+    region *holder = held.region;
+    bfly_device *target = pool_device(self->server->devices.pools[device]);
+    if (!holder || !target->backend->pin || holder->pin_tried[device])
+        return BFLY_OK;
+    holder->pin_tried[device] = true;
+    holder->pinned[device] = target;
+    holder->chore_device = device;
+    holder->chore_waiter = request_wait(self);
+    holder->references++;
+    uv_queue_work(&self->server->loop, &holder->chore, pin, pinned);
+    return ADMIT_LATER;
+}
+
+/* ---- Share and Unshare. The state of a Share is the region's size. ---- */
+
+static bfly_status measure(int descriptor, uint64_t *size, bfly_error *error)
+{
+    if (descriptor < 0)
+        return BFLY_FAIL(error, BFLY_INVALID,
+                         "share needs a memfd, sent with it as SCM_RIGHTS over a Unix socket");
+    /* Touching a page beyond a file's end, or a huge page that cannot be had, would be SIGBUS. */
+    int seals = fcntl(descriptor, F_GET_SEALS);
+    struct statfs system;
+    struct stat file;
+    if (seals < 0 || !(seals & F_SEAL_SHRINK) || fstatfs(descriptor, &system) != 0 ||
+        system.f_type != TMPFS_MAGIC || fstat(descriptor, &file) != 0 || file.st_size == 0)
+        return BFLY_FAIL(error, BFLY_INVALID,
+                         "shared memory must be a memfd of ordinary pages, not empty, and sealed "
+                         "with F_SEAL_SHRINK");
+    *size = (uint64_t)file.st_size;
+    return BFLY_OK;
+}
+
+static bfly_status admit_share(request *self, const bfly_v1_Request *header, bfly_error *error)
+{
+    uint32_t id = header->body.share.region;
+    if (find(self->connection, id))
+        return BFLY_FAIL(error, BFLY_CONFLICT, "region %u is already shared", id);
+    if (self->connection->region_count == BFLY_MAX_REGIONS)
+        return BFLY_FAIL(error, BFLY_TOO_LARGE, "a connection may share at most %d regions",
+                         BFLY_MAX_REGIONS);
+    uint64_t size = 0;
+    BFLY_TRY(measure(self->descriptor, &size, error));
+    BFLY_TRY(request_reserve(self, sizeof size, BFLY_MAX(size, LEAST_CHARGE), true, error));
+    *(uint64_t *)self->state = size;
+    return BFLY_OK;
+}
+
+static bfly_status start_share(request *self, const bfly_v1_Request *header, bfly_error *error)
+{
+    size_t size = *(uint64_t *)self->state;
+    void *bytes = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, self->descriptor, 0);
+    if (bytes == MAP_FAILED)
+        return BFLY_FAIL(error, BFLY_INVALID, "cannot map the memfd for reading and writing: %s",
+                         uv_strerror(-errno));
+    region *made = malloc(sizeof *made);
+    if (!made) {
+        munmap(bytes, size);
+        return BFLY_FAIL_MEMORY(error);
+    }
+    *made = (region){
+        .id = header->body.share.region,
+        .references = 1,
+        .server = self->server,
+        .bytes = bytes,
+        .size = size,
+        .memory = memory_split(&self->memory, BFLY_MAX(size, LEAST_CHARGE)),
+        .chore.data = made,
+    };
+    list_append(&self->connection->regions, &made->link);
+    self->connection->region_count++;
+    request_send(self, request_reply(self, 0), NULL, 0);
+    return BFLY_OK;
+}
+
+const request_kind share_kind = {
+    .name = "share",
+    .flags = REQUEST_DESCRIPTOR | REQUEST_NEW_WORK,
+    .admit = admit_share,
+    .start = start_share,
+};
+
+static bfly_status start_unshare(request *self, const bfly_v1_Request *header, bfly_error *error)
+{
+    region *found = find(self->connection, header->body.unshare.region);
+    if (!found)
+        return no_such_region(header->body.unshare.region, error);
+    forget(self->connection, &found->link);
+    request_send(self, request_reply(self, 0), NULL, 0);
+    return BFLY_OK;
+}
+
+const request_kind unshare_kind = {.name = "unshare", .start = start_unshare};

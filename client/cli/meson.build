@@ -7,6 +7,7 @@ command_sources = files(
   'help.c',
   'main.c',
   'print.c',
+  'progress.c',
   'suggest.c',
   'commands/fft.c',
   'commands/filters.c',

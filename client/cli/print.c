@@ -4,6 +4,8 @@
 #include <stdarg.h>
 #include <stdio.h>
 
+#include "client/cli/progress.h"
+
 void print_warning(const char *format, ...)
 {
     char text[PATH_MAX];
@@ -12,7 +14,10 @@ void print_warning(const char *format, ...)
     vsnprintf(text, sizeof text, format, arguments);
     va_end(arguments);
     bfly_text_clean(text);
+    flockfile(stderr);
+    progress_clear();
     fprintf(stderr, "bfly: warning: %s\n", text);
+    funlockfile(stderr);
 }
 
 void print_reply_warnings(const char *subject, const bfly_reply *reply)

@@ -8,14 +8,13 @@
 #include "core/base/settings_text.h"
 
 enum {
-    MAX_WORDS = 2 + MAX_OPERANDS + 1, /* a group, its command, operands, and one too many */
     MAX_FLAG_NAME = 64,
 };
 
 typedef struct parser {
     invocation *run;
     char **next, **end;
-    const char *words[MAX_WORDS];
+    char **words; /* those that are not flags, gathered over the ones already read */
     size_t word_count;
     uint64_t settings_given; /* a bit for each row of bfly_setting_table */
 } parser;
@@ -132,11 +131,11 @@ static bfly_status take_short(parser *state, const char *word, bfly_error *error
 static bfly_status take_words(parser *state, bfly_error *error)
 {
     for (bool flags_ended = false; state->next < state->end;) {
-        const char *word = *state->next++;
+        char *word = *state->next++;
         if (flags_ended || word[0] != '-' || !word[1]) {
             if (state->word_count == 0 && strcmp(word, "help") == 0)
                 state->run->texts[FLAG_HELP] = "";
-            else if (state->word_count < MAX_WORDS)
+            else
                 state->words[state->word_count++] = word;
         } else if (strcmp(word, "--") == 0) {
             flags_ended = true;
@@ -145,6 +144,7 @@ static bfly_status take_words(parser *state, bfly_error *error)
                                     : take_short(state, word + 1, error));
         }
     }
+    state->words[state->word_count] = NULL;
     return BFLY_OK;
 }
 
@@ -214,7 +214,7 @@ static bfly_status take_operands(const parser *state, size_t used, bfly_error *e
     if (run->operand_count < command->least_operands)
         return BFLY_FAIL(error, BFLY_INVALID, "an argument is missing from: bfly %s %s",
                          command->name, command->synopsis);
-    memcpy(run->operands, state->words + used, run->operand_count * sizeof run->operands[0]);
+    run->operands = state->words + used;
     return BFLY_OK;
 }
 
@@ -222,7 +222,7 @@ bfly_status arguments_parse(int count, char **words, invocation *run, bfly_error
 {
     for (flag_id id = 0; id < FLAG_COUNT; id++)
         run->numbers[id] = flag_table[id].fallback;
-    parser state = {.run = run, .next = words, .end = words + count};
+    parser state = {.run = run, .next = words, .end = words + count, .words = words};
     size_t used = 0;
     BFLY_TRY(take_words(&state, error));
     if (state.word_count > 0)

@@ -10,10 +10,6 @@
 #include "client/cli/flags.h"
 #include "core/base/settings.h"
 
-enum {
-    MAX_OPERANDS = 2
-};
-
 typedef struct invocation invocation;
 
 typedef struct command_definition {
@@ -31,7 +27,7 @@ typedef struct command_definition {
 struct invocation {
     const command_definition *command; /* NULL if none was named */
     const char *group;                 /* a group that was named without one of its commands */
-    const char *operands[MAX_OPERANDS];
+    char *const *operands;             /* followed by NULL */
     size_t operand_count;
     const char *texts[FLAG_COUNT]; /* NULL for a flag that was not given */
     double numbers[FLAG_COUNT];
@@ -49,7 +45,8 @@ struct invocation {
 extern const command_definition *const command_table[];
 extern const size_t command_count;
 
-/* Fills a zeroed `run` with pointers into `words`. With --help or --version, little is checked. */
+/* Fills a zeroed `run` with pointers into `words`, which end with NULL and are reordered. With
+ * --help or --version, little is checked. */
 bfly_status arguments_parse(int count, char **words, invocation *run, bfly_error *error);
 
 /* The word after `group` in the command's name; NULL if it is not of that group. */

@@ -1,4 +1,75 @@
+nvcc = find_program('nvcc', '/usr/local/cuda/bin/nvcc', required: get_option('cuda'))
+have_cuda = nvcc.found()
+if have_cuda
+  toolkit = import('fs').parent(nvcc.full_path()) / '..'
+  cuda_headers_dep = declare_dependency(compile_args: ['-isystem', toolkit / 'include'])
+  bin2c = find_program(toolkit / 'bin/bin2c', 'bin2c', required: false)
+  have_cuda = bin2c.found() and cc.compiles(
+    '''#include <cuda.h>
+       #include <cufft.h>
+       _Static_assert(CUDA_VERSION >= 12000, "");''',
+    name: 'CUDA 12 or later, with cuFFT',
+    dependencies: cuda_headers_dep,
+  )
+  if not have_cuda and get_option('cuda').enabled()
+    error('-Dcuda=enabled needs CUDA 12 or later, with bin2c and the headers of cuFFT')
+  endif
+endif
+summary('CUDA backend', have_cuda, bool_yn: true)
+
+if not have_cuda
+  gpu_dep = declare_dependency(
+    link_with: static_library('gpu', 'disabled.c', dependencies: core_dep),
+    dependencies: core_dep,
+  )
+  subdir_done()
+endif
+
+# meson's own CUDA support tracks no headers and links the CUDA runtime, so nvcc is run by hand.
+# As in C, a multiply and an add are fused only where the source says so.
+nvcc_command = [
+  nvcc, '--fatbin', '-std=c++17', '--fmad=false',
+  '-gencode=arch=compute_80,code=[sm_80,sm_90]', '-gencode=arch=compute_75,code=compute_75',
+  '-I', meson.project_source_root(), '-I', meson.project_source_root() / 'core/base/public',
+  '-MD', '-MF', '@DEPFILE@', '-o', '@OUTPUT@', '@INPUT@',
+]
+
+# kernels/NAME.cu becomes the array bfly_image_NAME. Transforms flush denormals, as on the CPU.
+flush = ['--ftz=true']
+modules = {'butterfly': flush, 'exact': flush, 'finish': [], 'general': flush, 'native': flush}
+images = []
+foreach name, arguments : modules
+  fatbin = custom_target(
+    input: 'kernels' / name + '.cu',
+    output: name + '.fatbin',
+    depfile: name + '.fatbin.d',
+    command: nvcc_command + arguments,
+  )
+  images += custom_target(
+    input: fatbin,
+    output: name + '_image.c',
+    command: [bin2c, '--const', '--type', 'longlong', '--name', 'bfly_image_' + name, '@INPUT@'],
+    capture: true,
+  )
+endforeach
+
+gpu_dependencies = [core_dep, cc.find_library('dl', required: false)]
 gpu_dep = declare_dependency(
-  link_with: static_library('gpu', 'disabled.c', dependencies: core_dep),
-  dependencies: core_dep,
+  link_with: static_library(
+    'gpu', images,
+    'backend/device.c',
+    'backend/executor.c',
+    'backend/launch.c',
+    'backend/native.c',
+    'backend/pinned.c',
+    'backend/program.c',
+    'backend/round.c',
+    'backend/tables.c',
+    'backend/transfer.c',
+    'driver/driver.c',
+    'driver/gpu.c',
+    dependencies: [gpu_dependencies, cuda_headers_dep],
+    implicit_include_directories: false, # or <cuda.h> would be the one in this folder
+  ),
+  dependencies: gpu_dependencies,
 )

@@ -15,7 +15,6 @@ enum {
 };
 
 static const float fixed_point_one = 1 << BFLY_STATISTICS_FRACTION;
-static const double deviation_guard = 1e-5;
 
 typedef struct moments {
     __int128 sum, square_sum;
@@ -148,7 +147,7 @@ void bfly_statistics_finisher(const bfly_statistics *statistics, float *finisher
                                    (unsigned __int128)band->sum * (unsigned __int128)band->sum;
         double deviation = sqrt((double)spread / ((double)count * (double)(count - 1)));
         offsets[mel] = (float)(-(double)band->sum / (double)count / fixed_point_one);
-        gains[mel] = (float)(1 / (deviation / fixed_point_one + deviation_guard));
+        gains[mel] = (float)(1 / (deviation / fixed_point_one + BFLY_DEVIATION_GUARD));
     }
 }
 

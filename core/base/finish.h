@@ -18,6 +18,8 @@ enum {
     BFLY_STATISTICS_FRACTION = 24 /* values are truncated to multiples of 2^-24 before summing */
 };
 
+#define BFLY_DEVIATION_GUARD 1e-5 /* added to a deviation before dividing by it */
+
 typedef struct bfly_statistics bfly_statistics;
 
 size_t bfly_statistics_size(const bfly_settings *settings);

@@ -47,6 +47,13 @@
 #define BFLY_MIN_TRAINING_SECONDS 2               /* of input, and of target */
 #define BFLY_MAX_TRAINING_SAMPLE (256 * BFLY_MIB) /* of excerpts that a job keeps in memory */
 
+/* One GPU */
+#define BFLY_GPU_BUFFER_BYTES (8 * BFLY_MIB)   /* of each round's input, and of its output */
+#define BFLY_GPU_SCRATCH_BYTES (32 * BFLY_MIB) /* of a round's Welch segments */
+#define BFLY_GPU_WORK_BYTES (64 * BFLY_MIB)    /* of frames too large for shared memory */
+#define BFLY_GPU_ROUND_POINTS (1 << 25) /* frames x n_fft; keeps a round far from timing out */
+#define BFLY_GPU_KEPT_CUFFT_PLANS 32    /* past this, those not in use are dropped */
+
 /* The daemon */
 #define BFLY_DEFAULT_MEMORY (2 * BFLY_GIB) /* requests, replies, streams and plans together */
 #define BFLY_DEFAULT_CONNECTIONS 4096

@@ -1,0 +1,73 @@
+/* The sequence of kernels for one batch. */
+#include "gpu/backend/program.h"
+
+static bfly_status launch_native(const bfly_cuda_program *program, bfly_gpu_arguments arguments,
+                                 CUstream stream, bfly_error *error)
+{
+    bfly_cuda_device *device = program->device;
+    int32_t row_count = (int32_t)program->grid.columns;
+    for (; arguments.first_tile < arguments.end_tile; arguments.first_tile += row_count) {
+        bfly_gpu_grid grid = program->grid;
+        BFLY_TRY(
+            bfly_gpu_launch(&device->gpu, stream, device->native_load, grid, &arguments, error));
+        BFLY_TRY(bfly_cufft_launch(program->native, stream, arguments.work, error));
+        grid.columns = (unsigned)BFLY_MIN(row_count, arguments.end_tile - arguments.first_tile);
+        BFLY_TRY(
+            bfly_gpu_launch(&device->gpu, stream, device->native_store, grid, &arguments, error));
+    }
+    return BFLY_OK;
+}
+
+static bfly_status launch_transform(const bfly_cuda_program *program,
+                                    const bfly_gpu_arguments *arguments, CUstream stream,
+                                    bfly_error *error)
+{
+    if (program->native)
+        return launch_native(program, *arguments, stream, error);
+    bfly_gpu_grid grid = program->grid;
+    grid.columns = BFLY_MIN(grid.columns, (unsigned)arguments->end_tile);
+    CUfunction kernel = program->tuned ? program->tuned->function : program->device->general;
+    return bfly_gpu_launch(&program->device->gpu, stream, kernel, grid, arguments, error);
+}
+
+bfly_status bfly_cuda_launch(const bfly_cuda_program *program, const bfly_cuda_batch *batch,
+                             CUstream stream, bfly_error *error)
+{
+    const bfly_gpu_arguments arguments = {
+        .tables = program->tables,
+        .slices = batch->slices,
+        .first_tiles = batch->first_tiles,
+        .not_finite = batch->not_finite,
+        .slice_count = batch->slice_count,
+        .end_tile = batch->tile_count,
+        .work = program->work_bytes ? batch->work : 0,
+    };
+    BFLY_TRY(launch_transform(program, &arguments, stream, error));
+
+    bfly_cuda_device *device = program->device;
+    const bfly_settings *settings = &program->tables.settings;
+    bool finishes = batch->longest_clip > 0;
+    const struct {
+        bool wanted;
+        CUfunction kernel;
+        int32_t threads, blocks_per_slice;
+    } steps[] = {
+        {finishes && settings->clamp == BFLY_SPAN_CLIP, device->floor_clips,
+         BFLY_GPU_FINISH_THREADS,
+         bfly_divide_up((int64_t)batch->longest_clip * settings->n_mels, BFLY_GPU_FLOOR_VALUES)},
+        {finishes && settings->normalize == BFLY_NORMALIZE_PER_MEL, device->normalize_clips,
+         BFLY_GPU_FINISH_THREADS, bfly_divide_up(settings->n_mels, BFLY_GPU_NORMALIZE_MELS)},
+        {settings->outputs & BFLY_WELCH_OUTPUTS, device->sum_powers, BFLY_GPU_WELCH_THREADS,
+         bfly_divide_up(program->tables.bin_count, BFLY_GPU_WELCH_THREADS)},
+        {batch->selects_peaks, device->select_peaks, BFLY_GPU_WELCH_THREADS, 1},
+    };
+    for (size_t i = 0; i < BFLY_COUNT(steps); i++) {
+        bfly_gpu_grid grid = {.columns = (unsigned)steps[i].blocks_per_slice,
+                              .rows = (unsigned)batch->slice_count,
+                              .threads = (unsigned)steps[i].threads};
+        if (steps[i].wanted)
+            BFLY_TRY(
+                bfly_gpu_launch(&device->gpu, stream, steps[i].kernel, grid, &arguments, error));
+    }
+    return BFLY_OK;
+}

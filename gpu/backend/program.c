@@ -1,0 +1,146 @@
+#include "gpu/backend/program.h"
+
+#include <stdlib.h>
+
+#include "core/base/limits.h"
+#include "gpu/backend/tables.h"
+
+enum {
+    POINTS_PER_THREAD = 8,     /* where a block has one frame */
+    STATIC_SHARED_BYTES = 1024 /* more than any kernel declares */
+};
+
+static unsigned frame_threads(int32_t point_count)
+{
+    int32_t warps = bfly_divide_up(point_count, (int64_t)POINTS_PER_THREAD * BFLY_GPU_WARP);
+    return (unsigned)BFLY_MIN(warps * BFLY_GPU_WARP, BFLY_GPU_MAX_FRAME_THREADS);
+}
+
+static bool choose_tuned(bfly_cuda_program *program)
+{
+    const bfly_settings *settings = &program->tables.settings;
+    const bfly_cuda_device *device = program->device;
+    if (settings->outputs & BFLY_FFT_OUTPUTS)
+        return false;
+    for (size_t i = 0; i < BFLY_COUNT(device->tuned); i++) {
+        const bfly_tuned_kernel *kernel = &device->tuned[i];
+        int32_t rows = kernel->size / kernel->columns / (kernel->learned ? 1 : 2);
+        int32_t shared_bytes = kernel->frames * BFLY_GPU_FRAME_STRIDE(rows, kernel->columns) *
+                               (int32_t)sizeof(bfly_complex);
+        if (kernel->size == settings->n_fft && kernel->learned == program->tables.learned &&
+            kernel->function && shared_bytes <= device->gpu.max_shared_bytes) {
+            program->tuned = kernel;
+            program->tile_frames = kernel->frames;
+            program->grid.threads = (unsigned)(rows * kernel->frames);
+            program->grid.shared_bytes = (unsigned)shared_bytes;
+            return true;
+        }
+    }
+    return false;
+}
+
+/* False if the size is odd, or has a prime factor above 5. */
+static bool choose_passes(bfly_gpu_tables *tables)
+{
+    static const int32_t radices[] = {5, 3, 8, 4, 2};
+    int32_t size = tables->settings.n_fft;
+    bool paired = !tables->learned && !(tables->settings.outputs & BFLY_FFT_OUTPUTS);
+    int32_t left = tables->point_count = paired ? size / 2 : size;
+    for (size_t i = 0; i < BFLY_COUNT(radices); i++)
+        for (; left % radices[i] == 0; left /= radices[i])
+            tables->radices[tables->pass_count++] = radices[i];
+    return left == 1 && size % 2 == 0;
+}
+
+static bool choose_general(bfly_cuda_program *program)
+{
+    if (!program->device->general || !choose_passes(&program->tables))
+        return false;
+    const bfly_gpu *gpu = &program->device->gpu;
+    int32_t point_count = program->tables.point_count;
+    size_t frame_bytes = ((size_t)BFLY_GPU_SKEW(point_count) + 1) * sizeof(bfly_complex);
+    program->grid.threads = frame_threads(point_count);
+    if (frame_bytes + STATIC_SHARED_BYTES <= (size_t)gpu->max_shared_bytes) {
+        program->grid.shared_bytes = (unsigned)frame_bytes;
+    } else {
+        program->grid.columns = (unsigned)(BFLY_GPU_WORK_BYTES / frame_bytes);
+        program->work_bytes = program->grid.columns * frame_bytes;
+    }
+    return true;
+}
+
+static bfly_status choose_kernel(bfly_cuda_program *program, bfly_error *error)
+{
+    bfly_cuda_device *device = program->device;
+    int32_t size = program->tables.settings.n_fft;
+    program->tile_frames = 1;
+    program->grid = (bfly_gpu_grid){.columns = INT32_MAX, .rows = 1};
+    program->base.kernel = program->tables.learned ? "butterfly" : "exact";
+    if (choose_tuned(program) || choose_general(program))
+        return BFLY_OK;
+    if (program->tables.learned)
+        return BFLY_FAIL(error, BFLY_UNSUPPORTED,
+                         "the kernel for learned twiddles could not be loaded: %s",
+                         device->load_error.message);
+
+    BFLY_TRY(bfly_cufft_acquire(device->cufft, size, &program->native, error));
+    program->base.kernel = "native";
+    program->grid.columns = (unsigned)bfly_cufft_row_count(program->native);
+    program->grid.threads = frame_threads(size);
+    program->work_bytes = bfly_cufft_work_bytes(program->native);
+    return BFLY_OK;
+}
+
+static bfly_gpu_tables scalars_of(const bfly_plan *plan)
+{
+    const bfly_settings *settings = &plan->settings;
+    float emphasis = (float)settings->preemphasis;
+    return (bfly_gpu_tables){
+        .settings = *settings,
+        .compression = plan->compression,
+        .bin_count = plan->bin_count,
+        .frame_floats = bfly_settings_frame_floats(settings),
+        .window_offset = bfly_window_offset(settings),
+        .frame_emphasis = settings->preemphasis_span == BFLY_SPAN_FRAME ? emphasis : 0,
+        .clip_emphasis = settings->preemphasis_span == BFLY_SPAN_CLIP ? emphasis : 0,
+        .magnitude_epsilon = (float)settings->magnitude_epsilon,
+        .clip_gain = (float)(1 / settings->divisor),
+        .mean_scale = 1.0 / settings->win,
+        .learned = plan->twiddles != NULL,
+    };
+}
+
+bfly_status bfly_cuda_compile(bfly_device *device, const bfly_plan *plan, bfly_program **program,
+                              bfly_error *error)
+{
+    bfly_cuda_device *cuda = (bfly_cuda_device *)device;
+    BFLY_TRY(bfly_gpu_enter(&cuda->gpu, error));
+    bfly_cuda_program *built = malloc(sizeof *built);
+    if (!built)
+        return BFLY_FAIL_MEMORY(error);
+    *built = (bfly_cuda_program){
+        .base = {.device = device, .plan = plan, .memory = sizeof *built},
+        .device = cuda,
+        .tables = scalars_of(plan),
+    };
+    bfly_status status = choose_kernel(built, error);
+    if (status == BFLY_OK)
+        status = bfly_cuda_upload_tables(built, error);
+    if (status == BFLY_OK)
+        *program = &built->base;
+    else
+        bfly_cuda_destroy_program(&built->base);
+    return status;
+}
+
+void bfly_cuda_destroy_program(bfly_program *program)
+{
+    bfly_cuda_program *own = (bfly_cuda_program *)program;
+    if (!own)
+        return;
+    bfly_cuda_device *device = own->device;
+    if (bfly_gpu_enter(&device->gpu, NULL) == BFLY_OK)
+        bfly_gpu_free(&device->gpu, device->table_stream, own->table_memory);
+    bfly_cufft_release(own->native);
+    free(own);
+}

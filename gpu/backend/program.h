@@ -1,0 +1,46 @@
+/* A plan compiled for one GPU: the choice of a kernel, and its tables in the GPU's memory.
+ * Immutable, so any number of executors may run it at once. */
+#ifndef BFLY_GPU_BACKEND_PROGRAM_H
+#define BFLY_GPU_BACKEND_PROGRAM_H
+
+#include "gpu/backend/device.h"
+#include "gpu/kernels/arguments.h"
+
+typedef struct bfly_cuda_program {
+    bfly_program base;
+    bfly_cuda_device *device;
+
+    /* With neither, it is the general kernel's. */
+    const bfly_tuned_kernel *tuned;
+    bfly_cufft_plan *native;
+
+    int32_t tile_frames;
+    bfly_gpu_grid grid; /* `columns` is the most blocks that may be launched */
+    size_t work_bytes;  /* of the GPU's memory, that a launch must be lent */
+
+    bfly_gpu_tables tables;
+    CUdeviceptr table_memory;
+} bfly_cuda_program;
+
+/* Slices that are on the GPU with their samples, ready to be launched. */
+typedef struct bfly_cuda_batch {
+    CUdeviceptr slices, first_tiles, not_finite, work; /* as in bfly_gpu_arguments */
+    int32_t slice_count, tile_count;
+    int32_t longest_clip; /* frames, among the slices that finish; 0 if none does */
+    bool selects_peaks;
+} bfly_cuda_batch;
+
+bfly_status bfly_cuda_compile(bfly_device *device, const bfly_plan *plan, bfly_program **program,
+                              bfly_error *error);
+void bfly_cuda_destroy_program(bfly_program *program);
+
+/* Queues every kernel that takes the batch from samples to outputs. */
+bfly_status bfly_cuda_launch(const bfly_cuda_program *program, const bfly_cuda_batch *batch,
+                             CUstream stream, bfly_error *error);
+
+static inline int32_t bfly_divide_up(int64_t value, int64_t divisor)
+{
+    return (int32_t)((value + divisor - 1) / divisor);
+}
+
+#endif

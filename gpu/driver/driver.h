@@ -1,0 +1,58 @@
+/* CUDA's driver API, found at run time so that one binary starts with or without a driver.
+ * A loaded table may be used from any thread. */
+#ifndef BFLY_GPU_DRIVER_DRIVER_H
+#define BFLY_GPU_DRIVER_DRIVER_H
+
+#include <cuda.h>
+
+#include "core/base/status.h"
+
+/* To call another function, add it here. It is looked up as CUDA 12.0 defined it. */
+#define BFLY_CUDA_FUNCTIONS(X)                                                                     \
+    X(cuCtxSetCurrent)                                                                             \
+    X(cuDeviceGet)                                                                                 \
+    X(cuDeviceGetAttribute)                                                                        \
+    X(cuDeviceGetCount)                                                                            \
+    X(cuDeviceGetName)                                                                             \
+    X(cuDevicePrimaryCtxRelease)                                                                   \
+    X(cuDevicePrimaryCtxRetain)                                                                    \
+    X(cuDriverGetVersion)                                                                          \
+    X(cuEventCreate)                                                                               \
+    X(cuEventDestroy)                                                                              \
+    X(cuEventQuery)                                                                                \
+    X(cuEventRecord)                                                                               \
+    X(cuFuncGetAttribute)                                                                          \
+    X(cuFuncSetAttribute)                                                                          \
+    X(cuGetErrorString)                                                                            \
+    X(cuInit)                                                                                      \
+    X(cuLaunchKernel)                                                                              \
+    X(cuMemAllocAsync)                                                                             \
+    X(cuMemAllocHost)                                                                              \
+    X(cuMemcpyDtoHAsync)                                                                           \
+    X(cuMemcpyHtoDAsync)                                                                           \
+    X(cuMemFreeAsync)                                                                              \
+    X(cuMemFreeHost)                                                                               \
+    X(cuMemHostRegister)                                                                           \
+    X(cuMemHostUnregister)                                                                         \
+    X(cuModuleGetFunction)                                                                         \
+    X(cuModuleLoadData)                                                                            \
+    X(cuModuleUnload)                                                                              \
+    X(cuStreamCreate)                                                                              \
+    X(cuStreamDestroy)                                                                             \
+    X(cuStreamQuery)                                                                               \
+    X(cuStreamWaitEvent)
+
+typedef struct bfly_cuda_driver {
+#define DECLARE(name) __typeof__(name) *(name);
+    BFLY_CUDA_FUNCTIONS(DECLARE)
+#undef DECLARE
+    int device_count; /* at least 1 */
+} bfly_cuda_driver;
+
+/* Loads and starts the driver, which then stays for the life of the process. BFLY_UNSUPPORTED if
+ * there is none, it is too old for our kernels, or it finds no GPU. */
+bfly_status bfly_cuda_driver_load(bfly_cuda_driver *driver, bfly_error *error);
+
+const char *bfly_cuda_result_text(const bfly_cuda_driver *driver, CUresult result);
+
+#endif

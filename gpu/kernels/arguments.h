@@ -1,0 +1,107 @@
+/* What the host tells the kernels. Both C and CUDA C++ include this, and lay it out alike. */
+#ifndef BFLY_GPU_KERNELS_ARGUMENTS_H
+#define BFLY_GPU_KERNELS_ARGUMENTS_H
+
+#include <stdbool.h>
+#include <stdint.h>
+
+#include "core/plan/plan.h"
+
+/* An address on the device: a pointer there, and a number here. */
+#ifdef __CUDACC__
+#define BFLY_ON_GPU(type) type *
+#else
+#define BFLY_ON_GPU(type) uint64_t
+#endif
+
+enum {
+    BFLY_GPU_WARP = 32,
+    BFLY_GPU_MAX_SLICES = BFLY_GPU_WARP * BFLY_GPU_WARP, /* a warp finds one in two steps */
+    BFLY_GPU_MAX_PASSES = 12,
+    BFLY_GPU_MEL_STEP = 4, /* weights that are loaded together */
+    BFLY_GPU_MAX_FRAME_THREADS = 512,
+    BFLY_GPU_WELCH_THREADS = 128,
+    BFLY_GPU_FINISH_THREADS = 512,
+    BFLY_GPU_FLOOR_VALUES = 8 * BFLY_GPU_FINISH_THREADS, /* that one block floors */
+    BFLY_GPU_NORMALIZE_MELS = 8,                         /* that one block normalises */
+};
+
+/* The tuned kernels, as X(n_fft, columns, frames in a tile, blocks on a multiprocessor).
+ * tile.cuh explains the terms. */
+#define BFLY_GPU_EXACT_SHAPES(X)                                                                   \
+    X(256, 32, 32, 6) X(400, 25, 32, 3) X(512, 32, 32, 3) X(1024, 32, 16, 2) X(2048, 32, 8, 2)
+#define BFLY_GPU_BUTTERFLY_SHAPES(X)                                                               \
+    X(256, 32, 32, 2) X(512, 32, 16, 2) X(1024, 32, 8, 2) X(2048, 32, 4, 1)
+
+/* Complex values from one frame of a tile to the next. Rows start on 16 bytes, and the 16 bytes
+ * added put neighbouring frames in different banks. */
+#define BFLY_GPU_FRAME_STRIDE(rows, columns) ((rows) * (((columns) + 1) / 2 * 2) + 2)
+
+/* Where the general kernel keeps a point. The gaps spread power-of-two strides over the banks. */
+#define BFLY_GPU_SKEW(index) ((index) + ((index) >> 4) + ((index) >> 8))
+
+/* Consecutive frames of one task. An address that is not needed is 0. */
+typedef struct bfly_gpu_slice {
+    BFLY_ON_GPU(const void) samples; /* samples [first, end) of the clip; all others read as 0 */
+    int64_t first, end;
+    int64_t length; /* of the clip */
+    int64_t start;  /* of the slice's first frame */
+    int32_t format;
+    int32_t frame_count;
+
+    BFLY_ON_GPU(float) frames;
+    int32_t finishes; /* the slice is a whole clip, and takes the clip-wide step */
+    int32_t maximum;  /* of its frames, as an ordered integer; starts at INT32_MIN */
+
+    BFLY_ON_GPU(float) powers; /* of each segment, on their way to the sums */
+    BFLY_ON_GPU(const double) sums_before;
+    BFLY_ON_GPU(double) sums_after;
+    BFLY_ON_GPU(float) psd;
+    BFLY_ON_GPU(float) peaks;
+    double psd_scale; /* divided by the number of segments already */
+} bfly_gpu_slice;
+
+/* A mel row, padded with zero weights to whole steps. */
+typedef struct bfly_gpu_mel_row {
+    int32_t first_bin, step_count, first_step;
+    int32_t unused; /* so that one 16-byte load fetches a row */
+} bfly_gpu_mel_row;
+
+/* The part that is the same for every launch of a program. */
+typedef struct bfly_gpu_tables {
+    bfly_settings settings;
+    bfly_compression compression;
+    int32_t bin_count, frame_floats, window_offset;
+    float frame_emphasis, clip_emphasis, magnitude_epsilon;
+    float clip_gain;   /* 1 / divisor */
+    double mean_scale; /* 1 / win */
+
+    BFLY_ON_GPU(const float) window; /* n_fft values, 0 outside the window */
+    BFLY_ON_GPU(const bfly_correction) corrections;
+    BFLY_ON_GPU(const bfly_gpu_mel_row) mel_rows;
+    BFLY_ON_GPU(const float) mel_weights;
+    int32_t mel_lanes; /* threads that share a mel row where a block has one frame */
+
+    /* In the order that the program's kernel reads them. A closed butterfly has a NaN. */
+    BFLY_ON_GPU(const bfly_complex) twiddles;
+
+    /* For the general kernel */
+    BFLY_ON_GPU(const uint32_t) places; /* where each point enters the transform */
+    int32_t point_count;                /* n_fft, or half that if samples are taken in pairs */
+    int32_t pass_count;
+    int32_t radices[BFLY_GPU_MAX_PASSES];
+    bool learned;
+} bfly_gpu_tables;
+
+/* The one parameter of every kernel. A tile is the frames that a block takes together. */
+typedef struct bfly_gpu_arguments {
+    bfly_gpu_tables tables;
+    BFLY_ON_GPU(bfly_gpu_slice) slices;
+    BFLY_ON_GPU(const int32_t) first_tiles; /* of each slice */
+    BFLY_ON_GPU(int32_t) not_finite;        /* for each slice; only ever set, and to 1 */
+    int32_t slice_count;
+    int32_t first_tile, end_tile;
+    BFLY_ON_GPU(bfly_complex) work; /* for frames that are not kept in shared memory */
+} bfly_gpu_arguments;
+
+#endif

@@ -1,0 +1,222 @@
+/* The steps before and after the transform, one value at a time, that all kernels share. */
+#ifndef BFLY_GPU_KERNELS_STEPS_CUH
+#define BFLY_GPU_KERNELS_STEPS_CUH
+
+#include "gpu/kernels/arguments.h"
+#include "gpu/kernels/transforms.cuh"
+
+#define KERNEL(name, ...)                                                                          \
+    extern "C" __global__ void __launch_bounds__(__VA_ARGS__)                                      \
+        name(const __grid_constant__ bfly_gpu_arguments arguments)
+
+constexpr int WARP = BFLY_GPU_WARP;
+constexpr unsigned ALL_LANES = 0xffffffff;
+
+/* Where a tile lies in the batch. */
+struct tile_place {
+    bfly_gpu_slice *slice;
+    int32_t *not_finite;
+    int first_frame; /* within the slice */
+};
+
+/* Each lane tries one candidate: first every 32nd slice, then the 32 from the one found. */
+INLINE tile_place find_tile(const bfly_gpu_arguments &arguments, int tile, int tile_frames)
+{
+    int found = 0;
+    int first_tile = 0;
+#pragma unroll
+    for (int stride = WARP; stride > 0; stride /= WARP) {
+        int candidate = found + threadIdx.x % WARP * stride;
+        int first = candidate < arguments.slice_count ? __ldg(arguments.first_tiles + candidate)
+                                                      : INT32_MAX;
+        int lane = __popc(__ballot_sync(ALL_LANES, first <= tile)) - 1;
+        found += lane * stride;
+        first_tile = __shfl_sync(ALL_LANES, first, lane);
+    }
+    return {arguments.slices + found, arguments.not_finite + found,
+            (tile - first_tile) * tile_frames};
+}
+
+/* Combines a value over each aligned group of `lanes` lanes, all of which get the same result. */
+template <typename Value, typename Combine>
+INLINE Value across_lanes(Value value, int lanes, Combine combine)
+{
+    for (int distance = lanes / 2; distance > 0; distance /= 2)
+        value = combine(value, __shfl_xor_sync(ALL_LANES, value, distance));
+    return value;
+}
+
+/* The same over a block, all of whose threads must call it. */
+template <typename Value, typename Combine> INLINE Value across_block(Value value, Combine combine)
+{
+    __shared__ Value of_warps[WARP];
+    value = across_lanes(value, WARP, combine);
+    __syncthreads();
+    if (threadIdx.x % WARP == 0)
+        of_warps[threadIdx.x / WARP] = value;
+    __syncthreads();
+    value = of_warps[0];
+    for (int warp = 1; warp < blockDim.x / WARP; warp++)
+        value = combine(value, of_warps[warp]);
+    return value;
+}
+
+struct add {
+    template <typename Value> INLINE Value operator()(Value a, Value b) const
+    {
+        return a + b;
+    }
+};
+
+struct larger {
+    template <typename Value> INLINE Value operator()(Value a, Value b) const
+    {
+        return max(a, b);
+    }
+};
+
+/* Integers that compare as the floats do, for atomicMax. */
+INLINE int32_t to_ordered(float value)
+{
+    int32_t bits = __float_as_int(value);
+    return bits < 0 ? bits ^ INT32_MAX : bits;
+}
+
+INLINE float from_ordered(int32_t ordered)
+{
+    return __int_as_float(ordered < 0 ? ordered ^ INT32_MAX : ordered);
+}
+
+/* Turns into a NaN, and stays one, once it has seen a value that is not finite. */
+struct witness {
+    float state = 0;
+
+    INLINE void see(float value)
+    {
+        state = fmaf(value, 0, state);
+    }
+
+    INLINE void report(const tile_place &place) const
+    {
+        if (isnan(state))
+            *place.not_finite = 1;
+    }
+};
+
+INLINE float2 load_complex(const bfly_complex *table, int index)
+{
+    return __ldg(reinterpret_cast<const float2 *>(table) + index);
+}
+
+INLINE float load_sample(const int16_t *sample)
+{
+    return (float)__ldg(sample) * 0x1p-15F;
+}
+
+INLINE float load_sample(const float *sample)
+{
+    return __ldg(sample);
+}
+
+INLINE float held_sample(const bfly_gpu_slice &slice, int64_t index)
+{
+    if (index < slice.first || index >= slice.end)
+        return 0;
+    index -= slice.first;
+    return slice.format == BFLY_S16 ? load_sample((const int16_t *)slice.samples + index)
+                                    : load_sample((const float *)slice.samples + index);
+}
+
+/* The index within the clip that one outside it stands for; -1 for a zero. */
+INLINE int64_t fold(int32_t edges, int64_t index, int64_t length)
+{
+    if (edges != BFLY_EDGES_REFLECT && edges != BFLY_EDGES_MIRROR)
+        return -1;
+    if (length < 2)
+        return length - 1;
+    int repeats_edge = edges == BFLY_EDGES_MIRROR;
+    int64_t period = 2 * (length - 1 + repeats_edge);
+    if (index < 0)
+        index = -index - repeats_edge;
+    if (index >= period)
+        index %= period;
+    return index < length ? index : period - index - repeats_edge;
+}
+
+/* Any sample of the padded clip, as bfly_signal_read() defines it. */
+INLINE float padded_sample(const bfly_gpu_tables &tables, const bfly_gpu_slice &slice,
+                           int64_t index)
+{
+    if (index < 0 || index >= slice.length)
+        index = fold(tables.settings.edges, index, slice.length);
+    float value = held_sample(slice, index);
+    if (tables.clip_emphasis != 0)
+        value = fmaf(-tables.clip_emphasis, held_sample(slice, index - 1), value);
+    return value;
+}
+
+INLINE float2 corrected(const bfly_gpu_tables &tables, int bin, float2 value)
+{
+    float4 by = __ldg(reinterpret_cast<const float4 *>(tables.corrections) + bin);
+    return {fmaf(value.x, by.x, by.z), fmaf(value.y, by.y, by.w)};
+}
+
+INLINE float power_of(float2 value)
+{
+    return fmaf(value.x, value.x, value.y * value.y);
+}
+
+INLINE float magnitude_of(const bfly_gpu_tables &tables, float power)
+{
+    return sqrtf(power + tables.magnitude_epsilon);
+}
+
+/* Writes one bin of a frame to every output but mel. */
+INLINE void store_bin(const bfly_gpu_tables &tables, float *frames, float *powers, size_t frame,
+                      int bin, float2 value, witness &seen)
+{
+    if (tables.corrections)
+        value = corrected(tables, bin, value);
+    size_t index = frame * tables.bin_count + bin;
+    float power = power_of(value);
+    bool keeps_parts = tables.frame_floats > tables.bin_count;
+    if (keeps_parts) {
+        frames[2 * index] = value.x;
+        frames[2 * index + 1] = value.y;
+        seen.see(value.x);
+        seen.see(value.y);
+    } else if (frames) {
+        bool magnitude = tables.settings.kind == BFLY_KIND_MAGNITUDE;
+        frames[index] = magnitude ? magnitude_of(tables, power) : power;
+    }
+    if (powers)
+        powers[index] = power;
+    if (powers || !keeps_parts)
+        seen.see(power);
+}
+
+INLINE bfly_gpu_mel_row load_mel_row(const bfly_gpu_tables &tables, int row)
+{
+    int4 fields = __ldg(reinterpret_cast<const int4 *>(tables.mel_rows) + row);
+    return {fields.x, fields.y, fields.z};
+}
+
+INLINE float logarithm(const bfly_compression &steps, float sum)
+{
+    return steps.log_scale * logf(fmaxf(sum + steps.log_offset, steps.log_floor));
+}
+
+INLINE float rescaled(const bfly_compression &steps, float value)
+{
+    return (value + steps.shift) * steps.gain;
+}
+
+/* Raises the clip's maximum to the largest of a warp's. */
+INLINE void offer_maximum(bfly_gpu_slice *slice, float maximum)
+{
+    maximum = across_lanes(maximum, WARP, larger());
+    if (threadIdx.x % WARP == 0)
+        atomicMax(&slice->maximum, to_ordered(maximum));
+}
+
+#endif

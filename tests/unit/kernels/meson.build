@@ -9,21 +9,19 @@ portable_kernels = static_library(
   dependencies: [base_headers_dep, fftw_dep],
 )
 
-test(
-  'kernels',
-  executable(
-    'test_kernels',
-    'devices.c',
-    'reference.c',
-    'reference_transform.c',
-    'rig.c',
-    'test_exact.c',
-    'test_invariance.c',
-    'test_models.c',
-    'test_welch.c',
-    link_with: portable_kernels,
-    dependencies: [runner_dep, core_dep],
-  ),
-  suite: 'unit',
-  timeout: 600,
+# These run on any device, so ../gpu/ links them too.
+kernel_test_sources = files(
+  'reference.c',
+  'reference_transform.c',
+  'rig.c',
+  'test_exact.c',
+  'test_invariance.c',
+  'test_models.c',
+  'test_welch.c',
 )
+kernel_tests = executable(
+  'test_kernels', 'devices.c', kernel_test_sources,
+  link_with: portable_kernels,
+  dependencies: [runner_dep, core_dep],
+)
+test('kernels', kernel_tests, suite: 'unit', timeout: 600)

@@ -1,0 +1,14 @@
+# The kernel tests again, on a GPU, and those that only a GPU needs. It is skipped without one.
+test(
+  'gpu',
+  executable(
+    'test_gpu',
+    'devices.c',
+    'test_batches.c',
+    have_cuda ? 'test_failures.c' : [],
+    objects: kernel_tests.extract_objects(kernel_test_sources),
+    dependencies: [runner_dep, gpu_dep, have_cuda ? cuda_headers_dep : []],
+  ),
+  suite: 'unit',
+  timeout: 600,
+)

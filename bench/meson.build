@@ -1,1 +1,2 @@
 subdir('kernel')
+subdir('gpu')

@@ -16,6 +16,7 @@ enum {
     TAP_GROUP = 8, /* taps come in groups of two vectors */
     MAX_TAPS = 2 * REACH * BFLY_MAX_LIVE_RATIO,
     BLOCK = 1024,
+    RUN = 32, /* outputs of one phase that are summed side by side */
 };
 
 typedef float quad __attribute__((vector_size(16)));
@@ -170,27 +171,16 @@ static float dot(const float *taps, const float *in, int32_t tap_count)
     return (sum[0] + sum[2]) + (sum[1] + sum[3]);
 }
 
-/* Takes up to BLOCK inputs, or that much silence if `in` is NULL. */
-static int64_t add_block(bfly_polyphase *resampler, const float *in, int64_t count, float *out)
+/* Any ratio: one dot product for each output from `position` up to `end`. */
+static int64_t filter_each(const bfly_phase_filter *filter, const float *window, int64_t position,
+                           int64_t end, int64_t phase, float *out)
 {
-    const bfly_phase_filter *filter = resampler->filter;
-    int32_t tap_count = filter->tap_count;
-    float window[MAX_TAPS + BLOCK];
-    memcpy(window, resampler->history, (size_t)tap_count * sizeof(float));
-    if (in)
-        memcpy(window + tap_count, in, (size_t)count * sizeof(float));
-    else
-        memset(window + tap_count, 0, (size_t)count * sizeof(float));
-
-    int64_t first = resampler->next_output;
-    int64_t position =
-        bfly_polyphase_first_input(resampler, first) - (resampler->next_input - tap_count);
-    int64_t phase = first % filter->up * filter->down % filter->up;
     int32_t whole_step = filter->down / filter->up;
     int32_t phase_step = filter->down % filter->up;
     int64_t produced = 0;
-    while (position <= count) {
-        out[produced++] = dot(filter->taps + phase * tap_count, window + position, tap_count);
+    while (position < end) {
+        out[produced++] =
+            dot(filter->taps + phase * filter->tap_count, window + position, filter->tap_count);
         position += whole_step;
         phase += phase_step;
         if (phase >= filter->up) {
@@ -198,6 +188,68 @@ static int64_t add_block(bfly_polyphase *resampler, const float *in, int64_t cou
             position++;
         }
     }
+    return produced;
+}
+
+/* Raising the rate by a whole factor, as for 8 kHz calls. Each position has one output of every
+ * phase, so vectors run along the positions and need no sum across their lanes. */
+static inline __attribute__((always_inline)) void
+filter_runs(const bfly_phase_filter *filter, const float *window, int64_t count, float *out)
+{
+    for (int64_t start = 0; start < count; start += RUN) {
+        for (int64_t phase = 0; phase < filter->up; phase++) {
+            const float *taps = filter->taps + phase * filter->tap_count;
+            float sums[RUN] = {0};
+            for (const float *in = window + start, *end = in + filter->tap_count; in < end; in++) {
+                float tap = *taps++;
+#pragma GCC unroll 8
+                for (int i = 0; i < RUN; i++)
+                    sums[i] += tap * in[i];
+            }
+            for (int64_t i = 0; i < BFLY_MIN(RUN, count - start); i++)
+                out[(start + i) * filter->up + phase] = sums[i];
+        }
+    }
+}
+
+/* The same sums in the same order, and so the same bits, in wider vectors. */
+#ifdef __x86_64__
+#define HAS_WIDE_VECTORS __builtin_cpu_supports("avx")
+__attribute__((target("avx")))
+#else
+#define HAS_WIDE_VECTORS 0
+#endif
+static void
+filter_wide_runs(const bfly_phase_filter *filter, const float *window, int64_t count, float *out)
+{
+    filter_runs(filter, window, count, out);
+}
+
+/* Takes up to BLOCK inputs, or that much silence if `in` is NULL. */
+static int64_t add_block(bfly_polyphase *resampler, const float *in, int64_t count, float *out)
+{
+    const bfly_phase_filter *filter = resampler->filter;
+    int32_t tap_count = filter->tap_count;
+    float window[MAX_TAPS + BLOCK + RUN];
+    int64_t given = in ? count : 0;
+    memcpy(window, resampler->history, (size_t)tap_count * sizeof(float));
+    if (in)
+        memcpy(window + tap_count, in, (size_t)count * sizeof(float));
+    memset(window + tap_count + given, 0, (size_t)(count - given + RUN) * sizeof(float));
+
+    int64_t first = resampler->next_output;
+    int64_t position =
+        bfly_polyphase_first_input(resampler, first) - (resampler->next_input - tap_count);
+    int64_t positions = BFLY_MAX(count + 1 - position, 0);
+    int64_t produced = positions * filter->up;
+    if (filter->down > 1)
+        produced = filter_each(filter, window, position, count + 1,
+                               first % filter->up * filter->down % filter->up, out);
+    else if (HAS_WIDE_VECTORS)
+        filter_wide_runs(filter, window + position, positions, out);
+    else
+        filter_runs(filter, window + position, positions, out);
+
     memcpy(resampler->history, window + count, (size_t)tap_count * sizeof(float));
     resampler->next_input += count;
     resampler->next_output += produced;

@@ -17,6 +17,7 @@ proto_sources = files(
   'address.c',
   'key.c',
   'noise.c',
+  'push_codec.c',
   'wire.c',
 )
 

@@ -3,8 +3,9 @@
 #include <assert.h>
 #include <string.h>
 
-#include <pb_decode.h>
 #include <pb_encode.h>
+
+#include "proto/push_codec.h"
 
 /* The system's nanopb is built with 16-bit sizes; any other choice links, then decodes wrongly. */
 static_assert(sizeof(pb_size_t) == 2, "nanopb must be used with 16-bit sizes");
@@ -44,55 +45,66 @@ bfly_status bfly_prefix_decode(const uint8_t bytes[BFLY_PREFIX_SIZE], bfly_prefi
     return BFLY_OK;
 }
 
-static size_t encode(const pb_msgdesc_t *fields, const void *message, uint64_t payload_size,
-                     uint8_t *head)
+/* Returns the end of the header. */
+static uint8_t *encode(const pb_msgdesc_t *fields, const void *message, uint8_t *header)
 {
-    pb_ostream_t stream = pb_ostream_from_buffer(head + BFLY_PREFIX_SIZE, BFLY_MAX_HEADER);
+    pb_ostream_t stream = pb_ostream_from_buffer(header, BFLY_MAX_HEADER);
     bool encoded = pb_encode(&stream, fields, message);
     assert(encoded); /* Only an unterminated string or a count past its array can fail. */
     (void)encoded;
+    return header + stream.bytes_written;
+}
 
+static size_t add_prefix(uint8_t *head, const uint8_t *end, uint64_t payload_size)
+{
     struct packed_prefix packed = {
         .version = BFLY_WIRE_VERSION,
-        .header_size = (uint16_t)stream.bytes_written,
+        .header_size = (uint16_t)(end - head - BFLY_PREFIX_SIZE),
         .payload_size = payload_size,
     };
     memcpy(packed.magic, magic, sizeof magic);
     memcpy(head, &packed, sizeof packed);
-    return BFLY_PREFIX_SIZE + stream.bytes_written;
+    return (size_t)(end - head);
 }
 
 size_t bfly_request_encode(const bfly_v1_Request *request, uint64_t payload_size,
                            uint8_t head[BFLY_MAX_HEAD])
 {
-    return encode(bfly_v1_Request_fields, request, payload_size, head);
+    uint8_t *header = head + BFLY_PREFIX_SIZE;
+    uint8_t *end = request->which_body == bfly_v1_Request_push_tag
+                       ? bfly_push_write(request, header)
+                       : encode(bfly_v1_Request_fields, request, header);
+    return add_prefix(head, end, payload_size);
 }
 
 size_t bfly_reply_encode(const bfly_v1_Reply *reply, uint64_t payload_size,
                          uint8_t head[BFLY_MAX_HEAD])
 {
-    return encode(bfly_v1_Reply_fields, reply, payload_size, head);
+    uint8_t *header = head + BFLY_PREFIX_SIZE;
+    bool only_pushed = reply->which_body == bfly_v1_Reply_pushed_tag &&
+                       reply->status == bfly_v1_STATUS_OK && !reply->warnings_count;
+    uint8_t *end = only_pushed ? bfly_pushed_write(reply, header)
+                               : encode(bfly_v1_Reply_fields, reply, header);
+    return add_prefix(head, end, payload_size);
 }
 
-static bfly_status decode(const uint8_t *header, size_t size, const pb_msgdesc_t *fields,
-                          void *message, const char *name, bfly_error *error)
+static bfly_status verdict(const char *fault, const char *name, bfly_error *error)
 {
-    pb_istream_t stream = pb_istream_from_buffer(header, size);
-    if (!pb_decode(&stream, fields, message))
+    if (fault)
         return BFLY_FAIL(error, BFLY_PROTOCOL,
                          "the header is not a valid bfly.v1.%s within its size limits: %s", name,
-                         PB_GET_ERROR(&stream));
+                         fault);
     return BFLY_OK;
 }
 
 bfly_status bfly_request_decode(const uint8_t *header, size_t size, bfly_v1_Request *request,
                                 bfly_error *error)
 {
-    return decode(header, size, bfly_v1_Request_fields, request, "Request", error);
+    return verdict(bfly_request_read(header, size, request), "Request", error);
 }
 
 bfly_status bfly_reply_decode(const uint8_t *header, size_t size, bfly_v1_Reply *reply,
                               bfly_error *error)
 {
-    return decode(header, size, bfly_v1_Reply_fields, reply, "Reply", error);
+    return verdict(bfly_reply_read(header, size, reply), "Reply", error);
 }

@@ -46,6 +46,7 @@
 #define BFLY_MAX_TRAINING_CONFIG (64 * BFLY_KIB)
 #define BFLY_MIN_TRAINING_SECONDS 2               /* of input, and of target */
 #define BFLY_MAX_TRAINING_SAMPLE (256 * BFLY_MIB) /* of excerpts that a job keeps in memory */
+#define BFLY_MAX_TRAINING_TRACKS 2048             /* files that those excerpts are taken from */
 
 /* One GPU */
 #define BFLY_GPU_BUFFER_BYTES (8 * BFLY_MIB)   /* of each round's input, and of its output */

@@ -120,7 +120,7 @@ const bfly_train_kind_row bfly_train_kind_table[BFLY_TRAIN_KIND_COUNT] = {
         "relative", "steps=10000 batch=8 lr=5e-4 optimizer=sgd project=on until-converged=on",
         RECIPE},
     [BFLY_TRAIN_PRUNE] = {"prune", "Closes butterflies, within an error budget on your audio", "dB",
-        "init=exact steps=6000 batch=32 lr=3e-3 max-error=1 twiddles=on", ""},
+        "init=exact steps=6000 batch=32 lr=0.03 max-error=1 twiddles=on", ""},
     [BFLY_TRAIN_CALIBRATE] = {"calibrate", "Makes one channel's audio give another's features",
         "dB", "init=exact steps=1500 batch=64 lr=0.03", ""},
 };

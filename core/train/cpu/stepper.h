@@ -11,7 +11,6 @@
 
 enum {
     BFLY_STEP_GROUP = 16, /* signals; a multiple of every vector's width */
-    BFLY_MAX_STAGES = 17,
 };
 
 /* One network's input, and then the output of each of its passes. */

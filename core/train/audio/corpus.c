@@ -1,0 +1,234 @@
+#include "core/train/audio/corpus.h"
+
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum {
+    MOST_OVERLAP = 16 /* frames that share a sample; more would add nothing but work */
+};
+
+/* The front end, up to its logarithm and clamp, in decibels. Means are compared without the clamp,
+ * which would depend on what else is in a clip. */
+static bfly_settings level_settings(const bfly_settings *front_end, bfly_pairing pairing)
+{
+    static const double levels_per_unit[] = {
+        [BFLY_LOG_LN] = 10 * M_LOG10E, [BFLY_LOG_LOG10] = 10, [BFLY_LOG_DB] = 1};
+    bfly_settings settings = *front_end;
+    settings.pad_to = 0;
+    settings.segment = 0;
+    settings.hop = BFLY_MAX(settings.hop, settings.n_fft / MOST_OVERLAP);
+    settings.clamp_range *= pairing == BFLY_UNPAIRED ? 0 : levels_per_unit[settings.log];
+    if (settings.clamp_range == 0)
+        settings.clamp = BFLY_SPAN_NONE;
+    if (settings.log == BFLY_LOG_NONE)
+        settings.log_floor = settings.kind == BFLY_KIND_POWER ? 1e-10 : 1e-5;
+    settings.log = BFLY_LOG_DB;
+    settings.shift = 0;
+    settings.divisor = 1;
+    settings.normalize = BFLY_NORMALIZE_NONE;
+    return settings;
+}
+
+static void thin_out(bfly_tracks *tracks)
+{
+    if (tracks->count <= BFLY_MAX_TRAINING_TRACKS)
+        return;
+    for (size_t i = 0; i < BFLY_MAX_TRAINING_TRACKS; i++)
+        tracks->items[i] = tracks->items[i * tracks->count / BFLY_MAX_TRAINING_TRACKS];
+    tracks->count = BFLY_MAX_TRAINING_TRACKS;
+}
+
+/* Frames are taken back from their spectra, so that they are framed by the very code that serves.
+ */
+static bfly_status open_rows(bfly_corpus *corpus, bfly_error *error)
+{
+    char front_end[BFLY_SETTINGS_TEXT_SIZE];
+    bfly_settings_format(&corpus->settings, front_end);
+    bfly_settings_request request = {BFLY_SPECTRUM, .overrides = "kind=complex",
+                                     .model_front_end = front_end,
+                                     .input_rate = corpus->settings.rate};
+    bfly_settings settings;
+    BFLY_TRY(bfly_settings_resolve(&request, &settings, error));
+    BFLY_TRY(bfly_serving_open(&corpus->spectrum_server, corpus->device, &settings, NULL, error));
+    corpus->rows.width = (size_t)bfly_settings_frame_floats(&settings);
+    if (!corpus->needs.frames)
+        return BFLY_OK;
+
+    corpus->frame = bfly_arena_array(&corpus->arena, corpus->rows.width, sizeof(float));
+    if (!corpus->frame)
+        return BFLY_FAIL_MEMORY(error);
+    corpus->rows.width = (size_t)settings.n_fft;
+    fftwf_make_planner_thread_safe();
+    corpus->to_frame = fftwf_plan_dft_c2r_1d(settings.n_fft, (fftwf_complex *)corpus->frame,
+                                             corpus->frame, FFTW_ESTIMATE);
+    if (!corpus->to_frame)
+        return BFLY_FAIL(error, BFLY_SYSTEM, "FFTW has no plan for size %d", settings.n_fft);
+    return BFLY_OK;
+}
+
+bfly_status bfly_corpus_open(bfly_corpus *corpus, const bfly_corpus_needs *needs,
+                             const bfly_settings *front_end, const bfly_train_data *data,
+                             bfly_device *device, bfly_error *error)
+{
+    *corpus = (bfly_corpus){
+        .needs = *needs,
+        .device = device,
+        .settings = level_settings(front_end, needs->pairing),
+        .decibels = front_end->kind == BFLY_KIND_POWER ? 1 : 2,
+        .normalized = front_end->normalize != BFLY_NORMALIZE_NONE,
+    };
+    bfly_clip_role last = needs->pairing == BFLY_UNPAIRED ? BFLY_ROLE_TARGET : BFLY_ROLE_INPUT;
+    for (bfly_clip_role role = BFLY_ROLE_INPUT; role <= last; role++) {
+        BFLY_TRY(
+            bfly_tracks_list(data, role, needs->pairing, front_end, &corpus->tracks[role], error));
+        thin_out(&corpus->tracks[role]);
+    }
+    BFLY_TRY(bfly_serving_open(&corpus->level_server, device, &corpus->settings, NULL, error));
+    return needs->held_out < 1 ? open_rows(corpus, error) : BFLY_OK;
+}
+
+void bfly_corpus_close(bfly_corpus *corpus)
+{
+    if (corpus->to_frame)
+        fftwf_destroy_plan(corpus->to_frame);
+    bfly_serving_close(&corpus->level_server);
+    bfly_serving_close(&corpus->spectrum_server);
+    free(corpus->tracks[BFLY_ROLE_INPUT].items);
+    free(corpus->tracks[BFLY_ROLE_TARGET].items);
+    bfly_arena_clear(&corpus->arena);
+}
+
+static float highest_of(const float *values, size_t count)
+{
+    float highest = -INFINITY;
+    for (size_t i = 0; i < count; i++)
+        highest = BFLY_MAX(highest, values[i]);
+    return highest;
+}
+
+static bool is_silence(const bfly_settings *settings, const float *levels)
+{
+    double lowest = 10 * log10(fmax(settings->log_floor, settings->log_offset));
+    return highest_of(levels, (size_t)settings->n_mels) < lowest + 0.01;
+}
+
+void bfly_level_sums_add(bfly_level_sums *total, const bfly_settings *settings, const float *levels,
+                         int64_t frame_count)
+{
+    for (int64_t frame = 0; frame < frame_count; frame++, levels += settings->n_mels) {
+        if (is_silence(settings, levels))
+            continue;
+        for (int32_t band = 0; band < settings->n_mels; band++)
+            total->sums[band] += levels[band];
+        total->count++;
+    }
+}
+
+static void add_input(bfly_corpus *corpus, const bfly_complex *spectrum)
+{
+    bfly_rows *rows = &corpus->rows;
+    size_t bin_count = (size_t)bfly_settings_bin_count(&corpus->settings);
+    for (size_t bin = 0; rows->powers && bin < bin_count; bin++)
+        rows->powers[rows->count * bin_count + bin] =
+            spectrum[bin].re * spectrum[bin].re + spectrum[bin].im * spectrum[bin].im;
+
+    float *input = rows->inputs + rows->count * rows->width;
+    memcpy(corpus->to_frame ? corpus->frame : input, spectrum, bin_count * sizeof *spectrum);
+    if (!corpus->to_frame)
+        return;
+    fftwf_execute(corpus->to_frame);
+    for (size_t i = 0; i < rows->width; i++)
+        input[i] = corpus->frame[i] / (float)rows->width;
+}
+
+static void add_rows(bfly_corpus *corpus, const float *target_levels, size_t frame_count)
+{
+    const bfly_settings *settings = &corpus->settings;
+    bfly_rows *rows = &corpus->rows;
+    size_t band_count = (size_t)settings->n_mels;
+    size_t bin_count = (size_t)bfly_settings_bin_count(settings);
+    float highest = highest_of(target_levels, frame_count * band_count);
+    for (size_t frame = 0; frame < frame_count; frame++) {
+        const float *levels = target_levels + frame * band_count;
+        if (corpus->needs.pairing == BFLY_UNPAIRED && is_silence(settings, levels))
+            continue;
+        if (settings->clamp == BFLY_SPAN_FRAME)
+            highest = highest_of(levels, band_count);
+        rows->clamps[rows->count] =
+            settings->clamp == BFLY_SPAN_NONE ? -INFINITY : highest - (float)settings->clamp_range;
+        memcpy(rows->target_levels + rows->count * band_count, levels, band_count * sizeof *levels);
+        add_input(corpus, (bfly_complex *)corpus->spectra + frame * bin_count);
+        rows->count++;
+    }
+}
+
+static bfly_status read_levels(bfly_corpus *corpus, const bfly_train_clip *clip, int64_t start,
+                               int64_t length, float *levels, bfly_error *error)
+{
+    bool finite = true;
+    BFLY_TRY(bfly_clip_read(clip, &corpus->settings, start, length, corpus->samples, error));
+    BFLY_TRY(
+        bfly_serving_run(&corpus->level_server, corpus->samples, length, levels, &finite, error));
+    if (!finite)
+        return BFLY_FAIL(error, BFLY_INVALID,
+                         "the features of \"%.160s\" overflow; scale audio to +-1", clip->name);
+    return BFLY_OK;
+}
+
+static bfly_status load(bfly_corpus *corpus, const bfly_excerpt *excerpt, bfly_error *error)
+{
+    const bfly_settings *settings = &corpus->settings;
+    const bfly_track *track = excerpt->track;
+    int64_t frame_count = bfly_frame_count(settings, excerpt->length);
+    const float *target_levels = track->partner ? corpus->target_levels : corpus->levels;
+    if (track->partner)
+        BFLY_TRY(read_levels(corpus, track->partner, excerpt->start - track->delay, excerpt->length,
+                             corpus->target_levels, error));
+    BFLY_TRY(
+        read_levels(corpus, track->clip, excerpt->start, excerpt->length, corpus->levels, error));
+
+    bool input = track->clip->role == BFLY_ROLE_INPUT;
+    if (!input || corpus->needs.pairing != BFLY_UNPAIRED)
+        bfly_level_sums_add(excerpt->held_out ? &corpus->held_out_target_sums
+                                              : &corpus->training_sums[BFLY_ROLE_TARGET],
+                            settings, target_levels, frame_count);
+    if (!input)
+        return BFLY_OK;
+    if (excerpt->held_out) {
+        memcpy(excerpt->samples, corpus->samples, (size_t)excerpt->length * sizeof(float));
+        memcpy(excerpt->target_levels, target_levels,
+               (size_t)(frame_count * settings->n_mels) * sizeof(float));
+        return BFLY_OK;
+    }
+
+    bool finite = true; /* as its levels were */
+    bfly_level_sums_add(&corpus->training_sums[BFLY_ROLE_INPUT], settings, corpus->levels,
+                        frame_count);
+    BFLY_TRY(bfly_serving_run(&corpus->spectrum_server, corpus->samples, excerpt->length,
+                              corpus->spectra, &finite, error));
+    add_rows(corpus, target_levels, (size_t)frame_count);
+    return BFLY_OK;
+}
+
+bfly_status bfly_corpus_build(bfly_corpus *corpus, bool *ready, bfly_error *error)
+{
+    bfly_tracks *inputs = &corpus->tracks[BFLY_ROLE_INPUT];
+    int64_t max_delay = llround(corpus->needs.max_delay * corpus->settings.rate);
+    if (corpus->needs.pairing == BFLY_PAIRED && max_delay && corpus->aligned_count < inputs->count)
+        return bfly_track_align(&inputs->items[corpus->aligned_count++], &corpus->settings,
+                                max_delay, error);
+    if (!corpus->excerpts)
+        return bfly_corpus_lay_out(corpus, error);
+    if (corpus->loaded_count < corpus->excerpt_count)
+        return load(corpus, &corpus->excerpts[corpus->loaded_count++], error);
+
+    const bfly_level_sums *sums = corpus->training_sums;
+    bool trains = corpus->needs.held_out < 1;
+    if (!corpus->held_out_target_sums.count || (trains && !(sums[0].count && sums[1].count)))
+        return BFLY_FAIL(error, BFLY_INVALID,
+                         "too little audio: its %s excerpts are all silence; cut the silence out",
+                         corpus->held_out_target_sums.count ? "training" : "held-out");
+    *ready = true;
+    return BFLY_OK;
+}

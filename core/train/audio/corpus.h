@@ -1,0 +1,94 @@
+/* The part of a job's audio that it keeps in memory: excerpts spread evenly over all of it, some
+ * for training and some held out. It is built in short pieces, and the same data always gives the
+ * same corpus. It belongs to one thread at a time.
+ *
+ * A level is 10 log10 of a mel band, with the front end's floor and clamp. */
+#ifndef BFLY_CORE_TRAIN_AUDIO_CORPUS_H
+#define BFLY_CORE_TRAIN_AUDIO_CORPUS_H
+
+#include <fftw3.h>
+
+#include "core/train/audio/tracks.h"
+#include "core/train/serving.h"
+
+typedef struct bfly_corpus_needs {
+    bfly_pairing pairing;
+    double held_out;  /* the share; at 1, nothing is kept for training */
+    double max_delay; /* seconds */
+    bool frames;      /* training rows are frames, rather than their spectra */
+    bool powers;      /* and the power in each bin is kept too */
+} bfly_corpus_needs;
+
+typedef struct bfly_excerpt {
+    const bfly_track *track;
+    int64_t start, length;
+    bool held_out;
+    float *samples, *target_levels; /* of a held-out input */
+} bfly_excerpt;
+
+/* Each band's level, summed over the frames that are not digital silence. */
+typedef struct bfly_level_sums {
+    double sums[BFLY_MAX_MELS];
+    int64_t count;
+} bfly_level_sums;
+
+/* One row for each training frame. */
+typedef struct bfly_rows {
+    size_t count;
+    size_t width;         /* floats in a row of `inputs` */
+    float *inputs;        /* as a stepper takes them */
+    float *target_levels; /* n_mels each */
+    float *clamps;        /* one each: the level that the target's clamp raised it to */
+    float *powers;        /* one per bin, or NULL */
+} bfly_rows;
+
+/* A zeroed one may be closed. */
+typedef struct bfly_corpus {
+    bfly_corpus_needs needs;
+    bfly_device *device;
+    bfly_settings settings; /* give levels */
+    double decibels;        /* in one unit of level: 2 if bands are magnitudes, else 1 */
+    bool normalized;        /* the front end goes on to normalise each band */
+
+    bfly_tracks tracks[2]; /* by role; targets only if unpaired */
+    bfly_excerpt *excerpts;
+    size_t excerpt_count;
+    int64_t training_length, held_out_length; /* of the inputs */
+    bfly_rows rows;
+    bfly_level_sums training_sums[2]; /* by role */
+    bfly_level_sums held_out_target_sums;
+
+    /* For building it; `levels` also for measuring */
+    size_t aligned_count, loaded_count;
+    bfly_serving level_server, spectrum_server;
+    fftwf_plan to_frame;
+    float *samples, *levels, *target_levels, *spectra, *frame;
+    bfly_arena arena;
+} bfly_corpus;
+
+/* `data` has passed its check, and outlives the corpus. Close it even after a failure. */
+bfly_status bfly_corpus_open(bfly_corpus *corpus, const bfly_corpus_needs *needs,
+                             const bfly_settings *front_end, const bfly_train_data *data,
+                             bfly_device *device, bfly_error *error);
+void bfly_corpus_close(bfly_corpus *corpus);
+
+/* Aligns one pair, or loads one excerpt. Call it until it is `ready`. */
+bfly_status bfly_corpus_build(bfly_corpus *corpus, bool *ready, bfly_error *error);
+
+/* For the corpus's own files: chooses the excerpts, and allocates room for them. */
+bfly_status bfly_corpus_lay_out(bfly_corpus *corpus, bfly_error *error);
+
+void bfly_level_sums_add(bfly_level_sums *total, const bfly_settings *settings, const float *levels,
+                         int64_t frame_count);
+
+static inline double bfly_mean_level(const bfly_level_sums *total, int32_t band)
+{
+    return total->sums[band] / (double)BFLY_MAX(total->count, 1);
+}
+
+static inline const bfly_mel_bank *bfly_corpus_bank(const bfly_corpus *corpus)
+{
+    return &corpus->level_server.plan->mel;
+}
+
+#endif

@@ -1,0 +1,193 @@
+#include "core/train/audio/verdict.h"
+
+#include <math.h>
+
+#include "core/train/run.h"
+
+enum {
+    LISTED_DELAYS = 100
+};
+
+/* A band is lost past this error in dB, or past a third of it if its gain is at the cap. Unrelated
+ * sets differ by more even without a channel. */
+static const double lost_error[] = {[BFLY_PAIRED] = 3, [BFLY_UNPAIRED] = 6, [BFLY_UNCHANGED] = 3};
+
+typedef struct moments {
+    double mean, deviation;
+} moments;
+
+static moments moments_of(const float *levels, int64_t frame_count, int64_t stride)
+{
+    moments found = {0};
+    for (int64_t frame = 0; frame < frame_count; frame++)
+        found.mean += levels[frame * stride] / (double)frame_count;
+    for (int64_t frame = 0; frame < frame_count; frame++)
+        found.deviation += pow(levels[frame * stride] - found.mean, 2) / (double)frame_count;
+    found.deviation = sqrt(found.deviation) + 1e-4;
+    return found;
+}
+
+/* Where the front end normalises bands, users never see their mean or deviation. So each is given
+ * the target's, which keeps the error in dB. */
+static void add_differences(const bfly_corpus *corpus, const float *levels, const float *targets,
+                            int64_t frame_count, double *sums)
+{
+    int64_t stride = corpus->settings.n_mels;
+    for (int64_t band = 0; band < stride; band++) {
+        moments own = {0, 1};
+        moments wanted = {0, 1};
+        if (corpus->normalized) {
+            own = moments_of(levels + band, frame_count, stride);
+            wanted = moments_of(targets + band, frame_count, stride);
+        }
+        double stretch = wanted.deviation / own.deviation;
+        for (int64_t at = band; at < frame_count * stride; at += stride)
+            sums[band] += fabs((levels[at] - own.mean) * stretch - (targets[at] - wanted.mean));
+    }
+}
+
+static bfly_status measure_with(bfly_corpus *corpus, bfly_serving *server, bfly_band_errors *errors,
+                                bfly_error *error)
+{
+    const bfly_settings *settings = &corpus->settings;
+    bool unpaired = corpus->needs.pairing == BFLY_UNPAIRED;
+    bfly_level_sums totals = {0};
+    bool finite = true;
+    for (size_t i = 0; finite && i < corpus->excerpt_count; i++) {
+        const bfly_excerpt *excerpt = &corpus->excerpts[i];
+        if (!excerpt->samples)
+            continue;
+        int64_t frame_count = bfly_frame_count(settings, excerpt->length);
+        BFLY_TRY(bfly_serving_run(server, excerpt->samples, excerpt->length, corpus->levels,
+                                  &finite, error));
+        if (unpaired) {
+            bfly_level_sums_add(&totals, settings, corpus->levels, frame_count);
+        } else {
+            add_differences(corpus, corpus->levels, excerpt->target_levels, frame_count,
+                            totals.sums);
+            totals.count += frame_count;
+        }
+    }
+    errors->mean = 0;
+    for (int32_t band = 0; band < settings->n_mels; band++) {
+        double wanted = unpaired ? bfly_mean_level(&corpus->held_out_target_sums, band) : 0;
+        errors->bands[band] =
+            finite ? corpus->decibels * fabs(bfly_mean_level(&totals, band) - wanted) : INFINITY;
+        errors->mean += errors->bands[band] / settings->n_mels;
+    }
+    return BFLY_OK;
+}
+
+bfly_status bfly_corpus_measure(bfly_corpus *corpus, const bfly_checkpoint *model,
+                                bfly_band_errors *errors, bfly_error *error)
+{
+    bfly_serving server;
+    bfly_status status =
+        bfly_serving_open(&server, corpus->device, &corpus->settings, model, error);
+    if (status == BFLY_OK)
+        status = measure_with(corpus, &server, errors, error);
+    bfly_serving_close(&server);
+    return status;
+}
+
+static bool is_capped(const bfly_mel_bank *bank, int32_t band, const float *mask, double max_gain)
+{
+    const bfly_mel_row *row = &bank->rows[band];
+    double near_cap = pow(10, (max_gain - 0.5) / 20);
+    double balance = 0;
+    for (int32_t i = 0; mask && i < row->bin_count; i++) {
+        double weight = bank->weights[row->first_weight + i];
+        balance += mask[2 * (size_t)(row->first_bin + i)] >= near_cap ? weight : -weight;
+    }
+    return balance > 0;
+}
+
+bfly_status bfly_verdict_reach(bfly_verdict *verdict, bfly_corpus *corpus,
+                               const bfly_checkpoint *model, double max_gain, bfly_error *error)
+{
+    if (!verdict->reached)
+        BFLY_TRY(bfly_corpus_measure(corpus, NULL, &verdict->before, error));
+    BFLY_TRY(bfly_corpus_measure(corpus, model, &verdict->after, error));
+    for (int32_t band = 0; band < corpus->settings.n_mels; band++)
+        verdict->capped[band] = is_capped(bfly_corpus_bank(corpus), band,
+                                          model->tensors[BFLY_TENSOR_FREQ_MASK], max_gain);
+    verdict->reached = true;
+    return BFLY_OK;
+}
+
+static bool is_lost(const bfly_verdict *verdict, const bfly_corpus *corpus, int32_t band)
+{
+    return verdict->after.bands[band] >
+           lost_error[corpus->needs.pairing] / (verdict->capped[band] ? 3 : 1);
+}
+
+bool bfly_verdict_next_lost(const bfly_verdict *verdict, const bfly_corpus *corpus,
+                            bfly_lost_bands *lost)
+{
+    const bfly_settings *settings = &corpus->settings;
+    int32_t band = lost->end;
+    while (band < settings->n_mels && !is_lost(verdict, corpus, band))
+        band++;
+    *lost = (bfly_lost_bands){.first = band, .end = band};
+    while (lost->end < settings->n_mels && is_lost(verdict, corpus, lost->end))
+        lost->end++;
+    if (lost->end == lost->first)
+        return false;
+
+    for (band = lost->first; band < lost->end; band++) {
+        lost->error += verdict->after.bands[band] / (lost->end - lost->first);
+        lost->capped |= verdict->capped[band];
+    }
+    const bfly_mel_row *rows = bfly_corpus_bank(corpus)->rows;
+    const bfly_mel_row *last = &rows[lost->end - 1];
+    double bin_hz = (double)settings->rate / settings->n_fft;
+    lost->low_hz = round(bin_hz * BFLY_MAX(rows[lost->first].first_bin - 1, 0));
+    lost->high_hz = round(fmin(bin_hz * (last->first_bin + last->bin_count), settings->fmax));
+    return true;
+}
+
+static json_t *list_delays(const bfly_corpus *corpus)
+{
+    const bfly_tracks *tracks = &corpus->tracks[BFLY_ROLE_INPUT];
+    json_t *delays = json_array();
+    for (size_t i = 0; i < BFLY_MIN(corpus->aligned_count, LISTED_DELAYS); i++) {
+        const bfly_track *track = &tracks->items[i];
+        char name[256];
+        bfly_text_copy(name, sizeof name, track->clip->name);
+        bfly_text_clean(name);
+        json_array_append_new(delays,
+                              json_pack("{ss sb sI sf}", "name", name, "found", track->matched,
+                                        "samples", (json_int_t)track->delay, "seconds",
+                                        (double)track->delay / corpus->settings.rate));
+    }
+    return delays;
+}
+
+static json_t *list_lost(const bfly_verdict *verdict, const bfly_corpus *corpus)
+{
+    json_t *runs = json_array();
+    for (bfly_lost_bands lost = {0}; bfly_verdict_next_lost(verdict, corpus, &lost);)
+        json_array_append_new(
+            runs, json_pack("{si si sf sf so sb}", "first_band", lost.first, "last_band",
+                            lost.end - 1, "low_hz", lost.low_hz, "high_hz", lost.high_hz, "error",
+                            bfly_json_number(lost.error), "gain_capped", lost.capped));
+    return runs;
+}
+
+json_t *bfly_verdict_to_json(const bfly_verdict *verdict, const bfly_corpus *corpus)
+{
+    double rate = corpus->settings.rate;
+    json_t *object = json_pack("{sf}", "held_out_seconds", (double)corpus->held_out_length / rate);
+    if (corpus->needs.held_out < 1)
+        json_object_set_new(object, "training_seconds",
+                            json_real((double)corpus->training_length / rate));
+    if (corpus->needs.pairing == BFLY_PAIRED)
+        json_object_set_new(object, "delays", list_delays(corpus));
+    if (!verdict->reached || corpus->needs.pairing == BFLY_UNCHANGED)
+        return object;
+    json_object_set_new(object, "no_model_error", bfly_json_number(verdict->before.mean));
+    json_object_set_new(object, "error_cut",
+                        bfly_json_number(1 - verdict->after.mean / verdict->before.mean));
+    json_object_set_new(object, "unrecovered_bands", list_lost(verdict, corpus));
+    return object;
+}

@@ -1,0 +1,42 @@
+/* How close a model, as it would be served, brings a corpus's held-out inputs to their targets.
+ * Errors are mean absolute differences of levels, in dB. */
+#ifndef BFLY_CORE_TRAIN_AUDIO_VERDICT_H
+#define BFLY_CORE_TRAIN_AUDIO_VERDICT_H
+
+#include "core/train/audio/corpus.h"
+
+typedef struct bfly_band_errors {
+    double mean; /* infinite if the model overflows */
+    double bands[BFLY_MAX_MELS];
+} bfly_band_errors;
+
+/* `model` may be NULL. */
+bfly_status bfly_corpus_measure(bfly_corpus *corpus, const bfly_checkpoint *model,
+                                bfly_band_errors *errors, bfly_error *error);
+
+/* A zeroed one has not been reached. */
+typedef struct bfly_verdict {
+    bool reached;
+    bfly_band_errors before, after;
+    bool capped[BFLY_MAX_MELS]; /* most of the band's weight is in bins at the highest gain */
+} bfly_verdict;
+
+bfly_status bfly_verdict_reach(bfly_verdict *verdict, bfly_corpus *corpus,
+                               const bfly_checkpoint *model, double max_gain, bfly_error *error);
+
+/* A run of neighbouring bands that the model does not recover. */
+typedef struct bfly_lost_bands {
+    int32_t first, end;
+    double low_hz, high_hz;
+    double error;
+    bool capped;
+} bfly_lost_bands;
+
+/* Moves a zeroed `lost` on to each such run in turn. False when there are no more. */
+bool bfly_verdict_next_lost(const bfly_verdict *verdict, const bfly_corpus *corpus,
+                            bfly_lost_bands *lost);
+
+/* A new object with the corpus's sizes and delays too, or NULL if there is no memory. */
+struct json_t *bfly_verdict_to_json(const bfly_verdict *verdict, const bfly_corpus *corpus);
+
+#endif

@@ -1,0 +1,90 @@
+/* Teaches twiddles on seeded noise, as a list of lessons. Each lesson has a fresh optimizer.
+ *
+ * From random twiddles, descent on the whole network sticks in local minima. But a signal that is
+ * zero past its first 2^j samples meets only the last j stages. So a phase then has one lesson per
+ * stage, from the last to the first: each doubles the signals' support, and trains only the stage
+ * that they newly reach, whose loss has a single minimum once the later stages are right. */
+#ifndef BFLY_CORE_TRAIN_COURSE_H
+#define BFLY_CORE_TRAIN_COURSE_H
+
+#include "core/train/serving.h"
+#include "core/train/stopping.h"
+#include "core/train/trainee.h"
+
+typedef enum bfly_phase {
+    BFLY_PHASE_ENCODER,
+    BFLY_PHASE_DECODER,
+    BFLY_PHASE_JOINT,
+    BFLY_PHASE_COUNT,
+} bfly_phase;
+
+typedef struct bfly_lesson {
+    bfly_phase phase;
+    bfly_step step; /* all but its key */
+    int32_t step_count;
+    double rate, fall; /* as for bfly_falling_rate() */
+} bfly_lesson;
+
+typedef struct bfly_phase_result {
+    int64_t step_count;
+    bool converged; /* stopped early */
+    bool ended;
+    bfly_transform_errors errors; /* at its end */
+} bfly_phase_result;
+
+typedef struct bfly_syllabus {
+    bfly_lesson lessons[2 * BFLY_MAX_STAGES + 1];
+    int32_t lesson_count;
+    int32_t lesson, step; /* the next */
+    bfly_stopping stopping;
+    bfly_phase_result phases[BFLY_PHASE_COUNT];
+} bfly_syllabus;
+
+/* A zeroed one may be closed. */
+typedef struct bfly_course {
+    bfly_trainee trainee;
+    bfly_syllabus syllabus;
+} bfly_course;
+
+extern const char *const bfly_phase_names[BFLY_PHASE_COUNT];
+
+/* Starts again: the first twiddles, and no lessons. */
+void bfly_course_reset(bfly_course *course);
+
+/* Each adds lessons. `step_count` may be BFLY_TRAIN_AUTO, from random twiddles. */
+void bfly_course_add_phase(bfly_course *course, bfly_phase phase, int32_t step_count);
+void bfly_course_add_round_trip(bfly_course *course, int32_t step_count);
+
+/* What bfly_course_add_round_trip() makes of BFLY_TRAIN_AUTO. */
+int32_t bfly_round_trip_steps(int32_t n_fft);
+
+int64_t bfly_course_steps_left(const bfly_course *course);
+
+/* Takes one step, if any is left. Sets `*ended` to the phase that it ends, or BFLY_PHASE_COUNT. */
+bfly_status bfly_course_step(bfly_course *course, bfly_phase *ended, bfly_error *error);
+
+/* The held-out error of a kind that trains an encoder and a decoder. */
+double bfly_round_trip_score(const bfly_train_options *options,
+                             const bfly_transform_errors *errors);
+
+/* For kinds whose work is one course: what their recipes have in common. */
+bfly_status bfly_course_open(bfly_course *course, bfly_train_run *run, int32_t n_fft,
+                             uint32_t twiddles, bfly_error *error);
+void bfly_course_close(void *course);
+void bfly_course_persist(void *course, bfly_state *state);
+bfly_status bfly_course_advance(void *course, bfly_error *error);
+bfly_status bfly_course_export(void *course, int32_t index, bfly_checkpoint *model,
+                               bfly_error *error);
+bfly_status bfly_course_measure(void *course, int32_t n_fft, const bfly_checkpoint *model,
+                                double *result, bfly_error *error);
+json_t *bfly_course_results(void *course);
+
+#define BFLY_COURSE_RECIPE(open_function)                                                          \
+    {                                                                                              \
+        .work_size = sizeof(bfly_course), .open = (open_function), .close = bfly_course_close,     \
+        .persist = bfly_course_persist, .advance = bfly_course_advance,                            \
+        .export = bfly_course_export, .measure = bfly_course_measure,                              \
+        .results = bfly_course_results                                                             \
+    }
+
+#endif

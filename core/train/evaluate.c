@@ -1,0 +1,78 @@
+/* Measuring a stored model on audio that it was not trained on. */
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "core/cpu/cpu.h"
+#include "core/train/audio/verdict.h"
+#include "core/train/run.h"
+
+typedef struct evaluation {
+    bfly_train_options options;
+    bfly_corpus corpus;
+    bfly_verdict verdict;
+} evaluation;
+
+static bfly_status evaluate_transform(const bfly_checkpoint *model, bfly_device *device,
+                                      char **json, bfly_error *error)
+{
+    bfly_transform_errors errors;
+    BFLY_TRY(bfly_transform_measure(device, model->n_fft, model, &errors, error));
+    json_t *object = bfly_transform_errors_to_json(&errors);
+    json_object_set_new(object, "error_unit", json_string("relative"));
+    return bfly_json_finish(object, json, error);
+}
+
+static bfly_status resolve(const bfly_checkpoint *model, const char *text,
+                           bfly_train_options *options, bfly_error *error)
+{
+    char full_text[2 * BFLY_TRAIN_TEXT_SIZE];
+    snprintf(full_text, sizeof full_text, "%s init=given", text ? text : "");
+    bfly_train_request request = {"calibrate", full_text, model->n_fft, model->front_end};
+    return bfly_train_options_resolve(&request, options, error);
+}
+
+static bfly_status evaluate_audio(evaluation *work, const bfly_checkpoint *model,
+                                  const bfly_train_data *data, bfly_device *device, char **json,
+                                  bfly_error *error)
+{
+    const bfly_train_options *options = &work->options;
+    bfly_corpus_needs needs = {BFLY_UNCHANGED, .held_out = 1, .max_delay = options->max_delay};
+    for (size_t i = 0; i < data->clip_count; i++)
+        if (data->clips[i].role == BFLY_ROLE_TARGET || options->unpaired)
+            needs.pairing = bfly_pairing_of(options);
+    const bfly_settings *settings = &options->front_end;
+    BFLY_TRY(
+        bfly_audio_check(data, needs.pairing, settings, settings->n_fft + settings->hop, error));
+    BFLY_TRY(bfly_corpus_open(&work->corpus, &needs, settings, data, device, error));
+    for (bool ready = false; !ready;)
+        BFLY_TRY(bfly_corpus_build(&work->corpus, &ready, error));
+    BFLY_TRY(bfly_verdict_reach(&work->verdict, &work->corpus, model, options->max_gain, error));
+
+    json_t *object = json_pack("{so ss}", "held_out_error",
+                               bfly_json_number(work->verdict.after.mean), "error_unit", "dB");
+    json_object_update_new(object, bfly_verdict_to_json(&work->verdict, &work->corpus));
+    return bfly_json_finish(object, json, error);
+}
+
+bfly_status bfly_train_evaluate(const bfly_checkpoint *model, const char *options,
+                                const bfly_train_data *data, const char *isa, char **json,
+                                bfly_error *error)
+{
+    bfly_device *device = NULL;
+    BFLY_TRY(bfly_cpu_open(isa, &device, error));
+    evaluation *work = calloc(1, sizeof *work);
+    bfly_status status = BFLY_OK;
+    if (!work) {
+        status = BFLY_FAIL_MEMORY(error);
+    } else if (!data->clip_count) {
+        status = evaluate_transform(model, device, json, error);
+    } else {
+        status = resolve(model, options, &work->options, error);
+        if (status == BFLY_OK)
+            status = evaluate_audio(work, model, data, device, json, error);
+        bfly_corpus_close(&work->corpus);
+    }
+    free(work);
+    device->backend->close(device);
+    return status;
+}

@@ -1,0 +1,135 @@
+/* A mask and a denoiser that give one channel's audio the features of another's. Gains start where
+ * they match the mean levels, and descent does the rest. */
+#include <stdio.h>
+#include <string.h>
+
+#include "core/train/audio/tuner.h"
+#include "core/train/stopping.h"
+
+static const double rate_fall = 0.01;
+
+typedef struct calibration {
+    bfly_tuner tuner;
+    bfly_stopping stopping;
+    bool converged;
+    float *ones; /* the mask that changes nothing */
+} calibration;
+
+static bfly_status open_calibration(void *opened, bfly_train_run *run, bfly_error *error)
+{
+    calibration *work = opened;
+    BFLY_TRY(bfly_tuner_open(&work->tuner, run, error));
+    size_t length = bfly_tensor_length(BFLY_TENSOR_FREQ_MASK, run->options->n_fft);
+    work->ones = bfly_arena_array(&work->tuner.trainee.arena, length, sizeof *work->ones);
+    if (!work->ones)
+        return BFLY_FAIL_MEMORY(error);
+    for (size_t i = 0; i < length; i++)
+        work->ones[i] = 1;
+    bfly_run_set_phase(run, "calibrating");
+    return BFLY_OK;
+}
+
+static void persist(void *opened, bfly_state *state)
+{
+    calibration *work = opened;
+    bfly_tuner_persist(&work->tuner, state);
+    BFLY_STATE_FIELD(state, work->stopping);
+    BFLY_STATE_FIELD(state, work->converged);
+}
+
+/* What has been learned, unless changing nothing does better. */
+static bfly_status choose(calibration *work, bfly_checkpoint *view, bfly_error *error)
+{
+    double learned = 0;
+    double unchanged = 0;
+    BFLY_TRY(bfly_tuner_assess(&work->tuner, view, &learned, error));
+    BFLY_TRY(bfly_tuner_measure(&work->tuner, view->n_fft, NULL, &unchanged, error));
+    if (!(learned < unchanged))
+        *view = (bfly_checkpoint){view->n_fft, .tensors[BFLY_TENSOR_FREQ_MASK] = work->ones};
+    return BFLY_OK;
+}
+
+static void note_lost_bands(const bfly_tuner *tuner)
+{
+    char list[BFLY_NOTE_SIZE / 2] = "";
+    size_t length = 0;
+    for (bfly_lost_bands lost = {0};
+         bfly_verdict_next_lost(&tuner->verdict, &tuner->corpus, &lost);) {
+        const size_t longest_entry = 80;
+        if (length + longest_entry > sizeof list) {
+            bfly_text_copy(list + length, sizeof list - length, ", and more");
+            break;
+        }
+        length +=
+            (size_t)snprintf(list + length, sizeof list - length, "%s%.0f-%.0f Hz (%.1f dB off%s)",
+                             length ? ", " : "", lost.low_hz, lost.high_hz, lost.error,
+                             lost.capped ? ", at max-gain" : "");
+    }
+    if (length)
+        bfly_run_note(tuner->trainee.run, "these bands could not be recovered from the input: %s",
+                      list);
+}
+
+static bfly_status conclude(calibration *work, bfly_error *error)
+{
+    bfly_tuner *tuner = &work->tuner;
+    bfly_train_run *run = tuner->trainee.run;
+    bfly_checkpoint view;
+    BFLY_TRY(choose(work, &view, error));
+    BFLY_TRY(
+        bfly_verdict_reach(&tuner->verdict, &tuner->corpus, &view, run->options->max_gain, error));
+    if (view.tensors[BFLY_TENSOR_FREQ_MASK] == work->ones)
+        bfly_run_note(run, "nothing that was learned beats no model on the held-out audio, so the "
+                           "result changes nothing");
+    note_lost_bands(tuner);
+    bfly_run_finish(run);
+    return BFLY_OK;
+}
+
+static bfly_status advance(void *opened, bfly_error *error)
+{
+    calibration *work = opened;
+    const bfly_train_run *run = work->tuner.trainee.run;
+    const bfly_train_options *options = run->options;
+    if (work->converged || run->progress.step == options->steps)
+        return conclude(work, error);
+
+    double rate = bfly_falling_rate(options->lr, rate_fall, run->progress.step, options->steps);
+    BFLY_TRY(bfly_tuner_step(&work->tuner, rate, 0, error));
+    if (bfly_stopping_is_due(options, run->progress.step)) {
+        bfly_checkpoint view;
+        double held_out_error = 0;
+        BFLY_TRY(bfly_tuner_assess(&work->tuner, &view, &held_out_error, error));
+        work->converged = bfly_stopping_check(&work->stopping, options, held_out_error);
+    }
+    return BFLY_OK;
+}
+
+static bfly_status export(void *opened, int32_t index, bfly_checkpoint *model, bfly_error *error)
+{
+    (void)index;
+    calibration *work = opened;
+    bfly_checkpoint view;
+    BFLY_TRY(choose(work, &view, error));
+    return bfly_tuner_export(&work->tuner, &view, model, error);
+}
+
+static json_t *results(void *opened)
+{
+    const calibration *work = opened;
+    json_t *object = bfly_verdict_to_json(&work->tuner.verdict, &work->tuner.corpus);
+    json_object_set_new(object, "converged", json_boolean(work->converged));
+    return object;
+}
+
+const bfly_recipe bfly_recipe_calibrate = {
+    .work_size = sizeof(calibration),
+    .open = open_calibration,
+    .close = bfly_tuner_close,
+    .persist = persist,
+    .prepare = bfly_tuner_prepare,
+    .advance = advance,
+    .export = export,
+    .measure = bfly_tuner_measure,
+    .results = results,
+};

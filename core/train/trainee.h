@@ -1,0 +1,48 @@
+/* A model in training: its parameters on the host, and a stepper that mirrors them on the run's
+ * device. The host's copy is the one that counts, so a device can be dropped at any step. */
+#ifndef BFLY_CORE_TRAIN_TRAINEE_H
+#define BFLY_CORE_TRAIN_TRAINEE_H
+
+#include "core/train/optimizer.h"
+#include "core/train/run.h"
+
+/* A zeroed one may be closed. */
+typedef struct bfly_trainee {
+    bfly_train_run *run;
+    bfly_step_shape shape;
+    bfly_parameter parameters[BFLY_TENSOR_COUNT]; /* empty unless in the shape */
+    bfly_stepper *stepper;                        /* made at its first use */
+    struct {
+        size_t first, end;
+    } stale[BFLY_TENSOR_COUNT]; /* the values that the stepper has yet to be given */
+    bfly_arena arena;
+} bfly_trainee;
+
+bfly_status bfly_trainee_open(bfly_trainee *trainee, bfly_train_run *run, int32_t n_fft,
+                              uint32_t parameters, bfly_error *error);
+void bfly_trainee_close(bfly_trainee *trainee);
+void bfly_trainee_persist(bfly_trainee *trainee, bfly_state *state);
+
+/* Sets its twiddles as the option `init` says. */
+void bfly_trainee_start(bfly_trainee *trainee);
+
+/* To be called after changing values. */
+void bfly_trainee_touch(bfly_trainee *trainee, bfly_tensor tensor, size_t first, size_t count);
+
+/* Work on a stepper that can be done again from its start. */
+typedef bfly_status bfly_pass(bfly_trainee *trainee, void *context, bfly_error *error);
+
+/* Brings the stepper up to date, and runs `pass`. If the device fails, the run moves to the CPU
+ * with a note, and the pass is taken there. */
+bfly_status bfly_trainee_run(bfly_trainee *trainee, bfly_pass *pass, void *context,
+                             bfly_error *error);
+
+/* For a pass: brings a range of the gradient to the host. */
+bfly_status bfly_trainee_fetch(bfly_trainee *trainee, bfly_tensor tensor, size_t first,
+                               size_t count, bfly_error *error);
+
+/* Gives `model` a copy of `values` as `tensor`. */
+bfly_status bfly_export_tensor(bfly_checkpoint *model, bfly_tensor tensor, const float *values,
+                               bfly_error *error);
+
+#endif

@@ -6,6 +6,7 @@
 
 #include "daemon/net/bind.h"
 #include "daemon/server.h"
+#include "daemon/store/copy.h"
 
 enum {
     EXIT_USAGE = 2,
@@ -14,6 +15,18 @@ enum {
     MAPPED_FROM_BYTES = 8 * BFLY_MIB,
     KEPT_HEAP_BYTES = 16 * BFLY_MIB,
 };
+
+static bfly_status copy_state(const char *source, const char *target, bfly_error *error)
+{
+    store_copy_counts counts;
+    BFLY_TRY(store_copy(source, target, &counts, error));
+    if (counts.without_file > 0)
+        log_warning("disabled versions whose damaged files were left out: %zu",
+                    counts.without_file);
+    printf("Copied %zu version%s from %s to %s.\n", counts.versions,
+           counts.versions == 1 ? "" : "s", source, target);
+    return BFLY_OK;
+}
 
 static bfly_status run(const command_line *line, bfly_error *error)
 {
@@ -26,6 +39,10 @@ static bfly_status run(const command_line *line, bfly_error *error)
         config_print(&config, stdout);
         return BFLY_OK;
     }
+    if (line->action == ACTION_BACKUP)
+        return copy_state(config.state_dir, line->backup_path, error);
+    if (line->action == ACTION_RESTORE)
+        return copy_state(line->backup_path, config.state_dir, error);
 #ifdef M_MMAP_THRESHOLD
     mallopt(M_MMAP_THRESHOLD, MAPPED_FROM_BYTES);
     mallopt(M_TRIM_THRESHOLD, KEPT_HEAP_BYTES);

@@ -4,6 +4,8 @@
 
 #include <string.h>
 
+#define ONE_ACTION "give only one of --backup, --restore and --check-config"
+
 /* "--name", "--name=value" or "--name value". */
 typedef struct flag {
     const char *name; /* with its dashes, and not terminated */
@@ -58,7 +60,8 @@ static bfly_status find_option(const flag *given, const config_option **option, 
     if (strncmp(given->name, "--", 2) != 0)
         return BFLY_FAIL(error, BFLY_INVALID,
                          "unexpected argument \"%s\"; `bflyd --help` lists the flags", given->name);
-    if (!is_named(given, "--config") && !is_named(given, "--private-fd"))
+    if (!is_named(given, "--config") && !is_named(given, "--private-fd") &&
+        !is_named(given, "--backup") && !is_named(given, "--restore"))
         BFLY_TRY(option_find(given->name + 2, (size_t)given->name_length - 2, option, error));
     if (!given->value || given->value[0] == '\0')
         return BFLY_FAIL(error, BFLY_INVALID, "%.*s needs a value", given->name_length,
@@ -89,6 +92,13 @@ static bfly_status take_own_flag(const flag *given, command_line *line, bfly_err
                              "--private-fd: expected a descriptor's number, not \"%s\"",
                              given->value);
         line->private_fd = (int)number;
+    } else if (is_named(given, "--backup") || is_named(given, "--restore")) {
+        if (line->action != ACTION_SERVE)
+            return BFLY_FAIL(error, BFLY_INVALID, ONE_ACTION);
+        line->action = is_named(given, "--backup") ? ACTION_BACKUP : ACTION_RESTORE;
+        line->backup_path = given->value;
+    } else if (line->backup_path && action_of(given) == ACTION_CHECK_CONFIG) {
+        return BFLY_FAIL(error, BFLY_INVALID, ONE_ACTION);
     } else {
         line->action = action_of(given);
     }
@@ -163,8 +173,11 @@ void command_line_print_help(FILE *output)
           "\n"
           "  --config FILE    read options from an INI file, as in \"idle_timeout = 90s\"\n"
           "  --check-config   check the file, the flags and the keys, print the result and exit\n"
+          "  --backup DIR     copy the state directory, which may be in use, to DIR, and exit\n"
+          "  --restore DIR    copy the backup DIR to the state directory, which must be empty\n"
           "  --private-fd N   serve only the connected socket N, and exit when it closes\n"
-          "  --help, --version\n"
+          "  --help           print this list\n"
+          "  --version        print the version\n"
           "\n"
           "A flag overrides the file. Write a SIZE as 512MiB and a TIME as 250ms, 30s or 5min.\n"
           "An option marked \"...\" may be repeated.\n"

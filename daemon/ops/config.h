@@ -68,6 +68,8 @@ typedef struct daemon_config {
 typedef enum daemon_action {
     ACTION_SERVE,
     ACTION_CHECK_CONFIG,
+    ACTION_BACKUP,
+    ACTION_RESTORE,
     ACTION_HELP,
     ACTION_VERSION,
 } daemon_action;
@@ -78,6 +80,7 @@ typedef struct command_line {
     char *const *argv;
     daemon_action action;
     const char *config_path; /* or NULL */
+    const char *backup_path; /* for ACTION_BACKUP and ACTION_RESTORE */
     int private_fd;          /* or -1 */
 } command_line;
 

@@ -166,7 +166,7 @@ bfly_status catalog_open(const char *directory, bool upgrade, sqlite3 **opened, 
 {
     *opened = NULL;
     char path[PATH_MAX];
-    snprintf(path, sizeof path, "%s/catalog.sqlite", directory);
+    snprintf(path, sizeof path, "%s/" CATALOG_FILE, directory);
     if (!upgrade && access(path, F_OK) != 0 && errno == ENOENT)
         return BFLY_OK;
 

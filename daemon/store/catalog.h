@@ -9,6 +9,8 @@
 
 #include "core/base/status.h"
 
+#define CATALOG_FILE "catalog.sqlite"
+
 /* The value of a parameter: the text, or the integer if the text is NULL. */
 typedef struct catalog_value {
     const char *text;

@@ -133,6 +133,12 @@ bfly_status files_read(const char *directory, const char *hash, size_t size, voi
     return status;
 }
 
+bool files_exist(const char *directory, const char *hash)
+{
+    char path[PATH_MAX];
+    return starts_with_hash(hash) && access(make_path(path, directory, hash, EXTENSION), F_OK) == 0;
+}
+
 void files_sweep(const char *directory, bool (*wanted)(const char *hash, void *context),
                  void *context)
 {

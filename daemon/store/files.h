@@ -19,6 +19,8 @@ bfly_status files_write(const char *directory, const char *hash, const void *byt
 bfly_status files_read(const char *directory, const char *hash, size_t size, void **bytes,
                        bfly_error *error);
 
+bool files_exist(const char *directory, const char *hash);
+
 /* Removes what an interrupted write left, and each checkpoint that `wanted` says no to. Files that
  * are not ours stay, and so does whatever cannot be removed now. */
 void files_sweep(const char *directory, bool (*wanted)(const char *hash, void *context),

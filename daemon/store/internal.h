@@ -38,4 +38,10 @@ bfly_status store_switch(store *self, const store_version *version, bfly_error *
 /* Removes the files that no version needs. */
 void store_sweep(store *self);
 
+/* Whether a version in `catalog` has this hash; true if that cannot be told. */
+bool store_is_referenced(const char *hash, void *catalog);
+
+/* Checks a directory's name, and gives it in a form fit for SQLite. The caller frees `*path`. */
+bfly_status store_path(const char *directory, char **path, bfly_error *error);
+
 #endif

@@ -2,6 +2,7 @@ store_sources = files(
   'add.c',
   'catalog.c',
   'change.c',
+  'copy.c',
   'files.c',
   'find.c',
   'lock.c',

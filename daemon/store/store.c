@@ -9,7 +9,7 @@
 #include "daemon/store/files.h"
 #include "daemon/store/lock.h"
 
-static bool is_referenced(const char *hash, void *catalog)
+bool store_is_referenced(const char *hash, void *catalog)
 {
     int64_t count;
     const catalog_query *query =
@@ -19,7 +19,7 @@ static bool is_referenced(const char *hash, void *catalog)
 
 void store_sweep(store *self)
 {
-    files_sweep(self->directory, is_referenced, self->catalog);
+    files_sweep(self->directory, store_is_referenced, self->catalog);
 }
 
 static bool note_and_keep(const char *hash, void *seen)
@@ -77,15 +77,15 @@ bfly_status store_lock(store *self, bfly_error *error)
     return status;
 }
 
-static bfly_status set_directory(store *self, const char *directory, bfly_error *error)
+bfly_status store_path(const char *directory, char **path, bfly_error *error)
 {
     if (!directory[0] || strlen(directory) > BFLY_MAX_STATE_PATH)
         return BFLY_FAIL(error, BFLY_INVALID, "a state directory's path has 1 to %d bytes",
                          BFLY_MAX_STATE_PATH);
     /* SQLite would take a path that starts with "file:" for a URI. */
-    if (asprintf(&self->directory, "%s%s", directory[0] == '/' ? "" : "./", directory) >= 0)
+    if (asprintf(path, "%s%s", directory[0] == '/' ? "" : "./", directory) >= 0)
         return BFLY_OK;
-    self->directory = NULL;
+    *path = NULL;
     return BFLY_FAIL_MEMORY(error);
 }
 
@@ -96,7 +96,7 @@ bfly_status store_open(const char *directory, store_mode mode, store **opened, b
     if (!self)
         return BFLY_FAIL_MEMORY(error);
     *self = (store){.mode = mode, .lock = -1};
-    bfly_status status = set_directory(self, directory, error);
+    bfly_status status = store_path(directory, &self->directory, error);
     if (status == BFLY_OK && mode == STORE_OWNER)
         status = store_lock(self, error);
     if (status == BFLY_OK)

@@ -1,0 +1,88 @@
+"""The man pages and the bash completion, against the tables in the programs' sources."""
+
+import re
+import shlex
+import subprocess
+import sys
+
+import pytest
+from harness.programs import BFLYD, ROOT, bfly_path
+
+COMPLETE = """
+source "$1"; shift
+compopt() { echo "<$2>"; }
+COMP_WORDS=("$@") COMP_CWORD=$(($# - 1))
+_bfly "$1"
+printf '%s\n' "${COMPREPLY[@]}"
+"""
+
+
+@pytest.fixture(scope="module")
+def manuals(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("manuals")
+    generator = ROOT / "docs/man/generate.py"
+    subprocess.run([sys.executable, "-B", generator, bfly_path(), BFLYD, folder], check=True)
+    return folder
+
+
+def render(page):
+    result = subprocess.run(
+        ["man", "--warnings=w", "--local-file", page],
+        env={"PATH": "/usr/bin:/bin", "LC_ALL": "C.UTF-8", "MANWIDTH": "80"},
+        capture_output=True,
+        text=True,
+        check=True,
+    )
+    assert result.stderr == ""
+    return result.stdout
+
+
+def names_in(source, pattern):
+    names = re.findall(pattern, (ROOT / source).read_text(), re.MULTILINE)
+    assert len(names) > 15
+    return names
+
+
+def test_the_commands_page_has_every_command_flag_and_setting(manuals):
+    page = render(manuals / "bfly.1")
+    for name in names_in("client/cli/commands.c", r"^    ROW\((\w+)\)"):
+        assert re.search(rf"^   bfly {name.replace('_', '[ -]')}\b", page, re.MULTILINE), name
+    flags = names_in("client/cli/flags.c", r'\] = \{"([-\w]+)"')
+    for name in flags + names_in("core/base/settings_table.c", r'^    \{"([-\w]+)",'):
+        assert re.search(rf"^ {{7}}(-\w, )?--(\[no-\])?{name}\b", page, re.MULTILINE), name
+
+
+def test_the_daemons_pages_have_every_option(manuals):
+    flags, keys = render(manuals / "bflyd.8"), render(manuals / "bflyd.conf.5")
+    for name in names_in("daemon/ops/options.c", r'^    \{"(\w+)",'):
+        assert f"\n       --{name.replace('_', '-')} " in flags
+        assert f"\n       {name} = " in keys
+    assert "--check-config" in flags
+    assert re.search(r"idle_timeout = TIME\s+for a connection[^=]*\(default\s+5min\)", keys)
+
+
+@pytest.mark.parametrize(
+    ("line", "offered"),
+    [
+        ("bfly mo", "model"),
+        ("bfly --connect unix : x model ro", "rollback"),
+        ("bfly --ver", "--version"),
+        ("bfly mel ''", "<default>"),
+        ("bfly mel model --n-m", "--n-mels"),
+        ("bfly welch a.wav --n-m", ""),
+        ("bfly mel --no-drop", "--no-drop-last"),
+        ("bfly mel --preset whis", "whisper whisper-128"),
+        ("bfly mel --edges = r", "reflect"),
+        ("bfly keygen --role =", "serve admin"),
+        ("bfly mel --hop ''", "auto"),
+        ("bfly mel --n-fft ''", ""),
+        ("bfly model export m -o ''", "<default>"),
+        ("bfly --state-dir ''", "<dirnames>"),
+        ("/usr/bin/bflyd --idle", "--idle-timeout"),
+        ("bflyd --config ''", "<default>"),
+    ],
+)
+def test_completion(manuals, line, offered):
+    command = ["bash", "-uc", COMPLETE, "bash", manuals / "bfly", *shlex.split(line)]
+    result = subprocess.run(command, capture_output=True, text=True, check=True)
+    assert (result.stdout.split(), result.stderr) == (offered.split(), "")

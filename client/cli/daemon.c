@@ -32,6 +32,7 @@ bfly_status daemon_options(invocation *run, daemon_need need, bfly_options *opti
         .key_file = run->texts[FLAG_KEY],
         .connect_timeout_ms = timeout_ms,
         .timeout_ms = timeout_ms,
+        .attempts = (uint32_t)run->numbers[FLAG_ATTEMPTS],
         .state_directory = run->texts[FLAG_STATE_DIR],
     };
     if (run->texts[FLAG_PRIVATE] || options->state_directory) {

@@ -67,6 +67,8 @@ const flag_definition flag_table[FLAG_COUNT] = {
     [FLAG_STATE_DIR] = {"state-dir", TEXT("DIR", "the same, with its models in DIR")},
     [FLAG_TIMEOUT] = {"timeout", NUMBER(REAL, "S", 0.001, 1e6, 0,
                       "give up on a daemon that is silent for so long")},
+    [FLAG_ATTEMPTS] = {"attempts", NUMBER(INTEGER, "N", 1, 1e6, BFLY_DEFAULT_ATTEMPTS,
+                       "tries at a request while the daemon is overloaded or gone")},
     [FLAG_JSON] = {"json", SWITCH("print the result as JSON")},
     [FLAG_HELP] = {"help", SWITCH("explain the command"), .letter = 'h'},
     [FLAG_VERSION] = {"version", SWITCH("print the version")},

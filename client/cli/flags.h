@@ -39,6 +39,7 @@ typedef enum flag_id {
     FLAG_PRIVATE,
     FLAG_STATE_DIR,
     FLAG_TIMEOUT,
+    FLAG_ATTEMPTS,
     FLAG_JSON,
     FLAG_HELP,
     FLAG_VERSION,

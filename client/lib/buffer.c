@@ -107,6 +107,12 @@ bool bfly_buffers_locate(const bfly_client *client, const void *bytes, size_t si
     return false;
 }
 
+void bfly_buffers_share(bfly_client *client)
+{
+    for (bfly_buffer *each = LIST_FIRST(&client->buffers); each; each = LIST_NEXT(each, link))
+        share(each);
+}
+
 void bfly_buffers_orphan(bfly_client *client)
 {
     for (bfly_buffer *each = LIST_FIRST(&client->buffers); each; each = LIST_NEXT(each, link)) {

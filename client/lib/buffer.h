@@ -18,6 +18,9 @@ struct bfly_buffer {
 bool bfly_buffers_locate(const bfly_client *client, const void *bytes, size_t size,
                          size_t alignment, bfly_v1_Span *span);
 
+/* Offers them all to a new connection. */
+void bfly_buffers_share(bfly_client *client);
+
 void bfly_buffers_orphan(bfly_client *client);
 
 #endif

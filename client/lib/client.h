@@ -6,6 +6,7 @@
 
 #include "client/lib/call.h"
 #include "client/lib/transport.h"
+#include "core/base/limits.h"
 #include "proto/address.h"
 
 /* The message that is being read. */
@@ -21,6 +22,19 @@ typedef struct bfly_incoming {
     uint8_t head[BFLY_MAX_HEAD];
 } bfly_incoming;
 
+/* How the daemon was reached. A key's file is not read again, since it may have been a pipe. */
+typedef struct bfly_route {
+    bfly_address address;
+    bfly_key key;
+    bool has_key;
+    uint32_t timeout_ms;
+} bfly_route;
+
+/* As in bfly_options, with the defaults filled in. */
+typedef struct bfly_retry_policy {
+    uint32_t attempts, first_pause_ms, longest_pause_ms;
+} bfly_retry_policy;
+
 struct bfly_client {
     bfly_server server;
     bfly_v1_Welcome welcome;
@@ -28,7 +42,14 @@ struct bfly_client {
     pid_t private_daemon; /* or 0 */
     bfly_error failure;   /* what ended the connection; BFLY_OK while it lasts */
 
+    bfly_route route;
+    bfly_retry_policy retries;
+    int watcher; /* an epoll of the living connection; -1 for a client that never reconnects */
+    struct bfly_upload *uploads[BFLY_MAX_UPLOADED_MODELS]; /* the last named is last */
+    size_t upload_count;
+
     uint32_t timeout_ms;
+    bool timed_out;               /* that is what ended the connection */
     int64_t progress_at, sent_at; /* bfly_now_ms() */
 
     uint64_t last_id;
@@ -47,6 +68,14 @@ struct bfly_client {
     uint8_t outgoing_head[BFLY_MAX_HEAD];
 };
 
+/* A new client on the same route, which never retries. On failure `*fresh` is still to be
+ * disconnected. */
+bfly_status bfly_client_duplicate(const bfly_client *client, bfly_client **fresh,
+                                  bfly_error *error);
+
+/* Takes on the daemon's limits. */
+void bfly_client_welcome(bfly_client *client, const bfly_v1_Welcome *welcome);
+
 /* Sends `request` with up to BFLY_MAX_CHUNKS parts of payload, none of them empty. It takes `call`,
  * which is NULL if there was no memory for it. Once sending has begun this succeeds, and a failure
  * of the connection shows in the reply. */
@@ -60,6 +89,11 @@ void bfly_client_await(bfly_client *client, const bfly_call *call);
 bfly_status bfly_client_collect(bfly_client *client, bfly_call *call, bfly_error *error);
 
 /* A blocking exchange. It gives a call, to be freed, only if the daemon's answer was BFLY_OK. */
+bfly_status bfly_client_exchange(bfly_client *client, bfly_v1_Request *request, pb_size_t expected,
+                                 const void *payload, size_t size, bfly_call **call,
+                                 bfly_error *error);
+
+/* The same, reconnecting and repeating as far as is safe for that kind of request (retry.c). */
 bfly_status bfly_client_ask(bfly_client *client, bfly_v1_Request *request, pb_size_t expected,
                             const void *payload, size_t size, bfly_call **call, bfly_error *error);
 

@@ -1,40 +1,59 @@
 /* Whole clips, and descriptions of what they would give. */
 #include "client/lib/buffer.h"
+#include "client/lib/reconnect.h"
 #include "client/lib/request.h"
+#include "client/lib/retry.h"
+#include "client/lib/uploads.h"
 
-static bfly_status send_compute(bfly_client *client, const bfly_request *request,
-                                const void *samples, size_t size, bfly_call_mode mode,
-                                bfly_call **sent, bfly_error *error)
+/* One attempt. A submitted call is done with once it has been sent. */
+static bfly_status attempt(const bfly_retry *retry, const bfly_wire_request *converted,
+                           const void *samples, size_t size, bfly_call_mode mode, bfly_call **sent,
+                           bfly_error *error)
 {
-    bfly_wire_request converted;
-    BFLY_TRY(bfly_request_convert(request, &converted, error));
+    bfly_client *client = retry->client;
+    BFLY_TRY(bfly_reconnect_if_due(client, error));
     BFLY_TRY(bfly_payload_check(size, client->server.max_payload, error));
-    const bfly_request *fields = &converted.fields;
+    const bfly_request *fields = &converted->fields;
     bfly_v1_Request message = {
-        .deadline_ms = fields->deadline_ms,
+        .deadline_ms = bfly_retry_deadline_ms(retry),
         .which_body = bfly_v1_Request_compute_tag,
         .body.compute = {.has_features = true,
-                         .features = converted.features,
+                         .features = converted->features,
                          .has_audio = true,
-                         .audio = converted.audio,
+                         .audio = converted->audio,
                          .frame_length = fields->frame_length,
                          .clip_count = fields->clip_count},
     };
-    bfly_v1_Compute *compute = &message.body.compute;
+    bfly_v1_Compute *body = &message.body.compute;
     size_t alignment = fields->format == BFLY_S16 ? sizeof(int16_t) : sizeof(float);
-    compute->has_input = bfly_buffers_locate(client, samples, size, alignment, &compute->input);
-    compute->has_output = bfly_buffers_locate(client, fields->result, fields->result_size,
-                                              sizeof(float), &compute->output);
+    body->has_input = bfly_buffers_locate(client, samples, size, alignment, &body->input);
+    body->has_output = bfly_buffers_locate(client, fields->result, fields->result_size,
+                                           sizeof(float), &body->output);
 
     bfly_call *call = bfly_call_create(mode, bfly_v1_Reply_result_tag, 0);
     if (!call)
         return BFLY_FAIL_MEMORY(error);
     call->result = (bfly_room){fields->result, fields->result_size};
     struct iovec part = {(void *)samples, size};
-    BFLY_TRY(
-        bfly_client_send(client, call, &message, &part, size > 0 && !compute->has_input, error));
+    BFLY_TRY(bfly_client_send(client, call, &message, &part, size > 0 && !body->has_input, error));
+    if (mode == BFLY_CALL_AWAITED)
+        BFLY_TRY(bfly_client_collect(client, call, error));
     *sent = call;
     return BFLY_OK;
+}
+
+static bfly_status compute(bfly_client *client, const bfly_request *request, const void *samples,
+                           size_t size, bfly_call_mode mode, bfly_call **call, bfly_error *error)
+{
+    bfly_wire_request converted;
+    BFLY_TRY(bfly_request_convert(request, &converted, error));
+    bfly_uploads_touch(client, converted.features.model);
+    bfly_retry retry = bfly_retry_begin(client, converted.fields.deadline_ms);
+    bfly_status status = BFLY_OK;
+    do
+        status = attempt(&retry, &converted, samples, size, mode, call, error);
+    while (bfly_retry_again(&retry, status, error));
+    return status;
 }
 
 bfly_status bfly_compute(bfly_client *client, const bfly_request *request, const void *samples,
@@ -42,8 +61,7 @@ bfly_status bfly_compute(bfly_client *client, const bfly_request *request, const
 {
     *reply = NULL;
     bfly_call *call = NULL;
-    BFLY_TRY(send_compute(client, request, samples, size, BFLY_CALL_AWAITED, &call, error));
-    BFLY_TRY(bfly_client_collect(client, call, error));
+    BFLY_TRY(compute(client, request, samples, size, BFLY_CALL_AWAITED, &call, error));
     *reply = &call->reply;
     return BFLY_OK;
 }
@@ -52,7 +70,7 @@ bfly_status bfly_submit(bfly_client *client, const bfly_request *request, const 
                         size_t size, uint64_t tag, bfly_error *error)
 {
     bfly_call *call = NULL;
-    BFLY_TRY(send_compute(client, request, samples, size, BFLY_CALL_SUBMITTED, &call, error));
+    BFLY_TRY(compute(client, request, samples, size, BFLY_CALL_SUBMITTED, &call, error));
     call->reply.tag = tag;
     return BFLY_OK;
 }
@@ -63,6 +81,7 @@ static bfly_status describe(bfly_client *client, const bfly_request *request, bo
     *reply = NULL;
     bfly_wire_request converted;
     BFLY_TRY(bfly_request_convert(request, &converted, error));
+    bfly_uploads_touch(client, converted.features.model);
     bfly_v1_Request message = {
         .which_body = bfly_v1_Request_describe_tag,
         .body.describe = {.has_features = true,

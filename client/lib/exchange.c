@@ -6,6 +6,7 @@
 #include <poll.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/epoll.h>
 #include <sys/socket.h>
 
 #include "client/lib/wait.h"
@@ -43,6 +44,8 @@ void bfly_client_break(bfly_client *client, const bfly_error *cause)
     client->failure = *cause;
     /* The descriptor stays open, as the caller's event loop may be watching it. */
     shutdown(client->transport.descriptor, SHUT_RDWR);
+    if (client->watcher >= 0)
+        epoll_ctl(client->watcher, EPOLL_CTL_DEL, client->transport.descriptor, NULL);
     for (bfly_call *call = TAILQ_FIRST(&client->unanswered), *next; call; call = next) {
         next = TAILQ_NEXT(call, link);
         bfly_call_fail(call, cause);
@@ -173,6 +176,7 @@ static void wait_and_read(bfly_client *client, int events, int64_t deadline)
         bfly_error cause;
         bfly_error_set(&cause, BFLY_UNAVAILABLE, "the daemon has not answered for %" PRIu32 " ms",
                        client->timeout_ms);
+        client->timed_out = true;
         bfly_client_break(client, &cause);
     }
 }
@@ -250,8 +254,9 @@ bfly_status bfly_client_collect(bfly_client *client, bfly_call *call, bfly_error
     return status;
 }
 
-bfly_status bfly_client_ask(bfly_client *client, bfly_v1_Request *request, pb_size_t expected,
-                            const void *payload, size_t size, bfly_call **call, bfly_error *error)
+bfly_status bfly_client_exchange(bfly_client *client, bfly_v1_Request *request, pb_size_t expected,
+                                 const void *payload, size_t size, bfly_call **call,
+                                 bfly_error *error)
 {
     struct iovec part = {(void *)payload, size};
     bfly_call *asked = bfly_call_create(BFLY_CALL_AWAITED, expected, 0);

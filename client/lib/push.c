@@ -5,6 +5,7 @@
 
 #include "client/lib/buffer.h"
 #include "client/lib/request.h"
+#include "client/lib/retry.h"
 #include "client/lib/stream.h"
 #include "core/base/finish.h"
 
@@ -20,6 +21,11 @@ static bfly_status check_chunks(const bfly_client *client, const bfly_chunk *chu
     for (size_t i = 0; i < count; i++) {
         if (!chunks[i].stream || chunks[i].stream->client != client)
             return BFLY_FAIL(error, BFLY_INVALID, "chunk %zu is not for a stream of this client",
+                             i);
+        if (bfly_stream_is_stranded(chunks[i].stream))
+            return BFLY_FAIL(error, BFLY_UNAVAILABLE,
+                             "the stream of chunk %zu ended with an earlier connection; move it, "
+                             "or free it",
                              i);
         if (chunks[i].flags & ~(uint32_t)(BFLY_CHUNK_CLOSE | BFLY_CHUNK_RESET))
             return BFLY_FAIL(error, BFLY_UNSUPPORTED, "chunk %zu has an unknown flag", i);
@@ -100,14 +106,9 @@ bfly_status bfly_submit_push(bfly_client *client, const bfly_chunk *chunks, size
     return BFLY_OK;
 }
 
-bfly_status bfly_push(const bfly_chunk *chunk, bfly_reply **reply, bfly_error *error)
+static bfly_status push_once(const bfly_chunk *chunk, bfly_reply **reply, bfly_error *error)
 {
-    *reply = NULL;
     bfly_client *client = chunk->stream->client;
-    if (!client)
-        return BFLY_FAIL(error, BFLY_UNAVAILABLE, "the stream's client has been disconnected");
-    if (chunk->stream->chunks_owed > 0)
-        return BFLY_FAIL(error, BFLY_CONFLICT, "receive the stream's submitted pushes first");
     bfly_call *call = NULL;
     BFLY_TRY(send_push(client, chunk, 1, BFLY_CALL_AWAITED, &call, error));
     bfly_client_await(client, call);
@@ -116,6 +117,22 @@ bfly_status bfly_push(const bfly_chunk *chunk, bfly_reply **reply, bfly_error *e
     if (status != BFLY_OK)
         bfly_error_set(error, status, "%s", call->chunks[0].frames.message);
     bfly_call_give(call, status == BFLY_OK ? reply : NULL);
+    return status;
+}
+
+bfly_status bfly_push(const bfly_chunk *chunk, bfly_reply **reply, bfly_error *error)
+{
+    *reply = NULL;
+    const bfly_stream *stream = chunk->stream;
+    if (!stream->client)
+        return BFLY_FAIL(error, BFLY_UNAVAILABLE, "the stream's client has been disconnected");
+    if (stream->chunks_owed > 0)
+        return BFLY_FAIL(error, BFLY_CONFLICT, "receive the stream's submitted pushes first");
+    bfly_retry retry = bfly_retry_begin(stream->client, stream->deadline_ms);
+    bfly_status status = BFLY_OK;
+    do
+        status = push_once(chunk, reply, error);
+    while (status == BFLY_OVERLOADED && bfly_retry_pause(&retry, error));
     return status;
 }
 

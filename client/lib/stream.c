@@ -6,7 +6,9 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "client/lib/reconnect.h"
 #include "client/lib/request.h"
+#include "client/lib/uploads.h"
 #include "core/base/finish.h"
 
 static size_t format_size(bfly_format format)
@@ -27,6 +29,7 @@ static void abort_on_daemon(bfly_client *client, uint32_t id)
 static bfly_status open_on_daemon(bfly_client *client, bfly_v1_OpenStream *opening,
                                   bfly_v1_Description *described, bfly_error *error)
 {
+    bfly_uploads_touch(client, opening->features.model);
     opening->stream = ++client->last_stream_id;
     bfly_v1_Request request = {.which_body = bfly_v1_Request_open_stream_tag,
                                .body.open_stream = *opening};
@@ -42,6 +45,7 @@ static void attach(bfly_stream *stream, bfly_client *client, const bfly_v1_OpenS
                    const bfly_v1_Description *described)
 {
     stream->client = client;
+    stream->connection = client->server.reconnections;
     LIST_INSERT_HEAD(&client->streams, stream, link);
     stream->opening = *opening;
     stream->described = *described;
@@ -74,10 +78,18 @@ static void detach(bfly_stream *stream)
         forget_in(&client->unanswered, stream);
         forget_in(&client->ready, stream);
     }
-    if (!stream->closed)
+    if (!stream->closed && !bfly_stream_is_stranded(stream))
         abort_on_daemon(client, stream->opening.stream);
     LIST_REMOVE(stream, link);
     stream->client = NULL;
+}
+
+bool bfly_streams_are_open(const bfly_client *client)
+{
+    for (bfly_stream *each = LIST_FIRST(&client->streams); each; each = LIST_NEXT(each, link))
+        if (!each->closed && !bfly_stream_is_stranded(each))
+            return true;
+    return false;
 }
 
 void bfly_streams_orphan(bfly_client *client)
@@ -131,6 +143,10 @@ bfly_status bfly_stream_move(bfly_stream *stream, bfly_client *client, uint64_t 
 {
     if (stream->closed)
         return BFLY_FAIL(error, BFLY_CONFLICT, "a closed stream cannot be moved");
+    /* Open streams are all that keeps a client with a daemon that is going away. */
+    if (stream->client == client && client->server.going_away && client->watcher >= 0 &&
+        !bfly_reconnect_is_due(client))
+        BFLY_TRY(bfly_reconnect(client, error));
     bfly_v1_OpenStream opening = stream->opening;
     bfly_v1_Description described;
     BFLY_TRY(open_on_daemon(client, &opening, &described, error));

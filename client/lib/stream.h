@@ -7,6 +7,7 @@
 struct bfly_stream {
     bfly_client *client; /* NULL once that is disconnected */
     LIST_ENTRY(bfly_stream) link;
+    uint32_t connection; /* the client's count of reconnections when it was opened there */
 
     /* What opens it again: start_sample and start_frame follow the frames given to the caller. */
     bfly_v1_OpenStream opening;
@@ -29,6 +30,15 @@ struct bfly_stream {
 /* Updates the streams of a push with its results. This happens when the caller is given them, not
  * when they arrive, so that a stream moves from just where the caller has got to. */
 void bfly_streams_advance(bfly_call *call);
+
+/* Whether its client has left the connection that it was open on. */
+static inline bool bfly_stream_is_stranded(const bfly_stream *stream)
+{
+    return stream->connection != stream->client->server.reconnections;
+}
+
+/* Whether any is open on the client's present connection. */
+bool bfly_streams_are_open(const bfly_client *client);
 
 /* Leaves the client's streams without a client. */
 void bfly_streams_orphan(bfly_client *client);

@@ -69,6 +69,7 @@
 #define BFLY_MAX_CONFIG_FILE (256 * BFLY_KIB)
 #define BFLY_MAX_HTTP_CONNECTIONS 32
 #define BFLY_HTTP_TIMEOUT_S 5
+#define BFLY_DEFAULT_ATTEMPTS 10 /* by a client, at one call */
 #define BFLY_MAX_REQUESTS_IN_FLIGHT 1024 /* per connection */
 #define BFLY_MAX_REGIONS 64              /* of shared memory, per connection */
 #define BFLY_MEMORY_WAIT_MS 1000    /* back-pressure, before a request is refused as overloaded */

@@ -103,7 +103,10 @@ static bfly_status wait_for_input(extraction *job, bfly_error *error)
                                {.fd = bfly_descriptor(client), .events = POLLIN}};
     uint32_t keepalive_ms = bfly_server_of(client)->keepalive_ms;
     while (watched[0].fd >= 0 && !watched[0].revents) {
-        BFLY_TRY(take_replies(job, SIZE_MAX, error));
+        bfly_status status = take_replies(job, SIZE_MAX, error);
+        /* Until a stream is open, nothing is lost with a connection: the next call reconnects. */
+        if (status != BFLY_OK)
+            return job->stream ? status : BFLY_OK;
         poll(watched, BFLY_COUNT(watched), keepalive_ms ? (int)keepalive_ms : -1);
     }
     return BFLY_OK;

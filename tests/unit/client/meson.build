@@ -8,7 +8,7 @@ test(
   'client',
   executable(
     'test_client',
-    files('fixture.c', 'test_calls.c', 'test_histogram.c', 'test_streams.c'),
+    files('fixture.c', 'test_calls.c', 'test_histogram.c', 'test_reconnect.c', 'test_streams.c'),
     meson.project_source_root() / 'client/cli/load/histogram.c',
     dependencies: [runner_dep, library_dep],
   ),

@@ -5,6 +5,9 @@
  * Buffers   What a call is given is the caller's again when it returns, unless it lies in a
  *           bfly_buffer. A reply is the caller's until bfly_reply_free(), and outlives its client.
  *           A call that fails gives no reply.
+ * Retries   A blocking call that changes nothing is repeated after an overload, and on a new
+ *           connection if its own was lost or is going away. Uploaded models and buffers follow;
+ *           streams and submitted calls do not. docs/library.md has the rules.
  * Growth    Structures with a `struct_size` are the caller's: zero them, and set it to their
  *           sizeof. All others but bfly_chunk are the library's, and may gain fields at the end. */
 #ifndef BFLY_BFLY_H
@@ -47,6 +50,9 @@ typedef struct bfly_options {
     bfly_private private_daemon;
     const char *daemon_program;  /* For a private daemon. NULL: $BFLYD, else search. */
     const char *state_directory; /* For a private daemon. NULL: $XDG_STATE_HOME/bfly. */
+    uint32_t attempts;           /* At one call. 0 is 10; with 1 the client never reconnects. */
+    uint32_t first_pause_ms;     /* Between attempts. It doubles each time. 0 is 50 ms. */
+    uint32_t longest_pause_ms;   /* 0 is 2 s. */
 } bfly_options;
 
 typedef struct bfly_server {
@@ -56,12 +62,13 @@ typedef struct bfly_server {
     uint64_t max_payload;        /* bytes in one request, and in one reply */
     uint32_t keepalive_ms;       /* how often an idle client must call bfly_receive(); 0 is never */
     bool is_private;
-    bool admin;        /* whether this client may change models */
-    bool going_away;   /* it is stopping: move open streams, and send new work elsewhere */
-    uint32_t drain_ms; /* how long it said, in that notice, that it would serve open streams */
+    bool admin;             /* whether this client may change models */
+    bool going_away;        /* it is stopping: move open streams, and send new work elsewhere */
+    uint32_t drain_ms;      /* how long it said, in that notice, that it would serve open streams */
+    uint32_t reconnections; /* when this changes, so may all the above, and streams must move */
 } bfly_server;
 
-/* `options` may be NULL. BFLY_UNAVAILABLE if no daemon answers. */
+/* `options` may be NULL. BFLY_UNAVAILABLE, at once, if nothing listens. */
 BFLY_API bfly_status bfly_connect(const bfly_options *options, bfly_client **client,
                                   bfly_error *error);
 
@@ -204,15 +211,20 @@ BFLY_API bool bfly_has_room(const bfly_client *client, size_t size);
 /* Gives the next reply, whose own status is to be checked. `*reply` is NULL if `timeout_ms` passed
  * or the daemon has just said that it is going away. A negative timeout waits for as long as a
  * reply is owed. It also keeps an idle connection alive, and fails once the connection is lost and
- * every reply has been given. */
+ * every reply has been given. It never reconnects; the next call with new work does. */
 BFLY_API bfly_status bfly_receive(bfly_client *client, int timeout_ms, bfly_reply **reply,
                                   bfly_error *error);
 
 /* Unfinished requests with this tag are answered with BFLY_CANCELLED. */
 BFLY_API bfly_status bfly_cancel(bfly_client *client, uint64_t tag, bfly_error *error);
 
-/* For an event loop to watch for reading. When it is readable, and after any other call on the
- * client, call bfly_receive() with a timeout of 0 until it gives no reply. */
+/* The pause before submitting again a call that has failed `failures` times with BFLY_OVERLOADED
+ * or BFLY_UNAVAILABLE, as a blocking call would choose it; -1 once the attempts are used up. */
+BFLY_API int bfly_retry_pause_ms(const bfly_client *client, uint32_t failures);
+
+/* For an event loop to watch for reading; it stays the same over reconnections. When it is
+ * readable, and after any other call on the client, call bfly_receive() with a timeout of 0 until
+ * it gives no reply. */
 BFLY_API int bfly_descriptor(const bfly_client *client);
 
 /* ---- Streams ---- */
@@ -269,8 +281,9 @@ BFLY_API bfly_status bfly_submit_push(bfly_client *client, const bfly_chunk *chu
 /* In the order pushed; NULL from chunk_count on. */
 BFLY_API const bfly_frames *bfly_reply_frames(const bfly_reply *reply, size_t index);
 
-/* Reopens a stream on another client, after the last frames that the caller was given. Push its
- * audio again from `*resume_sample`. On failure the stream is as it was. */
+/* Reopens a stream on another client, or on a new connection of its own, after the last frames that
+ * the caller was given. Push its audio again from `*resume_sample`. On failure the stream is as it
+ * was. */
 BFLY_API bfly_status bfly_stream_move(bfly_stream *stream, bfly_client *client,
                                       uint64_t *resume_sample, bfly_error *error);
 

@@ -7,6 +7,7 @@ import sys
 import numpy as np
 import pytest
 from harness.programs import ROOT
+from harness.secure import Channel
 from harness.wire import PREFIX, compute_body, encode, features, frame, noise_clip, pb, prefix
 
 CLIP = noise_clip()
@@ -27,7 +28,7 @@ def documented_bytes():
 
 
 def test_the_documented_exchange_is_true(client):
-    ping, pong, request, reply = documented_bytes()
+    ping, pong, request, reply = documented_bytes()[:4]
     client.write(ping)
     assert client.read(len(pong)) == pong
 
@@ -42,6 +43,41 @@ def test_the_documented_exchange_is_true(client):
     np.testing.assert_array_equal(answer.array(), [np.frombuffer(reply[-payload_size:], "<c8")])
     samples = np.frombuffer(request[-16:], "<f4")
     np.testing.assert_array_equal(answer.array(), [np.fft.fft(samples)])
+
+
+def test_the_documented_stream_is_true(client):
+    opening, push, reply = documented_bytes()[4:7]
+    client.write(opening)
+    assert client.receive().ok().description.width == 3
+    client.write(push)
+    answer = client.receive().ok()
+    answer.pushed.queue_us, answer.pushed.compute_us = 17, 51
+    assert frame(answer.reply.SerializeToString(), bytes(answer.payload)) == reply
+    frames = np.lib.stride_tricks.sliding_window_view(np.frombuffer(push[-10:], "<i2") / 32768, 4)
+    assert answer.payload == (abs(np.fft.rfft(frames)) ** 2).astype("<f4").tobytes()
+
+
+@pytest.mark.filterwarnings("ignore:One of ephemeral keypairs")
+def test_the_documented_handshake_is_true(start_daemon, tmp_path):
+    ping, pong, *_, records = documented_bytes()
+    secret, ephemeral = bytes(range(32)), bytes(range(32, 64))
+    channel = Channel(secret, ephemeral=ephemeral)
+    assert channel.opening() == records[:50]
+    channel.finish(records[52:100])
+    assert channel.seal(ping) == records[100:138]
+    assert channel.open(records[140:]) == pong
+    assert records[50:52] + records[138:140] == bytes([0, 48, 0, len(pong) + 16])
+
+    key = tmp_path / "key"
+    key.touch(mode=0o600)
+    key.write_text(f"serve:{secret.hex()}\n")
+    daemon = start_daemon(tcp=True, key=key)
+    client = daemon.connect(daemon.tcp_address)
+    client.write(records[:50])
+    client.channel = Channel(secret, ephemeral=ephemeral)
+    client.channel.opening()
+    client.channel.finish(client.read_record())
+    client.call(ping={}).ok()
 
 
 def test_the_documented_client_works(shared_daemon, monkeypatch):

@@ -14,12 +14,14 @@ def record(message: bytes) -> bytes:
 class Channel:
     """Makes and opens records. It does no I/O."""
 
-    def __init__(self, secret: bytes, prologue: bytes = b"bfly/1"):
+    def __init__(self, secret: bytes, prologue: bytes = b"bfly/1", ephemeral: bytes = b""):
         library = pytest.importorskip("noise.connection", reason="needs PyPI's noiseprotocol")
         self.noise = library.NoiseConnection.from_name(b"Noise_NNpsk0_25519_ChaChaPoly_SHA256")
         self.noise.set_as_initiator()
         self.noise.set_psks(secret)
         self.noise.set_prologue(prologue)
+        if ephemeral:
+            self.noise.set_keypair_from_private_bytes(library.Keypair.EPHEMERAL, ephemeral)
         self.noise.start_handshake()
 
     def opening(self) -> bytes:

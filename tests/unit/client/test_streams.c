@@ -171,9 +171,42 @@ START_TEST(nothing_slips_in_behind_a_refused_chunk)
 }
 END_TEST
 
+/* Whisper's floor is 8 under the loudest value so far. After loud audio, it hides digital silence
+ * until a reset, which leaves log10(1e-10), scaled as (x + 4) / 4. */
+START_TEST(a_reset_forgets_the_running_statistics)
+{
+    bfly_client *client = connect_privately();
+    bfly_request request = mel_request("whisper");
+    request.clip_mode = BFLY_CLIP_RUNNING;
+    int16_t *samples = make_samples(LENGTH);
+    memset(samples + LENGTH / 2, 0, LENGTH / 2 * sizeof *samples);
+    bfly_stream *stream = NULL;
+    ASSERT_OK(bfly_stream_open(client, &request, &stream, &test_error));
+    collected all = {0};
+    bfly_chunk chunk = chunk_of(stream, samples, 0, LENGTH - 2 * CHUNK);
+    push_and_collect(&chunk, &all);
+    size_t before = all.size / sizeof(float);
+    float loudest = -INFINITY;
+    for (size_t i = 0; i < before; i++)
+        loudest = fmaxf(loudest, all.values[i]);
+    ck_assert_float_gt(loudest, 1);
+
+    chunk = chunk_of(stream, samples, LENGTH - 2 * CHUNK, LENGTH);
+    chunk.flags |= _i ? BFLY_CHUNK_RESET : 0;
+    push_and_collect(&chunk, &all);
+    ck_assert_uint_gt(all.size / sizeof(float), before);
+    for (size_t i = before; i < all.size / sizeof(float); i++)
+        ck_assert_float_eq_tol(all.values[i], _i ? -1.5F : loudest - 2, 1e-6F);
+    bfly_stream_free(stream);
+    bfly_disconnect(client);
+    free(samples);
+}
+END_TEST
+
 TEST_SUITE(streams)
 {
     tcase_add_loop_test(tests, a_moved_stream_equals_the_clip, 0, 6);
     tcase_add_test(tests, one_push_feeds_many_streams_and_gaps_are_silence);
+    tcase_add_loop_test(tests, a_reset_forgets_the_running_statistics, 0, 2);
     tcase_add_test(tests, nothing_slips_in_behind_a_refused_chunk);
 }

@@ -208,3 +208,5 @@ def test_the_librarys_example_and_exports(bfly, shared_daemon):
     header = (ROOT / "client/lib/public/bfly/bfly.h").read_text()
     declared = re.findall(r"^BFLY_API [^(]*?(\w+)\(", header, re.MULTILINE)
     assert set(re.findall(r" T (\w+)", symbols)) == set(declared)
+    packaged = re.findall(r"(\w+)@Base", (ROOT / "debian/libbfly0.symbols").read_text())
+    assert set(packaged) == set(re.findall(r" T (\w+)", symbols))

@@ -20,6 +20,7 @@
     ROW(model_merge)                                                                               \
     ROW(model_pin)                                                                                 \
     ROW(model_unpin)                                                                               \
+    ROW(model_push)                                                                                \
     ROW(model_delete)                                                                              \
     ROW(status)                                                                                    \
     ROW(reload)                                                                                    \

@@ -20,6 +20,7 @@ command_sources = files(
   'commands/model_import.c',
   'commands/model_list.c',
   'commands/model_merge.c',
+  'commands/model_push.c',
   'commands/model_show.c',
   'commands/peaks.c',
   'commands/presets.c',

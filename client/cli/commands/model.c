@@ -19,13 +19,19 @@ bfly_status model_fetch(invocation *run, const char *model, bfly_checkpoint *che
     return status;
 }
 
-bfly_status model_store(invocation *run, const bfly_checkpoint *checkpoint, bfly_error *error)
+bfly_status model_check_name(invocation *run, const char *name, bfly_error *error)
 {
-    const char *name = run->texts[FLAG_NAME];
     if (bfly_model_name_check(name, error) != BFLY_OK)
         return FAIL_USAGE(run, error, "%s", error->message);
     if (checkpoint_is_path(name))
         return FAIL_USAGE(run, error, "--model would take the name '%s' for a file", name);
+    return BFLY_OK;
+}
+
+bfly_status model_store(invocation *run, const bfly_checkpoint *checkpoint, bfly_error *error)
+{
+    const char *name = run->texts[FLAG_NAME];
+    BFLY_TRY(model_check_name(run, name, error));
     BFLY_TRY(daemon_connect(run, DAEMON_TO_CHANGE, error));
 
     void *bytes = NULL;

@@ -10,6 +10,9 @@
 bfly_status model_fetch(invocation *run, const char *model, bfly_checkpoint *checkpoint,
                         bfly_error *error);
 
+/* Whether a version may be stored under `name`. A failure is wrong usage. */
+bfly_status model_check_name(invocation *run, const char *name, bfly_error *error);
+
 /* Stores a checkpoint under --name, and says so. */
 bfly_status model_store(invocation *run, const bfly_checkpoint *checkpoint, bfly_error *error);
 

@@ -104,6 +104,31 @@ provide_promtool() {
     fi
 }
 
+# So does HAProxy. It is unpacked with whichever of its libraries this system lacks.
+unpack_haproxy() {
+    cd "$1" || exit
+    [[ -x bin/haproxy ]] && return
+    say "Fetching HAProxy"
+    apt-cache show haproxy &>/dev/null || apt_get update
+    local needed package
+    mapfile -t needed < <(apt-get --simulate --no-install-recommends install haproxy |
+        sed -n 's/^Inst \([^ ]*\).*/\1/p')
+    quietly apt-get download haproxy "${needed[@]}"
+    for package in ./*.deb; do dpkg-deb --extract "$package" .; done
+    rm ./*.deb
+    mkdir -p bin
+    printf '#!/usr/bin/env bash\nLD_LIBRARY_PATH=%q exec %q "$@"\n' \
+        "$PWD/usr/lib/$(gcc -print-multiarch)" "$PWD/usr/sbin/haproxy" >bin/haproxy
+    chmod +x bin/haproxy
+}
+
+provide_haproxy() {
+    if ! have haproxy && have apt-get; then
+        locked "$root/build/haproxy" unpack_haproxy "$root/build/haproxy"
+        PATH=$PATH:$root/build/haproxy/bin
+    fi
+}
+
 # A build folder holds absolute paths, so one that was copied or moved with the tree starts afresh.
 forget_moved_folder() {
     if [[ -e $1/source-path && $(<"$1/source-path") != "$root" ]]; then

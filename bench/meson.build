@@ -1,2 +1,3 @@
 subdir('kernel')
 subdir('gpu')
+subdir('service')

@@ -1,0 +1,1 @@
+executable('round_trip', 'round_trip.c', dependencies: library_dep)

@@ -62,6 +62,7 @@ static void give_turns(uv_check_t *turns)
     list_splice(&due, &self->awake);
     for (list *link; (link = list_pop(&due));)
         connection_take_turn(CONTAINER_OF(link, connection, awake_link));
+    devices_flush(&self->devices);
     if (list_is_empty(&self->awake))
         uv_idle_stop(&self->hurry);
 }

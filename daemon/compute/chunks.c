@@ -52,6 +52,15 @@ stream_sizes stream_state_sizes(const bfly_settings *settings, const bfly_conver
     return sizes;
 }
 
+bool stream_is_steady(const bfly_settings *settings, const bfly_conversion *conversion)
+{
+    int64_t backlog_frames =
+        (bfly_feed_backlog(settings, conversion) + settings->pad) / settings->hop;
+    return settings->n_fft <= WORK_BRIEF_N_FFT && backlog_frames <= WORK_BRIEF_COST &&
+           !bfly_settings_clip_length(settings) &&
+           (conversion->filter || !bfly_conversion_resamples(conversion));
+}
+
 bfly_status stream_state_start(stream_state *self, bfly_clip_mode clip_mode, bfly_error *error)
 {
     const bfly_settings *settings = &self->feed.settings;

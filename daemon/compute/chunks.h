@@ -48,6 +48,9 @@ stream_sizes stream_state_sizes(const bfly_settings *settings, const bfly_conver
 double stream_frames_of(const bfly_settings *settings, const bfly_conversion *conversion,
                         double count);
 
+/* Whether a short chunk always takes little time: it never ends a segment or a block of soxr's. */
+bool stream_is_steady(const bfly_settings *settings, const bfly_conversion *conversion);
+
 /* Sets up the rest, once the feed is open. */
 bfly_status stream_state_start(stream_state *self, bfly_clip_mode clip_mode, bfly_error *error);
 void stream_state_close(stream_state *self);

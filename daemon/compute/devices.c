@@ -48,7 +48,6 @@ static void on_finished(void *context, work *item)
     item->fallback = NULL;
     item->device = DEVICE_CPU;
     devices_submit(devices, item);
-    pool_wake(devices->pools[DEVICE_CPU]);
 }
 
 /* Takes over the device. */
@@ -71,7 +70,8 @@ bfly_status devices_start(device_set *devices, uv_loop_t *loop, size_t cpu_worke
     bfly_status status = bfly_cpu_open(getenv("BFLY_ISA"), &cpu, error);
     if (status != BFLY_OK)
         return BFLY_FAIL(error, status, "BFLY_ISA: %s", error->message);
-    return add(devices, cpu, cpu_workers, error);
+    BFLY_TRY(add(devices, cpu, cpu_workers, error));
+    return pool_enlist_loop(devices->pools[DEVICE_CPU], error);
 }
 
 static bfly_status start_gpu(device_set *devices, size_t index, bool simulated, bfly_error *error)
@@ -141,6 +141,12 @@ void devices_wake(device_set *devices)
 {
     for (size_t i = 0; i < devices->count; i++)
         pool_wake(devices->pools[i]);
+}
+
+void devices_flush(device_set *devices)
+{
+    for (size_t i = 0; i < devices->count; i++)
+        pool_flush(devices->pools[i]);
 }
 
 static bool is_stalled(device_set *devices, size_t index)

@@ -41,10 +41,11 @@ void devices_free(device_set *devices);
 
 void devices_configure(device_set *devices, uint64_t max_batch_frames, uint64_t max_delay_us);
 
-/* As pool_submit(), pool_abort() and pool_wake(), wherever the work is. */
+/* As pool_submit(), pool_abort(), pool_wake() and pool_flush(), wherever the work is. */
 void devices_submit(device_set *devices, work *item);
 void devices_abort(device_set *devices, work *item, bfly_status why, bool force);
 void devices_wake(device_set *devices);
+void devices_flush(device_set *devices);
 
 void devices_retire(device_set *devices, size_t index, const char *cause);
 

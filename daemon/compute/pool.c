@@ -3,6 +3,10 @@
 #include <pthread.h>
 #include <stdlib.h>
 
+enum {
+    LIVE_NS = 100000000 /* after a stream's last small chunk */
+};
+
 typedef struct worker {
     pool *owner;
     bfly_executor *executor;
@@ -25,19 +29,33 @@ struct pool {
     list finished;
     uint64_t max_delay_ns;
     uint64_t first_arrival_ns; /* since the queue was last empty; only kept with a delay */
+    uint64_t live_until_ns;    /* a stream has pushed not long before this */
+    size_t bulk_workers;       /* those in a batch of bulk work */
     bool stopping;
     bfly_error retirement; /* its status is BFLY_OK while the device is in service */
     device_metrics metrics;
 
     size_t worker_count;
-    worker workers[];
+    worker workers[]; /* and then one without a thread, for the loop */
 };
+
+/* While calls are live, bulk work leaves one worker, and so one core, free for them. */
+static bool bulk_must_wait(const pool *self)
+{
+    return self->bulk_workers > 0 && self->bulk_workers + 1 >= self->worker_count &&
+           uv_hrtime() < self->live_until_ns;
+}
+
+static bool has_batch(const pool *self)
+{
+    return self->queue.small_cost > 0 || (self->queue.cost > 0 && !bulk_must_wait(self));
+}
 
 /* Called with the lock. False once the pool is stopping. */
 static bool wait_for_batch(pool *self)
 {
     while (!self->stopping) {
-        if (run_queue_is_empty(&self->queue)) {
+        if (!has_batch(self)) {
             uv_cond_wait(&self->arrival, &self->lock);
             continue;
         }
@@ -70,21 +88,47 @@ static void count_batch(device_metrics *metrics, const batch *done)
     histogram_observe(&metrics->batch_frames, frames);
 }
 
-/* Called with the lock, which it drops meanwhile. */
-static void hand_back(pool *self, list *retired)
+static void finish_all(list *retired)
 {
-    uv_mutex_unlock(&self->lock);
     LIST_EACH (link, retired)
         batch_finish_work(CONTAINER_OF(link, work, link));
     uint64_t now_ns = uv_hrtime();
     LIST_EACH (link, retired)
         CONTAINER_OF(link, work, link)->ended_ns = now_ns;
+}
+
+/* After adding to `finished`, or to the queue of a device that may be retired. */
+static void unlock_and_signal(pool *self)
+{
+    if (self->retirement.status != BFLY_OK)
+        run_queue_fail_all(&self->queue, &self->retirement, &self->finished);
+    bool any = !list_is_empty(&self->finished);
+    uv_mutex_unlock(&self->lock);
+    if (any)
+        uv_async_send(&self->finished_signal);
+}
+
+/* Called with the lock, which it drops meanwhile. Work that is over goes to `retired`. */
+static void take_turn(worker *me, bool only_small, list *retired)
+{
+    pool *self = me->owner;
+    me->busy_since_ns = uv_hrtime();
+    run_queue_claim(&self->queue, only_small, me->busy_since_ns, &me->turn, retired);
+    self->bulk_workers += me->turn.is_bulk;
+    bool more = has_batch(self);
+    uv_mutex_unlock(&self->lock);
+
+    if (more)
+        uv_cond_signal(&self->arrival);
+    if (me->turn.claim_count)
+        batch_run(&me->turn, me->executor);
 
     uv_mutex_lock(&self->lock);
-    list_splice(&self->finished, retired);
-    uv_mutex_unlock(&self->lock);
-    uv_async_send(&self->finished_signal);
-    uv_mutex_lock(&self->lock);
+    self->bulk_workers -= me->turn.is_bulk;
+    count_batch(&self->metrics, &me->turn);
+    run_queue_return(&self->queue, &me->turn, retired);
+    if (self->retirement.status != BFLY_OK)
+        run_queue_fail_all(&self->queue, &self->retirement, retired);
 }
 
 static void run_worker(void *argument)
@@ -97,26 +141,24 @@ static void run_worker(void *argument)
     while (wait_for_batch(self)) {
         list retired;
         list_init(&retired);
-        me->busy_since_ns = uv_hrtime();
-        run_queue_claim(&self->queue, me->busy_since_ns, &me->turn, &retired);
-        bool more = !run_queue_is_empty(&self->queue);
-        uv_mutex_unlock(&self->lock);
-
-        if (more)
-            uv_cond_signal(&self->arrival);
-        if (me->turn.claim_count)
-            batch_run(&me->turn, me->executor);
-
-        uv_mutex_lock(&self->lock);
-        count_batch(&self->metrics, &me->turn);
-        run_queue_return(&self->queue, &me->turn, &retired);
-        if (self->retirement.status != BFLY_OK)
-            run_queue_fail_all(&self->queue, &self->retirement, &retired);
-        if (!list_is_empty(&retired))
-            hand_back(self, &retired);
+        take_turn(me, bulk_must_wait(self), &retired);
+        if (!list_is_empty(&retired)) {
+            uv_mutex_unlock(&self->lock);
+            finish_all(&retired);
+            uv_mutex_lock(&self->lock);
+            list_splice(&self->finished, &retired);
+            unlock_and_signal(self);
+            uv_mutex_lock(&self->lock);
+        }
         me->busy_since_ns = 0;
     }
     uv_mutex_unlock(&self->lock);
+}
+
+static void hand_over(pool *self, list *finished)
+{
+    for (list *link; (link = list_pop(finished));)
+        self->on_finished(self->context, CONTAINER_OF(link, work, link));
 }
 
 /* Signals coalesce, so each one collects whatever has finished. */
@@ -129,8 +171,7 @@ static void collect_finished(uv_async_t *signal)
     list_splice(&finished, &self->finished);
     uv_mutex_unlock(&self->lock);
 
-    for (list *link; (link = list_pop(&finished));)
-        self->on_finished(self->context, CONTAINER_OF(link, work, link));
+    hand_over(self, &finished);
     pool_wake(self);
 }
 
@@ -152,7 +193,7 @@ static void end_workers(pool *self)
     self->stopping = true;
     uv_cond_broadcast(&self->arrival);
     uv_mutex_unlock(&self->lock);
-    for (size_t i = 0; i < self->worker_count; i++) {
+    for (size_t i = 0; i <= self->worker_count; i++) {
         worker *each = &self->workers[i];
         if (each->started)
             uv_thread_join(&each->thread);
@@ -173,7 +214,7 @@ static bfly_status start_workers(pool *self, uv_loop_t *loop, bfly_error *error)
 bfly_status pool_start(uv_loop_t *loop, bfly_device *device, size_t worker_count,
                        pool_callback *on_finished, void *context, pool **started, bfly_error *error)
 {
-    pool *self = calloc(1, sizeof *self + worker_count * sizeof(worker));
+    pool *self = calloc(1, sizeof *self + (worker_count + 1) * sizeof(worker));
     if (!self || uv_mutex_init(&self->lock) || uv_cond_init(&self->arrival)) {
         free(self);
         device->backend->close(device);
@@ -227,17 +268,6 @@ void pool_configure(pool *self, uint64_t max_batch_frames, uint64_t max_delay_us
     uv_mutex_unlock(&self->lock);
 }
 
-/* For the loop, which has taken the lock and may have added to `finished`. */
-static void unlock_and_signal(pool *self)
-{
-    if (self->retirement.status != BFLY_OK)
-        run_queue_fail_all(&self->queue, &self->retirement, &self->finished);
-    bool any = !list_is_empty(&self->finished);
-    uv_mutex_unlock(&self->lock);
-    if (any)
-        uv_async_send(&self->finished_signal);
-}
-
 void pool_submit(pool *self, flow *from, work *item)
 {
     uv_mutex_lock(&self->lock);
@@ -249,16 +279,61 @@ void pool_submit(pool *self, flow *from, work *item)
             self->first_arrival_ns = uv_hrtime();
         run_queue_add(&self->queue, from, item);
         self->unannounced = true;
+        if (item->indivisible && item->lane->is_small)
+            self->live_until_ns = uv_hrtime() + LIVE_NS;
     }
     unlock_and_signal(self);
 }
 
+/* Called with the lock. */
+static bool is_all_brief(const pool *self)
+{
+    const run_queue *queue = &self->queue;
+    return self->workers[self->worker_count].executor && !self->max_delay_ns &&
+           queue->brief_cost > 0 && queue->brief_cost == queue->small_cost &&
+           queue->brief_cost <= WORK_BRIEF_COST;
+}
+
 void pool_wake(pool *self)
 {
-    /* One is enough: a worker that leaves something in the queue wakes the next. */
-    if (self->unannounced)
-        uv_cond_signal(&self->arrival);
+    if (!self->unannounced)
+        return;
+    uv_mutex_lock(&self->lock);
+    bool left_to_loop = is_all_brief(self) && self->queue.cost == self->queue.brief_cost;
+    uv_mutex_unlock(&self->lock);
+    if (left_to_loop)
+        return;
     self->unannounced = false;
+    uv_cond_signal(&self->arrival); /* one that leaves something in the queue wakes the next */
+}
+
+void pool_flush(pool *self)
+{
+    if (!self->unannounced)
+        return;
+    list retired;
+    list_init(&retired);
+    uv_mutex_lock(&self->lock);
+    if (is_all_brief(self))
+        take_turn(&self->workers[self->worker_count], true, &retired);
+    uv_mutex_unlock(&self->lock);
+    finish_all(&retired);
+    hand_over(self, &retired);
+
+    /* Those may have been followed by their streams' next chunks. */
+    uv_mutex_lock(&self->lock);
+    bool more = has_batch(self);
+    uv_mutex_unlock(&self->lock);
+    self->unannounced = false;
+    if (more)
+        uv_cond_signal(&self->arrival);
+}
+
+bfly_status pool_enlist_loop(pool *self, bfly_error *error)
+{
+    worker *loop = &self->workers[self->worker_count];
+    loop->owner = self;
+    return self->device->backend->create_executor(self->device, &loop->executor, error);
 }
 
 void pool_abort(pool *self, work *item, bfly_status why, bool force)

@@ -29,10 +29,17 @@ bfly_device *pool_device(const pool *self);
 /* A worker waits up to `max_delay_us` for a batch to fill. */
 void pool_configure(pool *self, uint64_t max_batch_frames, uint64_t max_delay_us);
 
-/* Work whose error is already set is not run, but comes back like any other. Workers may not notice
- * it before pool_wake(), so that what arrives together shares batches. */
+/* Lets the loop itself compute a chunk or two when no other small work waits, which takes it less
+ * time than handing them to a worker and being woken again. */
+bfly_status pool_enlist_loop(pool *self, bfly_error *error);
+
+/* Work whose error is already set is not run, but comes back like any other.
+ *
+ * So that what arrives together shares batches, workers are told of work only by pool_wake(), and
+ * of brief work only by pool_flush(), which ends each round of the loop and may call back. */
 void pool_submit(pool *self, flow *from, work *item);
 void pool_wake(pool *self);
+void pool_flush(pool *self);
 
 /* As run_queue_abort(). The work always comes back later, never from within this call. */
 void pool_abort(pool *self, work *item, bfly_status why, bool force);

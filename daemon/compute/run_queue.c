@@ -12,6 +12,7 @@ void flow_init(flow *self)
     *self = (flow){0};
     for (int i = 0; i < LANE_COUNT; i++)
         list_init(&self->lanes[i].waiting);
+    self->lanes[0].is_small = true;
 }
 
 void run_queue_init(run_queue *queue)
@@ -35,7 +36,10 @@ static int64_t remaining_cost(const work *item)
 
 static void count_cost(run_queue *queue, work *item, int64_t cost)
 {
-    queue->cost += cost - item->queued_cost;
+    int64_t change = cost - item->queued_cost;
+    queue->cost += change;
+    queue->small_cost += item->lane->is_small ? change : 0;
+    queue->brief_cost += item->brief ? change : 0;
     item->queued_cost = cost;
 }
 
@@ -131,10 +135,13 @@ static bool expire(run_queue *queue, work *item, uint64_t now_ns, list *retired)
 }
 
 /* Fills the rest of a batch with work of its program that fits whole, from any lane. */
-static void fill(run_queue *queue, uint64_t now_ns, int64_t room, batch *next, list *retired)
+static void fill(run_queue *queue, bool only_small, uint64_t now_ns, int64_t room, batch *next,
+                 list *retired)
 {
     int looked_at = 0;
     LIST_EACH (turn, &queue->ring) {
+        if (only_small && !CONTAINER_OF(turn, lane, turn)->is_small)
+            continue;
         LIST_EACH (link, &CONTAINER_OF(turn, lane, turn)->waiting) {
             if (room <= 0 || next->claim_count == BATCH_MAX_CLAIMS || ++looked_at > MAX_LOOKED_AT)
                 return;
@@ -149,18 +156,27 @@ static void fill(run_queue *queue, uint64_t now_ns, int64_t room, batch *next, l
     }
 }
 
-void run_queue_claim(run_queue *queue, uint64_t now_ns, batch *next, list *retired)
+static lane *next_lane(run_queue *queue, bool only_small)
+{
+    LIST_EACH (turn, &queue->ring)
+        if (!only_small || CONTAINER_OF(turn, lane, turn)->is_small)
+            return CONTAINER_OF(turn, lane, turn);
+    return NULL;
+}
+
+void run_queue_claim(run_queue *queue, bool only_small, uint64_t now_ns, batch *next, list *retired)
 {
     next->claim_count = 0;
-    while (!run_queue_is_empty(queue)) {
-        lane *first = CONTAINER_OF(queue->ring.next, lane, turn);
+    next->is_bulk = false;
+    for (lane *first; (first = next_lane(queue, only_small));) {
         work *lead = CONTAINER_OF(first->waiting.next, work, link);
         if (expire(queue, lead, now_ns, retired))
             continue;
         next->program = lead->program;
+        next->is_bulk = !first->is_small;
         next->frame_limit = frame_limit(queue, lead->program);
         int64_t room = next->frame_limit - claim_work(queue, lead, now_ns, next);
-        fill(queue, now_ns, room, next, retired);
+        fill(queue, only_small, now_ns, room, next, retired);
         if (list_is_linked(&first->turn)) {
             list_remove(&first->turn);
             list_append(&queue->ring, &first->turn);

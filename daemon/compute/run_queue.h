@@ -15,6 +15,7 @@ enum {
 typedef struct lane {
     list turn; /* in the queue's ring, while it has work */
     list waiting;
+    bool is_small;
 } lane;
 
 /* One connection's place in one pool. */
@@ -25,7 +26,9 @@ typedef struct flow {
 typedef struct run_queue {
     list ring;
     int64_t max_batch_frames;
-    int64_t cost; /* of all that waits, in frames */
+    int64_t cost;       /* of all that waits, in frames */
+    int64_t small_cost; /* the part in lanes of small work */
+    int64_t brief_cost; /* the part that is brief */
 } run_queue;
 
 void flow_init(flow *self);
@@ -39,7 +42,8 @@ static inline bool run_queue_is_empty(const run_queue *queue)
 void run_queue_add(run_queue *queue, flow *from, work *item);
 
 /* Claims the next batch, which may come out empty. Work past its deadline goes to `retired`. */
-void run_queue_claim(run_queue *queue, uint64_t now_ns, batch *next, list *retired);
+void run_queue_claim(run_queue *queue, bool only_small, uint64_t now_ns, batch *next,
+                     list *retired);
 
 /* Takes back a batch's claims. Work that needs no more goes to `retired`. */
 void run_queue_return(run_queue *queue, const batch *done, list *retired);

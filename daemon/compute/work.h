@@ -19,6 +19,9 @@ enum {
     WORK_SAMPLES_PER_FRAME = 64,
     /* A step of `prepare` converts about this many, so that others get their turn. */
     WORK_STEP_SAMPLES = 32768,
+    /* Waking a worker, and the loop after it, takes longer than this many frames of this size. */
+    WORK_BRIEF_COST = 16,
+    WORK_BRIEF_N_FFT = 512,
 };
 
 typedef struct work work;
@@ -41,6 +44,7 @@ struct work {
     struct flow *flows;           /* its connection's, by device */
     int64_t cost;                 /* in frames, conversion included; an estimate */
     uint64_t deadline_ns;         /* on uv_hrtime()'s clock; 0 is none */
+    bool brief;                   /* its cost is sure, and it takes a few microseconds at most */
     bool indivisible;             /* once begun, it outlasts a cancel and its deadline */
 
     /* Set by `prepare`. The outputs are those of bfly_task, for all the clips in turn. */

@@ -112,6 +112,7 @@ static void fill_chunk(push *state, const bfly_v1_Chunk *asked, const uint8_t *b
         return;
     item->cost =
         (int64_t)(needs.frames + needs.scratch_bytes / sizeof(float) / WORK_SAMPLES_PER_FRAME);
+    item->brief = item->cost <= WORK_BRIEF_COST && target->has_brief_chunks;
     item->deadline_ns = state->request->deadline_ns;
     made->job.stream = &target->state;
     made->input = span_retain(needs.input);

@@ -190,6 +190,7 @@ static bfly_status start(request *self, const bfly_v1_Request *header, bfly_erro
         .backlog_reply = admitted->backlog_reply,
         .plan = plan_retain(self->plan),
         .route = self->route,
+        .has_brief_chunks = stream_is_steady(&self->plan->key.settings, &admitted->conversion),
         .follows_swaps = model[0] && !strchr(model, '@') && !open->pin_model,
         .uses_model_front_end = !open->features.preset[0],
         .conversion = admitted->conversion,

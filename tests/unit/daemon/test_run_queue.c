@@ -30,7 +30,7 @@ static void add(work *item, int flow_index, int program, int64_t clips, int64_t 
 
 static const work *run_one_batch(void)
 {
-    run_queue_claim(&queue, 1, &next, &retired);
+    run_queue_claim(&queue, false, 1, &next, &retired);
     run_queue_return(&queue, &next, &retired);
     return next.claims[0].work;
 }
@@ -70,7 +70,7 @@ START_TEST(slices_run_side_by_side_except_those_of_a_welch_row)
     static double sums;
     add(&item, 0, 0, 1, 250);
     item.power_sums = _i ? &sums : NULL;
-    run_queue_claim(&queue, 1, &next, &retired);
+    run_queue_claim(&queue, false, 1, &next, &retired);
     ck_assert_int_eq(run_queue_is_empty(&queue), _i);
     run_queue_return(&queue, &next, &retired);
     run_one_batch();
@@ -82,7 +82,7 @@ START_TEST(cancelled_work_comes_back_only_when_no_worker_holds_it)
 {
     static work item;
     add(&item, 0, 0, 1, 250);
-    run_queue_claim(&queue, 1, &next, &retired);
+    run_queue_claim(&queue, false, 1, &next, &retired);
     run_queue_abort(&queue, &item, BFLY_CANCELLED, false, &retired);
     ck_assert(run_queue_is_empty(&queue) && list_is_empty(&retired));
     run_queue_return(&queue, &next, &retired);

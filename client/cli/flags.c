@@ -52,6 +52,7 @@ const flag_definition flag_table[FLAG_COUNT] = {
                     "send whole clips at this rate instead of streams")},
     [FLAG_CLIP_SECONDS] = {"clip-seconds", NUMBER(REAL, "S", 0.001, 86400, 10,
                            "send whole clips of this length")},
+    [FLAG_SHARED] = {"shared", SWITCH("pass clips and results through shared memory")},
     [FLAG_FLAT_OUT] = {"flat-out", SWITCH("send as fast as replies come, not on a schedule")},
     [FLAG_CONNECTIONS] = {"connections", NUMBER(INTEGER, "N", 1, BFLY_DEFAULT_CONNECTIONS, 1,
                           "connections to spread the load over")},

@@ -29,6 +29,7 @@ typedef enum flag_id {
     FLAG_CLIPS,
     FLAG_CLIP_SECONDS,
     FLAG_FLAT_OUT,
+    FLAG_SHARED,
     FLAG_CONNECTIONS,
     FLAG_DURATION,
     FLAG_WIRE,

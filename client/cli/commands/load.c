@@ -87,11 +87,14 @@ static bfly_status read_shape(invocation *run, load_plan *plan, bfly_error *erro
         .sample_count = (size_t)fmax(1, round(seconds * numbers[FLAG_WIRE_RATE])),
         .clips_per_second = numbers[FLAG_CLIPS],
         .flat_out = run->texts[FLAG_FLAT_OUT] != NULL,
+        .shared = run->texts[FLAG_SHARED] != NULL,
         .seconds = numbers[FLAG_DURATION],
     };
     if (clips &&
         (run->texts[FLAG_STREAMS] || run->texts[FLAG_CHUNK_MS] || run->texts[FLAG_PER_PUSH]))
         return FAIL_USAGE(run, error, "load sends streams or clips; run two of it for both");
+    if (plan->shared && !clips)
+        return FAIL_USAGE(run, error, "--shared is for clips; give --clip-seconds");
     if (clips && plan->flat_out == (run->texts[FLAG_CLIPS] != NULL))
         return FAIL_USAGE(run, error, "clips need either --clips PER_SECOND or --flat-out");
     return BFLY_OK;
@@ -116,6 +119,9 @@ static bfly_status check_request(invocation *run, load_plan *plan, bfly_error *e
     bfly_reply *reply = NULL;
     BFLY_TRY(daemon_verdict(run, bfly_describe(run->client, request, &reply, error)));
     print_reply_warnings(NULL, reply);
+    const bfly_description *described = reply->description;
+    size_t samples = plan->sample_count * described->rate / request->rate + described->n_fft;
+    plan->result_size = (samples / described->hop + 2) * described->width * sizeof(float);
     bfly_reply_free(reply);
     return BFLY_OK;
 }
@@ -166,7 +172,8 @@ const command_definition load_command = {
                "--resampler live",
     .flags = FLAG_BIT(PRESET) | FLAG_BIT(MODEL) | FLAG_BIT(STREAMS) | FLAG_BIT(CHUNK_MS) |
              FLAG_BIT(PER_PUSH) | FLAG_BIT(CLIPS) | FLAG_BIT(CLIP_SECONDS) | FLAG_BIT(FLAT_OUT) |
-             FLAG_BIT(CONNECTIONS) | FLAG_BIT(DURATION) | FLAG_BIT(WIRE) | FLAG_BIT(WIRE_RATE),
+             FLAG_BIT(SHARED) | FLAG_BIT(CONNECTIONS) | FLAG_BIT(DURATION) | FLAG_BIT(WIRE) |
+             FLAG_BIT(WIRE_RATE),
     .outputs = BFLY_MEL,
     .run = run_load,
 };

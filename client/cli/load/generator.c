@@ -3,6 +3,7 @@
 #include <math.h>
 #include <poll.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/epoll.h>
 #include <sys/prctl.h>
 #include <time.h>
@@ -17,6 +18,7 @@
 enum {
     FLAT_OUT_DEPTH = 4, /* messages in flight for each sender */
     EVENTS = 64,
+    SLOT_ALIGNMENT = 64,
 };
 
 /* What sends one message at its turn: a connection's clips, or streams that share a push. */
@@ -24,6 +26,8 @@ typedef struct sender {
     bfly_client *client;
     bfly_chunk *chunks;
     size_t chunk_count;
+    bfly_buffer *slots; /* for shared clips: FLAT_OUT_DEPTH clips, then as many results */
+    size_t turn;
 } sender;
 
 typedef struct generator {
@@ -65,6 +69,28 @@ static void make_noise(void *samples, size_t count, bfly_format format)
     }
 }
 
+static size_t aligned(size_t size)
+{
+    return (size + SLOT_ALIGNMENT - 1) / SLOT_ALIGNMENT * SLOT_ALIGNMENT;
+}
+
+static uint8_t *clip_slot(const generator *load, const sender *from, size_t slot)
+{
+    return (uint8_t *)bfly_buffer_bytes(from->slots) + slot * aligned(load->size);
+}
+
+static bfly_status share_slots(const generator *load, sender *from, bfly_error *error)
+{
+    size_t size = FLAT_OUT_DEPTH * (aligned(load->size) + aligned(load->plan->result_size));
+    BFLY_TRY(bfly_buffer_create(from->client, size, &from->slots, error));
+    if (!bfly_buffer_is_shared(from->slots))
+        return BFLY_FAIL(error, BFLY_UNSUPPORTED,
+                         "--shared needs a Unix socket, and room within the daemon's memory_limit");
+    for (size_t slot = 0; slot < FLAT_OUT_DEPTH; slot++)
+        memcpy(clip_slot(load, from, slot), load->samples, load->size);
+    return BFLY_OK;
+}
+
 /* Sender i is on connection i % client_count, and the streams are shared out evenly. */
 static bfly_status open_senders(generator *load, bfly_error *error)
 {
@@ -73,7 +99,9 @@ static bfly_status open_senders(generator *load, bfly_error *error)
         size_t first = i * plan->stream_count / load->sender_count;
         size_t last = (i + 1) * plan->stream_count / load->sender_count;
         bfly_client *client = plan->clients[i % plan->client_count];
-        load->senders[i] = (sender){client, load->chunks + first, last - first};
+        load->senders[i] = (sender){client, load->chunks + first, last - first, NULL, 0};
+        if (plan->shared)
+            BFLY_TRY(share_slots(load, &load->senders[i], error));
         for (bfly_chunk *chunk = load->chunks + first; chunk < load->chunks + last; chunk++) {
             *chunk = (bfly_chunk){.samples = load->samples, .size = load->size};
             BFLY_TRY(bfly_stream_open(client, &plan->request, &chunk->stream, error));
@@ -179,15 +207,27 @@ static uint64_t items_of(const sender *from)
     return BFLY_MAX(1, from->chunk_count);
 }
 
+static bfly_status send_clip(const generator *load, sender *from, int64_t due, bfly_error *error)
+{
+    bfly_request request = load->plan->request;
+    const void *samples = load->samples;
+    if (from->slots) {
+        size_t slot = from->turn++ % FLAT_OUT_DEPTH;
+        samples = clip_slot(load, from, slot);
+        request.result_size = aligned(load->plan->result_size);
+        request.result = clip_slot(load, from, FLAT_OUT_DEPTH) + slot * request.result_size;
+    }
+    return bfly_submit(from->client, &request, samples, load->size, due, error);
+}
+
 static bfly_status send_from(generator *load, size_t index, int64_t due, bfly_error *error)
 {
-    const sender *from = &load->senders[index];
+    sender *from = &load->senders[index];
     size_t connection = index % load->plan->client_count;
     if (from->chunk_count > 0)
         BFLY_TRY(bfly_submit_push(from->client, from->chunks, from->chunk_count, due, error));
     else
-        BFLY_TRY(
-            bfly_submit(from->client, &load->plan->request, load->samples, load->size, due, error));
+        BFLY_TRY(send_clip(load, from, due, error));
     load->outcome->sent += items_of(from);
     load->owed[connection]++;
     load->total_owed++;
@@ -262,6 +302,8 @@ bfly_status load_generate(const load_plan *plan, load_outcome *outcome, bfly_err
         status = run(&load, error);
     for (size_t i = 0; load.chunks && i < plan->stream_count; i++)
         bfly_stream_free(load.chunks[i].stream);
+    for (size_t i = 0; load.senders && i < load.sender_count; i++)
+        bfly_buffer_free(load.senders[i].slots);
     if (load.watcher >= 0)
         close(load.watcher);
     free(load.owed);

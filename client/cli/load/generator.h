@@ -16,7 +16,9 @@ typedef struct load_plan {
     size_t per_push;
     size_t sample_count; /* in a chunk or clip */
     double clips_per_second;
+    size_t result_size; /* bytes that hold a clip's features */
     bool flat_out;
+    bool shared;
     double seconds;
 } load_plan;
 

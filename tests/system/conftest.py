@@ -8,6 +8,7 @@ import pytest
 from harness.daemon import Daemon
 from harness.files import Extractor
 from harness.programs import BFLYD, Program, bfly_path, isolated_environment
+from harness.wire import Client
 
 
 @contextlib.contextmanager
@@ -30,6 +31,21 @@ def daemon_starter():
             return started
 
         yield start
+
+
+@pytest.fixture(scope="session")
+def has_gpu():
+    with daemon_starter() as start:
+        return len(start(gpus="on").connect().report().devices) > 1
+
+
+@pytest.fixture(params=["cpu", "cuda"])
+def device(request, monkeypatch, has_gpu):
+    """Runs a test on each kind of device. It must come before any fixture that starts a daemon."""
+    if request.param == "cuda" and not has_gpu:
+        pytest.skip("needs a GPU")
+    monkeypatch.setattr(Client, "device", request.param)
+    return request.param
 
 
 @pytest.fixture
@@ -58,7 +74,7 @@ def daemon(start_daemon):
 def shared_daemon():
     """One for a whole file, for tests that change nothing."""
     with daemon_starter() as start:
-        yield start(tcp=True)
+        yield start(tcp=True, gpus="off")
 
 
 @pytest.fixture

@@ -13,7 +13,7 @@ def client(shared_daemon):
         yield connected
 
 
-def test_bits_are_the_same_alone_among_others_and_with_any_workers(start_daemon):
+def test_bits_are_the_same_alone_among_others_and_with_any_workers(device, start_daemon):
     lengths = [16000, 400, 1, 250_000, 1234, 90_000, 5000, 801]
     jobs = [
         (noise_clip(length, seed) * np.float32(10.0 ** -(seed % 6)), wanted)
@@ -23,12 +23,18 @@ def test_bits_are_the_same_alone_among_others_and_with_any_workers(start_daemon)
     jobs += [(noise_clip(length), features("", WELCH)) for length in (300, 9000, 250_000)]
     single = start_daemon(workers=1).connect()
     alone = [single.compute(*job).ok().payload for job in jobs]
-    assert single.report().devices[0].shared_batches == 0
+    assert not any(each.shared_batches for each in single.report().devices)
 
-    for options in ({"max_batch_delay_us": 20000}, {"max_batch_frames": 7}):
+    shared = 0
+    for options in (
+        {"max_batch_delay_us": 50000, "max_batch_frames": 100_000},
+        {"max_batch_frames": 7},
+    ):
         crowd = start_daemon(workers=4, **options).connect()
         ids = [crowd.send(job[0].tobytes(), compute=compute_body(*job)) for job in jobs * 2]
         assert [crowd.receive(each).ok().payload for each in ids] == alone * 2
+        shared += sum(each.shared_batches for each in crowd.report().devices)
+    assert shared > 0
 
 
 def test_requests_of_different_clients_share_a_batch(start_daemon):

@@ -20,7 +20,9 @@ def on(device, wanted):
 @pytest.fixture
 def start_faulty(start_daemon):
     def start(faults, env=None, **options):
-        return start_daemon(env={"BFLY_FAULTS": faults} | (env or {}), workers=1, **options)
+        return start_daemon(
+            env={"BFLY_FAULTS": faults} | (env or {}), workers=1, **{"gpus": "on"} | options
+        )
 
     return start
 

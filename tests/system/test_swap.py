@@ -71,7 +71,7 @@ def swap_repeatedly(client, count):
     return activated
 
 
-def test_a_thousand_swaps_under_load(start_daemon):
+def test_a_thousand_swaps_under_load(device, start_daemon):
     daemon = start_daemon(kept_versions=4, workers=3, max_batch_frames=32)
     admin = daemon.connect()
     start = swap_repeatedly(admin, 4)
@@ -103,6 +103,37 @@ def test_a_thousand_swaps_under_load(start_daemon):
     assert (after.memory_used, after.plans) == (before.memory_used, before.plans)
     assert sum(after.requests) == after.requests[pb.STATUS_OK]
     assert len(admin.list_models()) == 4
+
+
+def test_a_stream_follows_its_name_unless_it_is_tied_to_a_version(client):
+    clip = noise_clip(640)
+    first = client.import_model("mic", CHECKPOINTS[0]).ok().model
+    client.open_stream(1, WANTED).ok()
+    client.open_stream(2, WANTED, pin_model=True).ok()
+    client.open_stream(3, WANTED | {"model": "mic@1"}).ok()
+    client.open_stream(4, WANTED | {"model": f"mic@{first.hash}"}).ok()
+
+    def versions():
+        chunks = client.receive_push(client.send_push([(n, clip, {}) for n in (1, 2, 3, 4)]))
+        return [chunk.ok().origin.model_version for chunk in chunks]
+
+    assert versions() == [1, 1, 1, 1]
+    client.import_model("mic", CHECKPOINTS[1]).ok()
+    assert versions() == [2, 1, 1, 1]
+    client.call(rollback_model={"model": "mic"}).ok()
+    assert versions() == [1, 1, 1, 1]
+
+
+def test_a_version_with_another_width_does_not_reach_a_stream(client):
+    def front_end(mels):
+        return f"feature-rate=16000 n-fft=64 hop=32 n-mels={mels}"
+
+    client.import_model("mic", checkpoint(1, front_end=front_end(8))).ok()
+    client.open_stream(1, features(model="mic")).ok()
+    client.import_model("mic", checkpoint(2, front_end=front_end(9)), force=True).ok()
+    chunk = client.push(1, noise_clip(640)).ok()
+    assert (chunk.origin.model_version, chunk.frames.shape[1]) == (1, 8)
+    assert client.mel(noise_clip(640), "", model="mic").shape[1] == 9
 
 
 def test_a_stream_outlives_the_deletion_of_its_model(client):

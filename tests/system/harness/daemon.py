@@ -58,8 +58,9 @@ class Daemon:
     """Runs bflyd with its socket, state and configuration in `folder`.
 
     Keyword `options` become flags (max_streams=2; a list repeats the flag; None leaves it out).
-    There are two workers, a Unix socket and a state directory unless they or `config`, the text of
-    a configuration file, say otherwise. `tcp` and `metrics` add listeners on free loopback ports.
+    There are two workers, no GPU, a Unix socket and a state directory unless they or `config`, the
+    text of a configuration file, say otherwise.
+    `tcp` and `metrics` add listeners on free loopback ports.
     `wrapper` is a command to start bflyd through, and `popen` goes to subprocess.Popen.
     """
 
@@ -83,6 +84,7 @@ class Daemon:
             "metrics_listen": "tcp:127.0.0.1:0" if metrics else None,
             "state_dir": folder / "state",
             "workers": 2,
+            "gpus": "on" if Client.device == "cuda" else "off",
         }
         if config is not None:
             self.config_path.write_text(config)

@@ -147,6 +147,8 @@ class Chunk:
 class Client(AbstractContextManager["Client"]):
     """One connection, to "unix:PATH" or "tcp:HOST:PORT". With a key it speaks Noise."""
 
+    device = ""  # for clips and streams that name none
+
     def __init__(self, address: str, key: Key | None = None):
         kind, place = address.split(":", 1)
         if kind == "unix":
@@ -216,6 +218,9 @@ class Client(AbstractContextManager["Client"]):
     def send(self, payload: bytes = b"", **fields: Any) -> int:
         """Sends a request without waiting, and returns its id."""
         fields.setdefault("id", next(self._ids))
+        for body in {"compute", "open_stream"} & fields.keys() if self.device else ():
+            wanted = {"device": self.device} | fields[body]["features"]
+            fields[body] = fields[body] | {"features": wanted}
         self.write(encode(payload, **fields))
         return int(fields["id"])
 

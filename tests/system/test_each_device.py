@@ -1,0 +1,50 @@
+"""What must hold on a GPU as on the CPU, through the whole daemon."""
+
+import numpy as np
+import pytest
+from harness.wire import features, noise_clip, pb, span
+from test_streams import PRESETS, assert_same_bits, joined, random_cuts, streamed
+
+NOTHING = np.zeros(0, np.float32)
+
+
+def test_streams_give_the_bits_of_whole_clips(device, client):
+    samples = noise_clip(24077) * np.linspace(1, 1e-4, 24077, dtype=np.float32)
+    for preset, own_rate in PRESETS.items():
+        for rate in (own_rate, 8000):
+            whole = client.compute(samples, features(preset), rate=rate)
+            assert whole.ok().result.origin.device.startswith(device)
+            chunks = streamed(client, samples, features(preset), random_cuts(24077, rate), rate)
+            assert_same_bits(joined(chunks), whole.array())
+
+    welch = features("", [pb.OUTPUT_PSD, pb.OUTPUT_PEAKS])
+    closing = streamed(client, samples, welch, random_cuts(24077, 0))[-1].closing
+    assert closing.tobytes() == client.compute(samples, welch).ok().payload
+
+
+@pytest.mark.parametrize("preset", ["whisper", "nemo"])
+def test_slicing_and_shared_memory_change_no_bit(device, start_daemon, preset):
+    samples = noise_clip(500_000)
+    expected = start_daemon(max_batch_frames=4096).connect().mel(samples, preset)
+    client = start_daemon(max_batch_frames=16).connect()
+    memory = client.share(1, 4 << 20)
+    memory[: len(samples)] = samples
+    spans = {"input": span(1, 0, len(samples)), "output": span(1, len(samples), expected.size)}
+    assert client.compute(NOTHING, features(preset), **spans).ok().result.shared
+    assert memory[len(samples) :][: expected.size].tobytes() == expected.tobytes()
+
+
+def test_a_bad_sample_is_named(device, client):
+    samples = noise_clip(100_000)
+    samples[54321] = np.nan
+    client.compute(samples, features("whisper")).expect(pb.STATUS_INVALID, "sample 54321 is NaN")
+
+
+def test_only_the_peaks_are_read_back(device, client):
+    rows = noise_clip(8192 * 1152)
+    wanted = features("rlx", [pb.OUTPUT_PEAKS], settings="n-fft=256 k=16")
+    answer = client.compute(rows, wanted, clip_count=8192)
+    assert answer.array().nbytes == 1 << 20
+    read_back = answer.result.bytes_read_back
+    assert 0 <= read_back - (1 << 20) <= 64 << 10 if device == "cuda" else read_back == 0
+    assert sum(each.bytes_read_back for each in client.report().devices) == read_back

@@ -55,6 +55,18 @@
 #define BFLY_GPU_ROUND_POINTS (1 << 25) /* frames x n_fft; keeps a round far from timing out */
 #define BFLY_GPU_KEPT_CUFFT_PLANS 32    /* past this, those not in use are dropped */
 
+/* Jobs */
+#define BFLY_MAX_JOB_PIECE (4 * BFLY_MIB)    /* audio in one request */
+#define BFLY_DEFAULT_JOB_DATA (4 * BFLY_GIB) /* audio of one job */
+#define BFLY_DEFAULT_JOB_MEMORY (4 * BFLY_GIB)
+#define BFLY_MAX_JOB_RECORDINGS 262144
+#define BFLY_MAX_DRAFTS 16 /* jobs being uploaded or checked, and evaluations */
+#define BFLY_MAX_UNFINISHED_JOBS 64
+#define BFLY_MAX_JOB_RESUMES 3
+#define BFLY_KEPT_JOBS 256       /* that have ended */
+#define BFLY_KEPT_JOB_RESULTS 64 /* of one job */
+#define BFLY_KEPT_JOB_LOSSES 512 /* of one job */
+
 /* The daemon */
 #define BFLY_DEFAULT_MEMORY (2 * BFLY_GIB) /* requests, replies, streams and plans together */
 #define BFLY_DEFAULT_CONNECTIONS 4096
@@ -69,7 +81,7 @@
 #define BFLY_MAX_CONFIG_FILE (256 * BFLY_KIB)
 #define BFLY_MAX_HTTP_CONNECTIONS 32
 #define BFLY_HTTP_TIMEOUT_S 5
-#define BFLY_DEFAULT_ATTEMPTS 10 /* by a client, at one call */
+#define BFLY_DEFAULT_ATTEMPTS 10         /* by a client, at one call */
 #define BFLY_MAX_REQUESTS_IN_FLIGHT 1024 /* per connection */
 #define BFLY_MAX_REGIONS 64              /* of shared memory, per connection */
 #define BFLY_MEMORY_WAIT_MS 1000    /* back-pressure, before a request is refused as overloaded */

@@ -114,12 +114,15 @@ static bfly_status insert_version(store *self, const bfly_checkpoint *checkpoint
     return store_refresh(self, added, error);
 }
 
-bfly_status store_add(store *self, const char *name, const bfly_checkpoint *checkpoint,
-                      unsigned flags, store_version *added, bfly_error *error)
+bfly_status store_add_result(store *self, const char *name, const bfly_checkpoint *checkpoint,
+                             unsigned flags, const job_result *result, store_version *added,
+                             bfly_error *error)
 {
     void *bytes;
     size_t size;
     BFLY_TRY(store_check_add(self, name, checkpoint, flags, error));
+    if (result)
+        BFLY_TRY(store_job_check_rival(self, result, error));
     BFLY_TRY(bfly_checkpoint_encode(checkpoint, BFLY_LAYOUT_PACKED, &bytes, &size, error));
     store_version version = {.size = size};
     bfly_text_copy(version.name, sizeof version.name, name);
@@ -131,10 +134,18 @@ bfly_status store_add(store *self, const char *name, const bfly_checkpoint *chec
         status = catalog_begin(self->catalog, error);
     if (status == BFLY_OK)
         status = insert_version(self, checkpoint, flags & STORE_ACTIVATE, &version, error);
+    if (status == BFLY_OK && result)
+        status = store_job_note_result(self, result, &version, error);
     status = catalog_end(self->catalog, status, error);
     if (status == BFLY_OK)
         *added = version;
     else
         store_sweep(self);
     return status;
+}
+
+bfly_status store_add(store *self, const char *name, const bfly_checkpoint *checkpoint,
+                      unsigned flags, store_version *added, bfly_error *error)
+{
+    return store_add_result(self, name, checkpoint, flags, NULL, added, error);
 }

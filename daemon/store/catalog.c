@@ -37,7 +37,39 @@ static const char *const migrations[] = {
     "  name TEXT NOT NULL,"
     "  version INTEGER NOT NULL,"
     "  FOREIGN KEY (name, version) REFERENCES versions ON DELETE CASCADE);"
-    "CREATE INDEX history_by_version ON history (name, version);",
+    "CREATE INDEX history_by_version ON history (name, version);"
+    /* A state is a job_state. The record is JSON: flags, loss history and the report. */
+    "CREATE TABLE jobs ("
+    "  id INTEGER PRIMARY KEY AUTOINCREMENT,"
+    "  kind TEXT NOT NULL,"
+    "  name TEXT NOT NULL,"
+    "  private INTEGER NOT NULL,"
+    "  created INTEGER NOT NULL,"
+    "  state INTEGER NOT NULL,"
+    "  message TEXT NOT NULL DEFAULT '',"
+    "  started INTEGER NOT NULL DEFAULT 0,"
+    "  ended INTEGER NOT NULL DEFAULT 0,"
+    "  resumes INTEGER NOT NULL DEFAULT 0,"
+    "  device TEXT NOT NULL DEFAULT '',"
+    "  phase TEXT NOT NULL DEFAULT '',"
+    "  step INTEGER NOT NULL DEFAULT 0,"
+    "  total_steps INTEGER NOT NULL DEFAULT 0,"
+    "  loss REAL,"
+    "  record TEXT NOT NULL);"
+    /* What each job has published. A row outlives the version that it names. */
+    "CREATE TABLE job_results ("
+    "  id INTEGER PRIMARY KEY,"
+    "  job INTEGER NOT NULL REFERENCES jobs ON DELETE CASCADE,"
+    "  name TEXT NOT NULL,"
+    "  version INTEGER NOT NULL,"
+    "  hash TEXT NOT NULL,"
+    "  activated INTEGER NOT NULL,"
+    "  step INTEGER NOT NULL,"
+    "  final INTEGER NOT NULL,"
+    "  error REAL,"
+    "  rival_error REAL,"
+    "  reason TEXT NOT NULL);"
+    "CREATE INDEX results_by_job ON job_results (job);",
 };
 
 static const int64_t schema_version = BFLY_COUNT(migrations);
@@ -71,16 +103,21 @@ static bfly_status run_script(sqlite3 *catalog, const char *script, bfly_error *
     return check(catalog, sqlite3_exec(catalog, script, NULL, NULL, NULL), error);
 }
 
+static int bind_value(sqlite3_stmt *statement, int number, const catalog_value *value)
+{
+    if (value->text)
+        return sqlite3_bind_text(statement, number, value->text, -1, SQLITE_STATIC);
+    return value->real ? sqlite3_bind_double(statement, number, *value->real)
+                       : sqlite3_bind_int64(statement, number, value->integer);
+}
+
 bfly_status catalog_select(sqlite3 *catalog, const catalog_query *query,
                            catalog_row_reader *read_row, void *context, bfly_error *error)
 {
     sqlite3_stmt *statement = NULL;
     int code = sqlite3_prepare_v2(catalog, query->sql, -1, &statement, NULL);
-    for (int i = 0; code == SQLITE_OK && i < sqlite3_bind_parameter_count(statement); i++) {
-        const catalog_value *value = &query->values[i];
-        code = value->text ? sqlite3_bind_text(statement, i + 1, value->text, -1, SQLITE_STATIC)
-                           : sqlite3_bind_int64(statement, i + 1, value->integer);
-    }
+    for (int i = 0; code == SQLITE_OK && i < sqlite3_bind_parameter_count(statement); i++)
+        code = bind_value(statement, i + 1, &query->values[i]);
     if (code == SQLITE_OK)
         while ((code = sqlite3_step(statement)) == SQLITE_ROW)
             if (read_row)

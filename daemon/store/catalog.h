@@ -11,20 +11,22 @@
 
 #define CATALOG_FILE "catalog.sqlite"
 
-/* The value of a parameter: the text, or the integer if the text is NULL. */
+/* The value of a parameter: the text, or else the real (NaN is NULL), or else the integer. */
 typedef struct catalog_value {
     const char *text;
+    const double *real;
     int64_t integer;
 } catalog_value;
 
 /* A statement, with the values of ?1, ?2, ... Values never become part of the SQL. */
 typedef struct catalog_query {
     const char *sql;
-    catalog_value values[8];
+    catalog_value values[12];
 } catalog_query;
 
 /* clang-format off */
 #define SQL_TEXT(value) {.text = (value)}
+#define SQL_REAL(value) {.real = &(value)}
 #define SQL_INTEGER(value) {.integer = (int64_t)(value)}
 /* clang-format on */
 #define SQL(statement, ...) (&(const catalog_query){(statement), {__VA_ARGS__}})

@@ -32,7 +32,7 @@ static const char *make_path(char path[PATH_MAX], const char *directory, const c
     return path;
 }
 
-static bfly_status sync_folder(const char *path, bfly_error *error)
+bfly_status files_sync_folder(const char *path, bfly_error *error)
 {
     int folder = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     bfly_status status = BFLY_OK;
@@ -43,13 +43,13 @@ static bfly_status sync_folder(const char *path, bfly_error *error)
     return status;
 }
 
-static bfly_status create_folder(const char *path, mode_t mode, bfly_error *error)
+bfly_status files_create_folder(const char *path, mode_t mode, bfly_error *error)
 {
     if (mkdir(path, mode) != 0)
         return errno == EEXIST ? BFLY_OK : BFLY_FAIL_ERRNO(error, "cannot create %s", path);
     char parent[PATH_MAX + sizeof "/.."];
     snprintf(parent, sizeof parent, "%s/..", path);
-    return sync_folder(parent, error);
+    return files_sync_folder(parent, error);
 }
 
 bfly_status files_create_directory(const char *directory, bfly_error *error)
@@ -60,13 +60,13 @@ bfly_status files_create_directory(const char *directory, bfly_error *error)
         /* The state directory's own mode decides who may read what is inside. */
         bool inside = slash[1] == '\0';
         *slash = '\0';
-        BFLY_TRY(create_folder(path, inside ? 0755 : 0700, error));
+        BFLY_TRY(files_create_folder(path, inside ? 0755 : 0700, error));
         *slash = '/';
     }
     return BFLY_OK;
 }
 
-static bfly_status write_synced(const char *path, const void *bytes, size_t size, bfly_error *error)
+bfly_status files_write_synced(const char *path, const void *bytes, size_t size, bfly_error *error)
 {
     FILE *file = fopen(path, "we");
     bfly_status status = BFLY_OK;
@@ -84,10 +84,11 @@ bfly_status files_write(const char *directory, const char *hash, const void *byt
     char temporary[PATH_MAX];
     char path[PATH_MAX];
     BFLY_TRY(files_create_directory(directory, error));
-    BFLY_TRY(write_synced(make_path(temporary, directory, TEMPORARY_NAME, ""), bytes, size, error));
+    BFLY_TRY(files_write_synced(make_path(temporary, directory, TEMPORARY_NAME, ""), bytes, size,
+                                error));
     if (rename(temporary, make_path(path, directory, hash, EXTENSION)) != 0)
         return BFLY_FAIL_ERRNO(error, "cannot create %s", path);
-    return sync_folder(make_path(path, directory, "", ""), error);
+    return files_sync_folder(make_path(path, directory, "", ""), error);
 }
 
 static bfly_status read_checked(FILE *file, const char *path, const char *hash, size_t size,

@@ -6,7 +6,7 @@
 #define BFLY_DAEMON_STORE_INTERNAL_H
 
 #include "daemon/store/catalog.h"
-#include "daemon/store/store.h"
+#include "daemon/store/jobs.h"
 
 struct store {
     char *directory;
@@ -14,6 +14,8 @@ struct store {
     int lock;         /* its descriptor while the lock is held, else -1 */
     sqlite3 *catalog; /* NULL until the directory has one; never NULL while the lock is held */
 };
+
+#define JOB_ORPHANED "the private daemon that ran it was killed"
 
 /* The start of every query that store_select runs. */
 #define SELECT_VERSIONS                                                                            \
@@ -34,6 +36,15 @@ bfly_status store_find_current(store *self, const char *name, store_version *fou
 
 /* Makes `version` active, inside the caller's transaction. */
 bfly_status store_switch(store *self, const store_version *version, bfly_error *error);
+
+bfly_status store_job_check_rival(store *self, const job_result *result, bfly_error *error);
+
+/* Records that a job has published `version`, inside the caller's transaction. */
+bfly_status store_job_note_result(store *self, const job_result *result,
+                                  const store_version *version, bfly_error *error);
+
+/* On taking the lock: settles the jobs of the holder before, and removes what they left. */
+void store_jobs_recover(store *self);
 
 /* Removes the files that no version needs. */
 void store_sweep(store *self);

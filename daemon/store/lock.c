@@ -58,3 +58,16 @@ bfly_status lock_take(const char *directory, store_mode mode, int *descriptor, b
         close(file);
     return status;
 }
+
+bool lock_is_held(const char *directory)
+{
+    char path[PATH_MAX];
+    snprintf(path, sizeof path, "%s/lock", directory);
+    int file = open(path, O_RDONLY | O_CLOEXEC);
+    if (file < 0)
+        return errno != ENOENT;
+    struct flock lock = {.l_type = F_WRLCK, .l_whence = SEEK_SET, .l_len = PRIVATE_LENGTH};
+    bool held = fcntl(file, F_GETLK, &lock) != 0 || lock.l_type != F_UNLCK;
+    close(file);
+    return held;
+}

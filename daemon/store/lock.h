@@ -9,4 +9,7 @@
  * Closing `*descriptor` releases the lock. */
 bfly_status lock_take(const char *directory, store_mode mode, int *descriptor, bfly_error *error);
 
+/* Whether another process holds it. Not for the holder, which would lose it by asking. */
+bool lock_is_held(const char *directory);
+
 #endif

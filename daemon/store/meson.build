@@ -5,6 +5,9 @@ store_sources = files(
   'copy.c',
   'files.c',
   'find.c',
+  'job_files.c',
+  'job_queries.c',
+  'jobs.c',
   'lock.c',
   'store.c',
 )

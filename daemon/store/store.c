@@ -62,6 +62,7 @@ static bfly_status acquire(store *self, bfly_error *error)
     BFLY_TRY(lock_take(self->directory, self->mode, &self->lock, error));
     BFLY_TRY(check_catalog_is_not_lost(self->directory, error));
     BFLY_TRY(catalog_open(self->directory, true, &self->catalog, error));
+    store_jobs_recover(self);
     store_sweep(self);
     return BFLY_OK;
 }

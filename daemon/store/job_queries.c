@@ -1,0 +1,158 @@
+/* Finding and listing jobs. */
+#include "daemon/store/internal.h"
+
+#include <inttypes.h>
+#include <math.h>
+
+#include "daemon/store/lock.h"
+
+#define SELECT_JOBS                                                                                \
+    "SELECT id, kind, name, private, state, message, created, started, ended, resumes, device,"    \
+    " phase, step, total_steps, loss FROM jobs "
+
+typedef struct job_rows {
+    store_job *rows;
+    size_t capacity, count;
+} job_rows;
+
+static const char *text_of(sqlite3_stmt *row, int column)
+{
+    return (const char *)sqlite3_column_text(row, column);
+}
+
+static double real_of(sqlite3_stmt *row, int column)
+{
+    return sqlite3_column_type(row, column) == SQLITE_NULL ? NAN
+                                                           : sqlite3_column_double(row, column);
+}
+
+static void read_job(sqlite3_stmt *row, void *context)
+{
+    job_rows *found = context;
+    if (found->count++ >= found->capacity)
+        return;
+    store_job *job = &found->rows[found->count - 1];
+    *job = (store_job){
+        .id = sqlite3_column_int64(row, 0),
+        .private = sqlite3_column_int(row, 3),
+        .state = (job_state)sqlite3_column_int(row, 4),
+        .created = sqlite3_column_int64(row, 6),
+        .started = sqlite3_column_int64(row, 7),
+        .ended = sqlite3_column_int64(row, 8),
+        .resumes = sqlite3_column_int(row, 9),
+        .progress = {.step = sqlite3_column_int64(row, 12),
+                     .total_steps = sqlite3_column_int64(row, 13),
+                     .loss = real_of(row, 14),
+                     .seconds_left = NAN},
+    };
+    bfly_text_copy(job->kind, sizeof job->kind, text_of(row, 1));
+    bfly_text_copy(job->name, sizeof job->name, text_of(row, 2));
+    bfly_text_copy(job->message, sizeof job->message, text_of(row, 5));
+    bfly_text_copy(job->progress.device, sizeof job->progress.device, text_of(row, 10));
+    bfly_text_copy(job->progress.phase, sizeof job->progress.phase, text_of(row, 11));
+}
+
+/* What store_jobs_recover() will make of a job whose daemon has gone. */
+static void show_as_left(store_job *job)
+{
+    if (job_has_ended(job))
+        return;
+    job->state = job->private ? JOB_FAILED : JOB_QUEUED;
+    if (job->private)
+        bfly_text_copy(job->message, sizeof job->message, JOB_ORPHANED);
+}
+
+static bfly_status select_jobs(store *self, const catalog_query *query, job_rows *found,
+                               bfly_error *error)
+{
+    /* Asked first, since a daemon ends its jobs before it lets go. */
+    bool unattended = self->lock < 0 && !lock_is_held(self->directory);
+    if (!self->catalog)
+        BFLY_TRY(catalog_open(self->directory, false, &self->catalog, error));
+    if (self->catalog)
+        BFLY_TRY(catalog_select(self->catalog, query, read_job, found, error));
+    for (size_t i = 0; unattended && i < BFLY_MIN(found->count, found->capacity); i++)
+        show_as_left(&found->rows[i]);
+    return BFLY_OK;
+}
+
+bfly_status store_job_find(store *self, int64_t id, store_job *found, bfly_error *error)
+{
+    job_rows rows = {found, 1, 0};
+    BFLY_TRY(select_jobs(self, SQL(SELECT_JOBS "WHERE id = ?1", SQL_INTEGER(id)), &rows, error));
+    if (!rows.count)
+        return BFLY_FAIL(error, BFLY_NOT_FOUND,
+                         "there is no job %" PRId64 "; `bfly job list` shows those there are", id);
+    return BFLY_OK;
+}
+
+bfly_status store_job_list(store *self, int64_t after_id, store_job *rows, size_t capacity,
+                           size_t *count, bool *more, bfly_error *error)
+{
+    job_rows found = {rows, capacity, 0};
+    BFLY_TRY(select_jobs(self,
+                         SQL(SELECT_JOBS "WHERE id > ?1 ORDER BY id LIMIT ?2",
+                             SQL_INTEGER(after_id), SQL_INTEGER(capacity + 1)),
+                         &found, error));
+    *more = found.count > capacity;
+    *count = BFLY_MIN(found.count, capacity);
+    return BFLY_OK;
+}
+
+static void read_record(sqlite3_stmt *row, void *details)
+{
+    json_object_update_new(details, json_loads(text_of(row, 0), 0, NULL));
+}
+
+static void read_result(sqlite3_stmt *row, void *results)
+{
+    json_array_append_new(
+        results,
+        json_pack("{ss sI ss sb sI so? so? ss sb}", "name", text_of(row, 0), "version",
+                  (json_int_t)sqlite3_column_int64(row, 1), "hash", text_of(row, 2), "activated",
+                  sqlite3_column_int(row, 3), "step", (json_int_t)sqlite3_column_int64(row, 4),
+                  "error", json_real(real_of(row, 5)), "rival_error", json_real(real_of(row, 6)),
+                  "reason", text_of(row, 7), "final", sqlite3_column_int(row, 8)));
+}
+
+static bfly_status read_details(store *self, int64_t id, json_t *details, bfly_error *error)
+{
+    BFLY_TRY(catalog_select(self->catalog,
+                            SQL("SELECT record FROM jobs WHERE id = ?1", SQL_INTEGER(id)),
+                            read_record, details, error));
+    if (json_object_set_new(details, "results", json_array()) != 0)
+        return BFLY_FAIL_MEMORY(error);
+    return catalog_select(self->catalog,
+                          SQL("SELECT name, version, hash, activated, step, error, rival_error,"
+                              " reason, final FROM job_results WHERE job = ?1 ORDER BY id",
+                              SQL_INTEGER(id)),
+                          read_result, json_object_get(details, "results"), error);
+}
+
+bfly_status store_job_details(store *self, int64_t id, json_t **details, bfly_error *error)
+{
+    store_job row;
+    BFLY_TRY(store_job_find(self, id, &row, error));
+    *details = json_object();
+    bfly_status status = read_details(self, id, *details, error);
+    if (status != BFLY_OK) {
+        json_decref(*details);
+        *details = NULL;
+    }
+    return status;
+}
+
+bfly_status store_job_has_result(store *self, const job_result *result, bool *found,
+                                 bfly_error *error)
+{
+    int64_t count = 0;
+    BFLY_TRY(store_lock(self, error));
+    BFLY_TRY(catalog_integer(self->catalog,
+                             SQL("SELECT count(*) FROM job_results WHERE job = ?1 AND name = ?2"
+                                 " AND (final OR (NOT ?3 AND step >= ?4))",
+                                 SQL_INTEGER(result->job), SQL_TEXT(result->name),
+                                 SQL_INTEGER(result->final), SQL_INTEGER(result->step)),
+                             &count, error));
+    *found = count > 0;
+    return BFLY_OK;
+}

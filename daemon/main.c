@@ -3,7 +3,9 @@
 #include <sodium.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
+#include "daemon/jobs/child/child.h"
 #include "daemon/net/bind.h"
 #include "daemon/server.h"
 #include "daemon/store/copy.h"
@@ -52,6 +54,8 @@ static bfly_status run(const command_line *line, bfly_error *error)
 
 int main(int argc, char **argv)
 {
+    if (argc == 2 && strcmp(argv[1], JOB_CHILD_FLAG) == 0)
+        return child_main();
     command_line line;
     bfly_error error;
     if (command_line_parse(argc, argv, &line, &error) != BFLY_OK) {

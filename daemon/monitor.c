@@ -34,6 +34,8 @@ bfly_status monitor_render(server *watched, char **text, size_t *size, bfly_erro
     metrics->memory_used = watched->memory.used;
     metrics->memory_peak = watched->memory.peak;
     metrics->memory_limit = watched->memory.limit;
+    metrics->jobs_queued = jobs_count(&watched->jobs, JOB_QUEUED);
+    metrics->jobs_running = jobs_count(&watched->jobs, JOB_RUNNING);
     metrics->swaps = watched->registry.swaps;
     metrics->models = watched->registry.active;
     metrics->model_count = watched->registry.active_count;

@@ -119,8 +119,15 @@ static void end_drain(uv_timer_t *timer)
 {
     server *self = timer->loop->data;
     close_connections(self);
-    if (self->unfreed_connections == 0)
+    jobs_stop(&self->jobs);
+    if (self->unfreed_connections == 0 && jobs_count(&self->jobs, JOB_RUNNING) == 0)
         stop(self);
+}
+
+static void on_jobs_stopped(server *self)
+{
+    if (self->unfreed_connections == 0)
+        uv_timer_start(&self->drain_timer, end_drain, 0, 0);
 }
 
 static void drain(server *self)
@@ -131,6 +138,7 @@ static void drain(server *self)
     log_info("stopping: draining %" PRIu64 " connections for up to %" PRIu64 " ms",
              self->metrics.connections, drain_ms);
     listeners_close(&self->listeners);
+    jobs_stop(&self->jobs);
 
     bfly_v1_Reply *notice = server_reply(self, 0);
     notice->which_body = bfly_v1_Reply_going_away_tag;
@@ -207,6 +215,7 @@ void server_apply_config(server *self)
     plan_cache_set_capacity(&self->plans, config->max_cached_plans);
     self->registry.kept_versions = config->kept_versions;
     devices_configure(&self->devices, config->max_batch_frames, config->max_batch_delay_us);
+    jobs_schedule(&self->jobs);
 }
 
 /* Raises the soft limit to the hard one, and returns how many connections that leaves room for. */
@@ -254,6 +263,7 @@ static void set_up(server *self)
     errands_init(&self->reloads, &self->loop);
     memory_init(&self->memory, self->config.memory_limit);
     plan_cache_init(&self->plans, &self->loop, &self->devices, &self->memory);
+    jobs_init(&self->jobs, self, on_jobs_stopped);
     self->registry.swapped = on_swap;
     self->registry.context = self;
     self->devices.on_retired = on_gpu_retired;
@@ -278,6 +288,7 @@ static bfly_status start(server *self, bfly_error *error)
         return connection_open(self, self->command_line->private_fd, CONNECTION_PRIVATE, error);
 
     BFLY_TRY(monitor_start(&self->monitor, self, error));
+    BFLY_TRY(jobs_recover(&self->jobs, error));
     if (self->descriptor_limit < self->config.max_connections)
         log_warning("the limit on open files leaves room for only %zu connections",
                     self->descriptor_limit);
@@ -307,6 +318,7 @@ bfly_status server_run(const command_line *line, const daemon_config *config, bf
     if (self->lost_gpu)
         status = BFLY_FAIL(error, BFLY_UNAVAILABLE, "stopped, since %s", self->devices.trouble);
 
+    jobs_free(&self->jobs);
     plan_cache_evict(&self->plans, NULL);
     registry_close(&self->registry);
     devices_free(&self->devices);

@@ -4,6 +4,7 @@
 
 #include <uv.h>
 
+#include "daemon/jobs/queue.h"
 #include "daemon/models/registry.h"
 #include "daemon/monitor.h"
 #include "daemon/net/listener.h"
@@ -21,6 +22,7 @@ typedef struct server {
     device_set devices;
     plan_cache plans;
     registry registry;
+    job_queue jobs;
     errand_queue reloads;
     listener_set listeners;
     monitor monitor;

@@ -7,6 +7,7 @@
 #define BFLY_DAEMON_MODELS_CHANGE_H
 
 #include "daemon/models/registry.h"
+#include "daemon/store/jobs.h"
 
 enum {
     /* The version that goes out may have more plans; the new one compiles those on demand. */
@@ -29,6 +30,7 @@ typedef struct model_change {
     unsigned flags;    /* store_add_flags, for an import */
     const void *bytes; /* its checkpoint, borrowed until `done` */
     size_t size;
+    const job_result *result; /* what a job says of that checkpoint, borrowed too; or NULL */
     void (*done)(struct model_change *self);
 
     /* The outcome */

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "daemon/jobs/draft.h"
 #include "daemon/requests/regions.h"
 #include "daemon/requests/stream.h"
 #include "daemon/requests/uploads.h"
@@ -130,6 +131,7 @@ void connection_close(connection *self)
     drop_work(self);
     uploads_drop_all(self);
     regions_drop_all(self);
+    draft_discard(self->draft);
 }
 
 void connection_send(connection *self, const bfly_v1_Reply *reply, const struct iovec *payload,

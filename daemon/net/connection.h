@@ -52,6 +52,7 @@ typedef struct connection {
     list streams;
     list uploads; /* loaded_models, the least recently named first */
     size_t upload_count;
+    struct job_draft *draft; /* or NULL, also while a request has it */
 
     list regions;
     size_t region_count;

@@ -57,6 +57,9 @@ typedef struct daemon_config {
     uint64_t max_streams;
     uint64_t max_cached_plans;
     uint64_t kept_versions;
+    uint64_t max_jobs;
+    uint64_t max_job_memory;       /* bytes */
+    uint64_t max_job_data;         /* bytes */
     uint64_t min_upload_rate;      /* bytes a second; 0 is none */
     uint64_t handshake_timeout_ms; /* until a Noise peer has proved that it has a key */
     uint64_t request_timeout_ms;   /* a partly received message stalls, or falls under the rate */

@@ -64,6 +64,10 @@ typedef struct daemon_metrics {
     uint64_t swaps;
     uint64_t reloads; /* that succeeded */
     uint64_t reload_failures;
+    uint64_t jobs_done;
+    uint64_t jobs_failed;
+    uint64_t jobs_cancelled;
+    uint64_t job_resumes;
     histogram queue_us;
     histogram compute_us;
 
@@ -75,6 +79,8 @@ typedef struct daemon_metrics {
     uint64_t requests_in_flight;
     uint64_t queued_frames;
     uint64_t plans;
+    uint64_t jobs_queued;
+    uint64_t jobs_running;
     uint64_t memory_used; /* bytes */
     uint64_t memory_peak;
     uint64_t memory_limit;

@@ -81,6 +81,8 @@ static void fill_report(const daemon_metrics *metrics, bfly_v1_Report *report)
         .streams = (uint32_t)metrics->streams,
         .requests_in_flight = (uint32_t)metrics->requests_in_flight,
         .plans = (uint32_t)metrics->plans,
+        .jobs_queued = (uint32_t)metrics->jobs_queued,
+        .jobs_running = (uint32_t)metrics->jobs_running,
         .memory_used = metrics->memory_used,
         .memory_peak = metrics->memory_peak,
         .memory_limit = metrics->memory_limit,

@@ -20,4 +20,11 @@ extern const request_kind list_models_kind, show_model_kind, export_model_kind;
 extern const request_kind import_model_kind, activate_model_kind, rollback_model_kind,
     pin_model_kind, unpin_model_kind, delete_model_kind;
 
+/* job_draft.c and job_submit.c */
+extern const request_kind draft_job_kind, add_job_audio_kind, submit_job_kind;
+
+/* job_queries.c and job_waits.c */
+extern const request_kind list_jobs_kind, show_job_kind, fetch_job_file_kind, watch_job_kind,
+    cancel_job_kind;
+
 #endif

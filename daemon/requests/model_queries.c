@@ -47,21 +47,6 @@ static bfly_status submit(request *self, void (*run)(errand *), void (*end)(erra
     return BFLY_OK;
 }
 
-/* A payload's size is known only once it has been read, and it may then wait for a slow client. */
-static void reserve_payload(query *state)
-{
-    memory_claim *held = &state->request->memory;
-    memory_claim more = {.account = held->account, .size = state->payload.iov_len};
-    if (state->error.status == BFLY_OK && memory_reserve(&more)) {
-        held->size += more.size;
-        return;
-    }
-    free(state->payload.iov_base);
-    state->payload = (struct iovec){0};
-    if (state->error.status == BFLY_OK)
-        bfly_error_set(&state->error, BFLY_OVERLOADED, "there is no memory to send the model now");
-}
-
 static void release(request *self)
 {
     free(((query *)self->state)->payload.iov_base);
@@ -116,7 +101,7 @@ static void run_export(errand *job)
 static void end_export(errand *job)
 {
     query *state = query_of(job);
-    reserve_payload(state);
+    request_reserve_payload(state->request, &state->payload, &state->error);
     model_answer(state->request, &state->error, state->versions, &state->payload);
 }
 
@@ -187,7 +172,7 @@ static void run_show(errand *job)
 static void end_show(errand *job)
 {
     query *state = query_of(job);
-    reserve_payload(state);
+    request_reserve_payload(state->request, &state->payload, &state->error);
     if (state->error.status != BFLY_OK) {
         request_fail(state->request, &state->error);
         return;

@@ -39,6 +39,14 @@ static const request_kind *const kinds[METRICS_MAX_REQUEST_KINDS] = {
     [bfly_v1_Request_pin_model_tag] = &pin_model_kind,
     [bfly_v1_Request_unpin_model_tag] = &unpin_model_kind,
     [bfly_v1_Request_delete_model_tag] = &delete_model_kind,
+    [bfly_v1_Request_draft_job_tag] = &draft_job_kind,
+    [bfly_v1_Request_add_job_audio_tag] = &add_job_audio_kind,
+    [bfly_v1_Request_submit_job_tag] = &submit_job_kind,
+    [bfly_v1_Request_list_jobs_tag] = &list_jobs_kind,
+    [bfly_v1_Request_show_job_tag] = &show_job_kind,
+    [bfly_v1_Request_watch_job_tag] = &watch_job_kind,
+    [bfly_v1_Request_cancel_job_tag] = &cancel_job_kind,
+    [bfly_v1_Request_fetch_job_file_tag] = &fetch_job_file_kind,
 };
 
 static void wake(waiter *woken)
@@ -249,6 +257,19 @@ bfly_status request_reserve(request *self, size_t state_size, uint64_t extra, bo
     self->state = calloc(1, state_size + 1);
     self->payload = malloc(self->payload_size + 1);
     return self->state && self->payload ? BFLY_OK : BFLY_FAIL_MEMORY(error);
+}
+
+void request_reserve_payload(request *self, struct iovec *payload, bfly_error *error)
+{
+    memory_claim more = {.account = self->memory.account, .size = payload->iov_len};
+    if (error->status == BFLY_OK && memory_reserve(&more)) {
+        self->memory.size += more.size;
+        return;
+    }
+    free(payload->iov_base);
+    *payload = (struct iovec){0};
+    if (error->status == BFLY_OK)
+        bfly_error_set(error, BFLY_OVERLOADED, "there is no memory for the reply now");
 }
 
 /* ---- Running ---- */

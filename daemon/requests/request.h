@@ -100,6 +100,10 @@ void request_free(request *self);
 bfly_status request_reserve(request *self, size_t state_size, uint64_t extra, bool lasting,
                             bfly_error *error);
 
+/* Reserves a reply's payload, from malloc, whose size was not known until it had been read. If
+ * there is no room, or `error` already has a status, it is freed and emptied instead. */
+void request_reserve_payload(request *self, struct iovec *payload, bfly_error *error);
+
 /* Marks it as waiting, and returns what is to be woken. */
 waiter *request_wait(request *self);
 

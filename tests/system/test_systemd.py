@@ -9,6 +9,7 @@ import subprocess
 
 import numpy as np
 import pytest
+from harness.jobs import BRIEF, submit, until_ended
 from harness.programs import BFLYD, BUILD, ROOT, bfly_path
 from harness.wire import features, noise_clip, pb
 
@@ -97,16 +98,18 @@ def test_the_sandbox_permits_what_the_daemon_calls(start_daemon, home):
     client.import_model("m", safetensors.save({"freq_mask": np.ones(1024, np.float32)})).ok()
     client.mel(noise_clip(500_000), rate=44100, model="m")
     client.call(delete_model={"model": "m"})
+    until_ended(client, submit(client, BRIEF))
     client.call(reload={}).ok()
     daemon.connect(daemon.tcp_address).mel(noise_clip(), settings="n-fft=448")
     daemon.stop()
 
     unit = (BUILD / "systemd/bflyd.service").read_text()
-    allowed, denied = re.findall(r"^SystemCallFilter=~?(.*)", unit, re.MULTILINE)
+    allowed, denied, for_jobs = re.findall(r"^SystemCallFilter=~?(.*)", unit, re.MULTILINE)
     used = set(re.findall(r"^\d+ +(\w+)\(", trace.read_text(), re.MULTILINE))
     if os.geteuid() == 0:
         used.discard("fchown")  # SQLite calls it only as root
-    assert "accept4" in used
+    assert {"accept4", *for_jobs.split()} <= used
+    used -= set(for_jobs.split())
     assert used - (system_calls(allowed.split()) - system_calls(denied.split())) == set()
     families = set(re.findall(r"socket\((AF_\w+)", trace.read_text()))
     assert families <= set(

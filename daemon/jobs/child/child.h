@@ -1,0 +1,39 @@
+/* The inside of a job's process. It does one task, on its main thread, with blocking calls. */
+#ifndef BFLY_DAEMON_JOBS_CHILD_CHILD_H
+#define BFLY_DAEMON_JOBS_CHILD_CHILD_H
+
+#include "daemon/jobs/messages.h"
+#include "daemon/jobs/spool.h"
+
+typedef struct child {
+    job_start start;
+    spool_contents input;
+    bfly_train_options options;
+    bfly_train_setup setup;
+} child;
+
+/* In place of the daemon's main(). Returns the exit status. */
+int child_main(void);
+
+/* Sends the message, and `message->size` bytes of `payload`. */
+bfly_status child_tell(const job_message *message, const void *payload, bfly_error *error);
+
+/* Sends it, and replaces it with the answer. That one's error is returned, and the caller frees its
+ * payload, whatever the result. */
+bfly_status child_ask(job_message *message, const void *payload, void **answer_payload,
+                      bfly_error *error);
+
+/* confine.c: makes this process the first to give way, and ties its life to the daemon's. */
+void child_yield(void);
+
+/* From now on it exits with JOB_EXIT_MEMORY if it holds more than `limit` bytes. */
+bfly_status child_limit_memory(uint64_t limit, bfly_error *error);
+
+/* train.c: trains to the end, or until SIGTERM. The caller frees `*json`, the job's record. */
+bfly_status child_train(const child *self, char **json, bfly_error *error);
+
+/* offer.c: puts the model of an event through the gate, and has the daemon store it. */
+bfly_status child_offer(const child *self, bfly_train_run *run, const bfly_train_event *event,
+                        bfly_error *error);
+
+#endif

@@ -1,0 +1,93 @@
+#include "daemon/jobs/child/child.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <pthread.h>
+#include <sched.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <sys/prctl.h>
+#include <sys/resource.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include "daemon/ops/log.h"
+
+enum {
+    LOWEST_PRIORITY = 19,
+    IO_OF_PROCESS = 1,    /* IOPRIO_WHO_PROCESS; the C library has no names for these two */
+    IO_IDLE = 3 << 13,    /* IOPRIO_CLASS_IDLE */
+    MEMORY_CHECK_MS = 20, /* in which a process can touch some tens of MiB */
+};
+
+static bool volunteer_for_oom_killer(void)
+{
+    static const char most[] = "1000";
+    int file = open("/proc/self/oom_score_adj", O_WRONLY | O_CLOEXEC);
+    bool written = file >= 0 && write(file, most, sizeof most - 1) > 0;
+    if (file >= 0)
+        close(file);
+    return written;
+}
+
+void child_yield(void)
+{
+    /* If the daemon is gone already, the first use of the channel fails. */
+    prctl(PR_SET_PDEATHSIG, SIGKILL);
+    prctl(PR_SET_NAME, "bflyd-job");
+    signal(SIGXFSZ, SIG_IGN);
+
+    /* Threads that start later inherit all of these. */
+    bool lowered = setpriority(PRIO_PROCESS, 0, LOWEST_PRIORITY) == 0;
+    lowered &= sched_setscheduler(0, SCHED_IDLE, &(struct sched_param){0}) == 0;
+    lowered &= syscall(SYS_ioprio_set, IO_OF_PROCESS, 0, IO_IDLE) == 0;
+    lowered &= volunteer_for_oom_killer();
+    if (!lowered)
+        log_warning("a job was not allowed to lower all its priorities, so it may slow serving");
+}
+
+/* Resident bytes that no file backs, so not the mapped audio, which the kernel can drop. */
+static uint64_t memory_held(int statistics)
+{
+    char text[128] = "";
+    if (pread(statistics, text, sizeof text - 1, 0) <= 0)
+        return 0;
+    char *next = text;
+    strtoull(next, &next, 10); /* the size of the address space */
+    uint64_t resident = strtoull(next, &next, 10);
+    uint64_t shared = strtoull(next, &next, 10);
+    return (resident - BFLY_MIN(shared, resident)) * (uint64_t)sysconf(_SC_PAGESIZE);
+}
+
+typedef struct memory_watch {
+    int statistics;
+    uint64_t limit;
+} memory_watch;
+
+/* An rlimit would count address space, of which CUDA and the sanitizers reserve terabytes. */
+static void *watch_memory(void *argument)
+{
+    memory_watch watch = *(memory_watch *)argument;
+    free(argument);
+    while (memory_held(watch.statistics) <= watch.limit)
+        usleep(MEMORY_CHECK_MS * 1000);
+    _exit(JOB_EXIT_MEMORY);
+}
+
+bfly_status child_limit_memory(uint64_t limit, bfly_error *error)
+{
+    int statistics = open("/proc/self/statm", O_RDONLY | O_CLOEXEC);
+    memory_watch *watch = statistics >= 0 ? malloc(sizeof *watch) : NULL;
+    pthread_t thread;
+    if (watch) {
+        *watch = (memory_watch){statistics, limit};
+        errno = pthread_create(&thread, NULL, watch_memory, watch);
+    }
+    if (!watch || errno) {
+        bfly_error_set_errno(error, "cannot watch the job's memory");
+        free(watch);
+        return BFLY_SYSTEM;
+    }
+    pthread_detach(thread);
+    return BFLY_OK;
+}

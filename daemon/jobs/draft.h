@@ -1,0 +1,32 @@
+/* A job that is still being uploaded. It belongs to a connection, or to the one request that is
+ * working on it, whose errands may then use it off the loop. The calls here are for the loop. */
+#ifndef BFLY_DAEMON_JOBS_DRAFT_H
+#define BFLY_DAEMON_JOBS_DRAFT_H
+
+#include "daemon/jobs/spool.h"
+#include "daemon/net/connection.h"
+
+typedef struct job_draft {
+    job_queue *queue;
+    bfly_v1_DraftJob spec;
+    spool_writer spool;  /* its descriptor is -1 until the file is made */
+    char path[PATH_MAX]; /* empty if there is no name to remove */
+    uint64_t audio_size; /* bytes */
+    size_t recording_count;
+    errand errand;
+} job_draft;
+
+/* It has no file yet. BFLY_OVERLOADED past BFLY_MAX_DRAFTS. */
+bfly_status draft_create(job_queue *queue, const bfly_v1_DraftJob *spec, job_draft **created,
+                         bfly_error *error);
+
+/* Frees it and removes its file. Accepts NULL. */
+void draft_discard(job_draft *self);
+
+/* Takes the connection's draft, and leaves it none. */
+bfly_status draft_take(connection *owner, job_draft **taken, bfly_error *error);
+
+/* Makes it the connection's in place of any other, or discards it if the connection has gone. */
+void draft_give(connection *owner, job_draft *self);
+
+#endif

@@ -1,0 +1,67 @@
+/* What the daemon and a job's process say to each other, over a socket pair. Both run the same
+ * binary, so a message is a plain structure, followed by `size` bytes.
+ *
+ *     daemon            process
+ *     START       ->
+ *                 <-    PROGRESS, RECORD     at any time
+ *                 <-    OFFER                a model is ready
+ *     RIVAL       ->                         the active version, to measure on the same data
+ *                 <-    PUBLISH              the model, and the gate's verdict
+ *     PUBLISHED   ->
+ *                 <-    END */
+#ifndef BFLY_DAEMON_JOBS_MESSAGES_H
+#define BFLY_DAEMON_JOBS_MESSAGES_H
+
+#include "daemon/store/jobs.h"
+
+#define JOB_CHILD_FLAG "--job"
+
+enum {
+    JOB_CHANNEL_DESCRIPTOR = 3,
+    JOB_INPUT_DESCRIPTOR = 4, /* see spool.h */
+    JOB_EXIT_MEMORY = 71,     /* the exit status of a process that passed its limit */
+};
+
+typedef enum job_task {
+    TASK_CHECK,    /* ends with the job's first record, once its input is on disk */
+    TASK_EVALUATE, /* ends with the measurements */
+    TASK_TRAIN,    /* ends with the last record */
+} job_task;
+
+typedef enum job_message_type {
+    MESSAGE_START,
+    MESSAGE_PROGRESS,
+    MESSAGE_RECORD,    /* with the job's record, as JSON */
+    MESSAGE_OFFER,     /* of `offer`, only the result's identity is set */
+    MESSAGE_RIVAL,     /* with its checkpoint, unless there is none or that is damaged */
+    MESSAGE_PUBLISH,   /* with the checkpoint */
+    MESSAGE_PUBLISHED, /* BFLY_OVERLOADED asks for the offer to be made again */
+    MESSAGE_END,       /* with JSON, if there is any */
+} job_message_type;
+
+typedef struct job_start {
+    job_task task;
+    int64_t id;
+    uint64_t memory_limit; /* bytes */
+    char directory[BFLY_MAX_STATE_PATH + 1];
+} job_start;
+
+typedef struct job_message {
+    job_message_type type;
+    size_t size;
+    bfly_error error; /* of RIVAL, PUBLISHED and END; BFLY_CANCELLED ends a job that can resume */
+    union {
+        job_start start;
+        job_progress progress; /* of PROGRESS and RECORD */
+        struct {
+            job_result result;
+            unsigned flags; /* store_add_flags */
+        } offer;            /* of OFFER and PUBLISH */
+        struct {
+            bool is_published; /* before the job was interrupted */
+            uint32_t version;
+        } rival;
+    };
+} job_message;
+
+#endif

@@ -1,0 +1,283 @@
+#include "daemon/jobs/process.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <signal.h>
+#include <spawn.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "daemon/server.h"
+#include "daemon/store/job_files.h"
+
+typedef struct outgoing {
+    uv_write_t write;
+    job_message message;
+    void *payload;
+} outgoing;
+
+static job_process *process_of(errand *chore)
+{
+    return CONTAINER_OF(chore, job_process, errand);
+}
+
+void process_signal(job_process *self, int number)
+{
+    if (self->id_in_system)
+        kill(self->id_in_system, number);
+    else if (self->pending_signal != SIGKILL)
+        self->pending_signal = number;
+}
+
+/* ---- Ending ---- */
+
+static void run_reap(errand *chore)
+{
+    job_process *self = process_of(chore);
+    while (waitpid(self->spawned, &self->wait_status, 0) < 0 && errno == EINTR)
+        continue;
+}
+
+static void explain_exit(job_process *self)
+{
+    int status = self->wait_status;
+    if (WIFSIGNALED(status)) {
+        bfly_error_set(&self->error, BFLY_SYSTEM, "its process was ended by signal %d (%s)",
+                       WTERMSIG(status), strsignal(WTERMSIG(status)));
+    } else if (WEXITSTATUS(status) == JOB_EXIT_MEMORY) {
+        bfly_error_set(&self->error, BFLY_TOO_LARGE,
+                       "it needs more than the max_job_memory of %" PRIu64
+                       " MiB; use a smaller --batch or --n-fft, or raise that limit",
+                       self->start.memory_limit / BFLY_MIB);
+    } else {
+        bfly_error_set(&self->error, BFLY_SYSTEM, "its process exited early, with status %d",
+                       WEXITSTATUS(status));
+    }
+    self->interrupted = self->error.status == BFLY_SYSTEM;
+}
+
+static void end_reap(errand *chore)
+{
+    job_process *self = process_of(chore);
+    if (!self->has_outcome)
+        explain_exit(self);
+    self->exited(self);
+}
+
+static void on_closed(uv_handle_t *channel)
+{
+    job_process *self = channel->data;
+    free(self->payload);
+    self->id_in_system = 0; /* once it is reaped, the id may become another's */
+    self->errand = (errand){.run = run_reap, .end = end_reap};
+    errands_add(self->errands, &self->errand);
+}
+
+static void hang_up(job_process *self)
+{
+    if (!uv_is_closing((uv_handle_t *)&self->channel))
+        uv_close((uv_handle_t *)&self->channel, on_closed);
+}
+
+static void give_up(job_process *self, const char *cause)
+{
+    bfly_error_set(&self->error, BFLY_SYSTEM, "cannot talk to the job's process: %s", cause);
+    self->has_outcome = true;
+    process_signal(self, SIGKILL);
+    hang_up(self);
+}
+
+/* ---- Talking ---- */
+
+static void on_written(uv_write_t *write, int status)
+{
+    (void)status; /* A process that has gone is found by reading. */
+    outgoing *sent = CONTAINER_OF(write, outgoing, write);
+    free(sent->payload);
+    free(sent);
+}
+
+void process_tell(job_process *self, const job_message *message, void *payload)
+{
+    bool listening = !uv_is_closing((uv_handle_t *)&self->channel);
+    outgoing *sent = listening ? malloc(sizeof *sent) : NULL;
+    if (sent) {
+        *sent = (outgoing){.message = *message, .payload = payload};
+        uv_buf_t parts[] = {{(char *)&sent->message, sizeof *message}, {payload, message->size}};
+        if (uv_write(&sent->write, (uv_stream_t *)&self->channel, parts, message->size ? 2 : 1,
+                     on_written) == 0)
+            return;
+    }
+    free(sent);
+    free(payload);
+    if (listening)
+        give_up(self, "out of memory");
+}
+
+static void deliver(job_process *self)
+{
+    const job_message *message = &self->incoming;
+    void *payload = self->payload;
+    self->payload = NULL;
+    self->held = 0;
+    if (message->type == MESSAGE_END && !self->has_outcome) {
+        self->has_outcome = true;
+        self->error = message->error;
+        self->interrupted = message->error.status == BFLY_CANCELLED;
+        self->json = payload;
+    } else if (self->heard) {
+        self->heard(self, message, payload);
+    } else {
+        free(payload);
+    }
+}
+
+static void offer_room(uv_handle_t *channel, size_t suggested, uv_buf_t *room)
+{
+    (void)suggested;
+    job_process *self = channel->data;
+    char *whole = self->payload ? (char *)self->payload : (char *)&self->incoming;
+    size_t size = self->payload ? self->incoming.size : sizeof self->incoming;
+    *room = (uv_buf_t){whole + self->held, size - self->held};
+}
+
+static void on_read(uv_stream_t *channel, ssize_t count, const uv_buf_t *room)
+{
+    job_process *self = channel->data;
+    if (count < 0) {
+        hang_up(self);
+        return;
+    }
+    self->held += (size_t)count;
+    if ((size_t)count < room->len)
+        return;
+    size_t size = self->incoming.size;
+    if (self->payload || size == 0) {
+        deliver(self);
+        return;
+    }
+    self->held = 0;
+    self->payload = size <= BFLY_MAX_CHECKPOINT ? calloc(1, size + 1) : NULL;
+    if (!self->payload)
+        give_up(self, "there is no room for its message");
+}
+
+/* ---- Starting. These return 0 or an errno. ---- */
+
+static int arrange_descriptors(posix_spawn_file_actions_t *actions, int channel, int input)
+{
+    /* The daemon holds its loop's descriptors first, so neither of ours has a number this low. */
+    int cause = posix_spawn_file_actions_adddup2(actions, channel, JOB_CHANNEL_DESCRIPTOR);
+    if (!cause)
+        cause = posix_spawn_file_actions_adddup2(actions, input, JOB_INPUT_DESCRIPTOR);
+    if (!cause)
+        cause = posix_spawn_file_actions_addopen(actions, STDIN_FILENO, "/dev/null", O_RDWR, 0);
+    if (!cause)
+        cause = posix_spawn_file_actions_adddup2(actions, STDIN_FILENO, STDOUT_FILENO);
+#if __GLIBC_PREREQ(2, 34)
+    if (!cause)
+        cause = posix_spawn_file_actions_addclosefrom_np(actions, JOB_INPUT_DESCRIPTOR + 1);
+#endif
+    return cause;
+}
+
+/* SIGTERM is blocked from the first instant, for the process to take when it suits it. A group of
+ * its own keeps a terminal's Ctrl-C from it. A session of its own would be wrong: the scheduler
+ * shares time equally between sessions, whatever their priorities. */
+static int arrange_signals(posix_spawnattr_t *attributes)
+{
+    sigset_t signals;
+    sigemptyset(&signals);
+    sigaddset(&signals, SIGTERM);
+    posix_spawnattr_setsigmask(attributes, &signals);
+    return posix_spawnattr_setflags(attributes, POSIX_SPAWN_SETSIGMASK | POSIX_SPAWN_SETPGROUP);
+}
+
+/* /proc/self/exe is this very binary, even after an upgrade has replaced the file. */
+static int spawn(int channel, int input, pid_t *process)
+{
+    char *arguments[] = {"bflyd", JOB_CHILD_FLAG, NULL};
+    posix_spawn_file_actions_t actions;
+    posix_spawnattr_t attributes;
+    posix_spawn_file_actions_init(&actions);
+    posix_spawnattr_init(&attributes);
+    int cause = arrange_descriptors(&actions, channel, input);
+    if (!cause)
+        cause = arrange_signals(&attributes);
+    if (!cause)
+        cause = posix_spawn(process, "/proc/self/exe", &actions, &attributes, arguments, environ);
+    posix_spawnattr_destroy(&attributes);
+    posix_spawn_file_actions_destroy(&actions);
+    return cause;
+}
+
+static bfly_status spawn_with(job_process *self, int input, bfly_error *error)
+{
+    int ends[2];
+    if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) != 0)
+        return BFLY_FAIL_ERRNO(error, "cannot make a socket for the job's process");
+    int cause = spawn(ends[1], input, &self->spawned);
+    close(ends[1]);
+    self->socket = ends[0];
+    if (!cause)
+        return BFLY_OK;
+    close(ends[0]);
+    errno = cause;
+    return BFLY_FAIL_ERRNO(error, "cannot start the job's process");
+}
+
+static void run_spawn(errand *chore)
+{
+    job_process *self = process_of(chore);
+    if (self->task != TASK_TRAIN) {
+        spawn_with(self, self->input, &self->error);
+        return;
+    }
+    char path[PATH_MAX];
+    int input = open(job_input_path(path, self->start.directory, self->id), O_RDONLY | O_CLOEXEC);
+    if (input < 0) {
+        bfly_error_set_errno(&self->error, "cannot read %s", path);
+        return;
+    }
+    spawn_with(self, input, &self->error);
+    close(input);
+}
+
+static void end_spawn(errand *chore)
+{
+    job_process *self = process_of(chore);
+    if (self->error.status != BFLY_OK) {
+        self->exited(self);
+        return;
+    }
+    self->id_in_system = self->spawned;
+    if (self->pending_signal)
+        process_signal(self, self->pending_signal);
+    uv_pipe_init(self->errands->loop, &self->channel, 0);
+    self->channel.data = self;
+    int failure = uv_pipe_open(&self->channel, self->socket);
+    if (failure)
+        close(self->socket);
+    else
+        failure = uv_read_start((uv_stream_t *)&self->channel, offer_room, on_read);
+    if (failure)
+        give_up(self, uv_strerror(failure));
+    else
+        process_tell(self, &(job_message){.type = MESSAGE_START, .start = self->start}, NULL);
+}
+
+void process_start(job_process *self, server *owner)
+{
+    self->start = (job_start){
+        .task = self->task,
+        .id = self->id,
+        .memory_limit = owner->config.max_job_memory,
+    };
+    bfly_text_copy(self->start.directory, sizeof self->start.directory, owner->config.state_dir);
+    self->errands = &owner->jobs.errands;
+    self->errand = (errand){.run = run_spawn, .end = end_spawn};
+    errands_add(self->errands, &self->errand);
+}

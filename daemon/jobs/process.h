@@ -1,0 +1,50 @@
+/* A job's process, as the daemon sees it. For the loop thread.
+ *
+ * It is a fresh execution of the daemon's own binary, which gets a channel, its input and standard
+ * error, and no other descriptor. Starting and reaping it are errands. */
+#ifndef BFLY_DAEMON_JOBS_PROCESS_H
+#define BFLY_DAEMON_JOBS_PROCESS_H
+
+#include "daemon/base/errands.h"
+#include "daemon/jobs/messages.h"
+
+struct server;
+
+typedef struct job_process {
+    /* Set by the caller; the rest starts zeroed */
+    job_task task;
+    int64_t id; /* for TASK_TRAIN, whose input is the job's file */
+    int input;  /* for the others, a descriptor that is borrowed until `exited` */
+    /* For every message but END. It takes `payload`, which a zero byte follows. May be NULL. */
+    void (*heard)(struct job_process *self, const job_message *message, void *payload);
+    void (*exited)(struct job_process *self); /* may free the process */
+
+    /* The outcome */
+    bfly_error error;
+    bool interrupted; /* it was stopped or killed, or crashed, so another try may get further */
+    char *json;       /* what it ended with, or NULL; the caller frees it */
+
+    pid_t id_in_system; /* 0 unless it can be signalled */
+    int pending_signal;
+    errand_queue *errands;
+    errand errand;
+    job_start start;
+    pid_t spawned;
+    int socket, wait_status;
+    bool has_outcome;
+    uv_pipe_t channel;
+    job_message incoming;
+    uint8_t *payload;
+    size_t held; /* of the message, and then of its payload */
+} job_process;
+
+/* `exited` always comes, and comes later. */
+void process_start(job_process *self, struct server *owner);
+
+/* Takes `payload`, which is from malloc. A process that cannot be told is killed. */
+void process_tell(job_process *self, const job_message *message, void *payload);
+
+/* SIGTERM asks a training job to save its state and end. Has no effect once it has exited. */
+void process_signal(job_process *self, int number);
+
+#endif

@@ -1,0 +1,113 @@
+#include "daemon/jobs/queue.h"
+
+#include <signal.h>
+
+#include "daemon/jobs/job.h"
+#include "daemon/server.h"
+
+enum {
+    PAGE_JOBS = 16,
+    GRACE_MS = 5000,
+};
+
+static training_job *job_at(list *link)
+{
+    return CONTAINER_OF(link, training_job, link);
+}
+
+void jobs_init(job_queue *self, server *owner, void (*stopped)(server *owner))
+{
+    *self = (job_queue){.server = owner, .stopped = stopped, .grace.data = self};
+    list_init(&self->jobs);
+    errands_init(&self->errands, &owner->loop);
+    uv_timer_init(&owner->loop, &self->grace);
+}
+
+bfly_status jobs_recover(job_queue *self, bfly_error *error)
+{
+    store_job page[PAGE_JOBS];
+    int64_t last_id = 0;
+    for (bool more = true; more;) {
+        size_t count = 0;
+        BFLY_TRY(store_job_list(self->server->registry.store, last_id, page, PAGE_JOBS, &count,
+                                &more, error));
+        for (size_t i = 0; i < count; i++) {
+            last_id = page[i].id;
+            if (job_has_ended(&page[i]) || page[i].private)
+                continue;
+            training_job *job = job_create(self, &page[i]);
+            if (!job)
+                return BFLY_FAIL_MEMORY(error);
+            list_append(&self->jobs, &job->link);
+        }
+    }
+    jobs_schedule(self);
+    return BFLY_OK;
+}
+
+void jobs_free(job_queue *self)
+{
+    LIST_EACH (link, &self->jobs)
+        job_free(job_at(link));
+}
+
+void jobs_add(job_queue *self, training_job *job)
+{
+    list_append(&self->jobs, &job->link);
+    jobs_schedule(self);
+}
+
+training_job *jobs_find(job_queue *self, int64_t id)
+{
+    LIST_EACH (link, &self->jobs)
+        if (job_at(link)->row.id == id)
+            return job_at(link);
+    return NULL;
+}
+
+size_t jobs_count(const job_queue *self, job_state state)
+{
+    size_t count = 0;
+    LIST_EACH (link, &self->jobs)
+        count += job_at(link)->row.state == state;
+    return count;
+}
+
+bfly_status jobs_check_room(const job_queue *self, bfly_error *error)
+{
+    if (jobs_count(self, JOB_QUEUED) + jobs_count(self, JOB_RUNNING) >= BFLY_MAX_UNFINISHED_JOBS)
+        return BFLY_FAIL(error, BFLY_OVERLOADED,
+                         "%d jobs are unfinished already; wait for one, or cancel one",
+                         BFLY_MAX_UNFINISHED_JOBS);
+    return BFLY_OK;
+}
+
+void jobs_schedule(job_queue *self)
+{
+    if (self->stopping)
+        return;
+    LIST_EACH (link, &self->jobs)
+        if (job_at(link)->stage == STAGE_WAITING &&
+            jobs_count(self, JOB_RUNNING) < self->server->config.max_jobs)
+            job_begin(job_at(link));
+}
+
+static void end_grace(uv_timer_t *timer)
+{
+    job_queue *self = timer->data;
+    LIST_EACH (link, &self->jobs)
+        job_interrupt(job_at(link), SIGKILL);
+}
+
+void jobs_stop(job_queue *self)
+{
+    if (!self->stopping)
+        uv_timer_start(&self->grace, end_grace, GRACE_MS, 0);
+    self->stopping = true;
+    LIST_EACH (link, &self->jobs) {
+        if (server_is_private(self->server))
+            job_cancel(job_at(link), "the program that started its private daemon ended first");
+        else
+            job_interrupt(job_at(link), SIGTERM);
+    }
+}

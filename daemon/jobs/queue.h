@@ -1,0 +1,50 @@
+/* The training jobs that this daemon has still to finish, oldest first. For the loop thread.
+ * Those that have ended are only in the store. */
+#ifndef BFLY_DAEMON_JOBS_QUEUE_H
+#define BFLY_DAEMON_JOBS_QUEUE_H
+
+#include "daemon/base/errands.h"
+#include "daemon/store/jobs.h"
+
+struct server;
+typedef struct training_job training_job;
+
+typedef struct job_queue {
+    struct server *server;
+    list jobs;
+    errand_queue errands; /* for spools and processes, which must not hold up the store's */
+    size_t draft_count;
+
+    bool stopping;
+    uv_timer_t grace; /* for processes to save their state */
+    void (*stopped)(struct server *owner);
+} job_queue;
+
+/* `stopped` is called when the last running job has given way to jobs_stop(). */
+void jobs_init(job_queue *self, struct server *owner, void (*stopped)(struct server *owner));
+
+/* Takes up the store's unfinished jobs. It blocks, so it is for start-up. */
+bfly_status jobs_recover(job_queue *self, bfly_error *error);
+
+/* After the loop has ended. */
+void jobs_free(job_queue *self);
+
+/* Takes a job that the store has just added. */
+void jobs_add(job_queue *self, training_job *job);
+
+/* NULL if it is not here. */
+training_job *jobs_find(job_queue *self, int64_t id);
+
+size_t jobs_count(const job_queue *self, job_state state);
+
+/* BFLY_OVERLOADED if BFLY_MAX_UNFINISHED_JOBS are here. */
+bfly_status jobs_check_room(const job_queue *self, bfly_error *error);
+
+/* Starts as many as max_jobs allows. */
+void jobs_schedule(job_queue *self);
+
+/* Starts no more. Running jobs save their state, for the next daemon to resume; a private daemon's
+ * are cancelled. It may be called again. */
+void jobs_stop(job_queue *self);
+
+#endif

@@ -1,0 +1,33 @@
+#include "daemon/jobs/spec.h"
+
+#include <stdio.h>
+#include <string.h>
+
+#include "core/base/model_name.h"
+
+bool spec_is_evaluation(const bfly_v1_DraftJob *spec)
+{
+    return strcmp(spec->kind, "eval") == 0;
+}
+
+bfly_status spec_options(const bfly_v1_DraftJob *spec, const bfly_checkpoint *start,
+                         bfly_train_options *options, bfly_error *error)
+{
+    bfly_train_request request = {
+        .kind = spec->kind,
+        .options = spec->options,
+        .start_n_fft = start ? start->n_fft : 0,
+        .start_front_end = start ? start->front_end : NULL,
+    };
+    return bfly_train_options_resolve(&request, options, error);
+}
+
+bfly_status spec_model_name(const bfly_v1_DraftJob *spec, const char *suffix,
+                            char name[BFLY_MAX_MODEL_NAME + 1], bfly_error *error)
+{
+    char whole[2 * sizeof spec->name];
+    snprintf(whole, sizeof whole, "%s%s", spec->name, suffix);
+    BFLY_TRY(bfly_model_name_check(whole, error));
+    bfly_text_copy(name, BFLY_MAX_MODEL_NAME + 1, whole);
+    return BFLY_OK;
+}

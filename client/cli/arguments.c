@@ -69,6 +69,9 @@ static bfly_status take_flag(parser *state, flag_id id, const char *value, bfly_
         return value ? BFLY_FAIL(error, BFLY_INVALID, "--%s takes no value", flag->name) : BFLY_OK;
     }
     BFLY_TRY(take_value(state, flag->name, &value, error));
+    if ((id == FLAG_INPUT || id == FLAG_TARGET) && state->run->texts[id])
+        return BFLY_FAIL(error, BFLY_INVALID, "--%s is given once; put the files in a folder",
+                         flag->name);
     state->run->texts[id] = value;
     if (flag->type == FLAG_IS_CHOICE)
         return parse_choice(flag, value, &state->run->numbers[id], error);
@@ -95,6 +98,22 @@ static bfly_status take_setting(parser *state, const bfly_setting *setting, cons
     return bfly_settings_parse(text + length, &checked, &state->settings_given, error);
 }
 
+/* Its value is checked later, with the defaults of the kind of training. */
+static bfly_status take_option(parser *state, size_t row, const char *value, bfly_error *error)
+{
+    const bfly_train_option *option = &bfly_train_option_table[row];
+    if (!value && option->type == BFLY_OPTION_SWITCH)
+        value = "on";
+    BFLY_TRY(take_value(state, option->name, &value, error));
+    state->run->options[row] = value;
+    return BFLY_OK;
+}
+
+static bool negates(const char *name, const char *switch_name)
+{
+    return strncmp(name, "no-", 3) == 0 && strcmp(name + 3, switch_name) == 0;
+}
+
 static bfly_status take_long(parser *state, const char *word, bfly_error *error)
 {
     size_t length = strcspn(word, "=");
@@ -112,10 +131,17 @@ static bfly_status take_long(parser *state, const char *word, bfly_error *error)
         const bfly_setting *setting = &bfly_setting_table[row];
         if (strcmp(name, setting->name) == 0)
             return take_setting(state, setting, value, error);
-        if (setting->type == BFLY_SETTING_SWITCH && !value && strncmp(name, "no-", 3) == 0 &&
-            strcmp(name + 3, setting->name) == 0)
+        if (setting->type == BFLY_SETTING_SWITCH && !value && negates(name, setting->name))
             return take_setting(state, setting, "off", error);
         suggestion_consider(&best, setting->name);
+    }
+    for (size_t row = 0; row < bfly_train_option_count; row++) {
+        const bfly_train_option *option = &bfly_train_option_table[row];
+        if (strcmp(name, option->name) == 0)
+            return take_option(state, row, value, error);
+        if (option->type == BFLY_OPTION_SWITCH && !value && negates(name, option->name))
+            return take_option(state, row, "off", error);
+        suggestion_consider(&best, option->name);
     }
     return BFLY_FAIL(error, BFLY_INVALID, "there is no flag --%s%s", name, best.text);
 }
@@ -196,9 +222,15 @@ static bfly_status check_flags(const parser *state, bfly_error *error)
     }
     for (size_t row = 0; row < bfly_setting_count; row++)
         if (state->settings_given >> row & 1 &&
-            !(bfly_setting_table[row].outputs & command->outputs))
+            !(bfly_setting_table[row].outputs & command->outputs) &&
+            !command_takes_option(command, bfly_train_option_find(bfly_setting_table[row].name)))
             return BFLY_FAIL(error, BFLY_INVALID, "%s does not take --%s", command->name,
                              bfly_setting_table[row].name);
+    for (size_t row = 0; row < bfly_train_option_count; row++)
+        if (state->run->options[row] &&
+            !command_takes_option(command, &bfly_train_option_table[row]))
+            return BFLY_FAIL(error, BFLY_INVALID, "%s does not take --%s", command->name,
+                             bfly_train_option_table[row].name);
     return BFLY_OK;
 }
 

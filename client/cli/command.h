@@ -8,19 +8,25 @@
 #include <bfly/bfly.h>
 
 #include "client/cli/flags.h"
-#include "core/base/settings.h"
+#include "core/base/train_options.h"
+
+enum {
+    MAX_TRAINING_OPTIONS = 64
+};
 
 typedef struct invocation invocation;
 
 typedef struct command_definition {
     const char *name; /* one word, or a group's and its own */
     const char *synopsis;
-    const char *summary;
+    const char *summary; /* NULL for that of `training` */
     const char *example;
     size_t least_operands, most_operands;
-    uint64_t flags;          /* FLAG_BITs, beside COMMON_FLAGS */
-    uint64_t required_flags; /* of those */
-    int32_t outputs;         /* it takes the flags of the settings that these use */
+    uint64_t flags;                      /* FLAG_BITs, beside COMMON_FLAGS */
+    uint64_t required_flags;             /* of those */
+    int32_t outputs;                     /* it takes the flags of the settings that these use */
+    const bfly_train_kind_row *training; /* it takes the flags of this kind's options, */
+    const char *options;                 /* or else of these, separated by '|' */
     bfly_status (*run)(invocation *run, bfly_error *error);
 } command_definition;
 
@@ -31,7 +37,8 @@ struct invocation {
     size_t operand_count;
     const char *texts[FLAG_COUNT]; /* NULL for a flag that was not given */
     double numbers[FLAG_COUNT];
-    char settings[BFLY_SETTINGS_TEXT_SIZE]; /* overrides, as a request takes them */
+    char settings[BFLY_SETTINGS_TEXT_SIZE];    /* overrides, as a request takes them */
+    const char *options[MAX_TRAINING_OPTIONS]; /* by row of bfly_train_option_table, or NULL */
     bool wrong_usage;
 
     bfly_client *client; /* once connected; main() disconnects it */
@@ -51,6 +58,9 @@ bfly_status arguments_parse(int count, char **words, invocation *run, bfly_error
 
 /* The word after `group` in the command's name; NULL if it is not of that group. */
 const char *command_in_group(const command_definition *command, const char *group);
+
+/* Accepts NULL, which no command takes. */
+bool command_takes_option(const command_definition *command, const bfly_train_option *option);
 
 /* Explains the command, or else lists those of the group, or else all. */
 void help_print(FILE *target, const invocation *run);

@@ -1,6 +1,7 @@
 #include <string.h>
 
 #include "client/cli/command.h"
+#include "core/base/settings_text.h"
 
 /* In the order that help lists them. */
 #define COMMANDS(ROW)                                                                              \
@@ -15,6 +16,7 @@
     ROW(model_export)                                                                              \
     ROW(model_list)                                                                                \
     ROW(model_show)                                                                                \
+    ROW(model_eval)                                                                                \
     ROW(model_activate)                                                                            \
     ROW(model_rollback)                                                                            \
     ROW(model_merge)                                                                               \
@@ -22,6 +24,17 @@
     ROW(model_unpin)                                                                               \
     ROW(model_push)                                                                                \
     ROW(model_delete)                                                                              \
+    ROW(train_calibrate)                                                                           \
+    ROW(train_prune)                                                                               \
+    ROW(train_fft)                                                                                 \
+    ROW(train_ifft)                                                                                \
+    ROW(train_encdec)                                                                              \
+    ROW(train_phased)                                                                              \
+    ROW(train_multi)                                                                               \
+    ROW(job_list)                                                                                  \
+    ROW(job_show)                                                                                  \
+    ROW(job_watch)                                                                                 \
+    ROW(job_cancel)                                                                                \
     ROW(status)                                                                                    \
     ROW(reload)                                                                                    \
     ROW(keygen)                                                                                    \
@@ -40,4 +53,13 @@ const char *command_in_group(const command_definition *command, const char *grou
     size_t length = strlen(group);
     bool inside = strncmp(command->name, group, length) == 0 && command->name[length] == ' ';
     return inside ? command->name + length + 1 : NULL;
+}
+
+bool command_takes_option(const command_definition *command, const bfly_train_option *option)
+{
+    if (!option)
+        return false;
+    if (command->training)
+        return option->kinds >> (command->training - bfly_train_kind_table) & 1;
+    return command->options && bfly_word_index(command->options, option->name) >= 0;
 }

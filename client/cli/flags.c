@@ -40,7 +40,13 @@ const flag_definition flag_table[FLAG_COUNT] = {
 
     [FLAG_NAME] = {"name", TEXT("NAME", "the model that gets the new version")},
     [FLAG_NO_ACTIVATE] = {"no-activate", SWITCH("store the version without serving it")},
-    [FLAG_FORCE] = {"force", SWITCH("accept another size, front end or purpose than the name's")},
+    [FLAG_FORCE] = {"force", SWITCH("accept another size, front end or purpose than the name's, "
+                                    "and a trained result that is worse")},
+    [FLAG_INPUT] = {"input", TEXT("PATH", "an audio file, or a folder of them")},
+    [FLAG_TARGET] = {"target", TEXT("PATH", "the same audio as it should be; files pair by name")},
+    [FLAG_CONFIG] = {"config", TEXT("FILE", "training options as a JSON object; flags override it")},
+    [FLAG_WAIT] = {"wait", SWITCH("follow the job to its end, instead of printing its id")},
+    [FLAG_OUT] = {"out", TEXT("DIR", "wait, and save the checkpoints and report.json in DIR")},
     [FLAG_LAYOUT] = {"layout", CHOICE("packed|scalar", "whole tensors, or one tensor per value")},
     [FLAG_ROLE] = {"role", CHOICE("serve|admin", "only admin may change models; serve if not given")},
 

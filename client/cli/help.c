@@ -1,3 +1,4 @@
+#include <jansson.h>
 #include <string.h>
 
 #include "client/cli/command.h"
@@ -65,11 +66,65 @@ static void print_settings(FILE *target, int32_t outputs)
     }
 }
 
+/* The values that the kind's options have when none is given; NULL if it has no kind. */
+static json_t *option_defaults(const bfly_train_kind_row *training)
+{
+    if (!training)
+        return NULL;
+    bool takes_audio = bfly_train_kind_takes_audio(training - bfly_train_kind_table);
+    bfly_train_request request = {training->name, .options = takes_audio ? "preset=kaldi" : ""};
+    bfly_train_options options;
+    bfly_error error;
+    return bfly_train_options_resolve(&request, &options, &error) == BFLY_OK
+               ? bfly_train_options_to_json(&options)
+               : NULL;
+}
+
+static void print_option(FILE *target, const bfly_train_option *option, const json_t *usual)
+{
+    char term[LINE_WIDTH];
+    char value[LINE_WIDTH] = "";
+    char text[3 * LINE_WIDTH];
+    if (option->type == BFLY_OPTION_SWITCH)
+        snprintf(term, sizeof term, "--[no-]%s", option->name);
+    else
+        snprintf(term, sizeof term, "--%s %s", option->name, option->value);
+    if (json_is_number(usual))
+        snprintf(value, sizeof value, "%g", json_number_value(usual));
+    else if (json_is_boolean(usual))
+        bfly_text_copy(value, sizeof value, json_is_true(usual) ? "on" : "off");
+    else
+        bfly_text_copy(value, sizeof value, json_string_value(usual));
+    snprintf(text, sizeof text, "%s (default %s)", option->help, value);
+    print_entry(target, term, value[0] ? text : option->help);
+}
+
+static void print_options(FILE *target, const command_definition *command)
+{
+    if (command->training || command->options)
+        fputs("\nOptions:\n", target);
+    json_t *defaults = option_defaults(command->training);
+    for (size_t row = 0; row < bfly_train_option_count; row++) {
+        const bfly_train_option *option = &bfly_train_option_table[row];
+        bool is_front_end =
+            strcmp(option->name, "preset") == 0 || strcmp(option->name, "n-fft") == 0;
+        if (command_takes_option(command, option) && !(is_front_end && command->outputs))
+            print_option(target, option, json_object_get(defaults, option->name));
+    }
+    json_decref(defaults);
+}
+
+static const char *summary_of(const command_definition *command)
+{
+    return command->summary ? command->summary : command->training->summary;
+}
+
 static void print_command(FILE *target, const command_definition *command)
 {
     fprintf(target, "Usage: bfly %s %s\n\n%s.\n\nExample:\n  %s\n", command->name,
-            command->synopsis, command->summary, command->example);
+            command->synopsis, summary_of(command), command->example);
     print_flags(target, "Flags", command->flags);
+    print_options(target, command);
     print_settings(target, command->outputs);
 }
 
@@ -84,7 +139,7 @@ static void print_overview(FILE *target, const char *group)
         if (group && !command_in_group(command_table[i], group))
             continue;
         first = first ? first : command_table[i];
-        print_entry(target, command_table[i]->name, command_table[i]->summary);
+        print_entry(target, command_table[i]->name, summary_of(command_table[i]));
     }
     if (first)
         fprintf(target, "\nExample:\n  %s\n", first->example);

@@ -3,6 +3,7 @@
 #include <limits.h>
 #include <stdarg.h>
 #include <stdio.h>
+#include <time.h>
 
 #include "client/cli/progress.h"
 
@@ -65,4 +66,13 @@ double number_at(const json_t *object, const char *key)
 bool is_true_at(const json_t *object, const char *key)
 {
     return json_is_true(json_object_get(object, key));
+}
+
+const char *date_at(const json_t *object, const char *key, char text[DATE_TEXT_SIZE])
+{
+    struct tm parts;
+    text[0] = '\0';
+    if (localtime_r(&(time_t){(time_t)number_at(object, key)}, &parts))
+        strftime(text, DATE_TEXT_SIZE, "%Y-%m-%d %H:%M", &parts);
+    return text;
 }

@@ -27,4 +27,11 @@ const char *text_at(const json_t *object, const char *key);
 double number_at(const json_t *object, const char *key);
 bool is_true_at(const json_t *object, const char *key);
 
+enum {
+    DATE_TEXT_SIZE = 32
+};
+
+/* A member in seconds since 1970, as local time to the minute. Returns `text`. */
+const char *date_at(const json_t *object, const char *key, char text[DATE_TEXT_SIZE]);
+
 #endif

@@ -1,45 +1,18 @@
-/* The model registry and the daemon's status. Answers are given as JSON, so that they can grow
- * without a change to the library's interface. */
+/* The model registry and the daemon's status. */
 #include <stdlib.h>
 
-#include <jansson.h>
-
 #include "client/lib/client.h"
+#include "client/lib/json_reply.h"
 #include "client/lib/request.h"
-
-static json_t *text_json(char *text)
-{
-    bfly_text_clean(text);
-    return json_string(text);
-}
 
 static json_t *version_json(bfly_v1_ModelVersion *version)
 {
-    return json_pack("{so sI so sI sI sI so sb sb sb}", "name", text_json(version->name), "version",
-                     (json_int_t)version->version, "hash", text_json(version->hash), "n_fft",
-                     (json_int_t)version->n_fft, "size", (json_int_t)version->size, "created",
-                     (json_int_t)version->created, "purpose", text_json(version->purpose), "active",
-                     version->active, "pinned", version->pinned, "disabled", version->disabled);
-}
-
-/* Takes `json`, which is NULL if there was no memory for it. */
-static bfly_status give_with_json(bfly_call *call, json_t *json, bfly_reply **reply,
-                                  bfly_error *error)
-{
-    call->reply.json = call->json = json ? json_dumps(json, JSON_COMPACT) : NULL;
-    json_decref(json);
-    if (!call->json) {
-        bfly_call_free(call);
-        return BFLY_FAIL_MEMORY(error);
-    }
-    bfly_call_give(call, reply);
-    return BFLY_OK;
-}
-
-static void clear(bfly_reply **reply)
-{
-    if (reply)
-        *reply = NULL;
+    return json_pack("{so sI so sI sI sI so sb sb sb}", "name", bfly_text_json(version->name),
+                     "version", (json_int_t)version->version, "hash", bfly_text_json(version->hash),
+                     "n_fft", (json_int_t)version->n_fft, "size", (json_int_t)version->size,
+                     "created", (json_int_t)version->created, "purpose",
+                     bfly_text_json(version->purpose), "active", version->active, "pinned",
+                     version->pinned, "disabled", version->disabled);
 }
 
 static bfly_status ask_version(bfly_client *client, bfly_v1_Request *request,
@@ -65,13 +38,13 @@ static bfly_status ask_for_version(bfly_client *client, pb_size_t tag, const cha
 {
     bfly_call *call = NULL;
     BFLY_TRY(ask_about(client, tag, model, bfly_v1_Reply_model_tag, &call, error));
-    return give_with_json(call, version_json(&call->header->body.model), reply, error);
+    return bfly_reply_give_json(call, version_json(&call->header->body.model), reply, error);
 }
 
 bfly_status bfly_model_import(bfly_client *client, const char *name, const void *checkpoint,
                               size_t size, uint32_t flags, bfly_reply **reply, bfly_error *error)
 {
-    clear(reply);
+    bfly_reply_clear(reply);
     if (flags & ~(uint32_t)(BFLY_IMPORT_INACTIVE | BFLY_IMPORT_FORCE))
         return BFLY_FAIL(error, BFLY_UNSUPPORTED, "the import has an unknown flag");
     bfly_v1_Request request = {
@@ -83,13 +56,13 @@ bfly_status bfly_model_import(bfly_client *client, const char *name, const void 
     BFLY_TRY(bfly_field_set(import->name, sizeof import->name, name, "model's name", error));
     bfly_call *call = NULL;
     BFLY_TRY(ask_version(client, &request, checkpoint, size, &call, error));
-    return give_with_json(call, version_json(&call->header->body.model), reply, error);
+    return bfly_reply_give_json(call, version_json(&call->header->body.model), reply, error);
 }
 
 bfly_status bfly_model_export(bfly_client *client, const char *model, bfly_reply **reply,
                               bfly_error *error)
 {
-    clear(reply);
+    bfly_reply_clear(reply);
     return ask_for_version(client, bfly_v1_Request_export_model_tag, model, reply, error);
 }
 
@@ -103,7 +76,7 @@ bfly_status bfly_model_apply(bfly_client *client, bfly_model_change change, cons
         [BFLY_MODEL_UNPIN] = bfly_v1_Request_unpin_model_tag,
         [BFLY_MODEL_DELETE] = bfly_v1_Request_delete_model_tag,
     };
-    clear(reply);
+    bfly_reply_clear(reply);
     if ((size_t)change >= BFLY_COUNT(tags) || !tags[change])
         return BFLY_FAIL(error, BFLY_UNSUPPORTED, "%d is not a change to a model", change);
     return ask_for_version(client, tags[change], model, reply, error);
@@ -112,24 +85,25 @@ bfly_status bfly_model_apply(bfly_client *client, bfly_model_change change, cons
 bfly_status bfly_model_show(bfly_client *client, const char *model, bfly_reply **reply,
                             bfly_error *error)
 {
-    clear(reply);
+    bfly_reply_clear(reply);
     bfly_call *call = NULL;
     BFLY_TRY(ask_about(client, bfly_v1_Request_show_model_tag, model,
                        bfly_v1_Reply_model_report_tag, &call, error));
     bfly_v1_ModelReport *report = &call->header->body.model_report;
     json_t *json = version_json(&report->version);
     json_t *details = json_pack(
-        "{so so so? so sI sI so? so? so?}", "front_end", text_json(report->front_end), "tensors",
-        text_json(report->tensors), "gate_threshold", json_real(report->gate_threshold), "kernel",
-        text_json(report->kernel), "live_butterflies", (json_int_t)report->live_butterflies,
-        "total_butterflies", (json_int_t)report->total_butterflies, "forward_error",
-        json_real(report->forward_error), "inverse_error", json_real(report->inverse_error),
-        "training", json_loadb(call->reply.payload, call->reply.payload_size, 0, NULL));
+        "{so so so? so sI sI so? so? so?}", "front_end", bfly_text_json(report->front_end),
+        "tensors", bfly_text_json(report->tensors), "gate_threshold",
+        json_real(report->gate_threshold), "kernel", bfly_text_json(report->kernel),
+        "live_butterflies", (json_int_t)report->live_butterflies, "total_butterflies",
+        (json_int_t)report->total_butterflies, "forward_error", json_real(report->forward_error),
+        "inverse_error", json_real(report->inverse_error), "training",
+        json_loadb(call->reply.payload, call->reply.payload_size, 0, NULL));
     if (json_object_update_new(json, details) != 0) {
         json_decref(json);
         json = NULL;
     }
-    return give_with_json(call, json, reply, error);
+    return bfly_reply_give_json(call, json, reply, error);
 }
 
 /* Leaves the last page in `*call`, whatever the result. */
@@ -159,12 +133,12 @@ static bfly_status list_pages(bfly_client *client, const char *name, json_t *ver
 bfly_status bfly_model_list(bfly_client *client, const char *name, bfly_reply **reply,
                             bfly_error *error)
 {
-    clear(reply);
+    bfly_reply_clear(reply);
     json_t *versions = json_array();
     bfly_call *call = NULL;
     bfly_status status = list_pages(client, name, versions, &call, error);
     if (status == BFLY_OK)
-        return give_with_json(call, versions, reply, error);
+        return bfly_reply_give_json(call, versions, reply, error);
     bfly_call_free(call);
     json_decref(versions);
     return status;
@@ -176,8 +150,8 @@ static json_t *devices_json(bfly_v1_Report *report)
     for (size_t i = 0; i < report->devices_count; i++) {
         bfly_v1_DeviceReport *device = &report->devices[i];
         json_array_append_new(
-            devices, json_pack("{so so sI sb sI sI sI sI}", "name", text_json(device->name),
-                               "detail", text_json(device->detail), "workers",
+            devices, json_pack("{so so sI sb sI sI sI sI}", "name", bfly_text_json(device->name),
+                               "detail", bfly_text_json(device->detail), "workers",
                                (json_int_t)device->workers, "healthy", device->healthy, "frames",
                                (json_int_t)device->frames, "batches", (json_int_t)device->batches,
                                "shared_batches", (json_int_t)device->shared_batches,
@@ -197,26 +171,27 @@ static json_t *requests_json(const bfly_v1_Report *report)
 
 bfly_status bfly_report(bfly_client *client, bfly_reply **reply, bfly_error *error)
 {
-    clear(reply);
+    bfly_reply_clear(reply);
     bfly_v1_Request request = {.which_body = bfly_v1_Request_status_tag};
     bfly_call *call = NULL;
     BFLY_TRY(bfly_client_ask(client, &request, bfly_v1_Reply_report_tag, NULL, 0, &call, error));
     bfly_v1_Report *report = &call->header->body.report;
     json_t *json = json_pack(
-        "{so sI sI sb so sI sI sI sI sI sI sI so}", "version", text_json(report->version),
-        "process_id", (json_int_t)report->process_id, "uptime_s", (json_int_t)report->uptime_s,
-        "ready", report->ready, "devices", devices_json(report), "connections",
-        (json_int_t)report->connections, "streams", (json_int_t)report->streams,
+        "{so sI sI sb so sI sI sI sI sI sI sI so sI sI}", "version",
+        bfly_text_json(report->version), "process_id", (json_int_t)report->process_id, "uptime_s",
+        (json_int_t)report->uptime_s, "ready", report->ready, "devices", devices_json(report),
+        "connections", (json_int_t)report->connections, "streams", (json_int_t)report->streams,
         "requests_in_flight", (json_int_t)report->requests_in_flight, "plans",
         (json_int_t)report->plans, "memory_used", (json_int_t)report->memory_used, "memory_peak",
         (json_int_t)report->memory_peak, "memory_limit", (json_int_t)report->memory_limit,
-        "requests", requests_json(report));
-    return give_with_json(call, json, reply, error);
+        "requests", requests_json(report), "jobs_queued", (json_int_t)report->jobs_queued,
+        "jobs_running", (json_int_t)report->jobs_running);
+    return bfly_reply_give_json(call, json, reply, error);
 }
 
 bfly_status bfly_reload(bfly_client *client, bfly_reply **reply, bfly_error *error)
 {
-    clear(reply);
+    bfly_reply_clear(reply);
     bfly_v1_Request request = {.which_body = bfly_v1_Request_reload_tag};
     bfly_call *call = NULL;
     BFLY_TRY(bfly_client_ask(client, &request, 0, NULL, 0, &call, error));

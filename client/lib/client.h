@@ -58,6 +58,7 @@ struct bfly_client {
     size_t requests_in_flight, bytes_in_flight;
     size_t replies_owed; /* submitted calls that the caller has not received */
 
+    bool draft_is_evaluation;
     uint32_t last_stream_id;
     LIST_HEAD(, bfly_stream) streams;
     uint32_t last_region;

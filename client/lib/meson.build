@@ -10,6 +10,8 @@ libbfly = both_libraries(
     'connect.c',
     'dial.c',
     'exchange.c',
+    'jobs.c',
+    'json_reply.c',
     'private_daemon.c',
     'push.c',
     'receive.c',

@@ -78,8 +78,13 @@ static repetition repetition_of(const bfly_v1_Request *request)
     case bfly_v1_Request_list_models_tag:
     case bfly_v1_Request_show_model_tag:
     case bfly_v1_Request_export_model_tag:
+    case bfly_v1_Request_list_jobs_tag:
+    case bfly_v1_Request_show_job_tag:
+    case bfly_v1_Request_watch_job_tag:
+    case bfly_v1_Request_fetch_job_file_tag:
         return REPEATED;
     case bfly_v1_Request_share_tag:
+    case bfly_v1_Request_add_job_audio_tag:
         return BOUND;
     default:
         return ONCE;

@@ -1,20 +1,16 @@
 #include <string.h>
-#include <time.h>
 
 #include "client/cli/commands/model.h"
 #include "core/base/model_name.h"
 
 static void print_row(const json_t *version, int name_width)
 {
-    char created[32] = "";
-    struct tm parts;
-    if (localtime_r(&(time_t){(time_t)number_at(version, "created")}, &parts))
-        strftime(created, sizeof created, "%Y-%m-%d %H:%M", &parts);
+    char created[DATE_TEXT_SIZE];
     const char *purpose = text_at(version, "purpose");
     printf("%-*s %7.0f  %.*s %6.0f  %-16s  %-9s%s%s%s\n", name_width, text_at(version, "name"),
            number_at(version, "version"), BFLY_MIN_HASH_PREFIX, text_at(version, "hash"),
-           number_at(version, "n_fft"), created, *purpose ? purpose : "-",
-           is_true_at(version, "active") ? " active" : "",
+           number_at(version, "n_fft"), date_at(version, "created", created),
+           *purpose ? purpose : "-", is_true_at(version, "active") ? " active" : "",
            is_true_at(version, "pinned") ? " pinned" : "",
            is_true_at(version, "disabled") ? " disabled" : "");
 }

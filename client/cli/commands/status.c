@@ -106,6 +106,8 @@ static void print_status(const json_t *report)
     const json_t *devices = json_object_get(report, "devices");
     for (size_t i = 0; i < json_array_size(devices); i++)
         print_device(json_array_get(devices, i));
+    printf("%-12s%.0f running, %.0f queued\n", "jobs", number_at(report, "jobs_running"),
+           number_at(report, "jobs_queued"));
     print_counts("models", json_object_get(report, "models"), "@");
 }
 
@@ -137,7 +139,7 @@ static bfly_status run_status(invocation *run, bfly_error *error)
 const command_definition status_command = {
     .name = "status",
     .synopsis = "",
-    .summary = "Show a running daemon's load, latency, devices and models",
+    .summary = "Show a running daemon's load, latency, devices, jobs and models",
     .example = "bfly status --connect unix:/run/bfly/bfly.sock",
     .run = run_status,
 };

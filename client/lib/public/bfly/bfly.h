@@ -343,6 +343,65 @@ BFLY_API bfly_status bfly_report(bfly_client *client, bfly_reply **reply, bfly_e
 /* Makes the daemon read its configuration again. The reply has only warnings. */
 BFLY_API bfly_status bfly_reload(bfly_client *client, bfly_reply **reply, bfly_error *error);
 
+/* ---- Training jobs ----
+ * A job is drafted, given its audio, and submitted. A client has one draft at a time, which ends
+ * with the connection. Replies are as for models. */
+
+enum {
+    BFLY_JOB_INACTIVE = 1,   /* Store the result without activating it. */
+    BFLY_JOB_FORCE = 2,      /* Activate it whatever the gate says, and as BFLY_IMPORT_FORCE. */
+    BFLY_JOB_KEEP_FILES = 4, /* Keep its checkpoints for bfly_job_fetch(). */
+};
+
+typedef struct bfly_job_request {
+    size_t struct_size;
+    const char *kind;    /* such as "calibrate"; or "eval", which measures `model` */
+    const char *name;    /* of the model that gets the result */
+    const char *options; /* such as "preset=kaldi steps=200", named as the command's flags are */
+    const char *model;
+    const char *device;
+    uint64_t flags; /* BFLY_JOB_ bits */
+} bfly_job_request;
+
+typedef struct bfly_recording {
+    size_t struct_size;
+    const char *name; /* an input and a target of one name, extensions aside, are a pair */
+    bfly_format format;
+    uint32_t rate, channels, channel; /* as in bfly_request */
+    bool is_target;
+    bool continues; /* these samples follow those of the call before */
+} bfly_recording;
+
+/* Refuses bad options, and a name that could not take the result. */
+BFLY_API bfly_status bfly_job_draft(bfly_client *client, const bfly_job_request *request,
+                                    bfly_error *error);
+
+/* `size` may be any whole number of samples. After a failure, start again from the draft. */
+BFLY_API bfly_status bfly_job_add_audio(bfly_client *client, const bfly_recording *recording,
+                                        const void *samples, size_t size, bfly_error *error);
+
+/* Waits while the audio is checked, and gives the queued job, or for "eval" the measurements.
+ * The job of a private daemon is cancelled if the client disconnects before it has ended. */
+BFLY_API bfly_status bfly_job_submit(bfly_client *client, bfly_reply **reply, bfly_error *error);
+
+BFLY_API bfly_status bfly_job_list(bfly_client *client, bfly_reply **reply, bfly_error *error);
+
+/* The job, with its options, loss history, report and results. */
+BFLY_API bfly_status bfly_job_show(bfly_client *client, uint64_t id, bfly_reply **reply,
+                                   bfly_error *error);
+
+/* Waits until the job has changed or ended, or for about a second, and gives it. */
+BFLY_API bfly_status bfly_job_watch(bfly_client *client, uint64_t id, bfly_reply **reply,
+                                    bfly_error *error);
+
+/* Waits until it has stopped. BFLY_CONFLICT if it had finished or failed. */
+BFLY_API bfly_status bfly_job_cancel(bfly_client *client, uint64_t id, bfly_reply **reply,
+                                     bfly_error *error);
+
+/* The payload is the checkpoint at `index` in the "files" of a job that is done. */
+BFLY_API bfly_status bfly_job_fetch(bfly_client *client, uint64_t id, uint32_t index,
+                                    bfly_reply **reply, bfly_error *error);
+
 #ifdef __cplusplus
 }
 #endif

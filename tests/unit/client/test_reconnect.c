@@ -35,6 +35,7 @@ static void start(int index)
     char state[] = {(char)('A' + index), 0};
     char *arguments[] = {getenv("BFLYD"), "--listen",          socket, "--state-dir", state,
                          "--workers=1",   "--log-level=error", NULL};
+    ck_assert_ptr_nonnull(arguments[0]);
     ck_assert_int_eq(posix_spawn(&daemons[index], arguments[0], NULL, NULL, arguments, environ), 0);
 }
 

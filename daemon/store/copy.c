@@ -120,6 +120,19 @@ static bfly_status check_snapshot(const copying *self, bfly_error *error)
     return BFLY_OK;
 }
 
+/* Their audio can be gigabytes, and is not copied. */
+static bfly_status end_unfinished_jobs(const copying *self, bfly_error *error)
+{
+    return catalog_change(
+        self->snapshot,
+        SQL("UPDATE jobs SET state = ?1, message = ?2, ended = strftime('%s')"
+            " WHERE state <= ?3",
+            SQL_INTEGER(JOB_FAILED),
+            SQL_TEXT("it had not ended when this backup was made; submit it again"),
+            SQL_INTEGER(JOB_RUNNING)),
+        error);
+}
+
 static const char *in_target(const copying *self, const char *name, char path[PATH_MAX])
 {
     snprintf(path, PATH_MAX, "%s/%s", self->target, name);
@@ -175,6 +188,7 @@ static bfly_status copy(copying *self, bfly_error *error)
     BFLY_TRY(lock_take(self->target, STORE_OWNER, &self->lock, error));
     BFLY_TRY(copy_files(self, error));
     BFLY_TRY(check_snapshot(self, error));
+    BFLY_TRY(end_unfinished_jobs(self, error));
     files_sweep(self->target, store_is_referenced, self->snapshot);
     return write_catalog(self, error);
 }

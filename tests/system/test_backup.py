@@ -6,10 +6,14 @@ import itertools
 import resource
 import sqlite3
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from harness import jobs
 from harness.checkpoints import assert_serves, checkpoint, transform
+from harness.programs import TIMEOUT
+from harness.wire import pb
 
 
 def files_of(state):
@@ -54,7 +58,8 @@ def test_backups_are_whole_while_imports_replace_versions(start_daemon, bflyd, t
     with ThreadPoolExecutor(1) as pool, contextlib.ExitStack() as cleanup:
         importer = pool.submit(churn)
         cleanup.callback(done.set)
-        for index in range(500):
+        deadline = time.monotonic() + TIMEOUT
+        for index in itertools.count():
             backup = tmp_path / str(index)
             bflyd("--state-dir", daemon.state_dir, "--backup", backup)
             with contextlib.closing(sqlite3.connect(backup / "catalog.sqlite")) as catalog:
@@ -62,7 +67,7 @@ def test_backups_are_whole_while_imports_replace_versions(start_daemon, bflyd, t
             held = [hashlib.blake2b(file.read_bytes(), digest_size=32) for file in files_of(backup)]
             assert [each.hexdigest() for each in held] == sorted(named.values())
             newest.add(max(named))
-            if len(newest) == 15 or importer.done():
+            if len(newest) == 15 or importer.done() or time.monotonic() > deadline:
                 break
     importer.result()
     assert len(newest) == 15
@@ -70,6 +75,21 @@ def test_backups_are_whole_while_imports_replace_versions(start_daemon, bflyd, t
     bflyd("--state-dir", tmp_path / "restored", "--restore", backup)
     restored = start_daemon(state_dir=tmp_path / "restored").connect()
     assert assert_serves(restored, "mic", max(newest), 1024).model_version == max(newest)
+
+
+def test_jobs_keep_their_records_and_do_not_run_twice(daemon, start_daemon, bflyd, tmp_path):
+    client = daemon.connect()
+    done = jobs.submit(client, jobs.BRIEF)
+    jobs.until_ended(client, done)
+    running = jobs.submit(client, jobs.ENDLESS, name="other")
+    jobs.until_stepping(client, running)
+    bflyd("--state-dir", daemon.state_dir, "--backup", "backup")
+
+    restored = start_daemon(state_dir=tmp_path / "backup").connect()
+    assert jobs.details(restored, done) == jobs.details(client, done)
+    ended = jobs.show(restored, running)
+    assert ended.state == pb.JOB_STATE_FAILED and "backup" in ended.message
+    assert jobs.show(client, running).state == pb.JOB_STATE_RUNNING
 
 
 def test_nothing_is_overwritten(stocked, bflyd, tmp_path):

@@ -85,6 +85,7 @@ static repetition repetition_of(const bfly_v1_Request *request)
         return REPEATED;
     case bfly_v1_Request_share_tag:
     case bfly_v1_Request_add_job_audio_tag:
+    case bfly_v1_Request_submit_job_tag:
         return BOUND;
     default:
         return ONCE;
@@ -106,7 +107,8 @@ bfly_status bfly_client_ask(bfly_client *client, bfly_v1_Request *request, pb_si
     } while (kind != BOUND && (kind == REPEATED || !sent) &&
              bfly_retry_again(&retry, status, error));
 
-    if (error && kind == ONCE && sent && status != BFLY_OK && status == client->failure.status)
+    bool changes = kind == ONCE || request->which_body == bfly_v1_Request_submit_job_tag;
+    if (error && changes && sent && status != BFLY_OK && status == client->failure.status)
         bfly_error_set(error, status, "%s; the change may or may not have been made",
                        error->message);
     return status;

@@ -89,6 +89,14 @@ def test_a_change_is_never_repeated(bfly, daemon, client, home, kind, words, act
     assert [version.active for version in client.list_models()] == actives
 
 
+@pytest.mark.parametrize(("kind", "status"), [("submit_job", 1), ("watch_job", 0)])
+def test_a_job_is_submitted_once_and_followed_on(bfly, daemon, client, home, kind, status):
+    words = ("train", "fft", "--name", "m", "--n-fft", 16, "--steps", 100, "--wait")
+    with contextlib.closing(Relay(home / "relay", daemon, kind)) as relay:
+        bfly(*words, "--connect", relay.address, status=status)
+    assert len(client.call(list_jobs={}).ok().job_list.jobs) == 1
+
+
 def test_an_overloaded_daemon_is_waited_for(bfly, start_daemon):
     daemon = start_daemon(max_streams=1)
     holder = daemon.connect()

@@ -1,36 +1,10 @@
 """Fixtures for the black-box tests. $BFLY_BUILD names the build folder; the default is build/."""
 
-import contextlib
-import tempfile
-from pathlib import Path
-
 import pytest
-from harness.daemon import Daemon
+from harness.daemon import daemon_starter, short_folder
 from harness.files import Extractor
 from harness.programs import BFLYD, Program, bfly_path, isolated_environment
 from harness.wire import Client
-
-
-@contextlib.contextmanager
-def short_folder():
-    """pytest's own folders can be too deep for a socket's path."""
-    with tempfile.TemporaryDirectory(prefix="bfly-", dir="/tmp") as name:
-        yield Path(name)
-
-
-@contextlib.contextmanager
-def daemon_starter():
-    with contextlib.ExitStack() as cleanup:
-
-        def start(*flags, ready=True, **options):
-            started = Daemon(cleanup.enter_context(short_folder()), *flags, **options)
-            cleanup.callback(lambda: print(started.log))  # shown if the test failed
-            cleanup.callback(started.stop)
-            if ready:
-                started.wait_until_ready()
-            return started
-
-        yield start
 
 
 @pytest.fixture(scope="session")

@@ -1,9 +1,11 @@
 """A real bflyd, watched as systemd would watch it."""
 
+import contextlib
 import re
 import signal
 import socket
 import subprocess
+import tempfile
 import threading
 import time
 from collections.abc import Callable, Iterable, Sequence
@@ -174,6 +176,28 @@ class Daemon:
     def kill(self) -> None:
         self.process.kill()
         self.wait(-signal.SIGKILL)
+
+
+@contextlib.contextmanager
+def short_folder():
+    """pytest's own folders can be too deep for a socket's path."""
+    with tempfile.TemporaryDirectory(prefix="bfly-", dir="/tmp") as name:
+        yield Path(name)
+
+
+@contextlib.contextmanager
+def daemon_starter():
+    with contextlib.ExitStack() as cleanup:
+
+        def start(*flags, ready=True, **options):
+            started = Daemon(cleanup.enter_context(short_folder()), *flags, **options)
+            cleanup.callback(lambda: print(started.log))  # shown if the test failed
+            cleanup.callback(started.stop)
+            if ready:
+                started.wait_until_ready()
+            return started
+
+        yield start
 
 
 def _as_flags(options: dict[str, object]) -> list[object]:

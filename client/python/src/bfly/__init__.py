@@ -1,0 +1,62 @@
+"""The Python client of bflyd, the spectral feature server.
+
+import bfly
+
+features = bfly.connect().mel(samples, rate=16000, preset="whisper")
+"""
+
+from ._asyncio import AsyncClient, AsyncStream
+from ._blocking import Client, Stream, connect
+from ._errors import (
+    BrokenStreamError,
+    CancelledError,
+    ConflictError,
+    CorruptError,
+    DaemonWarning,
+    DeadlineError,
+    DeniedError,
+    Error,
+    InvalidError,
+    NotFoundError,
+    OverloadedError,
+    ProtocolError,
+    SystemFailureError,
+    TooLargeError,
+    UnavailableError,
+    UnsupportedError,
+)
+from ._records import Chunk, Description, Job, Model, Origin, Result
+
+__all__ = [
+    "AsyncClient",
+    "AsyncStream",
+    "BrokenStreamError",
+    "CancelledError",
+    "Chunk",
+    "Client",
+    "ConflictError",
+    "CorruptError",
+    "DaemonWarning",
+    "DeadlineError",
+    "DeniedError",
+    "Description",
+    "Error",
+    "InvalidError",
+    "Job",
+    "Model",
+    "NotFoundError",
+    "Origin",
+    "OverloadedError",
+    "ProtocolError",
+    "Result",
+    "Stream",
+    "SystemFailureError",
+    "TooLargeError",
+    "UnavailableError",
+    "UnsupportedError",
+    "connect",
+]
+
+# Tracebacks and pickles then use the public names, which stay when the modules behind them change.
+for _name in __all__:
+    globals()[_name].__module__ = __name__

@@ -1,0 +1,205 @@
+"""The client for asyncio."""
+
+import asyncio
+import functools
+from collections.abc import Callable, Coroutine, Mapping
+from contextlib import closing
+from typing import Any, Concatenate, ParamSpec, cast
+
+from numpy.typing import ArrayLike
+
+from . import _admin, _clips, _jobs, _pushes, _streams
+from ._dial import Endpoint
+from ._errors import ConflictError, Error
+from ._link import Link, Pause, Steps, T, Wait
+from ._records import Chunk, Result
+from ._session import BaseClient, Session
+
+P = ParamSpec("P")
+Later = Coroutine[Any, Any, T]
+ClipMethod = _clips.ClipMethod[Later[Result], Later[list[Result]]]
+
+
+class _Watcher:
+    """Drives a link from the event loop, for as long as any task waits on it."""
+
+    def __init__(self, link: Link):
+        self.loop = asyncio.get_running_loop()
+        self.waiting = 0
+        self._link = link
+        self._descriptor: int | None = None
+        self._writing = False
+        self._timer: asyncio.TimerHandle | None = None
+        link.begin_waiting()
+        if not link.endpoint and not link.failure:
+            self.loop.run_in_executor(None, link.dial).add_done_callback(self._dialled)
+
+    def _dialled(self, outcome: "asyncio.Future[Endpoint | Error]") -> None:
+        self._link.attach(outcome.result())
+
+    def _time_is_up(self) -> None:
+        self._timer = None
+        self._link.check_silence()
+        self()
+
+    def __call__(self) -> None:
+        """Brings the loop's watch into line with the link."""
+        link = self._link
+        if not link.endpoint or not self.waiting:
+            self._let_go()
+            return
+        if self._descriptor is None:
+            self._descriptor = link.endpoint.socket.fileno()
+            self.loop.add_reader(self._descriptor, link.pump)
+        if link.blocked and not self._writing:
+            self.loop.add_writer(self._descriptor, link.pump)
+        elif self._writing and not link.blocked:
+            self.loop.remove_writer(self._descriptor)
+        self._writing = link.blocked
+        if not self._timer and (patience := link.patience()) is not None:
+            self._timer = self.loop.call_later(patience, self._time_is_up)
+
+    def _let_go(self) -> None:
+        if self._descriptor is not None:
+            self.loop.remove_reader(self._descriptor)
+            self.loop.remove_writer(self._descriptor)
+        if self._timer:
+            self._timer.cancel()
+        self._descriptor, self._writing, self._timer = None, False, None
+
+
+async def _sit_out(wait: Wait) -> None:
+    link = wait.link
+    watcher = link.on_change if isinstance(link.on_change, _Watcher) else _Watcher(link)
+    if watcher.loop is not asyncio.get_running_loop():
+        raise ConflictError("another event loop is using this client: give each loop its own")
+    done = asyncio.Event()
+    wait.call.watchers.append(done.set)
+    link.on_change = watcher
+    watcher.waiting += 1
+    try:
+        watcher()
+        await done.wait()
+    finally:
+        wait.call.watchers.remove(done.set)
+        watcher.waiting -= 1
+        if not watcher.waiting:
+            watcher()
+            link.on_change = lambda: None
+
+
+async def _run(steps: Steps[T]) -> T:
+    with closing(steps):
+        while True:
+            try:
+                step = next(steps)
+            except StopIteration as end:
+                return cast(T, end.value)
+            await (asyncio.sleep(step.seconds) if isinstance(step, Pause) else _sit_out(step))
+
+
+def _method(
+    operation: Callable[Concatenate[Session, P], Steps[T]],
+) -> Callable[Concatenate["AsyncClient", P], Later[T]]:
+    @functools.wraps(operation)
+    async def method(self: "AsyncClient", /, *args: P.args, **kwargs: P.kwargs) -> T:
+        return await _run(operation(self._session, *args, **kwargs))
+
+    return method
+
+
+def _opener(
+    operation: Callable[Concatenate[Session, P], Steps[_streams.StreamState]],
+) -> Callable[Concatenate["AsyncClient", P], Later["AsyncStream"]]:
+    @functools.wraps(operation)
+    async def method(self: "AsyncClient", /, *args: P.args, **kwargs: P.kwargs) -> "AsyncStream":
+        return AsyncStream(self._session, await _run(operation(self._session, *args, **kwargs)))
+
+    return method
+
+
+class AsyncClient(BaseClient):
+    """Client's methods as coroutines. Tasks share its connection; threads must not share it."""
+
+    mel: ClipMethod = cast(ClipMethod, _method(_clips.mel))
+    spectrum: ClipMethod = cast(ClipMethod, _method(_clips.spectrum))
+    welch: ClipMethod = cast(ClipMethod, _method(_clips.welch))
+    peaks: ClipMethod = cast(ClipMethod, _method(_clips.peaks))
+    fft = _method(_clips.fft)
+    filters = _method(_clips.filters)
+    describe = _method(_clips.describe)
+    stream = _opener(_streams.open_stream)
+
+    ping = _method(_admin.ping)
+    status = _method(_admin.status)
+    models = _method(_admin.models)
+    show_model = _method(_admin.show_model)
+    export_model = _method(_admin.export_model)
+    import_model = _method(_admin.import_model)
+    activate_model = _method(_admin.activate_model)
+    rollback_model = _method(_admin.rollback_model)
+    pin_model = _method(_admin.pin_model)
+    unpin_model = _method(_admin.unpin_model)
+    delete_model = _method(_admin.delete_model)
+
+    evaluate_model = _method(_jobs.evaluate_model)
+    train = _method(_jobs.train)
+    jobs = _method(_jobs.jobs)
+    show_job = _method(_jobs.show_job)
+    wait_for_job = _method(_jobs.wait_for_job)
+    cancel_job = _method(_jobs.cancel_job)
+    job_file = _method(_jobs.job_file)
+
+    async def push(
+        self, chunks: Mapping["AsyncStream", ArrayLike | bytes | Chunk]
+    ) -> dict["AsyncStream", Result | Error]:
+        """As Client.push."""
+        states = {stream._state: chunk for stream, chunk in chunks.items()}
+        streams = list(chunks)  # Other tasks may change the mapping meanwhile.
+        outcomes = await _run(_pushes.push_many(self._session, states))
+        return dict(zip(streams, outcomes, strict=True))
+
+    async def close(self) -> None:
+        """Ends its connection, its streams and any private daemon."""
+        self._session.close()
+
+    async def __aenter__(self) -> "AsyncClient":
+        await self.ping()
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        await self.close()
+
+
+class AsyncStream(_streams.BaseStream):
+    """From AsyncClient.stream. One task may use it at a time. Cancelling a push breaks it."""
+
+    def __init__(self, session: Session, state: _streams.StreamState):
+        self._session, self._state = session, state
+
+    async def push(self, audio: ArrayLike | bytes, *, gap: int = 0, reset: bool = False) -> Result:
+        """As Stream.push."""
+        return await _run(_pushes.push_one(self._session, self._state, Chunk(audio, gap, reset)))
+
+    async def close(self, audio: ArrayLike | bytes | None = None) -> Result:
+        """As Stream.close."""
+        return await _run(_pushes.push_one(self._session, self._state, Chunk(audio, close=True)))
+
+    async def move(self, client: AsyncClient | None = None) -> int:
+        """As Stream.move."""
+        old_link = self._state.link
+        session = client._session if client else self._session
+        sample = await _run(_streams.move(session, self._state))
+        self._session = session
+        old_link.pump(read=False)  # A draining daemon is waiting to hear of it.
+        return sample
+
+    async def abort(self) -> None:
+        """As Stream.abort."""
+        _pushes.abort(self._state)
+
+    async def __aenter__(self) -> "AsyncStream":
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        await self.abort()

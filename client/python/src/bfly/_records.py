@@ -1,0 +1,154 @@
+"""The values that callers get and give. All of them can be pickled."""
+
+from dataclasses import dataclass, fields
+from datetime import datetime, timezone
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from ._messages import Message, word_for
+
+
+@dataclass(frozen=True)
+class Origin:
+    """What produced a result. The model's fields are empty for the exact transform."""
+
+    settings_hash: str
+    model_name: str
+    model_version: int
+    model_hash: str
+    device: str
+    kernel: str
+    rate: int  # at which the features were computed; bin k is at k * rate / n_fft Hz
+    n_fft: int
+
+
+class Result(np.ndarray[Any, np.dtype[Any]]):
+    """A numpy array with an `origin`. Views and copies keep it; arithmetic gives plain arrays."""
+
+    origin: Origin
+
+    def __array_finalize__(self, source: Any) -> None:
+        if hasattr(source, "origin"):
+            self.origin = source.origin
+
+    def __array_wrap__(self, array: Any, context: Any = None, return_scalar: bool = False) -> Any:
+        if array is self:  # as after `result *= 2`
+            return self
+        return np.asarray(array) if array.ndim else array[()]
+
+    def __reduce_ex__(self, protocol: object) -> Any:
+        return Result._of, (np.asarray(self), getattr(self, "origin", None))
+
+    @classmethod
+    def _of(cls, values: NDArray[Any], origin: Origin) -> "Result":
+        result = values.view(cls)
+        result.origin = origin
+        return result
+
+
+@dataclass(frozen=True)
+class Description:
+    """What a preset, its overrides and a model come to."""
+
+    origin: Origin
+    settings: dict[str, str]  # all of them, by their keyword names
+    hop: int
+    width: int  # values in a frame; 0 for Welch and peaks
+    clip_wide: bool  # whether a stream needs a clip_mode
+
+
+@dataclass(frozen=True)
+class Chunk:
+    """Audio for one stream of a joint push, with the options of Stream.push and Stream.close."""
+
+    audio: ArrayLike | bytes | None = None
+    gap: int = 0
+    reset: bool = False
+    close: bool = False
+
+
+@dataclass(frozen=True)
+class Model:
+    """One version in the registry. str() gives NAME@VERSION."""
+
+    name: str
+    version: int
+    hash: str
+    n_fft: int
+    size: int  # bytes
+    created: datetime | None
+    purpose: str
+    active: bool
+    pinned: bool
+    disabled: bool
+
+    def __str__(self) -> str:
+        return f"{self.name}@{self.version}"
+
+
+@dataclass(frozen=True)
+class Job:
+    """A training job, as it was when it was asked about."""
+
+    id: int
+    kind: str
+    name: str  # of the model that gets the result
+    state: str  # "queued", "running", "done", "failed" or "cancelled"
+    message: str  # why it failed or was cancelled
+    created: datetime | None
+    started: datetime | None
+    ended: datetime | None
+    device: str
+    phase: str
+    step: int
+    total_steps: int
+    loss: float | None
+    seconds_left: float | None
+
+
+def _fill(record: type, message: Message, **converted: Any) -> Any:
+    """Takes each field that is not `converted` from the message's field of that name."""
+    names = (field.name for field in fields(record) if field.name not in converted)
+    return record(**{name: getattr(message, name) for name in names}, **converted)
+
+
+def _time(seconds: int) -> datetime | None:
+    return datetime.fromtimestamp(seconds, timezone.utc) if seconds else None
+
+
+def origin_from(message: Message, rate: int, n_fft: int) -> Origin:
+    return Origin(
+        message.settings_hash,
+        message.model_name,
+        message.model_version,
+        message.model_hash,
+        message.device,
+        message.kernel,
+        rate,
+        n_fft,
+    )
+
+
+def description_from(message: Message) -> Description:
+    pairs = (pair.partition("=") for pair in message.settings.split())
+    return Description(
+        origin_from(message.origin, message.rate, message.n_fft),
+        {name.replace("-", "_"): value for name, _, value in pairs},
+        message.hop,
+        message.width,
+        message.clip_wide,
+    )
+
+
+def model_from(message: Message) -> Model:
+    model: Model = _fill(Model, message, created=_time(message.created))
+    return model
+
+
+def job_from(message: Message) -> Job:
+    times = {name: _time(getattr(message, name)) for name in ("created", "started", "ended")}
+    unknown = {name: None for name in ("loss", "seconds_left") if not message.HasField(name)}
+    job: Job = _fill(Job, message, state=word_for("JobState", message.state), **times, **unknown)
+    return job

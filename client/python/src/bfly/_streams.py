@@ -1,0 +1,238 @@
+"""Opening and moving streams, and what the blocking and asyncio streams have in common."""
+
+from dataclasses import replace
+from typing import Any, Literal, NoReturn
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from ._errors import BrokenStreamError, ConflictError, InvalidError
+from ._inputs import (
+    DTYPES,
+    OUTPUTS,
+    ModelLike,
+    Setting,
+    Wanted,
+    as_array,
+    audio_message,
+    choice,
+    converted,
+    format_of,
+    interleaved,
+    milliseconds,
+    whole,
+)
+from ._link import Link, Steps
+from ._messages import Message, pb
+from ._records import Description, Result, description_from
+from ._session import Session
+
+Output = Literal["mel", "spectrum", "welch", "peaks"]
+
+FORMATS = {
+    "f32": pb.FORMAT_F32,
+    "s16": pb.FORMAT_S16,
+    "s32": pb.FORMAT_S32,
+    "mulaw": pb.FORMAT_MULAW,
+    "alaw": pb.FORMAT_ALAW,
+}
+CLIP_MODES = {
+    None: pb.CLIP_MODE_UNSET,
+    "deferred": pb.CLIP_MODE_DEFERRED,
+    "running": pb.CLIP_MODE_RUNNING,
+}
+
+
+class StreamState:
+    """One stream. Its positions are those of the frames that the caller has been given."""
+
+    def __init__(
+        self, wanted: Wanted, opening: Message, channel_axis: int | None, deadline_ms: int
+    ):
+        self.wanted = wanted
+        self.opening = opening  # an OpenStream, without its number, features and start
+        self.channel_axis = channel_axis
+        self.deadline_ms = deadline_ms
+        self.link: Link
+        self.number = 0  # on that link; 0 when the daemon does not hold it
+        self.description: Message = None
+        self.next_sample = self.next_frame = self.resume_sample = 0
+        self.finisher: NDArray[np.float32] | None = None
+        self.closed = False
+        self.busy = False
+        self.breakage = ""
+
+    def __del__(self) -> None:
+        self.release()
+
+    def release(self) -> None:
+        """Has the daemon forget the stream, when its link is next used."""
+        number, self.number = self.number, 0
+        if number:
+            abort = {"stream": number, "abort": True}
+            self.link.farewells.append(pb.Request(push={"chunks": [abort]}))
+
+    @property
+    def deferred(self) -> bool:
+        return bool(self.description.clip_wide and self.opening.clip_mode == pb.CLIP_MODE_DEFERRED)
+
+    def open(self, link: Link) -> Steps[None]:
+        """Opens it on `link`, from where it has got to. If that fails, it stays where it was."""
+        request = pb.Request(open_stream=self.opening)
+        opening = request.open_stream
+        opening.features.CopyFrom((yield from self.wanted.on(link)))
+        link.last_stream += 1
+        opening.stream = link.last_stream
+        opening.start_sample, opening.start_frame = self.resume_sample, self.next_frame
+
+        opened = StreamState(self.wanted, self.opening, None, 0)  # to release it on any failure
+        opened.link, opened.number = link, opening.stream
+        try:
+            description = (yield from link.ask(request)).reply.description
+            if self.description and description.settings != self.description.settings:
+                raise ConflictError("that daemon would compute the stream with other settings")
+            self.release()
+            self.link, self.number, opened.number = link, opened.number, 0
+        finally:
+            opened.release()
+        self.description, self.next_sample, self.breakage = description, self.resume_sample, ""
+        self._hold_model()
+
+    def _hold_model(self) -> None:
+        """Names a fixed model by its hash from now on, as versions differ between machines."""
+        origin, name = self.description.origin, self.wanted.features.model
+        if origin.model_name and name and (self.opening.pin_model or "@" in name):
+            features = pb.Features()
+            features.CopyFrom(self.wanted.features)
+            features.model = f"{origin.model_name}@{origin.model_hash}"
+            self.wanted = replace(self.wanted, features=features)
+
+    def require_free(self) -> None:
+        if self.closed:
+            raise ConflictError("the stream is closed")
+        if self.busy:
+            raise ConflictError("another thread or task is using the stream")
+
+    def broken(self, cause: object) -> BrokenStreamError:
+        self.breakage = self.breakage or str(cause)
+        self.release()
+        return BrokenStreamError(f"the stream broke at frame {self.next_frame}: {self.breakage}")
+
+    def samples_of(self, audio: Any) -> NDArray[Any]:
+        """As [samples, channels], in the stream's format."""
+        format, channels = self.opening.audio.format, self.opening.audio.channels
+        dtype = DTYPES[format]
+        if audio is None or isinstance(audio, bytes | bytearray | memoryview):
+            raw = b"" if audio is None else bytes(audio)
+            if len(raw) % (dtype.itemsize * channels):
+                raise InvalidError(f"{len(raw)} bytes are not whole samples of the stream's format")
+            return np.frombuffer(raw, dtype).reshape(-1, channels)
+        samples = interleaved(audio, self.channel_axis)
+        if samples.shape[1] != channels:
+            raise InvalidError(f"the stream has {channels} channel(s), not {samples.shape[1]}")
+        if format == pb.FORMAT_F32 and format_of(samples) != format:
+            scale = np.float32(0.5 ** (8 * samples.itemsize - 1))
+            samples = converted(samples, format) * scale
+        if format != pb.FORMAT_F32 and samples.dtype.newbyteorder("<") != dtype:
+            raise InvalidError(f"the stream's format needs {dtype.name}, not {samples.dtype.name}")
+        return samples
+
+    def finish(self, frames: NDArray[Any]) -> NDArray[np.float32]:
+        if self.finisher is None:
+            raise ConflictError("a deferred stream can finish frames only once it has been closed")
+        floor, offset, gain = self.finisher
+        finished: NDArray[np.float32] = np.maximum(np.asarray(frames, np.float32), floor)
+        finished += offset
+        finished *= gain
+        return finished
+
+
+def open_stream(
+    session: Session,
+    /,
+    output: Output = "mel",
+    *,
+    rate: int,
+    preset: str | None = None,
+    model: ModelLike = None,
+    device: str | None = None,
+    clip_mode: Literal["deferred", "running"] | None = None,
+    pin_model: bool = False,
+    format: Literal["f32", "s16", "s32", "mulaw", "alaw"] = "f32",
+    channels: int = 1,
+    channel_axis: int | None = None,
+    channel: int | None = None,
+    deadline: float | None = None,
+    **settings: Setting,
+) -> Steps[StreamState]:
+    """Opens a stream, which gives the whole clip's frames however its audio is cut.
+
+    Presets with a step over the whole clip, such as "whisper", need a `clip_mode`. The `format`
+    "f32" takes any array of samples, and the others only their own type; bytes are read as it.
+    """
+    wanted = Wanted.of(choice(output, "output", OUTPUTS), preset, model, device, settings)
+    audio = audio_message(
+        choice(format, "format", FORMATS), rate, whole(channels, "channels", 1), channel
+    )
+    mode = choice(clip_mode, "clip_mode", CLIP_MODES)
+    opening = pb.OpenStream(audio=audio, clip_mode=mode, pin_model=pin_model)
+    state = StreamState(wanted, opening, channel_axis, milliseconds(deadline))
+    yield from session.attempt(state.open)
+    return state
+
+
+def move(session: Session, state: StreamState) -> Steps[int]:
+    state.require_free()
+    if state.deferred or not state.description.width:
+        raise ConflictError(
+            "a deferred or Welch stream depends on all its audio, so it cannot move: "
+            "open another and push the audio from the start"
+        )
+    state.busy = True
+    try:
+        yield from session.attempt(state.open)
+    finally:
+        state.busy = False
+    return state.next_sample
+
+
+class BaseStream:
+    """The parts of a stream that never wait."""
+
+    _state: StreamState
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError("a stream belongs to its connection: pickle the client instead")
+
+    @property
+    def description(self) -> Description:
+        return description_from(self._state.description)
+
+    @property
+    def next_sample(self) -> int:
+        """Samples taken so far, gaps included."""
+        return self._state.next_sample
+
+    @property
+    def next_frame(self) -> int:
+        """Frames given so far."""
+        return self._state.next_frame
+
+    @property
+    def resume_sample(self) -> int:
+        """The first sample that `move` would need again."""
+        return self._state.resume_sample
+
+    @property
+    def going_away(self) -> bool:
+        """Whether the daemon has said that it is stopping, so that it is time to `move`."""
+        return self._state.link.wire.going_away
+
+    def finish(self, frames: ArrayLike) -> Result:
+        """Turns a closed, deferred stream's frames into the whole clip's. Others' stay the same."""
+        values = as_array(frames)
+        if values.shape[-1:] != (self._state.description.width,):
+            raise InvalidError(f"an array of shape {values.shape} is not this stream's frames")
+        if self._state.deferred:
+            values = self._state.finish(values)
+        return Result._of(values, self.description.origin)

@@ -1,0 +1,77 @@
+"""The Python package is tested as it is installed: from a wheel, outside the checkout."""
+
+import atexit
+import functools
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import pytest
+from harness.daemon import daemon_starter, short_folder
+from harness.programs import NOT_INHERITED, ROOT, isolated_environment
+
+
+def install_package():
+    folder = Path(tempfile.mkdtemp(prefix="bfly-python-"))
+    owner = os.getpid()
+    atexit.register(lambda: os.getpid() == owner and shutil.rmtree(folder))
+    leftovers = shutil.ignore_patterns("build", "*.egg-info", "*.binpb")
+    shutil.copytree(ROOT / "client/python", folder / "source", ignore=leftovers)
+    offline = ["--no-index", "--no-deps", "--no-build-isolation", "--disable-pip-version-check"]
+    command = [sys.executable, "-m", "pip", "install", "--quiet", *offline]
+    subprocess.run([*command, "--target", folder / "site", folder / "source"], check=True)
+    return folder / "site"
+
+
+SITE = install_package()
+sys.path.insert(0, str(SITE))
+
+import bfly  # noqa: E402
+
+
+@pytest.fixture(autouse=True)
+def home(monkeypatch):
+    """Keeps the tests, and the programs that they start, from the user's daemon and state."""
+    with short_folder() as folder:
+        for name in NOT_INHERITED:
+            monkeypatch.delenv(name, raising=False)
+        for name, value in isolated_environment(folder).items():
+            monkeypatch.setenv(name, value)
+        monkeypatch.setenv("PYTHONPATH", str(SITE))
+        monkeypatch.setattr("bfly._dial.SYSTEM_SOCKET", folder / "system.sock")
+        monkeypatch.setattr("bfly._dial.UNIT_FOLDERS", [folder])
+        yield folder
+
+
+@pytest.fixture
+def start_daemon(home):
+    with daemon_starter() as start:
+        yield functools.partial(start, gpus="off")  # Results are compared bit for bit.
+
+
+@pytest.fixture
+def connect(start_daemon):
+    """Connects to a Daemon or an address, and closes the client before any daemon is stopped."""
+    clients = []
+
+    def connect(daemon=None, **options):
+        clients.append(bfly.connect(getattr(daemon, "address", daemon), **options))
+        return clients[-1]
+
+    yield connect
+    for client in clients:
+        client.close()
+
+
+@pytest.fixture(scope="module")
+def shared_daemon():
+    with daemon_starter() as start:
+        yield start(tcp=True, gpus="off")
+
+
+@pytest.fixture
+def client(shared_daemon, connect):
+    return connect(shared_daemon)

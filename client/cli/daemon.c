@@ -85,7 +85,8 @@ bfly_status daemon_prepare(invocation *run, uint32_t outputs, bfly_request *requ
                            bfly_error *error)
 {
     BFLY_TRY(daemon_connect(run, DAEMON_ANY, error));
-    BFLY_TRY(daemon_lend_model(run, run->client, error));
+    if (!*run->uploaded_model)
+        BFLY_TRY(daemon_lend_model(run, run->client, error));
     *request = (bfly_request){
         .struct_size = sizeof *request,
         .outputs = outputs,

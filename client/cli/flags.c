@@ -21,7 +21,8 @@ static_assert(FLAG_COUNT < 64, "a command's flags are the bits of one word");
 const flag_definition flag_table[FLAG_COUNT] = {
     [FLAG_OUTPUT] = {"output", TEXT("FILE", "where the result goes; - is standard output"),
                      .letter = 'o'},
-    [FLAG_FORMAT] = {"format", TEXT("TYPE", "npy or f32 (bare values), where no extension tells")},
+    [FLAG_FORMAT] = {"format", TEXT("TYPE", "npy, safetensors, ark, csv, png or f32 (bare values), "
+                                           "where no extension tells")},
     [FLAG_TRANSPOSE] = {"transpose", SWITCH("swap the last two axes, as for [mels, frames]")},
     [FLAG_PRESET] = {"preset", TEXT("NAME", "the settings to start from; see bfly presets")},
     [FLAG_MODEL] = {"model", TEXT("MODEL", "NAME, NAME@VERSION, NAME@HASH or a .safetensors file")},

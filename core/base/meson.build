@@ -6,6 +6,7 @@ base_sources = files(
   'checkpoint_metadata.c',
   'finish.c',
   'hash.c',
+  'mel_scale.c',
   'model_name.c',
   'presets.c',
   'safetensors.c',

@@ -5,6 +5,7 @@
 
 #include <stddef.h>
 #include <stdint.h>
+#include <stdio.h>
 
 #include "core/base/status.h"
 
@@ -65,6 +66,12 @@ void bfly_safetensors_clear(bfly_safetensors *file);
 bfly_status bfly_safetensors_write(const bfly_safetensor *tensors, size_t count,
                                    const bfly_metadatum *metadata, size_t metadata_count,
                                    void **bytes, size_t *size, bfly_error *error);
+
+/* The same, up to where the data starts, for tensors too large to hold. Their `data` is not read.
+ */
+bfly_status bfly_safetensors_write_header(const bfly_safetensor *tensors, size_t count,
+                                          const bfly_metadatum *metadata, size_t metadata_count,
+                                          FILE *target, bfly_error *error);
 
 /* The format's name for it, such as "F32". */
 const char *bfly_dtype_name(bfly_dtype dtype);

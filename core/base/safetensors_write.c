@@ -86,20 +86,46 @@ static bfly_status assemble(const char *header, uint64_t header_size,
     return BFLY_OK;
 }
 
+/* Whatever the result, the caller frees `*text`. */
+static bfly_status make_header(const bfly_safetensor *tensors, size_t count,
+                               const bfly_metadatum *metadata, size_t metadata_count, char **text,
+                               size_t *size, bfly_error *error)
+{
+    FILE *header = open_memstream(text, size);
+    if (!header)
+        return BFLY_FAIL_MEMORY(error);
+    bfly_status status = print_header(header, tensors, count, metadata, metadata_count, error);
+    if ((fclose(header) != 0 || !*text) && status == BFLY_OK)
+        status = BFLY_FAIL_MEMORY(error);
+    return status;
+}
+
 bfly_status bfly_safetensors_write(const bfly_safetensor *tensors, size_t count,
                                    const bfly_metadatum *metadata, size_t metadata_count,
                                    void **bytes, size_t *size, bfly_error *error)
 {
     char *text = NULL;
     size_t text_size = 0;
-    FILE *header = open_memstream(&text, &text_size);
-    if (!header)
-        return BFLY_FAIL_MEMORY(error);
-    bfly_status status = print_header(header, tensors, count, metadata, metadata_count, error);
-    if ((fclose(header) != 0 || !text) && status == BFLY_OK)
-        status = BFLY_FAIL_MEMORY(error);
+    bfly_status status =
+        make_header(tensors, count, metadata, metadata_count, &text, &text_size, error);
     if (status == BFLY_OK)
         status = assemble(text, text_size, tensors, count, bytes, size, error);
+    free(text);
+    return status;
+}
+
+bfly_status bfly_safetensors_write_header(const bfly_safetensor *tensors, size_t count,
+                                          const bfly_metadatum *metadata, size_t metadata_count,
+                                          FILE *target, bfly_error *error)
+{
+    char *text = NULL;
+    size_t text_size = 0;
+    bfly_status status =
+        make_header(tensors, count, metadata, metadata_count, &text, &text_size, error);
+    uint64_t prefix = text_size;
+    if (status == BFLY_OK &&
+        (fwrite(&prefix, sizeof prefix, 1, target) != 1 || fwrite(text, text_size, 1, target) != 1))
+        status = BFLY_FAIL_ERRNO(error, "cannot write a safetensors header");
     free(text);
     return status;
 }

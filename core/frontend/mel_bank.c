@@ -3,24 +3,7 @@
 #include <math.h>
 #include <stdlib.h>
 
-/* Slaney's scale is linear up to a knee, and logarithmic above it. */
-#define KNEE_HZ 1000.0
-#define KNEE_MEL 15.0
-#define LOG_STEP (log(6.4) / 27)
-
-static double mel_from_hz(const bfly_settings *settings, double hz)
-{
-    if (settings->mel_scale == BFLY_MEL_HTK)
-        return 1127 * log1p(hz / 700);
-    return hz < KNEE_HZ ? hz * KNEE_MEL / KNEE_HZ : KNEE_MEL + log(hz / KNEE_HZ) / LOG_STEP;
-}
-
-static double hz_from_mel(const bfly_settings *settings, double mel)
-{
-    if (settings->mel_scale == BFLY_MEL_HTK)
-        return 700 * expm1(mel / 1127);
-    return mel < KNEE_MEL ? mel * KNEE_HZ / KNEE_MEL : KNEE_HZ * exp((mel - KNEE_MEL) * LOG_STEP);
-}
+#include "core/base/mel_scale.h"
 
 /* Row r rises from edge r to edge r + 1, and falls to edge r + 2. */
 static double edge_hz(const bfly_settings *settings, int32_t edge)
@@ -30,9 +13,9 @@ static double edge_hz(const bfly_settings *settings, int32_t edge)
         return settings->fmin;
     if (edge == settings->n_mels + 1)
         return settings->fmax;
-    double low = mel_from_hz(settings, settings->fmin);
-    double high = mel_from_hz(settings, settings->fmax);
-    return hz_from_mel(settings, low + (high - low) * edge / (settings->n_mels + 1));
+    double low = bfly_mel_from_hz(settings, settings->fmin);
+    double high = bfly_mel_from_hz(settings, settings->fmax);
+    return bfly_hz_from_mel(settings, low + (high - low) * edge / (settings->n_mels + 1));
 }
 
 static double bin_hz(const bfly_settings *settings, int32_t bin)
@@ -43,7 +26,7 @@ static double bin_hz(const bfly_settings *settings, int32_t bin)
 /* A frequency on the axis along which the triangles' sides are straight. */
 static double along_sides(const bfly_settings *settings, double hz)
 {
-    return settings->mel_sides == BFLY_SIDES_MEL ? mel_from_hz(settings, hz) : hz;
+    return settings->mel_sides == BFLY_SIDES_MEL ? bfly_mel_from_hz(settings, hz) : hz;
 }
 
 static void place_rows(const bfly_settings *settings, bfly_mel_bank *bank)

@@ -5,12 +5,16 @@
 static bfly_status write_matrix(invocation *run, const bfly_reply *reply, bfly_array *matrix,
                                 bfly_error *error)
 {
+    array_target target;
+    BFLY_TRY(array_target_from_flags(run, &target, error));
     array_writer writer;
-    bfly_status status = writer_open(&writer, run, false, error);
+    bfly_status status = writer_open(&writer, &target, error);
     if (status == BFLY_OK)
         status = writer_append(&writer, reply->payload, reply->payload_size, error);
     if (status == BFLY_OK)
-        status = writer_commit(&writer, matrix, NULL, error);
+        status = writer_finish(&writer, matrix, NULL, &(array_notes){.name = "filters"}, error);
+    if (status == BFLY_OK)
+        status = writer_commit(&writer, error);
     writer_close(&writer);
     return status;
 }

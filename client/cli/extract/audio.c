@@ -4,7 +4,6 @@
 #include <poll.h>
 #include <strings.h>
 
-#include "client/cli/daemon.h"
 #include "client/cli/extract/extract.h"
 
 /* Bytes, of a request or of its reply, whichever is larger. */
@@ -40,19 +39,15 @@ static pacing plan_pacing(const extraction *job, const bfly_description *descrip
     double chunk = job->run->texts[FLAG_CHUNK] ? job->run->numbers[FLAG_CHUNK] : CHUNK_SIZE / cost;
     chunk = fmax(1, fmin(chunk, limit / cost));
 
-    bfly_settings settings = {0};
-    bfly_settings_request request = {.outputs = (int32_t)job->request.outputs,
-                                     .overrides = description->settings,
-                                     .model_front_end = description->settings};
-    bfly_settings_resolve(&request, &settings, NULL);
+    const bfly_settings *settings = &job->notes.settings;
     return (pacing){
         .largest_clip = (size_t)(fmin(LARGEST_CLIP, limit) / cost),
         .chunk = (size_t)chunk,
         .slot_size = ((size_t)(chunk * cost + SPARE_FRAMES * frame_size) / SLOT_ALIGNMENT + 1) *
                      SLOT_ALIGNMENT,
         .pushes = (size_t)fmin(MOST_PUSHES, fmax(LEAST_PUSHES, IN_FLIGHT_SIZE / (chunk * cost))),
-        .clip_length = (size_t)bfly_settings_clip_length(&settings),
-        .segmented = settings.segment > 0,
+        .clip_length = (size_t)bfly_settings_clip_length(settings),
+        .segmented = settings->segment > 0,
         .resampled = description->rate != job->request.rate,
     };
 }
@@ -63,10 +58,11 @@ static bfly_status take_frames(extraction *job, const bfly_frames *frames, bfly_
     if (frames->status != BFLY_OK)
         return BFLY_FAIL(error, frames->status, "%s: %s", job->input.source.name, frames->message);
     extraction_warn(job, frames->message);
-    if (frames->origin && (frames->count > 0 || !job->origin))
+    if (frames->origin && (frames->count > 0 || !job->notes.origin))
         extraction_note_origin(job, frames->origin);
 
     const bfly_description *description = bfly_stream_description(job->stream);
+    BFLY_TRY(extraction_note_peaks(job, frames->peaks, error));
     if (frames->psd)
         return extraction_emit(job, frames->psd, (description->n_fft / 2 + 1) * sizeof(float),
                                error);
@@ -178,7 +174,7 @@ static void set_shape(extraction *job, const bfly_description *description, bool
 {
     bfly_array *result = &job->result;
     uint64_t size = result->size;
-    if (job->request.outputs == BFLY_PSD) {
+    if (job->request.outputs & BFLY_PSD) {
         *result = (bfly_array){NULL, size, BFLY_F32, 1, {description->n_fft / 2 + 1}};
     } else if (job->request.outputs == BFLY_PEAKS) {
         *result = (bfly_array){NULL, size, BFLY_F32, 2, {description->peak_count, 2}};
@@ -240,9 +236,7 @@ bfly_status extract_audio(extraction *job, bfly_error *error)
 {
     invocation *run = job->run;
     bfly_reply *reply = NULL;
-    BFLY_TRY(daemon_verdict(run, bfly_describe(run->client, &job->request, &reply, error)));
-    for (size_t i = 0; i < reply->warning_count; i++)
-        extraction_warn(job, reply->warnings[i]);
+    BFLY_TRY(extraction_describe(job, &reply, error));
     pacing pace = plan_pacing(job, reply->description);
     bfly_reply_free(reply);
 
@@ -252,7 +246,7 @@ bfly_status extract_audio(extraction *job, bfly_error *error)
     const char *mode = run->texts[FLAG_CLIP_MODE];
     bool running = job->writer.live || (mode && strcasecmp(mode, "running") == 0);
     job->request.clip_mode = running ? BFLY_CLIP_RUNNING : BFLY_CLIP_DEFERRED;
-    uint64_t length = job->input.length;
+    uint64_t length = input_remaining(&job->input);
     bool is_long = length != UNKNOWN_LENGTH && length > pace.largest_clip;
     if (running || is_long || run->texts[FLAG_CHUNK])
         return stream_audio(job, &pace, error);

@@ -6,6 +6,7 @@
 
 #include "client/cli/daemon.h"
 #include "client/cli/print.h"
+#include "core/base/settings_text.h"
 
 enum {
     MAX_WARNINGS = 16
@@ -44,33 +45,66 @@ bfly_status extraction_emit(extraction *job, const void *values, size_t size, bf
 
 void extraction_note_origin(extraction *job, const bfly_origin *origin)
 {
-    json_decref(job->origin);
-    job->origin = json_pack("{ss ss sI ss ss ss}", "settings_hash", origin->settings_hash,
-                            "model_name", origin->model_name, "model_version",
-                            (json_int_t)origin->model_version, "model_hash", origin->model_hash,
-                            "device", origin->device, "kernel", origin->kernel);
+    json_decref(job->notes.origin);
+    job->notes.origin = json_pack(
+        "{ss ss sI ss ss ss}", "settings_hash", origin->settings_hash, "model_name",
+        origin->model_name, "model_version", (json_int_t)origin->model_version, "model_hash",
+        origin->model_hash, "device", origin->device, "kernel", origin->kernel);
+}
+
+bfly_status extraction_note_peaks(extraction *job, const float *peaks, bfly_error *error)
+{
+    if (job->request.outputs != BFLY_WELCH_OUTPUTS || job->notes.peaks || !peaks)
+        return BFLY_OK;
+    size_t size = 2 * sizeof(float) * (size_t)job->notes.settings.peak_count;
+    job->notes.peaks = malloc(size);
+    if (!job->notes.peaks)
+        return BFLY_FAIL_MEMORY(error);
+    memcpy(job->notes.peaks, peaks, size);
+    return BFLY_OK;
+}
+
+static bool is_among(const json_t *warnings, const char *warning)
+{
+    for (size_t i = 0; i < json_array_size(warnings); i++)
+        if (strcmp(json_string_value(json_array_get(warnings, i)), warning) == 0)
+            return true;
+    return false;
 }
 
 void extraction_warn(extraction *job, const char *warning)
 {
-    size_t count = json_array_size(job->warnings);
-    for (size_t i = 0; i < count; i++)
-        if (strcmp(json_string_value(json_array_get(job->warnings, i)), warning) == 0)
-            return;
-    if (*warning && count < MAX_WARNINGS) {
+    if (*warning && json_array_size(job->warnings) < MAX_WARNINGS &&
+        !is_among(job->warnings, warning) && !is_among(job->task->known_warnings, warning)) {
         json_array_append_new(job->warnings, json_string(warning));
         print_warning("%s: %s", job->input.source.name, warning);
     }
 }
 
+bfly_status extraction_describe(extraction *job, bfly_reply **reply, bfly_error *error)
+{
+    invocation *run = job->run;
+    BFLY_TRY(daemon_verdict(run, bfly_describe(run->client, &job->request, reply, error)));
+    for (size_t i = 0; i < (*reply)->warning_count; i++)
+        extraction_warn(job, (*reply)->warnings[i]);
+    /* A newer daemon may have settings that are unknown here, which matters only to the notes. */
+    uint64_t given = 0;
+    job->notes.settings.outputs = (int32_t)job->request.outputs;
+    bfly_settings_parse((*reply)->description->settings, &job->notes.settings, &given, NULL);
+    return BFLY_OK;
+}
+
 static bfly_status take_result(extraction *job, const bfly_reply *reply, bfly_error *error)
 {
-    const bfly_array *array = bfly_reply_array(reply, (bfly_output)job->request.outputs);
+    uint32_t outputs = job->request.outputs;
+    const bfly_array *array = bfly_reply_array(reply, outputs & BFLY_PSD ? BFLY_PSD : outputs);
     if (!array)
         return BFLY_FAIL(error, BFLY_PROTOCOL, "the daemon's reply lacks the output asked for");
     for (size_t i = 0; i < reply->warning_count; i++)
         extraction_warn(job, reply->warnings[i]);
     extraction_note_origin(job, reply->origin);
+    const bfly_array *peaks = bfly_reply_array(reply, BFLY_PEAKS);
+    BFLY_TRY(extraction_note_peaks(job, peaks && peaks->size ? peaks->values : NULL, error));
     /* Later requests use the version that this one did, even if another is activated meanwhile. */
     if (*reply->origin->model_hash) {
         snprintf(job->pinned_model, sizeof job->pinned_model, "%s@%s", reply->origin->model_name,
@@ -100,19 +134,6 @@ bfly_status extraction_compute(extraction *job, bfly_error *error)
     return status;
 }
 
-static bfly_status check_flags(invocation *run, bfly_output output, bfly_error *error)
-{
-    if (output == BFLY_MEL && !run->texts[FLAG_PRESET] && !run->texts[FLAG_MODEL])
-        return FAIL_USAGE(run, error, "mel needs --preset NAME; bfly presets lists them");
-    if (run->texts[FLAG_RAW] && !run->texts[FLAG_RATE])
-        return FAIL_USAGE(run, error, "--raw needs --rate, since bare samples do not tell theirs");
-    if (run->texts[FLAG_CHANNELS] && !run->texts[FLAG_RAW])
-        return FAIL_USAGE(run, error, "--channels describes --raw input; --channel picks one");
-    if (!run->texts[FLAG_OUTPUT] && (run->texts[FLAG_FORMAT] || run->texts[FLAG_TRANSPOSE]))
-        return FAIL_USAGE(run, error, "--format and --transpose need -o");
-    return BFLY_OK;
-}
-
 static bfly_status check_input(invocation *run, const audio_input *input, bfly_output output,
                                bfly_error *error)
 {
@@ -140,96 +161,98 @@ static bfly_status check_input(invocation *run, const audio_input *input, bfly_o
     return BFLY_OK;
 }
 
-static bfly_status open_output(extraction *job, bfly_output output, bfly_error *error)
+static bfly_status open_output(extraction *job, bfly_error *error)
+{
+    if (job->task->target.path)
+        return writer_open(&job->writer, &job->task->target, error);
+    job->memory = open_memstream(&job->values, &job->values_size);
+    return job->memory ? BFLY_OK : BFLY_FAIL_MEMORY(error);
+}
+
+static uint32_t input_rate(const extraction *job)
+{
+    return job->input.rate ? job->input.rate : (uint32_t)job->run->numbers[FLAG_RATE];
+}
+
+static bfly_status open_input(extraction *job, bfly_error *error)
+{
+    const extraction_task *task = job->task;
+    input_request wanted = input_request_from_flags(job->run, task->path);
+    wanted.as_numbers = task->output & BFLY_FFT_OUTPUTS;
+    BFLY_TRY(input_open(&job->input, &wanted, error));
+    BFLY_TRY(check_input(job->run, &job->input, task->output, error));
+    if (task->start > 0 || task->end > 0)
+        return input_select(&job->input, task->start, task->end, input_rate(job), error);
+    return BFLY_OK;
+}
+
+/* A picture shows a PSD and its peaks together, whichever of them the command is for. */
+static void request_picture(extraction *job)
+{
+    job->request.outputs = BFLY_WELCH_OUTPUTS;
+    if (job->task->output == BFLY_PSD) {
+        snprintf(job->settings, sizeof job->settings, "k=5 local-maxima=on %s", job->run->settings);
+        job->request.settings = job->settings;
+    }
+}
+
+static bfly_status make_request(extraction *job, bfly_error *error)
 {
     invocation *run = job->run;
-    if (!run->texts[FLAG_OUTPUT]) {
-        job->memory = open_memstream(&job->values, &job->values_size);
-        return job->memory ? BFLY_OK : BFLY_FAIL_MEMORY(error);
-    }
-    const char *mode = run->texts[FLAG_CLIP_MODE];
-    bool wants_deferred = mode && strcasecmp(mode, "deferred") == 0;
-    bool has_frames = output & (BFLY_MEL | BFLY_SPECTRUM);
-    return writer_open(&job->writer, run, has_frames && !wants_deferred, error);
+    const extraction_task *task = job->task;
+    bfly_request *request = &job->request;
+    BFLY_TRY(daemon_prepare(run, task->output, request, error));
+    request->format = job->input.format;
+    request->rate = input_rate(job);
+    request->channels = job->input.channels;
+    request->channel = task->channel;
+    if (!task->channel && run->texts[FLAG_CHANNEL])
+        request->channel = (uint32_t)run->numbers[FLAG_CHANNEL] + 1;
+    if (task->model)
+        request->model = task->model;
+    if (task->output & BFLY_WELCH_OUTPUTS && task->target.path && task->target.format->is_picture)
+        request_picture(job);
+    return BFLY_OK;
 }
 
-static bfly_status compute(extraction *job, bfly_output output, bfly_error *error)
+static bfly_status finish_output(extraction *job, bfly_error *error)
 {
-    invocation *run = job->run;
-    audio_input *input = &job->input;
-    input_request wanted = {
-        .path = run->operands[0],
-        .raw = run->texts[FLAG_RAW] ? &pcm_raw_encodings[(int)run->numbers[FLAG_RAW]] : NULL,
-        .raw_channels = (uint32_t)run->numbers[FLAG_CHANNELS],
-        .as_numbers = output & BFLY_FFT_OUTPUTS,
-    };
-    BFLY_TRY(input_open(input, &wanted, error));
-    BFLY_TRY(check_input(run, input, output, error));
-
-    BFLY_TRY(daemon_prepare(run, output, &job->request, error));
-    job->request.format = input->format;
-    job->request.rate = input->rate ? input->rate : (uint32_t)run->numbers[FLAG_RATE];
-    job->request.channels = input->channels;
-    job->request.channel = run->texts[FLAG_CHANNEL] ? (uint32_t)run->numbers[FLAG_CHANNEL] + 1 : 0;
-    return input->row_length || output & BFLY_FFT_OUTPUTS ? extract_rows(job, error)
-                                                          : extract_audio(job, error);
-}
-
-static json_t *summary_json(const extraction *job)
-{
-    json_t *shape = json_array();
-    for (uint32_t axis = 0; axis < job->result.rank; axis++)
-        json_array_append_new(shape, json_integer((json_int_t)job->result.shape[axis]));
-    return json_pack("{so ss sI sI sb sO? sO}", "shape", shape, "dtype",
-                     job->result.format == BFLY_C64 ? "complex64" : "float32", "rate",
-                     (json_int_t)job->rate, "n_fft", (json_int_t)job->n_fft, "streamed",
-                     job->stream != NULL, "origin", job->origin, "warnings", job->warnings);
-}
-
-static bfly_status deliver(extraction *job, const table_layout *table, bfly_error *error)
-{
-    const invocation *run = job->run;
-    if (!job->memory) {
-        bool unfinished = job->stream && job->request.clip_mode == BFLY_CLIP_DEFERRED &&
-                          bfly_stream_description(job->stream)->clip_wide && job->result.rank == 2;
-        BFLY_TRY(writer_commit(&job->writer, &job->result, unfinished ? job->stream : NULL, error));
-    } else if (fflush(job->memory) != 0) {
-        return BFLY_FAIL_MEMORY(error);
-    }
-    if (!run->texts[FLAG_JSON]) {
-        if (job->memory)
-            table_print(job, table);
-        return BFLY_OK;
-    }
-    json_t *summary = summary_json(job);
     if (job->memory)
-        json_object_set_new(summary, "table", table_json(job, table));
-    else
-        json_object_set_new(summary, "output", json_from_text(run->texts[FLAG_OUTPUT]));
-    return print_json(summary, error);
+        return fflush(job->memory) == 0 ? BFLY_OK : BFLY_FAIL_MEMORY(error);
+    bool unfinished = job->stream && job->request.clip_mode == BFLY_CLIP_DEFERRED &&
+                      bfly_stream_description(job->stream)->clip_wide && job->result.rank == 2;
+    return writer_finish(&job->writer, &job->result, unfinished ? job->stream : NULL, &job->notes,
+                         error);
 }
 
-bfly_status extract(invocation *run, bfly_output output, const table_layout *table,
-                    bfly_error *error)
+bfly_status extraction_run(extraction *job, invocation *run, const extraction_task *task,
+                           bfly_error *error)
 {
-    BFLY_TRY(check_flags(run, output, error));
-    extraction job = {.run = run, .input.source.descriptor = -1, .warnings = json_array()};
-    bfly_status status = open_output(&job, output, error);
-    if (status == BFLY_OK)
-        status = compute(&job, output, error);
-    if (status == BFLY_OK)
-        status = deliver(&job, table, error);
+    *job = (extraction){.run = run,
+                        .task = task,
+                        .input.source.descriptor = -1,
+                        .writer = WRITER_CLOSED,
+                        .notes.name = task->name,
+                        .warnings = json_array()};
+    BFLY_TRY(open_output(job, error));
+    BFLY_TRY(open_input(job, error));
+    BFLY_TRY(make_request(job, error));
+    job->notes.of_rows = job->input.row_length || task->output & BFLY_FFT_OUTPUTS;
+    BFLY_TRY(job->notes.of_rows ? extract_rows(job, error) : extract_audio(job, error));
+    return finish_output(job, error);
+}
 
-    if (run->texts[FLAG_OUTPUT])
-        writer_close(&job.writer);
-    if (job.memory)
-        fclose(job.memory);
-    bfly_stream_free(job.stream);
-    bfly_buffer_free(job.slots);
-    input_close(&job.input);
-    json_decref(job.origin);
-    json_decref(job.warnings);
-    free(job.values);
-    free(job.samples);
-    return status;
+void extraction_close(extraction *job)
+{
+    writer_close(&job->writer);
+    if (job->memory)
+        fclose(job->memory);
+    bfly_stream_free(job->stream);
+    bfly_buffer_free(job->slots);
+    input_close(&job->input);
+    json_decref(job->notes.origin);
+    json_decref(job->warnings);
+    free(job->notes.peaks);
+    free(job->values);
+    free(job->samples);
 }

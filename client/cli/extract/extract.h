@@ -21,11 +21,24 @@ typedef struct table_layout {
 bfly_status extract(invocation *run, bfly_output output, const table_layout *table,
                     bfly_error *error);
 
-/* ---- Shared by the files of this folder ---- */
+/* One input, and where its result goes. The flags tell the rest. */
+typedef struct extraction_task {
+    bfly_output output;
+    const char *path;
+    const char *name;       /* of the result, in an archive or on a picture */
+    double start, end;      /* of the stretch to take, in seconds; an end of 0 is the input's */
+    uint32_t channel;       /* not 0: in place of --channel, and counting from 1 */
+    const char *model;      /* not NULL: in place of --model */
+    json_t *known_warnings; /* an array of those not to print; may be NULL */
+    array_target target;    /* without a path, the values are kept in memory */
+} extraction_task;
 
+/* The work on one task. It belongs to one thread, as does its `run`. */
 typedef struct extraction {
     invocation *run;
+    const extraction_task *task;
     bfly_request request;
+    char settings[2 * BFLY_SETTINGS_TEXT_SIZE];
     char pinned_model[BFLY_MAX_MODEL_NAME + 1 + BFLY_HASH_TEXT_SIZE];
     audio_input input;
 
@@ -39,18 +52,28 @@ typedef struct extraction {
 
     bfly_array result; /* the shape and size so far */
     uint32_t rate, n_fft;
-    json_t *origin;
+    array_notes notes;
     bfly_stream *stream;
     bfly_buffer *slots; /* for a long stream's chunks and frames */
     size_t pushes_owed;
     json_t *warnings; /* an array of those printed */
 } extraction;
 
+/* Does all but commit the writer. Whatever the result, extraction_close() is to be called. */
+bfly_status extraction_run(extraction *job, invocation *run, const extraction_task *task,
+                           bfly_error *error);
+void extraction_close(extraction *job);
+
+/* ---- Shared by the files of this folder ---- */
+
 /* Audio: as one clip if it is short, and otherwise as a stream. */
 bfly_status extract_audio(extraction *job, bfly_error *error);
 
 /* The rows of an array: ready-made frames, FFT rows, or clips for Welch. */
 bfly_status extract_rows(extraction *job, bfly_error *error);
+
+/* Resolves the request into the notes. The caller frees `*reply`. */
+bfly_status extraction_describe(extraction *job, bfly_reply **reply, bfly_error *error);
 
 /* Makes room for `count` samples in all. */
 bfly_status extraction_reserve(extraction *job, size_t count, bfly_error *error);
@@ -62,6 +85,7 @@ bfly_status extraction_read(extraction *job, size_t count, bfly_error *error);
 bfly_status extraction_compute(extraction *job, bfly_error *error);
 
 bfly_status extraction_emit(extraction *job, const void *values, size_t size, bfly_error *error);
+bfly_status extraction_note_peaks(extraction *job, const float *peaks, bfly_error *error);
 void extraction_note_origin(extraction *job, const bfly_origin *origin);
 
 /* Prints a warning, unless it has been printed. */

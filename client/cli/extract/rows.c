@@ -18,6 +18,11 @@ static bfly_status compute_batch(extraction *job, uint64_t first, uint64_t count
         job->request.clip_count = (uint32_t)count;
     else
         job->request.frame_length = (uint32_t)row_length;
+    if (first == 0 && job->writer.format && job->writer.format->encode) {
+        bfly_reply *reply = NULL;
+        BFLY_TRY(extraction_describe(job, &reply, error));
+        bfly_reply_free(reply);
+    }
     bfly_status status = extraction_compute(job, error);
     if (status == BFLY_INVALID && first > 0)
         bfly_error_set(error, status, "%s (counting from row %" PRIu64 ")", error->message, first);

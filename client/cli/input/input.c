@@ -1,8 +1,10 @@
 #include "client/cli/input/input.h"
 
 #include <inttypes.h>
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "client/cli/print.h"
 
@@ -10,6 +12,17 @@ enum {
     MAGIC_SIZE = 12,
     STORED_SIZE = 1 << 18,
 };
+
+static const double most_overshoot = 0.5; /* seconds */
+
+input_request input_request_from_flags(const invocation *run, const char *path)
+{
+    return (input_request){
+        .path = path,
+        .raw = run->texts[FLAG_RAW] ? &pcm_raw_encodings[(int)run->numbers[FLAG_RAW]] : NULL,
+        .raw_channels = (uint32_t)run->numbers[FLAG_CHANNELS],
+    };
+}
 
 static bfly_status read_header(audio_input *input, const input_request *request, bfly_error *error)
 {
@@ -28,7 +41,7 @@ static bfly_status read_header(audio_input *input, const input_request *request,
     if (source->held == 0)
         return BFLY_FAIL(error, BFLY_INVALID, "it is empty");
     if (source_has(source, 0, "\x93NUMPY"))
-        return npy_open(input, request->as_numbers, error);
+        return npy_open(input, request, error);
     if (source_has(source, 8, "WAVE") && !source_has(source, 0, "RIFX"))
         BFLY_TRY(wav_open(input, error));
     return input->kind == INPUT_DECODED ? decoder_open(input, error) : BFLY_OK;
@@ -55,7 +68,8 @@ static bfly_status prepare(audio_input *input, const input_request *request, bfl
 
 bfly_status input_open(audio_input *input, const input_request *request, bfly_error *error)
 {
-    *input = (audio_input){.kind = INPUT_DECODED, .channels = 1, .length = UNKNOWN_LENGTH};
+    *input = (audio_input){
+        .kind = INPUT_DECODED, .channels = 1, .length = UNKNOWN_LENGTH, .stop = UNKNOWN_LENGTH};
     return source_blame(&input->source, prepare(input, request, error), error);
 }
 
@@ -70,6 +84,12 @@ void input_close(audio_input *input)
 size_t input_sample_size(const audio_input *input)
 {
     return wire_format_size(input->format) * input->channels;
+}
+
+uint64_t input_remaining(const audio_input *input)
+{
+    uint64_t end = BFLY_MIN(input->length, input->stop);
+    return end == UNKNOWN_LENGTH ? end : end - BFLY_MIN(end, input->samples_read);
 }
 
 int input_descriptor(const audio_input *input)
@@ -114,6 +134,10 @@ static bfly_status check_end(audio_input *input, bfly_error *error)
                          "it is truncated: it ends after %" PRIu64 " of the %" PRIu64
                          " samples that its header declares",
                          input->samples_read, input->length);
+    if (input->samples_read < input->least_end)
+        return BFLY_FAIL(error, BFLY_INVALID,
+                         "the segment reaches past its end, which is at sample %" PRIu64,
+                         input->samples_read);
     if (input->partial_size > 0 && input->kind == INPUT_RAW)
         return BFLY_FAIL(error, BFLY_INVALID,
                          "it ends in the middle of a sample, so it is truncated, or --raw or "
@@ -129,10 +153,54 @@ bfly_status input_read(audio_input *input, void *target, size_t capacity, size_t
                        bfly_error *error)
 {
     *count = 0;
+    if (input->samples_read == input->stop) {
+        input->ended = true;
+        return BFLY_OK;
+    }
+    capacity = BFLY_MIN(capacity, input->stop - input->samples_read);
     bfly_status status = input->decoder ? decoder_read(input, target, capacity, count, error)
                                         : read_uncompressed(input, target, capacity, count, error);
     input->samples_read += *count;
     if (status == BFLY_OK && input->ended)
         status = check_end(input, error);
     return source_blame(&input->source, status, error);
+}
+
+/* Goes as near to the sample `first` as seeking can. In lossy audio that would change the values.
+ */
+static void seek_towards(audio_input *input, uint64_t first)
+{
+    byte_source *source = &input->source;
+    first = BFLY_MIN(first, input->length);
+    if (input->decoder) {
+        if (!input->may_be_cut && sf_seek(input->decoder, (sf_count_t)first, SEEK_SET) >= 0)
+            input->samples_read = first;
+        return;
+    }
+    uint64_t offset = source->position + first * input->encoding.size * input->channels;
+    if (offset >= source->held && offset <= (uint64_t)source->size &&
+        lseek(source->descriptor, (off_t)offset, SEEK_SET) >= 0) {
+        source->position = source->held;
+        input->samples_read = first;
+    }
+}
+
+bfly_status input_select(audio_input *input, double start, double end, uint32_t rate,
+                         bfly_error *error)
+{
+    if (input->row_length)
+        return BFLY_FAIL(error, BFLY_INVALID, "%s holds rows, which have no times",
+                         input->source.name);
+    uint64_t first = (uint64_t)llround(start * rate);
+    input->least_end = BFLY_MAX(first + 1, (uint64_t)(fmax(end - most_overshoot, 0) * rate));
+    seek_towards(input, first);
+    uint8_t unwanted[STORED_SIZE];
+    for (size_t count = 0; input->samples_read < first;) {
+        size_t room = sizeof unwanted / input_sample_size(input);
+        BFLY_TRY(input_read(input, unwanted, BFLY_MIN(room, first - input->samples_read), &count,
+                            error));
+    }
+    if (end > 0)
+        input->stop = (uint64_t)llround(end * rate);
+    return BFLY_OK;
 }

@@ -5,6 +5,7 @@
 
 #include <sndfile.h>
 
+#include "client/cli/command.h"
 #include "client/cli/input/pcm.h"
 #include "client/cli/input/source.h"
 #include "core/base/limits.h"
@@ -24,9 +25,12 @@ typedef struct audio_input {
     bfly_format format;
     uint32_t rate; /* 0 where the input does not say */
     uint32_t channels;
-    uint64_t length;     /* the samples that its header promises, or UNKNOWN_LENGTH */
-    uint64_t row_length; /* of a two-dimensional array; else 0 */
-    uint64_t samples_read;
+    uint64_t length;       /* the samples that its header promises, or UNKNOWN_LENGTH */
+    uint64_t row_length;   /* of a two-dimensional array; else 0 */
+    uint64_t batch;        /* with `any_rank`, the matrices that its rows make up */
+    uint64_t samples_read; /* counting any that were skipped */
+    uint64_t stop;         /* the sample before which reading ends, or UNKNOWN_LENGTH */
+    uint64_t least_end;    /* it is an error if the input ends before this sample */
     bool ended;
 
     pcm_encoding encoding;
@@ -43,11 +47,23 @@ typedef struct input_request {
     const pcm_encoding *raw; /* NULL unless it has no header */
     uint32_t raw_channels;
     bool as_numbers; /* for an array: see pcm_encoding */
+    bool any_rank;   /* for an array: axes of 1 are dropped, and leading ones are joined */
 } input_request;
+
+/* Follows --raw and --channels. */
+input_request input_request_from_flags(const invocation *run, const char *path);
 
 /* Reads the header. Whatever the result, input_close() is to be called. */
 bfly_status input_open(audio_input *input, const input_request *request, bfly_error *error);
 void input_close(audio_input *input);
+
+/* Narrows a newly opened file to a stretch, in seconds at `rate`. An `end` of 0 is the file's. As
+ * in Kaldi, the end may lie a little past it. */
+bfly_status input_select(audio_input *input, double start, double end, uint32_t rate,
+                         bfly_error *error);
+
+/* The most samples that are still to come, or UNKNOWN_LENGTH. */
+uint64_t input_remaining(const audio_input *input);
 
 size_t input_sample_size(const audio_input *input);
 
@@ -60,7 +76,7 @@ bfly_status input_read(audio_input *input, void *target, size_t capacity, size_t
 
 /* The readers of headers. wav_open() leaves `kind` alone for a file that libsndfile is to read. */
 bfly_status wav_open(audio_input *input, bfly_error *error);
-bfly_status npy_open(audio_input *input, bool as_numbers, bfly_error *error);
+bfly_status npy_open(audio_input *input, const input_request *request, bfly_error *error);
 bfly_status decoder_open(audio_input *input, bfly_error *error);
 bfly_status decoder_read(audio_input *input, void *target, size_t capacity, size_t *count,
                          bfly_error *error);

@@ -50,17 +50,28 @@ static bfly_status parse_type(const char *text, pcm_encoding *encoding, bfly_err
                      (int)BFLY_MIN(strcspn(text, ",}"), 40), text);
 }
 
-static bfly_status parse_shape(const char *text, audio_input *input, bfly_error *error)
+static bfly_status parse_shape(const char *text, bool any_rank, audio_input *input,
+                               bfly_error *error)
 {
     uint64_t axes[2] = {0, 1};
     size_t rank = 0;
+    bool too_large = false;
+    input->batch = 1;
     if (*text++ != '(')
         return BFLY_FAIL(error, BFLY_INVALID, "its .npy header has no shape");
     for (text += strspn(text, " "); isdigit((unsigned char)*text); text += strspn(text, "L, ")) {
         char *end = NULL;
-        axes[BFLY_MIN(rank, 1)] = strtoull(text, &end, 10);
-        rank++;
+        uint64_t size = strtoull(text, &end, 10);
         text = end;
+        if (any_rank && size == 1)
+            continue;
+        if (any_rank && rank == 2) {
+            input->batch = axes[0];
+            too_large |= __builtin_mul_overflow(axes[0], axes[1], &axes[0]);
+            rank--;
+        }
+        axes[BFLY_MIN(rank, 1)] = size;
+        rank++;
     }
     if (*text != ')')
         return BFLY_FAIL(error, BFLY_INVALID, "the shape in its .npy header is malformed");
@@ -69,7 +80,8 @@ static bfly_status parse_shape(const char *text, audio_input *input, bfly_error 
                          "it has %zu dimensions; one is read as samples, and two as rows", rank);
     if (axes[1] == 0)
         return BFLY_FAIL(error, BFLY_INVALID, "its rows are empty");
-    if (__builtin_mul_overflow(axes[0], axes[1], &input->length) || input->length >> 56)
+    if (too_large || __builtin_mul_overflow(axes[0], axes[1], &input->length) ||
+        input->length >> 56)
         return BFLY_FAIL(error, BFLY_INVALID, "the shape in its .npy header is impossibly large");
     input->row_length = rank == 2 ? axes[1] : 0;
     return BFLY_OK;
@@ -104,7 +116,7 @@ static bfly_status reorder(audio_input *input, bfly_error *error)
     return BFLY_OK;
 }
 
-bfly_status npy_open(audio_input *input, bool as_numbers, bfly_error *error)
+bfly_status npy_open(audio_input *input, const input_request *request, bfly_error *error)
 {
     byte_source *source = &input->source;
     if (source->held < LENGTH_OFFSET + 4)
@@ -124,9 +136,12 @@ bfly_status npy_open(audio_input *input, bool as_numbers, bfly_error *error)
     source->position = start + length;
 
     input->kind = INPUT_ARRAY;
-    input->encoding.as_numbers = as_numbers;
+    input->encoding.as_numbers = request->as_numbers;
     BFLY_TRY(parse_type(value_of(dictionary, "descr"), &input->encoding, error));
-    BFLY_TRY(parse_shape(value_of(dictionary, "shape"), input, error));
+    BFLY_TRY(parse_shape(value_of(dictionary, "shape"), request->any_rank, input, error));
     bool by_columns = *value_of(dictionary, "fortran_order") == 'T';
+    if (by_columns && input->batch > 1)
+        return BFLY_FAIL(error, BFLY_INVALID,
+                         "it is a batch in Fortran order; save one item of it");
     return by_columns && input->row_length && input->length ? reorder(input, error) : BFLY_OK;
 }

@@ -43,7 +43,7 @@ static sigset_t hold_signals(void)
     sigset_t all;
     sigset_t before;
     sigfillset(&all);
-    sigprocmask(SIG_BLOCK, &all, &before);
+    pthread_sigmask(SIG_BLOCK, &all, &before);
     return before;
 }
 
@@ -65,7 +65,7 @@ bfly_status scratch_open(const char *directory, int *descriptor, bfly_error *err
         unlink(path);
     else
         status = BFLY_FAIL_ERRNO(error, "cannot create a file in %s", directory);
-    sigprocmask(SIG_SETMASK, &before, NULL);
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
     return status;
 }
 
@@ -87,6 +87,24 @@ static bfly_status open_device(output_file *file, int descriptor, bfly_error *er
     return scratch_open(NULL, &file->descriptor, error);
 }
 
+/* umask() tells the mask only by changing it, under the feet of other threads. */
+static mode_t usual_mode(void)
+{
+    static const char field[] = "Umask:";
+    mode_t mask = 022;
+    char line[256];
+    FILE *status = fopen("/proc/self/status", "re");
+    while (status && fgets(line, sizeof line, status)) {
+        if (strncmp(line, field, strlen(field)) == 0) {
+            mask = (mode_t)strtoul(line + strlen(field), NULL, 8);
+            break;
+        }
+    }
+    if (status)
+        fclose(status);
+    return 0666 & ~mask;
+}
+
 bfly_status output_open(output_file *file, const char *path, output_kind kind, bfly_error *error)
 {
     *file = (output_file){.descriptor = -1, .name = path, .kind = kind, .device = -1};
@@ -105,9 +123,7 @@ bfly_status output_open(output_file *file, const char *path, output_kind kind, b
             return BFLY_FAIL_ERRNO(error, "cannot write %s", path);
         file->mode = existing.st_mode & ACCESSPERMS;
     } else if (errno == ENOENT) {
-        mode_t mask = umask(0);
-        umask(mask);
-        file->mode = kind == OUTPUT_SECRET ? 0600 : 0666 & ~mask;
+        file->mode = kind == OUTPUT_SECRET ? 0600 : usual_mode();
         bfly_text_copy(file->path, sizeof file->path, path);
     } else {
         return BFLY_FAIL_ERRNO(error, "cannot write %s", path);
@@ -119,14 +135,21 @@ bfly_status output_open(output_file *file, const char *path, output_kind kind, b
     return BFLY_OK;
 }
 
-static bfly_status copy_to(const output_file *file, int target, bfly_error *error)
+bfly_status output_open_nameless(output_file *file, const char *directory, bfly_error *error)
+{
+    *file = (output_file){.descriptor = -1, .name = directory, .device = -1};
+    bfly_text_copy(file->directory, sizeof file->directory, directory);
+    return scratch_open(directory, &file->descriptor, error);
+}
+
+bfly_status copy_file(int source, int target, const char *name, bfly_error *error)
 {
     char block[COPY_SIZE];
     for (off_t offset = 0;;) {
-        ssize_t count = pread(file->descriptor, block, sizeof block, offset);
+        ssize_t count = pread(source, block, sizeof block, offset);
         if (count <= 0)
-            return count == 0 ? BFLY_OK : BFLY_FAIL_ERRNO(error, "cannot read %s back", file->name);
-        BFLY_TRY(write_all(target, block, (size_t)count, file->name, error));
+            return count == 0 ? BFLY_OK : BFLY_FAIL_ERRNO(error, "cannot read %s back", name);
+        BFLY_TRY(write_all(target, block, (size_t)count, name, error));
         offset += count;
     }
 }
@@ -156,7 +179,7 @@ static bfly_status name_temporarily(const output_file *file, char path[TEMPORARY
     int copy = create_temporary(file->directory, path);
     if (copy < 0)
         return BFLY_FAIL_ERRNO(error, "cannot write %s", file->name);
-    bfly_status status = copy_to(file, copy, error);
+    bfly_status status = copy_file(file->descriptor, copy, file->name, error);
     if (status == BFLY_OK)
         status = seal(file, copy, error);
     if (close(copy) != 0 && status == BFLY_OK)
@@ -182,13 +205,13 @@ static bfly_status move_into_place(const output_file *file, bfly_error *error)
 bfly_status output_commit(output_file *file, bfly_error *error)
 {
     if (file->device >= 0)
-        return copy_to(file, file->device, error);
+        return copy_file(file->descriptor, file->device, file->name, error);
     BFLY_TRY(seal(file, file->descriptor, error));
     if (link_to(file, file->path))
         return BFLY_OK;
     sigset_t before = hold_signals();
     bfly_status status = move_into_place(file, error);
-    sigprocmask(SIG_SETMASK, &before, NULL);
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
     return status;
 }
 

@@ -11,6 +11,7 @@
 
 typedef enum output_kind {
     OUTPUT_BINARY, /* refused on a terminal */
+    OUTPUT_TEXT,
     OUTPUT_SECRET, /* for its owner alone, synced to disk, and never in place of another file */
 } output_kind;
 
@@ -27,6 +28,12 @@ typedef struct output_file {
 bfly_status output_open(output_file *file, const char *path, output_kind kind, bfly_error *error);
 bfly_status output_commit(output_file *file, bfly_error *error);
 void output_close(output_file *file);
+
+/* A file in `directory` that is only to be read back, and is not committed. */
+bfly_status output_open_nameless(output_file *file, const char *directory, bfly_error *error);
+
+/* Copies the file `source`, from its start. `name` is for the message. */
+bfly_status copy_file(int source, int target, const char *name, bfly_error *error);
 
 bfly_status refuse_terminal(int descriptor, bfly_error *error);
 

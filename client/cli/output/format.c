@@ -25,32 +25,67 @@ static void write_npy_header(const bfly_array *shape, char *header)
 }
 
 static const array_format formats[] = {
-    {"npy", NPY_HEADER_SIZE, write_npy_header},
-    {"f32", 0, NULL},
-    {"raw", 0, NULL},
+    {.name = "npy", .header_size = NPY_HEADER_SIZE, .write_header = write_npy_header},
+    {.name = "safetensors", .encode = encode_safetensors},
+    {.name = "ark", .encode = encode_ark, .is_archive = true},
+    {.name = "csv", .encode = encode_csv, .is_text = true},
+    {.name = "png", .encode = encode_picture, .is_picture = true},
+    {.name = "f32"},
+    {.name = "raw"},
 };
+
+const array_format *array_format_find(const char *name)
+{
+    for (size_t i = 0; name && i < BFLY_COUNT(formats); i++)
+        if (strcasecmp(formats[i].name, name) == 0)
+            return &formats[i];
+    return NULL;
+}
+
+const char *path_extension(const char *path)
+{
+    const char *name = basename(path);
+    const char *dot = strrchr(name, '.');
+    return dot && dot != name ? dot + 1 : NULL;
+}
 
 static const char *implied_format(const char *path)
 {
-    if (strcmp(path, "-") == 0)
+    if (path && strcmp(path, "-") == 0)
         return "f32";
-    const char *name = basename(path);
-    const char *dot = strrchr(name, '.');
-    return dot && dot != name ? dot + 1 : "npy";
+    const char *extension = path ? path_extension(path) : NULL;
+    return extension ? extension : "npy";
 }
 
-bfly_status array_format_choose(invocation *run, const array_format **format, bfly_error *error)
+bfly_status array_format_choose(invocation *run, const char *path, const array_format **format,
+                                bfly_error *error)
 {
-    const char *path = run->texts[FLAG_OUTPUT];
     const char *name = run->texts[FLAG_FORMAT] ? run->texts[FLAG_FORMAT] : implied_format(path);
-    char known[128] = "";
-    for (size_t i = 0, length = 0; i < BFLY_COUNT(formats); i++) {
-        *format = &formats[i];
-        if (strcasecmp(formats[i].name, name) == 0)
-            return BFLY_OK;
-        length += (size_t)snprintf(known + length, sizeof known - length, "%s%s", i ? ", " : "",
-                                   formats[i].name);
+    *format = array_format_find(name);
+    if (!*format) {
+        char known[128] = "";
+        for (size_t i = 0, length = 0; i < BFLY_COUNT(formats); i++)
+            length += (size_t)snprintf(known + length, sizeof known - length, "%s%s", i ? ", " : "",
+                                       formats[i].name);
+        return FAIL_USAGE(run, error,
+                          "cannot write %s as '%s'; the extension or --format is one of %s",
+                          run->texts[FLAG_OUTPUT], name, known);
     }
-    return FAIL_USAGE(run, error, "cannot write %s as '%s'; the extension or --format is one of %s",
-                      path, name, known);
+    /* Those are the commands that take audio. */
+    if ((*format)->is_picture && !(run->command->flags & FLAG_BIT(RAW)))
+        return FAIL_USAGE(run, error, "%s draws no picture; mel, spectrum, welch and peaks do",
+                          run->command->name);
+    if ((*format)->is_picture && run->texts[FLAG_TRANSPOSE])
+        return FAIL_USAGE(run, error, "--transpose does not apply to a picture");
+    return BFLY_OK;
+}
+
+bfly_status array_format_check(const array_format *format, const bfly_array *shape,
+                               bfly_error *error)
+{
+    if (format->is_archive && (shape->format == BFLY_C64 || shape->rank > 2))
+        return BFLY_FAIL(error, BFLY_INVALID,
+                         "ark holds real matrices, and this result %s; choose npy or safetensors",
+                         shape->rank > 2 ? "has three axes" : "is complex");
+    return BFLY_OK;
 }

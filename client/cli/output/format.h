@@ -1,6 +1,8 @@
-/* The types of file that an array can be written as: a header, then the values in C order. */
+/* The types of file that an array can be written as. A new one is a row in format.c. */
 #ifndef BFLY_CLIENT_CLI_OUTPUT_FORMAT_H
 #define BFLY_CLIENT_CLI_OUTPUT_FORMAT_H
+
+#include <jansson.h>
 
 #include "client/cli/command.h"
 
@@ -8,13 +10,61 @@ enum {
     MAX_ARRAY_HEADER = 192
 };
 
+/* What some formats record beside the values. Any pointer but `name` may be NULL. */
+typedef struct array_notes {
+    const char *name;       /* of the tensor, the utterance or the picture */
+    bfly_settings settings; /* zeroed where there are none */
+    bool of_rows;           /* the input was an array's rows, so there is no axis of time */
+    json_t *origin;
+    float *peaks; /* to mark on a PSD: [settings.peak_count, 2] */
+} array_notes;
+
+/* An array whose values are all in a file, in C order. A row is its last axis. */
+typedef struct finished_array {
+    bfly_array shape;
+    int descriptor;
+    const array_notes *notes;
+} finished_array;
+
+uint64_t finished_array_rows(const finished_array *array);
+size_t finished_array_width(const finished_array *array);
+bfly_status finished_array_read(const finished_array *array, uint64_t row, float *values,
+                                bfly_error *error);
+
+/* A failure to write may be left in `target`'s error flag. */
+typedef bfly_status array_encoder(const finished_array *array, FILE *target, bfly_error *error);
+array_encoder encode_ark, encode_csv, encode_picture, encode_safetensors;
+
+/* Either the values are written in place, behind a header of a fixed size if any, or they are
+ * gathered first and then encoded. */
 typedef struct array_format {
-    const char *name;   /* also its extension */
-    size_t header_size; /* the same for any shape; with 0, values can be written as they come */
+    const char *name; /* also its extension */
+    size_t header_size;
     void (*write_header)(const bfly_array *shape, char *header);
+    array_encoder *encode;
+    bool is_text;
+    bool is_picture;
+    bool is_archive; /* it holds real matrices, and files of it can be joined end to end */
 } array_format;
 
-/* From --format, or else from the extension of -o. */
-bfly_status array_format_choose(invocation *run, const array_format **format, bfly_error *error);
+/* A Kaldi key is one word, so what would end it becomes an underscore. */
+static inline char kaldi_key_letter(char letter)
+{
+    return (char)((unsigned char)letter <= ' ' || letter == '\x7F' ? '_' : letter);
+}
+
+/* NULL if there is none of that name. */
+const array_format *array_format_find(const char *name);
+
+/* What follows the last dot of a path's last part; NULL if there is nothing. */
+const char *path_extension(const char *path);
+
+/* From --format, or else from the extension of `path`, which may be NULL. */
+bfly_status array_format_choose(invocation *run, const char *path, const array_format **format,
+                                bfly_error *error);
+
+/* Refuses an array that the format cannot hold. */
+bfly_status array_format_check(const array_format *format, const bfly_array *shape,
+                               bfly_error *error);
 
 #endif

@@ -1,5 +1,6 @@
 #include "client/cli/output/writer.h"
 
+#include <fcntl.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -19,9 +20,21 @@ typedef struct rework {
     char *block, *turned;
 } rework;
 
+/* Where the values end up, in their final order. */
+static int values_descriptor(const array_writer *writer)
+{
+    return writer->gathered >= 0 ? writer->gathered : writer->file.descriptor;
+}
+
+/* Where they are put as they come. */
+static int intake_descriptor(const array_writer *writer)
+{
+    return writer->transpose ? writer->scratch : values_descriptor(writer);
+}
+
 static bfly_status seek(const array_writer *writer, uint64_t offset, bfly_error *error)
 {
-    if (lseek(writer->file.descriptor, (off_t)offset, SEEK_SET) < 0)
+    if (lseek(values_descriptor(writer), (off_t)offset, SEEK_SET) < 0)
         return BFLY_FAIL_ERRNO(error, "cannot write %s", writer->file.name);
     return BFLY_OK;
 }
@@ -30,34 +43,46 @@ static bfly_status write_at(const array_writer *writer, uint64_t offset, const v
                             size_t size, bfly_error *error)
 {
     BFLY_TRY(seek(writer, offset, error));
-    return write_all(writer->file.descriptor, bytes, size, writer->file.name, error);
+    return write_all(values_descriptor(writer), bytes, size, writer->file.name, error);
 }
 
-bfly_status writer_open(array_writer *writer, invocation *run, bool may_be_live, bfly_error *error)
+bfly_status array_target_from_flags(invocation *run, array_target *target, bfly_error *error)
 {
-    const char *path = run->texts[FLAG_OUTPUT];
-    *writer = (array_writer){.transpose = run->texts[FLAG_TRANSPOSE] != NULL,
-                             .file = {.descriptor = -1, .device = -1},
-                             .scratch = -1};
-    BFLY_TRY(array_format_choose(run, &writer->format, error));
-    writer->live = may_be_live && strcmp(path, "-") == 0 && writer->format->header_size == 0 &&
-                   !writer->transpose;
+    *target = (array_target){.path = run->texts[FLAG_OUTPUT],
+                             .transpose = run->texts[FLAG_TRANSPOSE] != NULL};
+    return array_format_choose(run, target->path, &target->format, error);
+}
+
+bfly_status writer_open(array_writer *writer, const array_target *target, bfly_error *error)
+{
+    const array_format *format = target->format;
+    *writer = (array_writer)WRITER_CLOSED;
+    writer->format = format;
+    writer->transpose = target->transpose;
+    writer->live = target->may_be_live && strcmp(target->path, "-") == 0 &&
+                   format->header_size == 0 && !format->encode && !writer->transpose;
     if (writer->live)
         return refuse_terminal(STDOUT_FILENO, error);
 
-    BFLY_TRY(output_open(&writer->file, path, OUTPUT_BINARY, error));
+    output_file *file = &writer->file;
+    if (target->nameless)
+        BFLY_TRY(output_open_nameless(file, target->path, error));
+    else
+        BFLY_TRY(
+            output_open(file, target->path, format->is_text ? OUTPUT_TEXT : OUTPUT_BINARY, error));
+    const char *directory = file->device < 0 ? file->directory : NULL;
+    if (format->encode)
+        BFLY_TRY(scratch_open(directory, &writer->gathered, error));
     if (writer->transpose)
-        return scratch_open(writer->file.device < 0 ? writer->file.directory : NULL,
-                            &writer->scratch, error);
-    return seek(writer, writer->format->header_size, error);
+        return scratch_open(directory, &writer->scratch, error);
+    return seek(writer, format->header_size, error);
 }
 
 bfly_status writer_append(array_writer *writer, const void *values, size_t size, bfly_error *error)
 {
     if (writer->live)
         return write_all(STDOUT_FILENO, values, size, "standard output", error);
-    return write_all(writer->transpose ? writer->scratch : writer->file.descriptor, values, size,
-                     writer->file.name, error);
+    return write_all(intake_descriptor(writer), values, size, writer->file.name, error);
 }
 
 /* Inlined with a constant `size`, so that each copy is one move. */
@@ -100,8 +125,7 @@ static bfly_status rework_block(const rework *pass, uint64_t first, size_t count
     size_t row_size = pass->columns * pass->value_size;
     size_t size = count * row_size;
     uint64_t offset = first * row_size + (writer->transpose ? 0 : writer->format->header_size);
-    int source = writer->transpose ? writer->scratch : writer->file.descriptor;
-    if (pread(source, pass->block, size, (off_t)offset) != (ssize_t)size)
+    if (pread(intake_descriptor(writer), pass->block, size, (off_t)offset) != (ssize_t)size)
         return BFLY_FAIL_ERRNO(error, "cannot read %s back", writer->file.name);
     if (pass->unfinished)
         BFLY_TRY(bfly_stream_finish(pass->unfinished, (float *)pass->block, count, error));
@@ -138,11 +162,29 @@ static bfly_status rework_all(const array_writer *writer, const bfly_array *shap
     return status;
 }
 
-bfly_status writer_commit(array_writer *writer, bfly_array *shape, const bfly_stream *unfinished,
+static bfly_status encode(const array_writer *writer, const finished_array *array,
                           bfly_error *error)
+{
+    int descriptor = fcntl(writer->file.descriptor, F_DUPFD_CLOEXEC, 0);
+    FILE *target = descriptor >= 0 ? fdopen(descriptor, "w") : NULL;
+    if (!target) {
+        if (descriptor >= 0)
+            close(descriptor);
+        return BFLY_FAIL_ERRNO(error, "cannot write %s", writer->file.name);
+    }
+    bfly_status status = writer->format->encode(array, target, error);
+    if (ferror(target) || fflush(target) != 0)
+        status = BFLY_FAIL_ERRNO(error, "cannot write %s", writer->file.name);
+    fclose(target);
+    return status;
+}
+
+bfly_status writer_finish(array_writer *writer, bfly_array *shape, const bfly_stream *unfinished,
+                          const array_notes *notes, bfly_error *error)
 {
     if (writer->live)
         return BFLY_OK;
+    BFLY_TRY(array_format_check(writer->format, shape, error));
     if (writer->transpose || unfinished)
         BFLY_TRY(rework_all(writer, shape, unfinished, error));
     if (writer->transpose && shape->rank > 1) {
@@ -156,13 +198,22 @@ bfly_status writer_commit(array_writer *writer, bfly_array *shape, const bfly_st
         writer->format->write_header(shape, header);
         BFLY_TRY(write_at(writer, 0, header, writer->format->header_size, error));
     }
-    return output_commit(&writer->file, error);
+    if (!writer->format->encode)
+        return BFLY_OK;
+    return encode(writer, &(finished_array){*shape, writer->gathered, notes}, error);
+}
+
+bfly_status writer_commit(array_writer *writer, bfly_error *error)
+{
+    return writer->live ? BFLY_OK : output_commit(&writer->file, error);
 }
 
 void writer_close(array_writer *writer)
 {
     if (writer->scratch >= 0)
         close(writer->scratch);
-    writer->scratch = -1;
+    if (writer->gathered >= 0)
+        close(writer->gathered);
+    writer->scratch = writer->gathered = -1;
     output_close(&writer->file);
 }

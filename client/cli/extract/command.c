@@ -1,0 +1,77 @@
+/* From the flags to one extraction or a corpus, and what is printed of the former. */
+#include <string.h>
+
+#include "client/cli/extract/extract.h"
+#include "client/cli/print.h"
+
+static bfly_status check_flags(invocation *run, bfly_output output, bfly_error *error)
+{
+    if (output == BFLY_MEL && !run->texts[FLAG_PRESET] && !run->texts[FLAG_MODEL])
+        return FAIL_USAGE(run, error, "mel needs --preset NAME; bfly presets lists them");
+    if (run->texts[FLAG_RAW] && !run->texts[FLAG_RATE])
+        return FAIL_USAGE(run, error, "--raw needs --rate, since bare samples do not tell theirs");
+    if (run->texts[FLAG_CHANNELS] && !run->texts[FLAG_RAW])
+        return FAIL_USAGE(run, error, "--channels describes --raw input; --channel picks one");
+    if (!run->texts[FLAG_OUTPUT] && (run->texts[FLAG_FORMAT] || run->texts[FLAG_TRANSPOSE]))
+        return FAIL_USAGE(run, error, "--format and --transpose need -o");
+    return BFLY_OK;
+}
+
+static json_t *summary_json(const extraction *job)
+{
+    json_t *shape = json_array();
+    for (uint32_t axis = 0; axis < job->result.rank; axis++)
+        json_array_append_new(shape, json_integer((json_int_t)job->result.shape[axis]));
+    return json_pack("{so ss sI sI sb sO? sO}", "shape", shape, "dtype",
+                     job->result.format == BFLY_C64 ? "complex64" : "float32", "rate",
+                     (json_int_t)job->rate, "n_fft", (json_int_t)job->n_fft, "streamed",
+                     job->stream != NULL, "origin", job->notes.origin, "warnings", job->warnings);
+}
+
+static bfly_status deliver(extraction *job, const table_layout *table, bfly_error *error)
+{
+    const invocation *run = job->run;
+    if (!job->memory)
+        BFLY_TRY(writer_commit(&job->writer, error));
+    if (!run->texts[FLAG_JSON]) {
+        if (job->memory)
+            table_print(job, table);
+        return BFLY_OK;
+    }
+    json_t *summary = summary_json(job);
+    if (job->memory)
+        json_object_set_new(summary, "table", table_json(job, table));
+    else
+        json_object_set_new(summary, "output", json_from_text(run->texts[FLAG_OUTPUT]));
+    return print_json(summary, error);
+}
+
+/* The input's file name, without its directory or extension. */
+static void name_result(const char *path, char name[NAME_MAX + 1])
+{
+    bfly_text_copy(name, NAME_MAX + 1, strcmp(path, "-") == 0 ? "stdin" : basename(path));
+    const char *extension = path_extension(name);
+    if (extension)
+        name[extension - 1 - name] = '\0';
+}
+
+bfly_status extract(invocation *run, bfly_output output, const table_layout *table,
+                    bfly_error *error)
+{
+    BFLY_TRY(check_flags(run, output, error));
+    char name[NAME_MAX + 1];
+    name_result(run->operands[0], name);
+    extraction_task task = {.output = output, .path = run->operands[0], .name = name};
+    if (run->texts[FLAG_OUTPUT])
+        BFLY_TRY(array_target_from_flags(run, &task.target, error));
+    const char *mode = run->texts[FLAG_CLIP_MODE];
+    bool wants_deferred = mode && strcasecmp(mode, "deferred") == 0;
+    task.target.may_be_live = output & (BFLY_MEL | BFLY_SPECTRUM) && !wants_deferred;
+
+    extraction job;
+    bfly_status status = extraction_run(&job, run, &task, error);
+    if (status == BFLY_OK)
+        status = deliver(&job, table, error);
+    extraction_close(&job);
+    return status;
+}

@@ -243,7 +243,8 @@ static bfly_status take_operands(const parser *state, size_t used, bfly_error *e
         return BFLY_FAIL(error, BFLY_INVALID, "'%s' is one argument too many for: bfly %s %s",
                          state->words[used + command->most_operands], command->name,
                          command->synopsis);
-    if (run->operand_count < command->least_operands)
+    bool needs_input = command->flags & FLAG_BIT(LIST) && !run->texts[FLAG_LIST];
+    if (run->operand_count < BFLY_MAX(command->least_operands, (size_t)needs_input))
         return BFLY_FAIL(error, BFLY_INVALID, "an argument is missing from: bfly %s %s",
                          command->name, command->synopsis);
     run->operands = state->words + used;

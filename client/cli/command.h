@@ -1,5 +1,5 @@
 /* A command, and one run of it. A new command is a file in commands/ and a row in commands.c.
- * The program has one thread. */
+ * An invocation belongs to one thread. */
 #ifndef BFLY_CLIENT_CLI_COMMAND_H
 #define BFLY_CLIENT_CLI_COMMAND_H
 

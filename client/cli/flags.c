@@ -19,7 +19,8 @@ static_assert(FLAG_COUNT < 64, "a command's flags are the bits of one word");
 
 /* clang-format off */
 const flag_definition flag_table[FLAG_COUNT] = {
-    [FLAG_OUTPUT] = {"output", TEXT("FILE", "where the result goes; - is standard output"),
+    [FLAG_OUTPUT] = {"output", TEXT("FILE", "where the result goes; - is standard output, and "
+                                           "several inputs go to a directory"),
                      .letter = 'o'},
     [FLAG_FORMAT] = {"format", TEXT("TYPE", "npy, safetensors, ark, csv, png or f32 (bare values), "
                                            "where no extension tells")},
@@ -38,6 +39,13 @@ const flag_definition flag_table[FLAG_COUNT] = {
                     "stream the input in chunks of this length")},
     [FLAG_CLIP_MODE] = {"clip-mode", CHOICE("deferred|running",
                         "use the whole clip's statistics, or (as -o - does) those so far")},
+
+    [FLAG_LIST] = {"list", TEXT("FILE", "take the inputs from a list of paths or a Kaldi wav.scp")},
+    [FLAG_SEGMENTS] = {"segments", TEXT("FILE", "cut the wav.scp's recordings into utterances")},
+    [FLAG_SKIP_EXISTING] = {"skip-existing", SWITCH("keep the results that the directory has")},
+    [FLAG_JOBS] = {"jobs", NUMBER(INTEGER, "N", 1, BFLY_MAX_CORPUS_JOBS, 0,
+                   "files to work on at once; if not given, one for each processor, up to 8"),
+                   .letter = 'j'},
 
     [FLAG_NAME] = {"name", TEXT("NAME", "the model that gets the new version")},
     [FLAG_NO_ACTIVATE] = {"no-activate", SWITCH("store the version without serving it")},

@@ -18,6 +18,10 @@ typedef enum flag_id {
     FLAG_CHANNEL,
     FLAG_CHUNK,
     FLAG_CLIP_MODE,
+    FLAG_LIST,
+    FLAG_SEGMENTS,
+    FLAG_SKIP_EXISTING,
+    FLAG_JOBS,
     FLAG_NAME,
     FLAG_NO_ACTIVATE,
     FLAG_FORCE,
@@ -58,6 +62,8 @@ typedef enum flag_id {
 #define AUDIO_FLAGS                                                                                \
     (FLAG_BIT(PRESET) | FLAG_BIT(MODEL) | FLAG_BIT(RAW) | FLAG_BIT(RATE) | FLAG_BIT(CHANNELS) |    \
      FLAG_BIT(CHANNEL) | FLAG_BIT(CHUNK))
+#define CORPUS_FLAGS                                                                               \
+    (FLAG_BIT(LIST) | FLAG_BIT(SEGMENTS) | FLAG_BIT(SKIP_EXISTING) | FLAG_BIT(JOBS))
 
 typedef enum flag_type {
     FLAG_IS_SWITCH,

@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "client/cli/command.h"
+#include "client/cli/output/file.h"
 
 enum {
     EXIT_DONE,
@@ -13,12 +14,9 @@ enum {
     EXIT_USAGE,
 };
 
-static bool is_same_file(const char *path, const struct stat *other)
+static bool reads_from(const char *input, const char *path)
 {
-    struct stat file;
-    if (!path || (strcmp(path, "-") == 0 ? fstat(STDIN_FILENO, &file) : stat(path, &file)) != 0)
-        return false;
-    return file.st_dev == other->st_dev && file.st_ino == other->st_ino;
+    return input && is_same_file(strcmp(input, "-") == 0 ? "/dev/stdin" : input, path);
 }
 
 static bfly_status protect_inputs(invocation *run, bfly_error *error)
@@ -27,10 +25,9 @@ static bfly_status protect_inputs(invocation *run, bfly_error *error)
     struct stat output;
     if (!path || strcmp(path, "-") == 0 || stat(path, &output) != 0 || !S_ISREG(output.st_mode))
         return BFLY_OK;
-    bool same = is_same_file(run->texts[FLAG_MODEL], &output) ||
-                is_same_file(run->texts[FLAG_KEY], &output);
+    bool same = reads_from(run->texts[FLAG_MODEL], path) || reads_from(run->texts[FLAG_KEY], path);
     for (size_t i = 0; i < run->operand_count; i++)
-        same |= is_same_file(run->operands[i], &output);
+        same |= reads_from(run->operands[i], path);
     if (same)
         return FAIL_USAGE(run, error, "%s is also an input; choose another name for the output",
                           path);

@@ -67,6 +67,10 @@
 #define BFLY_KEPT_JOB_RESULTS 64 /* of one job */
 #define BFLY_KEPT_JOB_LOSSES 512 /* of one job */
 
+/* The command */
+#define BFLY_MAX_CORPUS_JOBS 128
+#define BFLY_MAX_LIST_FILE BFLY_GIB /* a list of paths, a wav.scp or its segments */
+
 /* The daemon */
 #define BFLY_DEFAULT_MEMORY (2 * BFLY_GIB) /* requests, replies, streams and plans together */
 #define BFLY_DEFAULT_CONNECTIONS 4096

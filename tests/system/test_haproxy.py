@@ -8,6 +8,7 @@ import time
 
 import numpy as np
 import pytest
+from harness.corpus import assert_results, kill_during_a_stream, save_slow, start_and_freeze, thaw
 from harness.files import same_bits
 from harness.keys import write_key
 from harness.programs import ROOT, TIMEOUT
@@ -104,3 +105,11 @@ def test_a_stream_outlasts_the_drain_of_its_daemon(fleet, how):
         assert same_bits(np.concatenate([first.frames, rest.frames]), other.mel(samples))
     if how == "SIGTERM":
         fleet.daemons[name].wait()
+
+
+def test_a_corpus_loses_no_file_when_a_daemon_is_killed(fleet, bfly, tmp_path):
+    clips = save_slow(tmp_path)
+    process = start_and_freeze(bfly, "--connect", fleet.address, "--key", fleet.key.path)
+    kill_during_a_stream(fleet.daemons["one"], process)
+    assert "starting that file again" in thaw(process)
+    assert_results(tmp_path / "out", clips, fleet.daemons["two"].connect(), "whisper")

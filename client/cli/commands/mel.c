@@ -7,12 +7,11 @@ static bfly_status run_mel(invocation *run, bfly_error *error)
 
 const command_definition mel_command = {
     .name = "mel",
-    .synopsis = "INPUT --preset NAME -o OUT.npy",
+    .synopsis = "INPUT... --preset NAME -o OUT.npy",
     .summary = "Log-mel features of audio, as float32 [frames, mels]",
     .example = "bfly mel speech.wav --preset whisper -o speech.npy",
-    .least_operands = 1,
-    .most_operands = 1,
-    .flags = ARRAY_FLAGS | AUDIO_FLAGS | FLAG_BIT(CLIP_MODE),
+    .most_operands = SIZE_MAX,
+    .flags = ARRAY_FLAGS | AUDIO_FLAGS | CORPUS_FLAGS | FLAG_BIT(CLIP_MODE),
     .required_flags = FLAG_BIT(OUTPUT),
     .outputs = BFLY_MEL,
     .run = run_mel,

@@ -18,12 +18,11 @@ static bfly_status run_peaks(invocation *run, bfly_error *error)
 
 const command_definition peaks_command = {
     .name = "peaks",
-    .synopsis = "INPUT [-o OUT.npy]",
+    .synopsis = "INPUT... [-o OUT.npy]",
     .summary = "The strongest Welch bins, as a table or float32 [k, 2] of (bin, power)",
     .example = "bfly peaks motor.wav --n-fft 4096 --k 5 --local-maxima",
-    .least_operands = 1,
-    .most_operands = 1,
-    .flags = ARRAY_FLAGS | AUDIO_FLAGS,
+    .most_operands = SIZE_MAX,
+    .flags = ARRAY_FLAGS | AUDIO_FLAGS | CORPUS_FLAGS,
     .outputs = BFLY_PEAKS,
     .run = run_peaks,
 };

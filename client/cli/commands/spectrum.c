@@ -7,13 +7,12 @@ static bfly_status run_spectrum(invocation *run, bfly_error *error)
 
 const command_definition spectrum_command = {
     .name = "spectrum",
-    .synopsis = "INPUT -o OUT.npy",
+    .synopsis = "INPUT... -o OUT.npy",
     .summary = "Short-time spectra of audio, as [frames, n-fft/2 + 1]",
     .example = "bfly spectrum speech.wav --n-fft 512 --hop 128 --edges reflect --kind complex "
                "-o stft.npy",
-    .least_operands = 1,
-    .most_operands = 1,
-    .flags = ARRAY_FLAGS | AUDIO_FLAGS,
+    .most_operands = SIZE_MAX,
+    .flags = ARRAY_FLAGS | AUDIO_FLAGS | CORPUS_FLAGS,
     .required_flags = FLAG_BIT(OUTPUT),
     .outputs = BFLY_SPECTRUM,
     .run = run_spectrum,

@@ -18,12 +18,11 @@ static bfly_status run_welch(invocation *run, bfly_error *error)
 
 const command_definition welch_command = {
     .name = "welch",
-    .synopsis = "INPUT [-o OUT.npy]",
+    .synopsis = "INPUT... [-o OUT.npy]",
     .summary = "Welch's power spectral density, as a table or float32 [n-fft/2 + 1]",
     .example = "bfly welch motor.wav --n-fft 1024 -o psd.npy",
-    .least_operands = 1,
-    .most_operands = 1,
-    .flags = ARRAY_FLAGS | AUDIO_FLAGS,
+    .most_operands = SIZE_MAX,
+    .flags = ARRAY_FLAGS | AUDIO_FLAGS | CORPUS_FLAGS,
     .outputs = BFLY_PSD,
     .run = run_welch,
 };

@@ -82,9 +82,12 @@ static bfly_status take_replies(extraction *job, size_t most_owed, bfly_error *e
         BFLY_TRY(source_blame(&job->input.source, status, error));
         if (!reply && !must_wait)
             return BFLY_OK;
-        if (reply)
-            status = take_frames(job, bfly_reply_frames(reply, 0), error);
-        bool finished = reply && bfly_reply_frames(reply, 0)->closed;
+        /* A stream that failed earlier on this connection may have left replies behind. */
+        const bfly_frames *frames = reply ? bfly_reply_frames(reply, 0) : NULL;
+        bool is_ours = frames && frames->stream == job->stream;
+        if (is_ours)
+            status = take_frames(job, frames, error);
+        bool finished = is_ours && frames->closed;
         bfly_reply_free(reply);
         if (status != BFLY_OK || finished)
             return status;

@@ -1,6 +1,7 @@
 /* From the flags to one extraction or a corpus, and what is printed of the former. */
 #include <string.h>
 
+#include "client/cli/corpus/corpus.h"
 #include "client/cli/extract/extract.h"
 #include "client/cli/print.h"
 
@@ -59,6 +60,8 @@ bfly_status extract(invocation *run, bfly_output output, const table_layout *tab
                     bfly_error *error)
 {
     BFLY_TRY(check_flags(run, output, error));
+    if (corpus_is_wanted(run))
+        return corpus_extract(run, output, error);
     char name[NAME_MAX + 1];
     name_result(run->operands[0], name);
     extraction_task task = {.output = output, .path = run->operands[0], .name = name};

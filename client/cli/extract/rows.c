@@ -18,14 +18,25 @@ static bfly_status compute_batch(extraction *job, uint64_t first, uint64_t count
         job->request.clip_count = (uint32_t)count;
     else
         job->request.frame_length = (uint32_t)row_length;
-    if (first == 0 && job->writer.format && job->writer.format->encode) {
-        bfly_reply *reply = NULL;
-        BFLY_TRY(extraction_describe(job, &reply, error));
-        bfly_reply_free(reply);
-    }
     bfly_status status = extraction_compute(job, error);
     if (status == BFLY_INVALID && first > 0)
         bfly_error_set(error, status, "%s (counting from row %" PRIu64 ")", error->message, first);
+    return status;
+}
+
+/* The daemon describes audio only, so it is asked about audio that would give the same axes. */
+static bfly_status note_settings(extraction *job, bfly_error *error)
+{
+    char settings[sizeof job->settings + 32];
+    snprintf(settings, sizeof settings, "%s n-fft=%" PRIu32, job->request.settings, job->n_fft);
+    bfly_request of_rows = job->request;
+    job->request.settings = settings;
+    job->request.rate = job->rate ? job->rate : 1;
+    bfly_reply *reply = NULL;
+    bfly_status status = extraction_describe(job, &reply, error);
+    bfly_reply_free(reply);
+    job->request = of_rows;
+    job->notes.settings.rate = (int32_t)job->rate;
     return status;
 }
 
@@ -51,5 +62,6 @@ bfly_status extract_rows(extraction *job, bfly_error *error)
         BFLY_TRY(compute_batch(job, first, BFLY_MIN(batch, rows - first), row_length, error));
         first += batch;
     } while (first < rows);
-    return BFLY_OK;
+    return job->writer.format && job->writer.format->is_picture ? note_settings(job, error)
+                                                                : BFLY_OK;
 }

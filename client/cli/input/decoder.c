@@ -1,6 +1,7 @@
 /* Every other kind of audio, through libsndfile. Most of its decoders need to seek, so a pipe is
  * copied first. It reads a cut file without complaint, so that is looked for here. */
 #include <inttypes.h>
+#include <pthread.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -79,19 +80,10 @@ static bfly_format wire_format(int format)
     }
 }
 
-bfly_status decoder_open(audio_input *input, bfly_error *error)
+static bfly_status open_decoder(audio_input *input, bfly_error *error)
 {
-    byte_source *source = &input->source;
-    BFLY_TRY(source_peek(source, HEADER_SIZE, error));
-    BFLY_TRY(source_make_file(source, error));
-    uint64_t declared = declared_size(source);
-    if (declared > (uint64_t)source->size + 1) /* Some programs leave out a last padding byte. */
-        return BFLY_FAIL(error, BFLY_INVALID,
-                         "it is truncated: it has %" PRId64 " of the %" PRIu64
-                         " bytes that its header declares",
-                         source->size, declared);
-
     /* libsndfile closes the descriptor when it fails, even if told not to, so it gets its own. */
+    byte_source *source = &input->source;
     SF_INFO info = {0};
     lseek(source->descriptor, 0, SEEK_SET);
     input->decoder = sf_open_fd(dup(source->descriptor), SFM_READ, &info, SF_TRUE);
@@ -113,6 +105,26 @@ bfly_status decoder_open(audio_input *input, bfly_error *error)
         input->length = (uint64_t)info.frames;
     input->may_be_cut = container == SF_FORMAT_MPEG || container == SF_FORMAT_OGG;
     return BFLY_OK;
+}
+
+bfly_status decoder_open(audio_input *input, bfly_error *error)
+{
+    byte_source *source = &input->source;
+    BFLY_TRY(source_peek(source, HEADER_SIZE, error));
+    BFLY_TRY(source_make_file(source, error));
+    uint64_t declared = declared_size(source);
+    if (declared > (uint64_t)source->size + 1) /* Some programs leave out a last padding byte. */
+        return BFLY_FAIL(error, BFLY_INVALID,
+                         "it is truncated: it has %" PRId64 " of the %" PRIu64
+                         " bytes that its header declares",
+                         source->size, declared);
+
+    /* libsndfile keeps the cause of a failure to open, and more, in globals. */
+    static pthread_mutex_t opening = PTHREAD_MUTEX_INITIALIZER;
+    pthread_mutex_lock(&opening);
+    bfly_status status = open_decoder(input, error);
+    pthread_mutex_unlock(&opening);
+    return status;
 }
 
 /* Ogg and MP3 are often cut from a broadcast, and are good up to the cut, so they only warn. */

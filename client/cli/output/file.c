@@ -69,6 +69,20 @@ bfly_status scratch_open(const char *directory, int *descriptor, bfly_error *err
     return status;
 }
 
+bool is_directory(const char *path)
+{
+    struct stat file;
+    return stat(path, &file) == 0 && S_ISDIR(file.st_mode);
+}
+
+bool is_same_file(const char *path, const char *other_path)
+{
+    struct stat file;
+    struct stat other;
+    return stat(path, &file) == 0 && stat(other_path, &other) == 0 && file.st_dev == other.st_dev &&
+           file.st_ino == other.st_ino;
+}
+
 bfly_status refuse_terminal(int descriptor, bfly_error *error)
 {
     if (isatty(descriptor))

@@ -35,6 +35,10 @@ bfly_status output_open_nameless(output_file *file, const char *directory, bfly_
 /* Copies the file `source`, from its start. `name` is for the message. */
 bfly_status copy_file(int source, int target, const char *name, bfly_error *error);
 
+/* These follow links, and are false for a path that does not exist. */
+bool is_directory(const char *path);
+bool is_same_file(const char *path, const char *other_path);
+
 bfly_status refuse_terminal(int descriptor, bfly_error *error);
 
 /* A file without a name, in `directory` or with NULL in $TMPDIR. */

@@ -4,12 +4,12 @@
 
 #include "client/cli/picture/canvas.h"
 
-static const double darkest = 0.10, lightest = 0.98;
+static const double darkest = 0.16, lightest = 0.98;
 
 /* At equal steps of level. Each chroma is about as much as sRGB can show there. */
 static const struct {
     double chroma, degrees;
-} path[] = {{0.025, 280}, {0.095, 292}, {0.140, 312}, {0.160, 340}, {0.175, 368},
+} path[] = {{0.040, 280}, {0.110, 292}, {0.150, 312}, {0.160, 340}, {0.175, 368},
             {0.175, 395}, {0.160, 420}, {0.155, 446}, {0.090, 468}};
 
 static uint8_t srgb_from_linear(double light)

@@ -57,12 +57,16 @@ static ticks even_ticks(const plot_axis *axis, double spacing)
     return chosen;
 }
 
-static bool has_room(const plot_axis *axis, const ticks *chosen, double value, double spacing)
+static void add_if_room(const plot_axis *axis, double value, double spacing, ticks *chosen)
 {
-    bool room = value >= axis->low && value <= axis->high && chosen->count < MOST_TICKS;
-    for (size_t i = 0; i < chosen->count; i++)
-        room &= fabs(axis_share(axis, value) - axis_share(axis, chosen->values[i])) >= spacing;
-    return room;
+    double share = axis_share(axis, value);
+    bool has_room = share >= 0 && share <= 1 && chosen->count < MOST_TICKS;
+    for (size_t i = 0; i < MOST_TICKS; i++) {
+        double distance = fabs(share - axis_share(axis, chosen->values[i]));
+        has_room &= i >= chosen->count || distance >= spacing;
+    }
+    if (has_room)
+        chosen->values[chosen->count++] = value;
 }
 
 /* The roundest frequencies have first choice of the room. A narrow band has few such, but over one
@@ -73,9 +77,10 @@ static ticks mel_ticks(const plot_axis *axis, double spacing)
     ticks chosen = {0};
     for (size_t i = 0; i < BFLY_COUNT(digits); i++)
         for (int decade = 100000; decade >= 100; decade /= 10)
-            if (has_room(axis, &chosen, digits[i] * decade, spacing))
-                chosen.values[chosen.count++] = digits[i] * decade;
-    return chosen.count > 3 ? chosen : even_ticks(axis, spacing);
+            add_if_room(axis, digits[i] * decade, spacing, &chosen);
+    if (chosen.count <= 3)
+        chosen = even_ticks(axis, spacing);
+    return chosen;
 }
 
 static int column_of(const plot_axis *across, double value)
@@ -174,7 +179,9 @@ void plot_title(canvas *picture, const finished_array *array)
     int length = 0;
     if (settings->n_mels)
         length += sprintf(details, "%d mels, ", settings->n_mels);
-    length += sprintf(details + length, "n-fft %d, hop %d", settings->n_fft, settings->hop);
+    length += sprintf(details + length, "n-fft %d", settings->n_fft);
+    if (!array->notes->of_rows)
+        length += sprintf(details + length, ", hop %d", settings->hop);
     if (settings->rate)
         sprintf(details + length, ", %d Hz", settings->rate);
     text_trace(picture, (point){PLOT_RIGHT, PLOT_TOP / 2.0}, TEXT_UP_TO, details);

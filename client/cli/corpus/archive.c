@@ -1,0 +1,177 @@
+#include "client/cli/corpus/archive.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/file.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "client/cli/output/file.h"
+
+/* What follows an entry's key and its space. */
+enum {
+    TYPE_SIZE = 5,  /* "\0BFM " or "\0BFV " */
+    COUNT_SIZE = 5, /* a byte that says 4, and an int32 */
+    LONGEST_HEAD = PATH_MAX + TYPE_SIZE + 2 * COUNT_SIZE,
+};
+
+/* Keys need not be UTF-8. */
+static bfly_status note_entry(kaldi_archive *archive, const char *key, off_t end, bfly_error *error)
+{
+    json_t *offset = json_integer(archive->size + (off_t)strlen(key) + 1);
+    if (json_object_set_new_nocheck(archive->offsets, key, offset) != 0)
+        return BFLY_FAIL_MEMORY(error);
+    archive->size = end;
+    return BFLY_OK;
+}
+
+/* The size of the entry that starts with `head`, whose key it terminates. It is past `size` if the
+ * head is cut short, and 0 if it is not an entry. */
+static uint64_t entry_size(char *head, size_t size)
+{
+    char *space = memchr(head, ' ', size);
+    size_t length = space ? (size_t)(space + 1 - head) + TYPE_SIZE : size + 1;
+    if (length > size)
+        return size < LONGEST_HEAD ? length : 0;
+    *space = '\0';
+    bool is_matrix = memcmp(space + 1, "\0BFM ", TYPE_SIZE) == 0;
+    if (!is_matrix && memcmp(space + 1, "\0BFV ", TYPE_SIZE) != 0)
+        return 0;
+    uint64_t values = 1;
+    for (int axis = 0; axis <= is_matrix; axis++, length += COUNT_SIZE) {
+        int32_t count = 0;
+        if (length + COUNT_SIZE > size)
+            return size + 1;
+        memcpy(&count, head + length + 1, sizeof count);
+        if (head[length] != sizeof count || count < 0)
+            return 0;
+        values *= (uint64_t)count;
+    }
+    return length + values * sizeof(float);
+}
+
+static bfly_status cut_after_entries(const kaldi_archive *archive, bfly_error *error)
+{
+    if (ftruncate(archive->descriptor, archive->size) != 0)
+        return BFLY_FAIL_ERRNO(error, "cannot write %s", archive->path);
+    return BFLY_OK;
+}
+
+static bfly_status scan(kaldi_archive *archive, bfly_error *error)
+{
+    off_t end = lseek(archive->descriptor, 0, SEEK_END);
+    while (archive->size < end) {
+        char head[LONGEST_HEAD];
+        ssize_t count = pread(archive->descriptor, head, sizeof head, archive->size);
+        if (count < 0)
+            return BFLY_FAIL_ERRNO(error, "cannot read %s", archive->path);
+        uint64_t size = entry_size(head, (size_t)count);
+        if (size == 0)
+            return BFLY_FAIL(error, BFLY_CORRUPT,
+                             "%s is damaged at byte %" PRId64 "; remove it to start again",
+                             archive->path, (int64_t)archive->size);
+        if (size > (uint64_t)(end - archive->size))
+            return cut_after_entries(archive, error);
+        BFLY_TRY(note_entry(archive, head, archive->size + (off_t)size, error));
+    }
+    return BFLY_OK;
+}
+
+bfly_status archive_open(kaldi_archive *archive, const char *directory, bfly_error *error)
+{
+    *archive = (kaldi_archive){.descriptor = -1, .offsets = json_object()};
+    /* The index has the archive's full path, so that it works from any directory. */
+    char full[PATH_MAX];
+    if (!archive->offsets || !realpath(directory, full))
+        return BFLY_FAIL_ERRNO(error, "cannot write in %s", directory);
+    if (strchr(full, '\n') ||
+        snprintf(archive->path, PATH_MAX, "%s/" ARCHIVE_DATA, full) >= PATH_MAX ||
+        snprintf(archive->index_path, PATH_MAX, "%s/" ARCHIVE_INDEX, full) >= PATH_MAX)
+        return BFLY_FAIL(error, BFLY_INVALID,
+                         "the path of %s does not fit on a line of " ARCHIVE_INDEX, directory);
+    int descriptor = open(archive->path, O_RDWR | O_CREAT | O_APPEND | O_CLOEXEC, DEFFILEMODE);
+    if (descriptor < 0)
+        return BFLY_FAIL_ERRNO(error, "cannot write %s", archive->path);
+    if (flock(descriptor, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) {
+        close(descriptor);
+        return BFLY_FAIL(error, BFLY_CONFLICT, "another bfly is writing %s", archive->path);
+    }
+    archive->descriptor = descriptor;
+    return scan(archive, error);
+}
+
+bool archive_has(const kaldi_archive *archive, const char *key)
+{
+    return json_object_get(archive->offsets, key);
+}
+
+bfly_status archive_empty(kaldi_archive *archive, bfly_error *error)
+{
+    unlink(archive->index_path);
+    json_object_clear(archive->offsets);
+    archive->size = 0;
+    return cut_after_entries(archive, error);
+}
+
+bfly_status archive_append(kaldi_archive *archive, const char *key, int entry, bfly_error *error)
+{
+    bfly_status status = copy_file(entry, archive->descriptor, archive->path, error);
+    if (status == BFLY_OK)
+        status = note_entry(archive, key, lseek(archive->descriptor, 0, SEEK_END), error);
+    if (status != BFLY_OK)
+        cut_after_entries(archive, NULL);
+    return status;
+}
+
+static int compare_keys(const void *left, const void *right)
+{
+    return strcmp(*(const char *const *)left, *(const char *const *)right);
+}
+
+static bfly_status print_index(const kaldi_archive *archive, int target, bfly_error *error)
+{
+    const char **keys = calloc(json_object_size(archive->offsets), sizeof *keys);
+    if (!keys)
+        return BFLY_FAIL_MEMORY(error);
+    size_t count = 0;
+    for (void *entry = json_object_iter(archive->offsets); entry;
+         entry = json_object_iter_next(archive->offsets, entry))
+        keys[count++] = json_object_iter_key(entry);
+    qsort(keys, count, sizeof *keys, compare_keys);
+    bfly_status status = BFLY_OK;
+    for (size_t i = 0; i < count && status == BFLY_OK; i++)
+        if (dprintf(target, "%s %s:%" JSON_INTEGER_FORMAT "\n", keys[i], archive->path,
+                    json_integer_value(json_object_get(archive->offsets, keys[i]))) < 0)
+            status = BFLY_FAIL_ERRNO(error, "cannot write %s", archive->index_path);
+    free(keys);
+    return status;
+}
+
+bfly_status archive_write_index(const kaldi_archive *archive, bfly_error *error)
+{
+    if (json_object_size(archive->offsets) == 0)
+        return BFLY_OK;
+    output_file file;
+    bfly_status status = output_open(&file, archive->index_path, OUTPUT_TEXT, error);
+    if (status == BFLY_OK)
+        status = print_index(archive, file.descriptor, error);
+    if (status == BFLY_OK)
+        status = output_commit(&file, error);
+    output_close(&file);
+    return status;
+}
+
+void archive_close(kaldi_archive *archive)
+{
+    if (archive->descriptor >= 0) {
+        if (lseek(archive->descriptor, 0, SEEK_END) == 0)
+            unlink(archive->path);
+        close(archive->descriptor);
+    }
+    json_decref(archive->offsets);
+    *archive = (kaldi_archive){.descriptor = -1};
+}

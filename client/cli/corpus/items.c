@@ -1,0 +1,78 @@
+#include <stdarg.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "client/cli/corpus/corpus.h"
+
+enum {
+    FIRST_CAPACITY = 256
+};
+
+bfly_status item_add(item_list *list, const char *path, const char *name, corpus_item **item,
+                     bfly_error *error)
+{
+    if (list->count == list->capacity) {
+        size_t capacity = BFLY_MAX(2 * list->capacity, FIRST_CAPACITY);
+        corpus_item *items = reallocarray(list->items, capacity, sizeof *items);
+        if (!items)
+            return BFLY_FAIL_MEMORY(error);
+        list->items = items;
+        list->capacity = capacity;
+    }
+    *item = &list->items[list->count++];
+    **item = (corpus_item){.path = strdup(path), .name = name ? strdup(name) : NULL};
+    return (*item)->path && ((*item)->name || !name) ? BFLY_OK : BFLY_FAIL_MEMORY(error);
+}
+
+void item_fail(corpus_item *item, const char *format, ...)
+{
+    if (item->state == ITEM_FAILED)
+        return;
+    item->state = ITEM_FAILED;
+    va_list arguments;
+    va_start(arguments, format);
+    if (vasprintf(&item->failure, format, arguments) < 0)
+        item->failure = NULL;
+    else
+        bfly_text_clean(item->failure);
+    va_end(arguments);
+}
+
+void item_clear(corpus_item *item)
+{
+    free(item->path);
+    free(item->name);
+    free(item->failure);
+}
+
+void item_list_clear(item_list *list)
+{
+    for (size_t i = 0; i < list->count; i++)
+        item_clear(&list->items[i]);
+    free(list->items);
+    *list = (item_list){0};
+}
+
+size_t count_items(const item_list *list, item_state state)
+{
+    size_t count = 0;
+    for (size_t i = 0; i < list->count; i++)
+        count += list->items[i].state == state;
+    return count;
+}
+
+static int compare_items(const void *left, const void *right)
+{
+    const corpus_item *a = left;
+    const corpus_item *b = right;
+    int order = strcmp(a->name, b->name);
+    if (order == 0)
+        order = strcmp(a->path, b->path);
+    return order ? order : (a->line > b->line) - (a->line < b->line);
+}
+
+void item_list_sort(item_list *list)
+{
+    if (list->count > 0)
+        qsort(list->items, list->count, sizeof *list->items, compare_items);
+}

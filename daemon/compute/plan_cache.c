@@ -82,10 +82,9 @@ void plan_cache_evict(plan_cache *cache, const loaded_model *model)
 
 /* Runs one frame of silence, so that whatever a device sets up lazily is set up now, and a program
  * that cannot run fails here and not in a request. */
-static bfly_status warm(const bfly_program *program, bfly_error *error)
+static bfly_status warm(pool *target, const bfly_program *program, bfly_error *error)
 {
     const bfly_settings *settings = &program->plan->settings;
-    const bfly_backend *backend = program->device->backend;
     float sample = 0;
     bfly_task task = {
         .signal = {&sample, BFLY_F32, 0, 1, settings->n_fft + 2 * (int64_t)settings->hop},
@@ -93,14 +92,9 @@ static bfly_status warm(const bfly_program *program, bfly_error *error)
         .frames = calloc((size_t)bfly_settings_frame_floats(settings) + 1, sizeof(float)),
         .power_sums = calloc((size_t)bfly_settings_bin_count(settings), sizeof(double)),
     };
-    bfly_executor *executor = NULL;
     bfly_status status = task.frames && task.power_sums
-                             ? backend->create_executor(program->device, &executor, error)
+                             ? pool_rehearse(target, program, &task, error)
                              : BFLY_FAIL_MEMORY(error);
-    if (status == BFLY_OK) {
-        status = backend->run(executor, program, &task, 1, error);
-        backend->destroy_executor(executor);
-    }
     free(task.frames);
     free(task.power_sums);
     return status;
@@ -109,10 +103,11 @@ static bfly_status warm(const bfly_program *program, bfly_error *error)
 static bfly_status build_program(const cached_plan *entry, size_t index, bfly_program **program,
                                  bfly_error *error)
 {
-    bfly_device *device = pool_device(entry->cache->devices->pools[index]);
+    pool *target = entry->cache->devices->pools[index];
+    bfly_device *device = pool_device(target);
     bfly_program *compiled = NULL;
     BFLY_TRY(device->backend->compile(device, entry->plan, &compiled, error));
-    bfly_status status = warm(compiled, error);
+    bfly_status status = warm(target, compiled, error);
     if (status == BFLY_OK)
         *program = compiled;
     else

@@ -23,6 +23,10 @@ struct pool {
     void *context;
     bool unannounced; /* the loop has submitted work since it last woke a worker */
 
+    /* Kept from one rehearsal to the next, since making or ending an executor can stall a GPU. */
+    uv_mutex_t rehearsal_lock;
+    bfly_executor *understudy;
+
     uv_mutex_t lock; /* guards everything below */
     uv_cond_t arrival;
     run_queue queue;
@@ -204,6 +208,7 @@ static void end_workers(pool *self)
 
 static bfly_status start_workers(pool *self, uv_loop_t *loop, bfly_error *error)
 {
+    BFLY_TRY(self->device->backend->create_executor(self->device, &self->understudy, error));
     for (size_t i = 0; i < self->worker_count; i++)
         BFLY_TRY(start_worker(self, &self->workers[i], error));
     if (uv_async_init(loop, &self->finished_signal, collect_finished) != 0)
@@ -215,7 +220,8 @@ bfly_status pool_start(uv_loop_t *loop, bfly_device *device, size_t worker_count
                        pool_callback *on_finished, void *context, pool **started, bfly_error *error)
 {
     pool *self = calloc(1, sizeof *self + (worker_count + 1) * sizeof(worker));
-    if (!self || uv_mutex_init(&self->lock) || uv_cond_init(&self->arrival)) {
+    if (!self || uv_mutex_init(&self->lock) || uv_mutex_init(&self->rehearsal_lock) ||
+        uv_cond_init(&self->arrival)) {
         free(self);
         device->backend->close(device);
         return BFLY_FAIL_MEMORY(error);
@@ -248,7 +254,10 @@ void pool_stop(pool *self)
 
 void pool_free(pool *self)
 {
+    if (self->understudy)
+        self->device->backend->destroy_executor(self->understudy);
     self->device->backend->close(self->device);
+    uv_mutex_destroy(&self->rehearsal_lock);
     uv_cond_destroy(&self->arrival);
     uv_mutex_destroy(&self->lock);
     free(self);
@@ -257,6 +266,15 @@ void pool_free(pool *self)
 bfly_device *pool_device(const pool *self)
 {
     return self->device;
+}
+
+bfly_status pool_rehearse(pool *self, const bfly_program *program, bfly_task *task,
+                          bfly_error *error)
+{
+    uv_mutex_lock(&self->rehearsal_lock);
+    bfly_status status = self->device->backend->run(self->understudy, program, task, 1, error);
+    uv_mutex_unlock(&self->rehearsal_lock);
+    return status;
 }
 
 void pool_configure(pool *self, uint64_t max_batch_frames, uint64_t max_delay_us)

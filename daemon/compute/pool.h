@@ -1,5 +1,5 @@
 /* The worker threads of one device, and the queue that they share.
- * Everything here is called on the loop thread. */
+ * Everything but pool_rehearse() is called on the loop thread. */
 #ifndef BFLY_DAEMON_COMPUTE_POOL_H
 #define BFLY_DAEMON_COMPUTE_POOL_H
 
@@ -25,6 +25,10 @@ void pool_stop(pool *self);
 void pool_free(pool *self);
 
 bfly_device *pool_device(const pool *self);
+
+/* Runs one task on the calling thread, which must not be the loop's, beside the workers. */
+bfly_status pool_rehearse(pool *self, const bfly_program *program, bfly_task *task,
+                          bfly_error *error);
 
 /* A worker waits up to `max_delay_us` for a batch to fill. */
 void pool_configure(pool *self, uint64_t max_batch_frames, uint64_t max_delay_us);

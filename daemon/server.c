@@ -159,6 +159,13 @@ static void on_gpu_retired(void *context)
     drain(self);
 }
 
+/* Its client then retries on a new connection. */
+static void on_gpu_stuck(void *context, flow *flows)
+{
+    (void)context;
+    connection_close(CONTAINER_OF(flows, connection, flows));
+}
+
 static void on_signal(uv_signal_t *handle, int number)
 {
     server *self = handle->loop->data;
@@ -261,12 +268,14 @@ static void set_up(server *self)
     uv_timer_init(&self->loop, &self->clock);
     uv_timer_init(&self->loop, &self->drain_timer);
     errands_init(&self->reloads, &self->loop);
+    errands_init(&self->uploads, &self->loop);
     memory_init(&self->memory, self->config.memory_limit);
     plan_cache_init(&self->plans, &self->loop, &self->devices, &self->memory);
     jobs_init(&self->jobs, self, on_jobs_stopped);
     self->registry.swapped = on_swap;
     self->registry.context = self;
     self->devices.on_retired = on_gpu_retired;
+    self->devices.on_stuck = on_gpu_stuck;
     self->devices.context = self;
     server_apply_config(self);
 }

@@ -24,6 +24,7 @@ typedef struct server {
     registry registry;
     job_queue jobs;
     errand_queue reloads;
+    errand_queue uploads; /* one at a time, since parsing a header takes many times its size */
     listener_set listeners;
     monitor monitor;
 

@@ -26,6 +26,14 @@ uint64_t memory_allowance(const memory_account *account)
     return account->is_cache ? limit / CACHE_SHARE : BFLY_MIN(limit / CONNECTION_SHARE, BFLY_MIB);
 }
 
+bool memory_is_blocked(const memory_claim *claim)
+{
+    /* Streams must leave their own connection room to push. */
+    uint64_t limit = memory_account_limit(claim->account);
+    return claim->account->lasting + claim->size >
+           limit - (claim->lasting ? limit / KEPT_SHARE : 0);
+}
+
 static bool fits(const memory_claim *claim)
 {
     const memory_account *account = claim->account;
@@ -34,11 +42,11 @@ static bool fits(const memory_claim *claim)
     uint64_t weight = account->used - (claim->lasting ? 0 : account->lasting);
     bool light = weight + claim->size <= memory_allowance(account);
     uint64_t limit = light ? budget->limit : budget->limit - budget->limit / KEPT_SHARE;
-    return budget->used + claim->size <= limit &&
+    return budget->used + claim->size <= limit && !memory_is_blocked(claim) &&
            account->used + claim->size <= memory_account_limit(account);
 }
 
-static void charge(const memory_claim *claim)
+void memory_force(const memory_claim *claim)
 {
     memory_account *account = claim->account;
     account->used += claim->size;
@@ -76,7 +84,7 @@ bool memory_reserve(const memory_claim *claim)
 {
     if (!fits(claim))
         return false;
-    charge(claim);
+    memory_force(claim);
     return true;
 }
 
@@ -98,7 +106,7 @@ void memory_transfer(memory_claim *claim, memory_account *account)
 {
     refund(claim);
     claim->account = account;
-    charge(claim);
+    memory_force(claim);
 }
 
 memory_claim memory_split(memory_claim *claim, uint64_t size)

@@ -40,6 +40,12 @@ uint64_t memory_allowance(const memory_account *account);
 /* False, with nothing reserved, if there is no room now. */
 bool memory_reserve(const memory_claim *claim);
 
+/* Reserves it even if there is no room. */
+void memory_force(const memory_claim *claim);
+
+/* Whether what the account holds for good leaves no room, so that waiting cannot help. */
+bool memory_is_blocked(const memory_claim *claim);
+
 /* Wakes the claim once there is room, which it must then reserve. list_remove() ends the wait. */
 void memory_wait(memory_claim *claim);
 

@@ -91,13 +91,13 @@ static void add_tasks(batch *self, claim *held, bfly_executor *executor)
     }
 }
 
-static void prepare(const batch *self, claim *held)
+static void prepare(claim *held)
 {
     work *item = held->work;
     if (item->kind->prepare(item, &item->error) != BFLY_OK || !item->prepared)
         return;
     int64_t frames = bfly_extent_frames(&item->extent);
-    held->count = frames <= self->frame_limit ? frames : 0;
+    held->count = frames <= item->slice_frames ? frames : 0;
 }
 
 void batch_run(batch *self, bfly_executor *executor)
@@ -106,7 +106,7 @@ void batch_run(batch *self, bfly_executor *executor)
     for (size_t i = 0; i < self->claim_count; i++) {
         claim *held = &self->claims[i];
         if (!held->work->prepared)
-            prepare(self, held);
+            prepare(held);
         add_tasks(self, held, executor);
     }
     run_tasks(self, executor);

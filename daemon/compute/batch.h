@@ -23,7 +23,6 @@ typedef struct claim {
 
 typedef struct batch {
     const bfly_program *program;
-    int64_t frame_limit;
     bool is_bulk; /* it is led by a slice of medium or large work */
     claim claims[BATCH_MAX_CLAIMS];
     size_t claim_count;

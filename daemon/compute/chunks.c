@@ -43,6 +43,7 @@ stream_sizes stream_state_sizes(const bfly_settings *settings, const bfly_conver
     stream_sizes sizes = {
         .state = backlog * sizeof(float) + (double)bfly_conversion_state_size(conversion) +
                  (double)bfly_statistics_size(settings),
+        .backlog_frames = frames,
         .backlog_reply = (frames * bfly_settings_frame_floats(settings) +
                           (double)closing_floats(settings, mode)) *
                          sizeof(float),
@@ -56,7 +57,7 @@ bool stream_is_steady(const bfly_settings *settings, const bfly_conversion *conv
 {
     int64_t backlog_frames =
         (bfly_feed_backlog(settings, conversion) + settings->pad) / settings->hop;
-    return settings->n_fft <= WORK_BRIEF_N_FFT && backlog_frames <= WORK_BRIEF_COST &&
+    return settings->n_fft <= WORK_USUAL_N_FFT && backlog_frames <= WORK_BRIEF_COST &&
            !bfly_settings_clip_length(settings) &&
            (conversion->filter || !bfly_conversion_resamples(conversion));
 }

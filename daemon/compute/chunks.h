@@ -16,10 +16,11 @@ typedef struct stream_state {
     bool warned_of_mix;
 } stream_state;
 
-/* Upper estimates, in bytes, for reserving memory. */
+/* Upper estimates, in bytes and frames, for reserving memory. */
 typedef struct stream_sizes {
     double state;
-    double backlog_reply; /* what a chunk's reply can hold beyond the frames of its own samples */
+    double backlog_frames; /* that a chunk can release beyond those of its own samples */
+    double backlog_reply;  /* what those and the closing values add to its reply */
 } stream_sizes;
 
 /* A zeroed one may be cleared. */

@@ -4,7 +4,8 @@
 #include <stdlib.h>
 
 enum {
-    FILTER_DESIGN_COST = 2048 /* soxr's, once for each clip, in frames */
+    FILTER_DESIGN_COST = 2048, /* soxr's, once for each clip, in frames */
+    CHECKS_PER_CONVERSION = 8, /* samples that are checked in the time that one is converted */
 };
 
 static int64_t converted_length(const clip_audio *audio)
@@ -41,8 +42,29 @@ static bool designs_filters(const clip_audio *audio)
     return bfly_conversion_resamples(&audio->conversion) && !audio->conversion.filter;
 }
 
-double clips_conversion_cost(const clip_audio *audio)
+/* Kernels notice only the bad samples that frames cover. */
+typedef enum check {
+    CHECK_NOTHING, /* integers, or samples that are checked as they are converted */
+    CHECK_ENDS,    /* of each clip, afterwards */
+    CHECK_ALL,     /* beforehand and in steps, since frames leave gaps or most of each clip */
+} check;
+
+static check check_of(const bfly_settings *settings, const clip_audio *audio)
 {
+    if (!bfly_conversion_is_empty(&audio->conversion) || audio->conversion.pcm.format == BFLY_S16)
+        return CHECK_NOTHING;
+    bfly_extent extent = clips_extent(settings, audio);
+    int64_t covered = bfly_frame_start(settings, extent.frame_count - 1) + settings->win;
+    bool mostly_covered = extent.frame_count > 0 && settings->hop <= settings->win &&
+                          2 * BFLY_MIN(covered, extent.signal.length) >= extent.clip_stride;
+    return mostly_covered ? CHECK_ENDS : CHECK_ALL;
+}
+
+double clips_conversion_cost(const bfly_settings *settings, const clip_audio *audio)
+{
+    if (check_of(settings, audio) == CHECK_ALL)
+        return (double)(audio->clip_count * audio->length) /
+               (CHECKS_PER_CONVERSION * WORK_SAMPLES_PER_FRAME);
     if (bfly_conversion_is_empty(&audio->conversion))
         return 0;
     double samples = (double)BFLY_MAX(audio->length, converted_length(audio));
@@ -112,6 +134,15 @@ bfly_status clips_prepare(work *item, bfly_error *error)
     item->extent = clips_extent(settings, audio);
     item->extent.signal.samples = audio->bytes;
 
+    if (check_of(settings, audio) == CHECK_ALL) {
+        int64_t start = self->checked_samples;
+        self->checked_samples = BFLY_MIN(start + (int64_t)CHECKS_PER_CONVERSION * WORK_STEP_SAMPLES,
+                                         item->extent.signal.count);
+        BFLY_TRY(bfly_pcm_check(&audio->conversion.pcm, audio->bytes, start, self->checked_samples,
+                                FLT_MAX, 0, error));
+        if (self->checked_samples < item->extent.signal.count)
+            return BFLY_OK;
+    }
     if (!bfly_conversion_is_empty(&audio->conversion)) {
         if (!self->converted)
             self->converted = allocate_floats((double)item->extent.signal.count);
@@ -129,19 +160,14 @@ bfly_status clips_prepare(work *item, bfly_error *error)
     return BFLY_OK;
 }
 
-/* Kernels notice only the samples that frames cover. These are the rest. */
-static bfly_status check_uncovered(const clip_work *self, const bfly_settings *settings,
-                                   bfly_error *error)
+static bfly_status check_ends(const clip_work *self, const bfly_settings *settings,
+                              bfly_error *error)
 {
     const clip_audio *audio = &self->audio;
     const bfly_extent *extent = &self->work.extent;
-    int64_t covered_start = 0;
-    int64_t covered_end = 0;
-    if (extent->frame_count > 0 && settings->hop <= settings->win) {
-        covered_start = BFLY_MAX(bfly_frame_start(settings, 0), 0);
-        covered_end = bfly_frame_start(settings, extent->frame_count - 1) + settings->win;
-        covered_end = BFLY_MAX(BFLY_MIN(covered_end, extent->signal.length), covered_start);
-    }
+    int64_t covered_start = BFLY_MAX(bfly_frame_start(settings, 0), 0);
+    int64_t covered_end = bfly_frame_start(settings, extent->frame_count - 1) + settings->win;
+    covered_end = BFLY_MIN(covered_end, extent->signal.length);
     const bfly_pcm *pcm = &audio->conversion.pcm;
     for (int64_t clip = 0; clip < extent->clip_count; clip++) {
         int64_t start = clip * extent->clip_stride;
@@ -162,9 +188,8 @@ bfly_status clips_finish(work *item, bfly_error *error)
     if (item->not_finite)
         return bfly_pcm_blame(&audio->conversion.pcm, audio->bytes,
                               audio->clip_count * audio->length, 0, error);
-    if (bfly_conversion_is_empty(&audio->conversion))
-        return check_uncovered(self, &item->program->plan->settings, error);
-    return BFLY_OK;
+    const bfly_settings *settings = &item->program->plan->settings;
+    return check_of(settings, audio) == CHECK_ENDS ? check_ends(self, settings, error) : BFLY_OK;
 }
 
 void clips_clear(clip_work *self)

@@ -30,14 +30,15 @@ typedef struct clip_work {
     float *converted;
     float *allocated;
     int64_t converted_clips;
+    int64_t checked_samples;
 } clip_work;
 
 /* The frames that the audio yields. It does not point to any samples. */
 bfly_extent clips_extent(const bfly_settings *settings, const clip_audio *audio);
 clip_sizes clips_sizes(const bfly_settings *settings, const clip_audio *audio);
 
-/* What converting takes, in frames' worth of time. */
-double clips_conversion_cost(const clip_audio *audio);
+/* What converting or checking the samples takes, in frames' worth of time. */
+double clips_conversion_cost(const bfly_settings *settings, const clip_audio *audio);
 
 /* The first two members of a work_kind, for the `work` of a clip_work. */
 bfly_status clips_prepare(work *item, bfly_error *error);

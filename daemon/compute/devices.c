@@ -154,11 +154,20 @@ static bool is_stalled(device_set *devices, size_t index)
     return pool_longest_batch_ms(devices->pools[index]) > GPU_STALL_MS;
 }
 
+static void report_stuck(void *context, flow *flows)
+{
+    device_set *devices = context;
+    devices->on_stuck(devices->context, flows);
+}
+
 void devices_check_time(device_set *devices)
 {
-    for (size_t i = DEVICE_CPU + 1; i < devices->count; i++)
-        if (!devices->retired[i] && is_stalled(devices, i))
+    for (size_t i = DEVICE_CPU + 1; i < devices->count; i++) {
+        if (is_stalled(devices, i)) {
             devices_retire(devices, i, "it has stopped answering");
+            pool_visit_stuck(devices->pools[i], GPU_STALL_MS, report_stuck);
+        }
+    }
 }
 
 bool devices_are_stuck(device_set *devices)

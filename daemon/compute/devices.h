@@ -25,6 +25,9 @@ typedef struct device_set {
     bfly_error why_no_gpu;
     char trouble[320]; /* what retired the last GPU; empty if none has been */
     void (*on_retired)(void *context);
+    /* Work that a stuck worker holds can be neither answered nor run again: it may yet be written.
+     */
+    void (*on_stuck)(void *context, flow *flows);
     void *context;
 } device_set;
 

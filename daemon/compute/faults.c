@@ -9,7 +9,7 @@
 #include "core/cpu/cpu.h"
 
 enum {
-    HANG_MS = BFLY_DEVICE_TIMEOUT_MS + 2000 /* until after the daemon has given up on it */
+    FREEZE_MS = BFLY_DEVICE_TIMEOUT_MS + 3000 /* until after the daemon has given up on it */
 };
 
 typedef enum fault {
@@ -18,6 +18,7 @@ typedef enum fault {
     FAULT_MEMORY,
     FAULT_LOST,
     FAULT_HANG,
+    FAULT_FREEZE,
 } fault;
 
 typedef struct faulty_device {
@@ -26,6 +27,7 @@ typedef struct faulty_device {
     fault fault;
     long long threshold;
     atomic_llong frames;
+    atomic_bool lost;
 } faulty_device;
 
 typedef struct faulty_program {
@@ -102,8 +104,9 @@ static bfly_status run(bfly_executor *executor, const bfly_program *program, bfl
         return BFLY_FAIL(error, BFLY_OVERLOADED, "an injected fault leaves it no memory");
     if (device->fault >= FAULT_LOST &&
         atomic_fetch_add(&device->frames, frames) + frames > device->threshold) {
-        if (device->fault == FAULT_HANG)
-            uv_sleep(HANG_MS);
+        if (device->fault >= FAULT_HANG && !device->lost)
+            uv_sleep(device->fault == FAULT_HANG ? BFLY_DEVICE_TIMEOUT_MS : FREEZE_MS);
+        device->lost = true;
         return BFLY_FAIL(error, BFLY_UNAVAILABLE, "an injected fault ended it");
     }
     faulty_executor *self = (faulty_executor *)executor;
@@ -144,11 +147,9 @@ static const bfly_backend faulty_backend = {
 
 static bfly_status set_up(faulty_device *self, const char *text, bfly_error *error)
 {
-    static const char *const names[] = {[FAULT_NONE] = "none",
-                                        [FAULT_COMPILE] = "compile",
-                                        [FAULT_MEMORY] = "memory",
-                                        [FAULT_LOST] = "lost",
-                                        [FAULT_HANG] = "hang"};
+    static const char *const names[] = {
+        [FAULT_NONE] = "none", [FAULT_COMPILE] = "compile", [FAULT_MEMORY] = "memory",
+        [FAULT_LOST] = "lost", [FAULT_HANG] = "hang",       [FAULT_FREEZE] = "freeze"};
     self->device = self->inner ? *self->inner
                                : (bfly_device){.name = "cuda:0", .detail = "simulated on the CPU"};
     self->device.backend = &faulty_backend;
@@ -161,7 +162,7 @@ static bfly_status set_up(faulty_device *self, const char *text, bfly_error *err
         if (strlen(names[self->fault]) == length && strncmp(text, names[self->fault], length) == 0)
             return BFLY_OK;
     return BFLY_FAIL(error, BFLY_INVALID,
-                     "BFLY_FAULTS must be none, compile, memory:N, lost:N or hang:N");
+                     "BFLY_FAULTS must be none, compile, memory:N, lost:N, hang:N or freeze:N");
 }
 
 bfly_status faults_inject(const char *text, bfly_device **device, bfly_error *error)

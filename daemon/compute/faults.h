@@ -4,7 +4,8 @@
  *     compile    no plan compiles
  *     memory:N   a batch of more than N frames finds no memory
  *     lost:N     it fails for good once it has computed N frames
- *     hang:N     at that point it stops answering for a while, and then fails
+ *     hang:N     at that point it stops answering, until the backend gives up on it
+ *     freeze:N   the same, but a call into its driver does not return for some seconds more
  */
 #ifndef BFLY_DAEMON_COMPUTE_FAULTS_H
 #define BFLY_DAEMON_COMPUTE_FAULTS_H

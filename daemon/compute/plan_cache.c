@@ -34,8 +34,15 @@ static void destroy_program(bfly_program *program)
         program->device->backend->destroy_program(program);
 }
 
+static uint64_t idle_size_of(const cached_plan *entry)
+{
+    return entry->memory.size + (entry->key.model ? entry->key.model->memory.size : 0);
+}
+
+/* Of an entry that has no reference. */
 static void destroy(cached_plan *entry)
 {
+    entry->cache->idle_size -= idle_size_of(entry);
     list_remove(&entry->link);
     if (entry->error.status == BFLY_OK)
         forget(entry);
@@ -59,8 +66,7 @@ static bool evict_oldest(plan_cache *cache)
 /* Idle plans stay within the cache's allowance, so that they never keep a request waiting. */
 static void trim(plan_cache *cache)
 {
-    while (cache->count > cache->capacity ||
-           cache->account.used > memory_allowance(&cache->account))
+    while (cache->count > cache->capacity || cache->idle_size > memory_allowance(&cache->account))
         if (!evict_oldest(cache))
             break;
 }
@@ -69,6 +75,11 @@ void plan_cache_set_capacity(plan_cache *cache, size_t capacity)
 {
     cache->capacity = capacity;
     trim(cache);
+}
+
+bool plan_cache_is_crowded(const plan_cache *cache)
+{
+    return cache->account.used > memory_account_limit(&cache->account) / 2;
 }
 
 void plan_cache_evict(plan_cache *cache, const loaded_model *model)
@@ -214,6 +225,7 @@ bfly_status plan_acquire(plan_cache *cache, const plan_key *key, cached_plan **a
 cached_plan *plan_retain(cached_plan *entry)
 {
     if (entry->references++ == 0) {
+        entry->cache->idle_size -= idle_size_of(entry);
         list_remove(&entry->link);
         list_append(&entry->cache->busy, &entry->link);
     }
@@ -224,6 +236,7 @@ void plan_release(cached_plan *entry)
 {
     if (!entry || --entry->references > 0)
         return;
+    entry->cache->idle_size += idle_size_of(entry);
     /* A GPU that had no memory for the plan is asked again the next time. */
     if (entry->error.status != BFLY_OK || entry->gpu_error.status == BFLY_OVERLOADED ||
         (entry->key.model && entry->key.model->retiring)) {

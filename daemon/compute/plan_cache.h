@@ -48,7 +48,8 @@ typedef struct plan_cache {
     log_limiter log;
     void *tree;
     list busy;
-    list idle; /* least recently used first */
+    list idle;          /* least recently used first */
+    uint64_t idle_size; /* bytes of the idle plans, each with its model */
     size_t count;
     size_t capacity; /* plans in use may exceed it */
 } plan_cache;
@@ -59,6 +60,9 @@ void plan_cache_set_capacity(plan_cache *cache, size_t capacity);
 
 /* Drops the idle plans of one model, or with NULL all idle plans. */
 void plan_cache_evict(plan_cache *cache, const loaded_model *model);
+
+/* Whether plans in use fill so much of the cache that the rest should be kept for newcomers. */
+bool plan_cache_is_crowded(const plan_cache *cache);
 
 /* A reference to the plan for `key`, which may still be compiling. */
 bfly_status plan_acquire(plan_cache *cache, const plan_key *key, cached_plan **acquired,

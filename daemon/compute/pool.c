@@ -13,6 +13,7 @@ typedef struct worker {
     uv_thread_t thread;
     bool started;
     uint64_t busy_since_ns; /* 0 while it waits; under the lock */
+    bool in_batch;          /* the claims of `turn` are open; under the lock */
     batch turn;
 } worker;
 
@@ -118,6 +119,7 @@ static void take_turn(worker *me, bool only_small, list *retired)
     pool *self = me->owner;
     me->busy_since_ns = uv_hrtime();
     run_queue_claim(&self->queue, only_small, me->busy_since_ns, &me->turn, retired);
+    me->in_batch = true;
     self->bulk_workers += me->turn.is_bulk;
     bool more = has_batch(self);
     uv_mutex_unlock(&self->lock);
@@ -128,6 +130,7 @@ static void take_turn(worker *me, bool only_small, list *retired)
         batch_run(&me->turn, me->executor);
 
     uv_mutex_lock(&self->lock);
+    me->in_batch = false;
     self->bulk_workers -= me->turn.is_bulk;
     count_batch(&self->metrics, &me->turn);
     run_queue_return(&self->queue, &me->turn, retired);
@@ -379,6 +382,22 @@ uint64_t pool_longest_batch_ms(pool *self)
             longest_ns = BFLY_MAX(longest_ns, now_ns - self->workers[i].busy_since_ns);
     uv_mutex_unlock(&self->lock);
     return longest_ns / 1000000;
+}
+
+void pool_visit_stuck(pool *self, uint64_t stall_ms, void (*visit)(void *context, flow *flows))
+{
+    for (size_t i = 0; i < self->worker_count; i++) {
+        const worker *each = &self->workers[i];
+        flow *stuck[BATCH_MAX_CLAIMS];
+        size_t count = 0;
+        uv_mutex_lock(&self->lock);
+        if (each->in_batch && (uv_hrtime() - each->busy_since_ns) / 1000000 > stall_ms)
+            for (; count < each->turn.claim_count; count++)
+                stuck[count] = each->turn.claims[count].work->flows;
+        uv_mutex_unlock(&self->lock);
+        while (count > 0)
+            visit(self->context, stuck[--count]);
+    }
 }
 
 void pool_report(pool *self, device_metrics *device, uint64_t *queued_frames)

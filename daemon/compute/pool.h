@@ -54,6 +54,10 @@ void pool_retire(pool *self, const bfly_error *error);
 /* How long the longest of the running batches has taken so far. */
 uint64_t pool_longest_batch_ms(pool *self);
 
+/* The flows of work in a batch that has taken over `stall_ms`, one or more times each. `visit` is
+ * called without the lock. */
+void pool_visit_stuck(pool *self, uint64_t stall_ms, void (*visit)(void *context, flow *flows));
+
 void pool_report(pool *self, device_metrics *device, uint64_t *queued_frames);
 
 #endif

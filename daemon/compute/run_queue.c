@@ -2,8 +2,7 @@
 
 enum {
     MEDIUM_BATCHES = 32,  /* work of more batches than this is large */
-    USUAL_N_FFT = 512,    /* larger transforms get fewer frames a batch, to take the same time */
-    VECTOR_FRAMES = 16,   /* but enough to fill the widest vectors */
+    VECTOR_FRAMES = 16,   /* fill the widest vectors */
     MAX_LOOKED_AT = 1024, /* items, in filling one batch */
 };
 
@@ -21,9 +20,10 @@ void run_queue_init(run_queue *queue)
     list_init(&queue->ring);
 }
 
+/* Larger transforms get fewer frames a batch, so as to take about the same time. */
 static int64_t frame_limit(const run_queue *queue, const bfly_program *program)
 {
-    int64_t scaled = queue->max_batch_frames * USUAL_N_FFT / program->plan->settings.n_fft;
+    int64_t scaled = queue->max_batch_frames * WORK_USUAL_N_FFT / program->plan->settings.n_fft;
     scaled = BFLY_MAX(scaled - scaled % VECTOR_FRAMES, VECTOR_FRAMES);
     return BFLY_MIN(scaled, queue->max_batch_frames);
 }
@@ -62,6 +62,7 @@ static void dequeue(run_queue *queue, work *item)
 void run_queue_add(run_queue *queue, flow *from, work *item)
 {
     int64_t limit = frame_limit(queue, item->program);
+    item->slice_frames = limit;
     item->lane = &from->lanes[(item->cost > limit) + (item->cost > limit * MEDIUM_BATCHES)];
     enqueue(queue, item, false);
 }
@@ -92,8 +93,9 @@ void run_queue_abort(run_queue *queue, work *item, bfly_status why, bool force, 
 }
 
 /* Claims a slice: whole clips if one fits, and otherwise part of one. */
-static void claim_frames(work *item, int64_t limit, claim *made)
+static void claim_frames(work *item, claim *made)
 {
+    int64_t limit = item->slice_frames;
     int64_t clip_frames = item->extent.frame_count;
     int64_t done_in_clip = item->claimed_frames % clip_frames;
     made->first = item->claimed_frames;
@@ -116,7 +118,7 @@ static int64_t claim_work(run_queue *queue, work *item, uint64_t now_ns, batch *
         item->begun_ns = now_ns;
 
     if (item->prepared)
-        claim_frames(item, next->frame_limit, made);
+        claim_frames(item, made);
     /* A Welch row is summed in order, which keeps its bits the same for any number of workers. */
     made->exclusive = !item->prepared || (item->power_sums && item->sliced);
     if (made->exclusive || remaining_cost(item) == 0)
@@ -174,8 +176,7 @@ void run_queue_claim(run_queue *queue, bool only_small, uint64_t now_ns, batch *
             continue;
         next->program = lead->program;
         next->is_bulk = !first->is_small;
-        next->frame_limit = frame_limit(queue, lead->program);
-        int64_t room = next->frame_limit - claim_work(queue, lead, now_ns, next);
+        int64_t room = lead->slice_frames - claim_work(queue, lead, now_ns, next);
         fill(queue, only_small, now_ns, room, next, retired);
         if (list_is_linked(&first->turn)) {
             list_remove(&first->turn);

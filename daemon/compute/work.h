@@ -15,13 +15,13 @@
 #include "daemon/base/list.h"
 
 enum {
+    WORK_USUAL_N_FFT = 512, /* of the frames that other costs are counted in */
     /* Converting this many samples takes about as long as one frame. */
     WORK_SAMPLES_PER_FRAME = 64,
     /* A step of `prepare` converts about this many, so that others get their turn. */
     WORK_STEP_SAMPLES = 32768,
-    /* Waking a worker, and the loop after it, takes longer than this many frames of this size. */
+    /* Waking a worker, and the loop after it, takes longer than this many of them. */
     WORK_BRIEF_COST = 16,
-    WORK_BRIEF_N_FFT = 512,
 };
 
 typedef struct work work;
@@ -68,6 +68,7 @@ struct work {
     bool retired;        /* nothing more will be claimed, and nothing that was is outstanding */
     bfly_status aborted; /* why it is to stop */
     int32_t open_claims;
+    int64_t slice_frames; /* fixed on submission: a reload must not change how its clips are cut */
     int64_t claimed_frames;
     int64_t queued_cost; /* the part of the pool's total that is this work's */
     bool sliced;         /* some clip was cut, so its clip-wide step is still to do */

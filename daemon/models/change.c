@@ -139,7 +139,8 @@ static void await_plans(waiter *woken)
             list_append(&entry->waiters, &woken->link);
             return;
         }
-        change->error = entry->error;
+        if (i == 0) /* the others are for clients, who get their own errors */
+            change->error = entry->error;
     }
     if (failed(change))
         finish(change);

@@ -229,12 +229,15 @@ void connection_take_turn(connection *self)
     owner->metrics.bytes_received += self->transport.received - received;
     owner->metrics.bytes_sent += self->transport.sent - sent;
 
-    if (self->stage == CONNECTION_FAILING && !has_unsent(self)) {
+    bool drained = owner->draining && self->stage == CONNECTION_OPEN && is_idle(self) &&
+                   list_is_empty(&self->streams) && !list_is_linked(&self->awake_link);
+    if (drained && (self->kind != CONNECTION_TCP || !transport_is_established(&self->transport))) {
+        connection_close(self);
+    } else if (drained || (self->stage == CONNECTION_FAILING && !has_unsent(self))) {
         transport_shut_down(&self->transport);
         self->stage = CONNECTION_LINGERING;
+        self->staged_ms = now_ms(self);
     }
-    if (owner->draining && is_idle(self) && list_is_empty(&self->streams))
-        connection_close(self);
     if (self->stage != CONNECTION_CLOSED)
         update_poll(self);
 }
@@ -268,7 +271,9 @@ static const char *overdue(const connection *self)
 void connection_check_time(connection *self)
 {
     if (self->stage != CONNECTION_OPEN) {
-        if (now_ms(self) - self->staged_ms > LINGER_MS)
+        bool delivering = self->stage == CONNECTION_LINGERING && self->server->draining &&
+                          transport_is_delivering(&self->transport);
+        if (!delivering && now_ms(self) - self->staged_ms > LINGER_MS)
             connection_close(self);
         return;
     }

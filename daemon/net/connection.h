@@ -38,7 +38,7 @@ typedef struct connection {
     outbox outbox;
 
     /* On uv_now()'s clock */
-    uint64_t staged_ms;  /* when it opened, or began to fail */
+    uint64_t staged_ms;  /* when it opened, or entered its present stage */
     uint64_t heard_ms;   /* when it last sent something, or was answered */
     uint64_t sending_ms; /* when it last took some of its replies, or had none waiting */
 

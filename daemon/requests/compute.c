@@ -85,7 +85,9 @@ static bfly_status admit(request *self, const bfly_v1_Request *header, bfly_erro
     clip_sizes sizes = clips_sizes(settings, &audio);
     double frames = (double)extent.clip_count * (double)extent.frame_count;
     double reply_bytes = (sizes.frames + sizes.psd + sizes.peaks) * sizeof(float);
-    BFLY_TRY(features_check_size(self->server, settings, frames, reply_bytes, error));
+    double conversion_cost = clips_conversion_cost(settings, &audio);
+    BFLY_TRY(
+        features_check_size(self->server, settings, frames, conversion_cost, reply_bytes, error));
     if ((double)out.size < reply_bytes)
         out = (span){0};
     BFLY_TRY(span_pin(self, in, self->plan->key.device));
@@ -102,7 +104,7 @@ static bfly_status admit(request *self, const bfly_v1_Request *header, bfly_erro
     state->clips.audio = audio;
     state->clips.audio.bytes = in.region ? in.bytes : self->payload;
     state->clips.target = (float *)out.bytes;
-    state->clips.work.cost = (int64_t)(frames + clips_conversion_cost(&audio));
+    state->clips.work.cost = (int64_t)(frames + conversion_cost);
     return BFLY_OK;
 }
 

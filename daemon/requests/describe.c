@@ -28,7 +28,7 @@ static bfly_status admit(request *self, const bfly_v1_Request *header, bfly_erro
     if (describe->filters && settings->outputs != BFLY_MEL)
         return BFLY_FAIL(error, BFLY_INVALID, "only mel has filters");
     size_t size = describe->filters ? matrix_size(settings) : 0;
-    BFLY_TRY(features_check_size(self->server, settings, 0, (double)size, error));
+    BFLY_TRY(features_check_size(self->server, settings, 0, 0, (double)size, error));
     return request_reserve(self, sizeof(describe_state), size, false, error);
 }
 

@@ -105,7 +105,7 @@ static workload estimate(const plan_key *key, const feature_input *input)
         .n_fft = settings->n_fft,
         .learned = model && (model->tensors[BFLY_TENSOR_TWIDDLES] ||
                              model->tensors[BFLY_TENSOR_ENCODER_TWIDDLES]),
-        .conversion_cost = clips_conversion_cost(&audio),
+        .conversion_cost = clips_conversion_cost(settings, &audio),
         .shared_bytes = shared,
         .staged_bytes = in + out - shared,
     };
@@ -155,7 +155,7 @@ bfly_conversion features_conversion(const cached_plan *entry, const bfly_pcm *pc
 }
 
 bfly_status features_check_size(const server *owner, const bfly_settings *settings, double frames,
-                                double reply_bytes, bfly_error *error)
+                                double conversion_cost, double reply_bytes, bfly_error *error)
 {
     const daemon_config *config = &owner->config;
     if (reply_bytes > (double)config->max_payload)
@@ -168,6 +168,12 @@ bfly_status features_check_size(const server *owner, const bfly_settings *settin
                          "%.0f frames of n-fft %d are over the max_work of %" PRIu64
                          " (frames x n log2 n); send less audio at a time, or raise hop",
                          frames, settings->n_fft, config->max_work);
+    if (conversion_cost * WORK_USUAL_N_FFT * log2(WORK_USUAL_N_FFT) > (double)config->max_work)
+        return BFLY_FAIL(
+            error, BFLY_TOO_LARGE,
+            "resampling so much audio, or so many clips, is over the max_work of %" PRIu64
+            "; send less at a time",
+            config->max_work);
     return BFLY_OK;
 }
 

@@ -28,9 +28,10 @@ bfly_status features_admit(request *self, const bfly_v1_Features *features,
 
 bfly_conversion features_conversion(const cached_plan *entry, const bfly_pcm *pcm);
 
-/* Refuses a reply over max_payload, and work over max_work. `frames` and `bytes` may be huge. */
+/* Refuses a reply over max_payload, and work over max_work. The numbers may be huge, and
+ * `conversion_cost` is in frames' worth of time. */
 bfly_status features_check_size(const server *owner, const bfly_settings *settings, double frames,
-                                double reply_bytes, bfly_error *error);
+                                double conversion_cost, double reply_bytes, bfly_error *error);
 
 /* Whether the request's own overrides left mel bands empty. Some presets have such by definition.
  */

@@ -13,7 +13,7 @@
 typedef struct chunk_needs {
     span input, output;
     int64_t count; /* samples, without the gap */
-    double frames;
+    double cost;
     double scratch_bytes, reply_bytes;
 } chunk_needs;
 
@@ -63,11 +63,13 @@ static bfly_status check_chunk(const request *self, const stream *target,
     int64_t count = needs->count + (int64_t)asked->gap;
     double frames = stream_frames_of(settings, conversion, (double)count);
     double reply_bytes = frames * bfly_settings_frame_floats(settings) * sizeof(float);
-    BFLY_TRY(features_check_size(self->server, settings, frames,
+    int64_t converted = bfly_conversion_length(conversion, count);
+    double conversion_cost = (double)BFLY_MAX(count, converted) / WORK_SAMPLES_PER_FRAME;
+    BFLY_TRY(features_check_size(self->server, settings, frames, conversion_cost,
                                  *replied + reply_bytes + target->backlog_reply, error));
     *replied += reply_bytes + target->backlog_reply;
-    needs->frames = frames;
-    needs->scratch_bytes = (double)bfly_conversion_length(conversion, count) * sizeof(float);
+    needs->cost = frames + conversion_cost;
+    needs->scratch_bytes = (double)converted * sizeof(float);
     needs->reply_bytes = reply_bytes;
     return BFLY_OK;
 }
@@ -110,8 +112,7 @@ static void fill_chunk(push *state, const bfly_v1_Chunk *asked, const uint8_t *b
     if (check_chunk(state->request, target, asked, replied, &needs, &item->error) != BFLY_OK ||
         !target)
         return;
-    item->cost =
-        (int64_t)(needs.frames + needs.scratch_bytes / sizeof(float) / WORK_SAMPLES_PER_FRAME);
+    item->cost = (int64_t)needs.cost;
     item->brief = item->cost <= WORK_BRIEF_COST && target->has_brief_chunks;
     item->deadline_ns = state->request->deadline_ns;
     made->job.stream = &target->state;
@@ -134,11 +135,13 @@ static bfly_status admit(request *self, const bfly_v1_Request *header, bfly_erro
     stream *targets[BFLY_MAX_CHUNKS] = {0};
     double replied = 0;
     double extra = 0;
+    self->ends_streams = self->payload_size == 0;
     for (pb_size_t i = 0; i < asked->chunks_count; i++) {
         chunk_needs needs;
         targets[i] = stream_find(self->connection, asked->chunks[i].stream);
         check_chunk(self, targets[i], &asked->chunks[i], &replied, &needs, NULL);
         extra += needs.scratch_bytes + needs.reply_bytes;
+        self->ends_streams &= (asked->chunks[i].close || asked->chunks[i].abort) && extra == 0;
     }
     BFLY_TRY(request_reserve(self, sizeof(push) + asked->chunks_count * sizeof(chunk),
                              (uint64_t)extra, false, error));

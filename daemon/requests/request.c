@@ -218,6 +218,13 @@ admission request_admit(request *self)
  * again, so that a cancel or a close behind many requests soon gets through. */
 static bfly_status wait_for_memory(request *self, bfly_error *error)
 {
+    if (memory_is_blocked(&self->wanted))
+        return BFLY_FAIL(
+            error, BFLY_OVERLOADED,
+            "this connection's streams, uploaded models and shared memory hold %" PRIu64
+            " bytes, which leaves no room for %" PRIu64
+            " more in its half of the memory_limit; release some, or use another",
+            self->wanted.account->lasting, self->wanted.size);
     uint64_t now_ns = uv_hrtime();
     if (self->deadline_ns && now_ns >= self->deadline_ns)
         return BFLY_FAIL(error, BFLY_DEADLINE, "the deadline passed while waiting for memory");
@@ -249,7 +256,9 @@ bfly_status request_reserve(request *self, size_t state_size, uint64_t extra, bo
                          "the request needs %" PRIu64 " bytes of memory, and a connection may hold "
                          "%" PRIu64 ", half the memory_limit; send less at a time",
                          self->wanted.size, memory_account_limit(account));
-    if (!memory_reserve(&self->wanted))
+    if (self->ends_streams && account->used == account->lasting)
+        memory_force(&self->wanted);
+    else if (!memory_reserve(&self->wanted))
         return wait_for_memory(self, error);
     self->memory = self->wanted;
     self->connection->overloaded = false;

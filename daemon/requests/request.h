@@ -59,6 +59,7 @@ struct request {
     cached_plan *plan;
     plan_route route;
     memory_claim wanted; /* while it waits for memory */
+    bool ends_streams;   /* and brings no audio, so it frees more than it needs */
     uint64_t patience_ns;
     memory_claim memory;
 

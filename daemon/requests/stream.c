@@ -58,6 +58,11 @@ static void adopt_next_plan(stream *self)
         return;
     self->next_plan = NULL;
     bool usable = plan_check(next, self->route, NULL) == BFLY_OK;
+    if (!usable)
+        log_limited(
+            &next->cache->log, uv_now(next->cache->loop), LOG_LEVEL_WARNING,
+            "a stream stays on an old version of %s, as the new one's plan could not be made",
+            next->key.model->version.name);
     plan_release(usable ? self->plan : next);
     if (usable)
         self->plan = next;
@@ -149,11 +154,16 @@ static bfly_status admit(request *self, const bfly_v1_Request *header, bfly_erro
     BFLY_TRY(features_admit(self, &open->features, &input, error));
     const bfly_settings *settings = &self->plan->key.settings;
     BFLY_TRY(check_streamable(settings, open, error));
+    if (self->plan->references == 1 && !list_is_empty(&self->connection->streams) &&
+        plan_cache_is_crowded(&self->server->plans))
+        return BFLY_FAIL(error, BFLY_OVERLOADED,
+                         "open streams hold too many different settings and models for this "
+                         "connection to add another; close some, or raise memory_limit");
 
     bfly_conversion conversion = features_conversion(self->plan, &input.pcm);
     stream_sizes sizes = stream_state_sizes(settings, &conversion);
-    double frames = stream_frames_of(settings, &conversion, 1);
-    BFLY_TRY(features_check_size(self->server, settings, frames, sizes.backlog_reply, error));
+    BFLY_TRY(features_check_size(self->server, settings, sizes.backlog_frames, 0,
+                                 sizes.backlog_reply, error));
     uint64_t size = sizeof(stream) + (uint64_t)(sizes.state + sizes.backlog_reply);
     BFLY_TRY(request_reserve(self, sizeof(opening), size, true, error));
     *(opening *)self->state = (opening){conversion, size, sizes.backlog_reply};

@@ -114,8 +114,7 @@ static bfly_status start(request *self, const bfly_v1_Request *header, bfly_erro
     upload_state *state = self->state;
     state->request = self;
     state->errand = (errand){.run = run, .end = end};
-    /* One at a time, with the store's errands: parsing a header takes many times its size. */
-    errands_add(&self->server->registry.errands, &state->errand);
+    errands_add(&self->server->uploads, &state->errand);
     return BFLY_OK;
 }
 

@@ -191,6 +191,14 @@ def test_a_small_request_cannot_cause_huge_work(client, outputs, settings, cause
     answer.expect(pb.STATUS_TOO_LARGE, cause)
 
 
+def test_resampling_and_a_streams_last_frames_count_as_work(client):
+    clips = np.zeros(100_000, np.int16)
+    answer = client.compute(clips, features("kaldi"), rate=44100, clip_count=len(clips))
+    answer.expect(pb.STATUS_TOO_LARGE, "max_work")
+    padded = features("kaldi", settings="n-fft=131072 hop=1 n-mels=1 pad-to=16000000")
+    client.open_stream(1, padded).expect(pb.STATUS_TOO_LARGE, "max_work")
+
+
 def test_endless_distinct_settings_stay_within_the_cache(start_daemon):
     client = start_daemon(max_cached_plans=4).connect()
     first = client.mel(noise_clip(800))

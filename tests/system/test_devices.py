@@ -150,11 +150,21 @@ def test_a_silent_gpu_does_not_trip_the_watchdog(start_faulty):
     client = daemon.connect()
     ids = [client.send(CLIP.tobytes(), compute=compute_body(CLIP, HEAVY)) for _ in range(8)]
     assert len(client.mel(CLIP[:1000])) == 4
-    daemon.log.wait("stopped answering")
+    daemon.log.wait("out of service")
     assert len(daemon.notifications.matches("WATCHDOG=1")) >= 4
     for each in ids:
         assert_moved(client, client.receive(each), HEAVY, "has failed")
     assert not daemon.log.matches("in one batch")
+
+
+def test_a_client_whose_work_is_stuck_in_the_driver_is_sent_to_retry(start_faulty):
+    daemon = start_faulty("freeze:1")
+    stuck, other = daemon.connect(), daemon.connect()
+    stuck.send(CLIP.tobytes(), compute=compute_body(CLIP, HEAVY))
+    assert stuck.until_closed() == []
+    daemon.log.wait("stopped answering")
+    assert other.compute(CLIP, HEAVY).ok().result.origin.device == "cpu"
+    daemon.wait_for_report(lambda report: report.requests_in_flight == 1)
 
 
 def test_the_daemon_can_drain_and_exit_instead(start_faulty):

@@ -154,17 +154,51 @@ def test_overload_with_slow_and_deaf_clients(start_daemon):
 
 
 def test_streams_count_against_memory(start_daemon):
-    daemon = start_daemon(memory_limit="16MiB")
+    daemon = start_daemon(config="memory_limit = 16MiB")
     client = daemon.connect()
     resampled = {"format": pb.FORMAT_F32, "rate": 8000}
     for stream in range(100):
         answer = client.open_stream(stream, features("kaldi"), audio=resampled)
         if answer.status != pb.STATUS_OK:
             break
-    answer.expect(pb.STATUS_OVERLOADED)
+    answer.expect(pb.STATUS_OVERLOADED, "streams")
     assert stream > 10
-    client.push(0, noise_clip(160), close=True).ok()
+    client.push(0, noise_clip(8000)).ok()
     assert len(daemon.connect().mel(noise_clip())) == 98
+
+    # Even far over a lowered limit, streams can be closed.
+    daemon.config_path.write_text("memory_limit = 2MiB")
+    client.call(reload={}).ok()
+    assert client.push(0, noise_clip(0), close=True).ok().frame_count > 0
+
+
+def test_one_connections_plans_leave_room_for_others(start_daemon):
+    daemon = start_daemon(memory_limit="64MiB")
+    hog, other = daemon.connect(), daemon.connect()
+    for stream in range(200):
+        answer = hog.open_stream(stream, features("kaldi", settings=f"n-fft=32768 fmin={stream}"))
+        if answer.status != pb.STATUS_OK:
+            break
+    answer.expect(pb.STATUS_OVERLOADED, "different settings")
+    assert len(other.mel(noise_clip(), "whisper")) == 100
+    assert other.report().plans > stream  # idle ones are still kept
+    other.open_stream(1, features("kaldi")).ok()
+
+
+def test_a_drain_delivers_a_reply_to_a_slow_tcp_client(start_daemon):
+    daemon = start_daemon(tcp=True)
+    client = daemon.connect(daemon.tcp_address)
+    pending = send(client, noise_clip(320_000), features("kaldi"))
+    daemon.wait_for_report(lambda report: report.devices[0].frames == 1998)
+    daemon.process.terminate()
+    daemon.log.wait("draining")
+    with contextlib.suppress(OSError):
+        for _ in range(20):  # as a keepalive would; to a closed socket, it draws a reset
+            client.send(ping={})
+            select.select([], [], [], 0.01)
+    assert len(client.receive(pending).array()) == 1998
+    client.close()
+    daemon.wait()
 
 
 def test_a_deaf_client_cannot_pile_up_pings(daemon):

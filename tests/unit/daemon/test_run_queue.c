@@ -78,6 +78,17 @@ START_TEST(slices_run_side_by_side_except_those_of_a_welch_row)
 }
 END_TEST
 
+START_TEST(a_new_batch_size_does_not_recut_work_under_way)
+{
+    static work item;
+    add(&item, 0, 0, 10, 40);
+    run_one_batch();
+    queue.max_batch_frames = 16;
+    run_one_batch();
+    ck_assert(next.claims[0].first == 80 && next.claims[0].count == 80 && !item.sliced);
+}
+END_TEST
+
 START_TEST(cancelled_work_comes_back_only_when_no_worker_holds_it)
 {
     static work item;
@@ -96,5 +107,6 @@ TEST_SUITE(run_queue)
     tcase_add_test(tests, connections_alternate_however_much_each_has_queued);
     tcase_add_test(tests, a_batch_is_filled_with_work_of_its_program);
     tcase_add_loop_test(tests, slices_run_side_by_side_except_those_of_a_welch_row, 0, 2);
+    tcase_add_test(tests, a_new_batch_size_does_not_recut_work_under_way);
     tcase_add_test(tests, cancelled_work_comes_back_only_when_no_worker_holds_it);
 }

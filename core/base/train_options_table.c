@@ -41,7 +41,7 @@ const bfly_train_option bfly_train_option_table[] = {
      "steps for the decoder alone, in place of steps"},
     {"joint-steps", INTEGER(PHASED, joint_steps, 0, MAX_STEPS), "",
      "steps for both together, in place of steps"},
-    {"batch", INTEGER(ANY, batch, 1, BFLY_MAX_TRAINING_VALUES / BFLY_MIN_N_FFT), "4",
+    {"batch", INTEGER(ANY, batch, 1, BFLY_MAX_TRAINING_VALUES), "4",
      "signals or frames in one step"},
     {"seed", FIELD(LONG, ANY, seed), 0, 0x1p53 - 1, "N", "42",
      "seeds the starting twiddles and every batch"},

@@ -71,8 +71,8 @@ double bfly_round_trip_score(const bfly_train_options *options,
 bfly_status bfly_course_open(bfly_course *course, bfly_train_run *run, int32_t n_fft,
                              uint32_t twiddles, bfly_error *error);
 void bfly_course_close(void *course);
-void bfly_course_persist(void *course, bfly_state *state);
-bfly_status bfly_course_advance(void *course, bfly_error *error);
+void bfly_course_persist(void *work, bfly_state *state);
+bfly_status bfly_course_advance(void *work, bfly_error *error);
 bfly_status bfly_course_export(void *course, int32_t index, bfly_checkpoint *model,
                                bfly_error *error);
 bfly_status bfly_course_measure(void *course, int32_t n_fft, const bfly_checkpoint *model,

@@ -11,6 +11,7 @@ typedef enum bfly_draw {
     BFLY_DRAW_BATCH,
     BFLY_DRAW_HELD_OUT,
     BFLY_DRAW_SCHEDULE,
+    BFLY_DRAW_COLOUR,
 } bfly_draw;
 
 /* SplitMix64's finaliser. */

@@ -4,6 +4,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "core/train/noise.h"
+
 enum {
     MOST_OVERLAP = 16 /* frames that share a sample; more would add nothing but work */
 };
@@ -163,11 +165,32 @@ static void add_rows(bfly_corpus *corpus, const float *target_levels, size_t fra
     }
 }
 
-static bfly_status read_levels(bfly_corpus *corpus, const bfly_train_clip *clip, int64_t start,
-                               int64_t length, float *levels, bfly_error *error)
+/* Two slowly changing filters tilt and bend the spectrum, so that a model that is only to keep
+ * features as they are cannot lean on the colour of these few voices. */
+static void recolour(float *samples, int64_t length, uint64_t key)
 {
-    bool finite = true;
+    static const double radians_per_sample[] = {5e-4, 3e-4};
+    const double depth = 0.95;
+    for (uint32_t lag = 1; lag <= BFLY_COUNT(radians_per_sample); lag++) {
+        double phase = M_PI * bfly_noise(key, lag);
+        for (int64_t i = length - 1; i >= lag; i--)
+            samples[i] += (float)(depth * sin(phase + radians_per_sample[lag - 1] * (double)i)) *
+                          samples[i - lag];
+    }
+}
+
+/* Of the excerpt in `clip`, which is its track's own or the partner. */
+static bfly_status read_levels(bfly_corpus *corpus, const bfly_excerpt *excerpt,
+                               const bfly_train_clip *clip, float *levels, bfly_error *error)
+{
+    int64_t start = excerpt->start - (clip == excerpt->track->clip ? 0 : excerpt->track->delay);
+    int64_t length = excerpt->length;
     BFLY_TRY(bfly_clip_read(clip, &corpus->settings, start, length, corpus->samples, error));
+    if (corpus->needs.pairing == BFLY_UNCHANGED && !excerpt->held_out)
+        recolour(corpus->samples, length,
+                 bfly_noise_key(0, BFLY_DRAW_COLOUR, excerpt - corpus->excerpts));
+
+    bool finite = true;
     BFLY_TRY(
         bfly_serving_run(&corpus->level_server, corpus->samples, length, levels, &finite, error));
     if (!finite)
@@ -183,19 +206,19 @@ static bfly_status load(bfly_corpus *corpus, const bfly_excerpt *excerpt, bfly_e
     int64_t frame_count = bfly_frame_count(settings, excerpt->length);
     const float *target_levels = track->partner ? corpus->target_levels : corpus->levels;
     if (track->partner)
-        BFLY_TRY(read_levels(corpus, track->partner, excerpt->start - track->delay, excerpt->length,
-                             corpus->target_levels, error));
-    BFLY_TRY(
-        read_levels(corpus, track->clip, excerpt->start, excerpt->length, corpus->levels, error));
+        BFLY_TRY(read_levels(corpus, excerpt, track->partner, corpus->target_levels, error));
+    BFLY_TRY(read_levels(corpus, excerpt, track->clip, corpus->levels, error));
 
+    /* Unpaired targets only define the goal, so none of them is held out. */
     bool input = track->clip->role == BFLY_ROLE_INPUT;
-    if (!input || corpus->needs.pairing != BFLY_UNPAIRED)
-        bfly_level_sums_add(excerpt->held_out ? &corpus->held_out_target_sums
-                                              : &corpus->training_sums[BFLY_ROLE_TARGET],
-                            settings, target_levels, frame_count);
+    if (!input || (!excerpt->held_out && corpus->needs.pairing != BFLY_UNPAIRED))
+        bfly_level_sums_add(&corpus->sums[BFLY_ROLE_TARGET], settings, target_levels, frame_count);
     if (!input)
         return BFLY_OK;
     if (excerpt->held_out) {
+        for (int64_t frame = 0; frame < frame_count; frame++)
+            corpus->held_out_sound +=
+                !is_silence(settings, target_levels + frame * settings->n_mels);
         memcpy(excerpt->samples, corpus->samples, (size_t)excerpt->length * sizeof(float));
         memcpy(excerpt->target_levels, target_levels,
                (size_t)(frame_count * settings->n_mels) * sizeof(float));
@@ -203,8 +226,7 @@ static bfly_status load(bfly_corpus *corpus, const bfly_excerpt *excerpt, bfly_e
     }
 
     bool finite = true; /* as its levels were */
-    bfly_level_sums_add(&corpus->training_sums[BFLY_ROLE_INPUT], settings, corpus->levels,
-                        frame_count);
+    bfly_level_sums_add(&corpus->sums[BFLY_ROLE_INPUT], settings, corpus->levels, frame_count);
     BFLY_TRY(bfly_serving_run(&corpus->spectrum_server, corpus->samples, excerpt->length,
                               corpus->spectra, &finite, error));
     add_rows(corpus, target_levels, (size_t)frame_count);
@@ -223,12 +245,12 @@ bfly_status bfly_corpus_build(bfly_corpus *corpus, bool *ready, bfly_error *erro
     if (corpus->loaded_count < corpus->excerpt_count)
         return load(corpus, &corpus->excerpts[corpus->loaded_count++], error);
 
-    const bfly_level_sums *sums = corpus->training_sums;
+    const bfly_level_sums *sums = corpus->sums;
     bool trains = corpus->needs.held_out < 1;
-    if (!corpus->held_out_target_sums.count || (trains && !(sums[0].count && sums[1].count)))
+    if (!corpus->held_out_sound || (trains && !(sums[0].count && sums[1].count)))
         return BFLY_FAIL(error, BFLY_INVALID,
                          "too little audio: its %s excerpts are all silence; cut the silence out",
-                         corpus->held_out_target_sums.count ? "training" : "held-out");
+                         corpus->held_out_sound ? "training" : "held-out");
     *ready = true;
     return BFLY_OK;
 }

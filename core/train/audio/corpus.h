@@ -55,8 +55,8 @@ typedef struct bfly_corpus {
     size_t excerpt_count;
     int64_t training_length, held_out_length; /* of the inputs */
     bfly_rows rows;
-    bfly_level_sums training_sums[2]; /* by role */
-    bfly_level_sums held_out_target_sums;
+    bfly_level_sums sums[2]; /* by role: of the inputs for training, and of their targets */
+    int64_t held_out_sound;  /* frames that are not digital silence */
 
     /* For building it; `levels` also for measuring */
     size_t aligned_count, loaded_count;

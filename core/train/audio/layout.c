@@ -2,9 +2,10 @@
 #include "core/train/audio/corpus.h"
 
 enum {
-    LEAST_EXCERPTS = 20,   /* where the audio allows, so that held-out ones are spread through it */
-    LEAST_WINDOWS = 4,     /* in an excerpt */
-    TRAINING_FRAMES = 400, /* in an excerpt, at most */
+    LEAST_EXCERPTS = 20, /* where the audio allows, so that held-out ones are spread through it */
+    UNPAIRED_EXCERPTS = 400, /* the mean of a few would depend on what was said in them */
+    LEAST_WINDOWS = 4,       /* in an excerpt */
+    TRAINING_FRAMES = 400,   /* in an excerpt, at most */
     MEASURING_FRAMES = 4000, /* where all are held out: most clips then stay whole */
     MOST_SAMPLES = 1 << 20,
 };
@@ -13,9 +14,9 @@ static int64_t excerpt_length(const bfly_corpus *corpus, int64_t total)
 {
     const bfly_settings *settings = &corpus->settings;
     int64_t hop = settings->hop;
-    int64_t length = corpus->needs.held_out < 1
-                         ? BFLY_MIN(total / LEAST_EXCERPTS, TRAINING_FRAMES * hop)
-                         : MEASURING_FRAMES * hop;
+    int64_t count = corpus->needs.pairing == BFLY_UNPAIRED ? UNPAIRED_EXCERPTS : LEAST_EXCERPTS;
+    int64_t length = corpus->needs.held_out < 1 ? BFLY_MIN(total / count, TRAINING_FRAMES * hop)
+                                                : MEASURING_FRAMES * hop;
     return BFLY_MAX(BFLY_MIN(length, MOST_SAMPLES), (int64_t)LEAST_WINDOWS * settings->n_fft);
 }
 

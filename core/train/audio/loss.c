@@ -117,7 +117,7 @@ static double in_the_mean(bfly_audio_batch *batch, const bfly_corpus *corpus)
     double loss = 0;
     for (int32_t band = 0; band < band_count; band++) {
         double difference =
-            -corpus->decibels * bfly_mean_level(&corpus->training_sums[BFLY_ROLE_TARGET], band);
+            -corpus->decibels * bfly_mean_level(&corpus->sums[BFLY_ROLE_TARGET], band);
         for (const float *value = batch->bands + band; value < end; value += band_count)
             difference += per_log * logf(*value);
         float slope = charge((float)difference, 1.0 / band_count, &loss) * per_log;

@@ -45,11 +45,11 @@ static void spread(const bfly_mel_bank *bank, const double *band_values, float e
 static void guess_gains(bfly_tuner *tuner)
 {
     const bfly_corpus *corpus = &tuner->corpus;
-    double logs[BFLY_MAX_MELS];
+    double logs[BFLY_MAX_MELS] = {0};
     for (int32_t band = 0; band < corpus->settings.n_mels; band++)
         logs[band] = log_per_decibel * corpus->decibels *
-                     (bfly_mean_level(&corpus->training_sums[BFLY_ROLE_TARGET], band) -
-                      bfly_mean_level(&corpus->training_sums[BFLY_ROLE_INPUT], band));
+                     (bfly_mean_level(&corpus->sums[BFLY_ROLE_TARGET], band) -
+                      bfly_mean_level(&corpus->sums[BFLY_ROLE_INPUT], band));
     spread(bfly_corpus_bank(corpus), logs, 0, &tuner->log_gains);
 }
 
@@ -57,12 +57,12 @@ static void guess_biases(bfly_tuner *tuner)
 {
     const bfly_corpus *corpus = &tuner->corpus;
     const bfly_mel_bank *bank = bfly_corpus_bank(corpus);
-    double logs[BFLY_MAX_MELS];
+    double logs[BFLY_MAX_MELS] = {0};
     for (int32_t band = 0; band < bank->row_count; band++) {
         double weight = 1e-30;
         for (int32_t i = 0; i < bank->rows[band].bin_count; i++)
             weight += bank->weights[bank->rows[band].first_weight + i];
-        double level = bfly_mean_level(&corpus->training_sums[BFLY_ROLE_TARGET], band);
+        double level = bfly_mean_level(&corpus->sums[BFLY_ROLE_TARGET], band);
         logs[band] =
             log_per_decibel * (corpus->decibels * (level - 10 * log10(weight)) - bias_depth);
     }

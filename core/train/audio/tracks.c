@@ -1,5 +1,6 @@
 #include "core/train/audio/tracks.h"
 
+#include <assert.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -164,6 +165,7 @@ bfly_status bfly_clip_read(const bfly_train_clip *clip, const bfly_settings *set
     int32_t divisor = common_divisor(clip->pcm.rate, settings->rate);
     int64_t from = clip->pcm.rate / divisor;
     int64_t to = settings->rate / divisor;
+    assert(from > 0 && to > 0);
     int64_t margin = from == to ? 0 : settling * BFLY_MAX(from, to) / from;
     int64_t first_period = BFLY_MAX(begin - margin, 0) / to;
     int64_t last_input = BFLY_MIN(((end + margin) / to + 1) * from, clip->count);

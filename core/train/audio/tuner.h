@@ -25,8 +25,8 @@ bfly_status bfly_tuner_open(bfly_tuner *tuner, bfly_train_run *run, bfly_error *
 void bfly_tuner_persist(bfly_tuner *tuner, bfly_state *state);
 
 /* For recipes. Preparing ends by setting the starting parameters, unless they were restored. */
-void bfly_tuner_close(void *tuner);
-bfly_status bfly_tuner_prepare(void *tuner, bool *ready, bfly_error *error);
+void bfly_tuner_close(void *work);
+bfly_status bfly_tuner_prepare(void *work, bool *ready, bfly_error *error);
 bfly_status bfly_tuner_measure(void *tuner, int32_t n_fft, const bfly_checkpoint *model,
                                double *result, bfly_error *error);
 

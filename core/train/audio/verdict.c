@@ -70,7 +70,7 @@ static bfly_status measure_with(bfly_corpus *corpus, bfly_serving *server, bfly_
     }
     errors->mean = 0;
     for (int32_t band = 0; band < settings->n_mels; band++) {
-        double wanted = unpaired ? bfly_mean_level(&corpus->held_out_target_sums, band) : 0;
+        double wanted = unpaired ? bfly_mean_level(&corpus->sums[BFLY_ROLE_TARGET], band) : 0;
         errors->bands[band] =
             finite ? corpus->decibels * fabs(bfly_mean_level(&totals, band) - wanted) : INFINITY;
         errors->mean += errors->bands[band] / settings->n_mels;
@@ -129,8 +129,10 @@ bool bfly_verdict_next_lost(const bfly_verdict *verdict, const bfly_corpus *corp
     while (band < settings->n_mels && !is_lost(verdict, corpus, band))
         band++;
     *lost = (bfly_lost_bands){.first = band, .end = band};
-    while (lost->end < settings->n_mels && is_lost(verdict, corpus, lost->end))
-        lost->end++;
+    /* Triangles overlap, so a run goes on over a gap of one. */
+    for (; band < settings->n_mels && band <= lost->end + 1; band++)
+        if (is_lost(verdict, corpus, band))
+            lost->end = band + 1;
     if (lost->end == lost->first)
         return false;
 

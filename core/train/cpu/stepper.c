@@ -44,6 +44,16 @@ static void *allocate(bfly_cpu_stepper *stepper, size_t count, size_t item_size,
     return array;
 }
 
+/* A pass streams through positions a power of two apart, in two buffers. If both began at the same
+ * place in a page, all those streams would compete for one set of the cache. */
+static void *allocate_buffer(bfly_cpu_stepper *stepper, int32_t index, bool *failed)
+{
+    size_t offset = (size_t)index * 11 * BFLY_CACHE_LINE;
+    size_t size = (size_t)stepper->base.shape.n_fft * BFLY_STEP_GROUP * sizeof(bfly_complex);
+    char *buffer = allocate(stepper, offset + size, 1, failed);
+    return buffer ? buffer + offset : NULL;
+}
+
 static bool allocate_all(bfly_cpu_stepper *stepper)
 {
     const bfly_step_shape *shape = &stepper->base.shape;
@@ -60,16 +70,16 @@ static bool allocate_all(bfly_cpu_stepper *stepper)
     stepper->reversed = allocate(stepper, n, sizeof *stepper->reversed, &failed);
 
     /* A pass takes two stages, unless they have gates. */
-    size_t position_size = BFLY_STEP_GROUP * sizeof(bfly_complex);
+
     int32_t pass_count =
         shape->parameters & BFLY_STEP_GATES ? stepper->stage_count : (stepper->stage_count + 1) / 2;
     for (int32_t i = 0; i <= pass_count; i++) {
         if (shape->parameters != BFLY_STEP_DECODER)
-            stepper->encoder.buffers[i] = allocate(stepper, n, position_size, &failed);
+            stepper->encoder.buffers[i] = allocate_buffer(stepper, i, &failed);
         if (shape->parameters & BFLY_STEP_DECODER)
-            stepper->decoder.buffers[i] = allocate(stepper, n, position_size, &failed);
+            stepper->decoder.buffers[i] = allocate_buffer(stepper, i, &failed);
     }
-    stepper->target = allocate(stepper, n, position_size, &failed);
+    stepper->target = allocate_buffer(stepper, pass_count + 1, &failed);
     return !failed;
 }
 

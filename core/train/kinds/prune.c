@@ -20,7 +20,9 @@ enum {
     CLOSE_TENTHS = 3,
 };
 
-static const double budget_share = 0.9;   /* the rest is a margin for other audio */
+/* A pruned network's error depends on the spectrum: other voices have had up to twice as much. */
+static const double budget_share = 0.5;
+
 static const double first_closing = 0.01; /* of all gates */
 static const double expected_closing = 0.05;
 static const double rate_fall = 0.03;

@@ -125,7 +125,7 @@ void reference_spectrum(const reference_model *model, const float *row, double c
     int n = model->shape.n_fft;
     double *const *tensors = model->tensors;
     double complex in[REFERENCE_MAX_N];
-    double complex out[REFERENCE_MAX_N];
+    double complex out[REFERENCE_MAX_N] = {0};
     if (tensors[BFLY_TENSOR_ENCODER_TWIDDLES]) {
         for (int i = 0; i < n; i++)
             in[i] = row[i];

@@ -1,0 +1,252 @@
+/* Calibration on two voices, judged on a third by the features that a client would get. */
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "tests/unit/train/job.h"
+#include "tests/unit/train/sound.h"
+
+enum {
+    SYLLABLE = 2000,
+    STRANGER = 99, /* the seed of the third voice */
+};
+
+typedef const sound *channel(const sound *clean);
+
+static bfly_train_clip clips[4];
+static char text[256];
+
+static job calibration(const char *preset, const char *more, channel *first, channel *second)
+{
+    const sound *voices[] = {sound_voice(1, SYLLABLE), sound_voice(2, SYLLABLE)};
+    clips[0] = sound_clip(voices[1], "b.flac", BFLY_ROLE_TARGET);
+    clips[1] = sound_clip(first(voices[0]), "a.wav", BFLY_ROLE_INPUT);
+    clips[2] = sound_clip(second(voices[1]), "b.wav", BFLY_ROLE_INPUT);
+    clips[3] = sound_clip(voices[0], "a.flac", BFLY_ROLE_TARGET);
+    snprintf(text, sizeof text, "preset=%s feature-rate=16000 fmax=0 steps=150 batch=16 %s", preset,
+             more);
+    return (job){"calibrate", text, .data = {clips, 4}};
+}
+
+/* The share of a stranger's error that the job's model removes. */
+static double error_cut(const job *j, channel *through)
+{
+    const sound *voice = sound_voice(STRANGER, SYLLABLE);
+    const sound *input = through(voice);
+    return 1 - feature_error(j->options.preset, &j->result->model, input, voice) /
+                   feature_error(j->options.preset, NULL, input, voice);
+}
+
+static void finish(job *j)
+{
+    job_close(j);
+    sounds_free();
+}
+
+START_TEST(every_preset_is_calibrated)
+{
+    const bfly_preset *preset = &bfly_preset_table[_i];
+    if (!(preset->outputs & BFLY_MEL))
+        return;
+    job j = calibration(preset->name, "", sound_handset, sound_handset);
+    ASSERT_OK(job_run(&j));
+    double cut = error_cut(&j, sound_handset);
+    if (j.options.front_end.normalize) /* which removes most of a channel by itself */
+        ck_assert_double_ge(cut, 0);
+    else
+        ck_assert_msg(cut > 0.9, "%s: %g", preset->name, cut);
+    ck_assert(!j.result->model.tensors[BFLY_TENSOR_ENCODER_TWIDDLES]);
+    ck_assert(strstr(j.result->model.front_end, "feature-rate=16000"));
+    finish(&j);
+}
+END_TEST
+
+static const sound *late(const sound *clean)
+{
+    return sound_delayed(clean, 1234, 0.5F);
+}
+
+static const sound *early_and_inverted(const sound *clean)
+{
+    return sound_delayed(clean, -7000, -0.5F);
+}
+
+START_TEST(delays_of_either_sign_are_removed)
+{
+    job j = calibration("kaldi", "", late, early_and_inverted);
+    ASSERT_OK(job_run(&j));
+    const json_t *delays = json_object_get(j.report, "delays");
+    ck_assert_double_eq(number_in(json_array_get(delays, 0), "samples"), 1234);
+    ck_assert_double_eq(number_in(json_array_get(delays, 1), "samples"), -7000);
+    ck_assert_double_eq_tol(number_in(j.report, "no_model_error"), 20 * log10(2), 1e-3);
+    ck_assert_double_lt(j.result->error, 0.01);
+    ck_assert_str_eq(j.notes, "");
+    finish(&j);
+}
+END_TEST
+
+static const sound *another_voice(const sound *clean)
+{
+    (void)clean;
+    return sound_voice(STRANGER, SYLLABLE + 100);
+}
+
+START_TEST(a_pair_that_does_not_line_up_is_named)
+{
+    job j = calibration("kaldi", "", sound_handset, another_voice);
+    ASSERT_OK(job_run(&j));
+    ck_assert_msg(strstr(j.notes, "1 of the 2 pairs, such as \"b.wav\""), "%s", j.notes);
+    finish(&j);
+}
+END_TEST
+
+static const sound *noisy_handset(const sound *clean)
+{
+    return sound_noisy(sound_handset(clean), 25);
+}
+
+static const json_t *highest_lost_bands(const job *j)
+{
+    const json_t *runs = json_object_get(j->report, "unrecovered_bands");
+    ck_assert(strstr(j->notes, "could not be recovered"));
+    return json_array_get(runs, json_array_size(runs) - 1);
+}
+
+START_TEST(bands_lost_to_noise_are_reported)
+{
+    job j = calibration("kaldi", "", noisy_handset, noisy_handset);
+    ASSERT_OK(job_run(&j));
+    ck_assert_double_gt(error_cut(&j, noisy_handset), 0.2);
+    ck_assert_double_gt(number_in(highest_lost_bands(&j), "low_hz"), 1500);
+    ck_assert_double_eq(number_in(highest_lost_bands(&j), "high_hz"), 8000);
+    finish(&j);
+}
+END_TEST
+
+START_TEST(bands_above_a_narrow_input_are_reported)
+{
+    job j = calibration("whisper", "", sound_at_half_rate, sound_at_half_rate);
+    ASSERT_OK(job_run(&j));
+    ck_assert_double_lt(j.result->error, number_in(j.report, "no_model_error"));
+    ck_assert_double_eq_tol(number_in(highest_lost_bands(&j), "low_hz"), 3800, 300);
+    finish(&j);
+}
+END_TEST
+
+static const sound *faint(const sound *clean)
+{
+    return sound_delayed(clean, 0, 0.02F);
+}
+
+START_TEST(gains_are_capped)
+{
+    job j = calibration("whisper", "max-gain=20", faint, faint);
+    ASSERT_OK(job_run(&j));
+    float highest = 0;
+    for (int i = 0; i < 2 * 400; i++)
+        highest = fmaxf(highest, j.result->model.tensors[BFLY_TENSOR_FREQ_MASK][i]);
+    ck_assert(highest > 9 && highest <= 10);
+    ck_assert(json_is_true(json_object_get(highest_lost_bands(&j), "gain_capped")));
+    finish(&j);
+}
+END_TEST
+
+static const sound *untouched(const sound *clean)
+{
+    return clean;
+}
+
+START_TEST(the_result_is_never_worse_than_no_model)
+{
+    job j = calibration("kaldi", "twiddles=on lr=0.3", untouched, untouched);
+    ASSERT_OK(job_run(&j));
+    ck_assert(strstr(j.notes, "changes nothing"));
+    ck_assert_double_eq(j.result->error, 0);
+    finish(&j);
+}
+END_TEST
+
+START_TEST(twiddles_learn_on_request_and_a_model_goes_on)
+{
+    job first = calibration("kaldi", "twiddles=on", sound_handset, sound_handset);
+    ASSERT_OK(job_run(&first));
+    ck_assert_double_gt(error_cut(&first, sound_handset), 0.9);
+    const float *learned = first.result->model.tensors[BFLY_TENSOR_ENCODER_TWIDDLES];
+    ck_assert(learned && learned[1] != 0);
+
+    job second = {"calibrate", "init=first steps=1 lr=1e-6", first.data,
+                  .start = &first.result->model};
+    ASSERT_OK(job_run(&second));
+    ck_assert_double_eq_tol(second.result->error, first.result->error, 1e-3);
+    ck_assert_mem_eq(second.result->model.tensors[BFLY_TENSOR_ENCODER_TWIDDLES], learned,
+                     bfly_tensor_length(BFLY_TENSOR_TWIDDLES, 512) * sizeof *learned);
+    job_close(&second);
+    finish(&first);
+}
+END_TEST
+
+START_TEST(unrelated_sets_match_in_the_mean)
+{
+    job j = calibration("whisper", "unpaired=on", sound_handset, sound_handset);
+    for (size_t i = 0; i < BFLY_COUNT(clips); i++) {
+        const sound *voice = sound_voice(10 + i, SYLLABLE / 4);
+        bool input = clips[i].role == BFLY_ROLE_INPUT;
+        clips[i] =
+            sound_clip(input ? sound_handset(voice) : voice, input ? "x" : "y", clips[i].role);
+    }
+    ASSERT_OK(job_run(&j));
+    ck_assert_double_gt(error_cut(&j, sound_handset), 0.8);
+    finish(&j);
+}
+END_TEST
+
+static json_t *evaluate(const bfly_checkpoint *model, size_t clip_count)
+{
+    char *json = NULL;
+    ASSERT_OK(bfly_train_evaluate(model, NULL, &(bfly_train_data){clips, clip_count}, NULL, &json,
+                                  &test_error));
+    json_t *object = json_loads(json, 0, NULL);
+    free(json);
+    return object;
+}
+
+START_TEST(evaluation_gives_the_served_error_in_decibels)
+{
+    const double decibels_per_unit = 40; /* of Whisper's features */
+    job j = calibration("whisper", "", sound_handset, sound_handset);
+    ASSERT_OK(job_run(&j));
+    const bfly_checkpoint *model = &j.result->model;
+    const sound *voice = sound_voice(STRANGER, SYLLABLE);
+    const sound *input = sound_noisy(voice, 30);
+    clips[0] = sound_clip(input, "phone.wav", BFLY_ROLE_INPUT);
+    clips[1] = sound_clip(voice, "studio.wav", BFLY_ROLE_TARGET);
+
+    json_t *reports[] = {evaluate(model, 2), evaluate(model, 1), evaluate(model, 0)};
+    ck_assert_double_eq_tol(number_in(reports[0], "held_out_error"),
+                            decibels_per_unit * feature_error("whisper", model, input, voice),
+                            1e-3);
+    ck_assert_double_eq_tol(number_in(reports[0], "no_model_error"),
+                            decibels_per_unit * feature_error("whisper", NULL, input, voice), 1e-3);
+    ck_assert_double_eq_tol(number_in(reports[1], "held_out_error"),
+                            decibels_per_unit * feature_error("whisper", model, input, input),
+                            1e-3);
+    ck_assert_double_lt(number_in(reports[2], "inverse_error"), 1e-6);
+    for (size_t i = 0; i < BFLY_COUNT(reports); i++)
+        json_decref(reports[i]);
+    finish(&j);
+}
+END_TEST
+
+TEST_SUITE(calibrate)
+{
+    tcase_add_loop_test(tests, every_preset_is_calibrated, 0, (int)bfly_preset_count);
+    tcase_add_test(tests, delays_of_either_sign_are_removed);
+    tcase_add_test(tests, a_pair_that_does_not_line_up_is_named);
+    tcase_add_test(tests, bands_lost_to_noise_are_reported);
+    tcase_add_test(tests, bands_above_a_narrow_input_are_reported);
+    tcase_add_test(tests, gains_are_capped);
+    tcase_add_test(tests, the_result_is_never_worse_than_no_model);
+    tcase_add_test(tests, twiddles_learn_on_request_and_a_model_goes_on);
+    tcase_add_test(tests, unrelated_sets_match_in_the_mean);
+    tcase_add_test(tests, evaluation_gives_the_served_error_in_decibels);
+}

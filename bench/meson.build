@@ -1,3 +1,4 @@
 subdir('kernel')
 subdir('gpu')
 subdir('service')
+subdir('train')

@@ -1,0 +1,1 @@
+executable('bench_train', 'main.c', dependencies: core_dep)

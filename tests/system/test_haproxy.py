@@ -1,6 +1,7 @@
 """Two daemons behind a real HAProxy, with the example's configuration and Noise."""
 
 import csv
+import re
 import shutil
 import socket
 import subprocess
@@ -9,7 +10,7 @@ import time
 import numpy as np
 import pytest
 from harness.corpus import assert_results, kill_during_a_stream, save_slow, start_and_freeze, thaw
-from harness.files import same_bits
+from harness.files import same_bits, voice, wav
 from harness.keys import write_key
 from harness.programs import ROOT, TIMEOUT
 from harness.wire import Client, features, noise_clip
@@ -21,7 +22,8 @@ class Fleet:
     def __init__(self, home, start_daemon):
         self.key = write_key(home / "key")
         self.daemons = {
-            name: start_daemon(tcp=True, metrics=True, key=self.key) for name in ("one", "two")
+            name: start_daemon(tcp=True, metrics=True, key=self.key, config="")
+            for name in ("one", "two")
         }
         self.control = home / "control"
         with socket.create_server(("127.0.0.1", 0)) as front:
@@ -69,6 +71,10 @@ class Fleet:
         return next(name for name, each in self.daemons.items() if each.process.pid == process)
 
 
+def has_queued_frames(client):
+    return int(re.search(rb"\nbfly_queued_frames (\d+)", client.call(status={}).payload)[1]) > 0
+
+
 @pytest.fixture
 def fleet(home, start_daemon):
     started = Fleet(home, start_daemon)
@@ -113,3 +119,30 @@ def test_a_corpus_loses_no_file_when_a_daemon_is_killed(fleet, bfly, tmp_path):
     kill_during_a_stream(fleet.daemons["one"], process)
     assert "starting that file again" in thaw(process)
     assert_results(tmp_path / "out", clips, fleet.daemons["two"].connect(), "whisper")
+
+
+def test_clips_that_die_with_a_daemon_are_computed_by_the_other(fleet, bfly, tmp_path):
+    (tmp_path / "in").mkdir()
+    clips = {f"{seed}": voice(8000 + 100 * seed, seed) for seed in range(40)}
+    for name, samples in clips.items():
+        (tmp_path / "in" / f"{name}.wav").write_bytes(wav(samples))
+    # It waits for a batch that never fills, so it is sure to die with work in hand.
+    victim, survivor = fleet.daemons.values()
+    victim.config_path.write_text("max_batch_frames = 100000\nmax_batch_delay_us = 60000000\n")
+    admin = victim.connect()
+    admin.call(reload={}).ok()
+
+    words = ("mel", "in", "--preset", "kaldi", "-o", "out", "--jobs", 4)
+    with bfly.start(*words, "--connect", fleet.address, "--key", fleet.key.path) as run:
+        try:
+            victim.wait_for_report(lambda _: has_queued_frames(admin))
+            survivor.wait_for_report(lambda report: report.devices[0].frames > 0)
+            assert run.poll() is None
+        finally:
+            victim.kill()
+        assert run.wait(TIMEOUT) == 0
+
+    reference = survivor.connect()
+    assert len(list((tmp_path / "out").rglob("*.npy"))) == len(clips)
+    for name, samples in clips.items():
+        assert same_bits(np.load(tmp_path / "out" / f"{name}.npy"), reference.mel(samples))

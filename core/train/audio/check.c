@@ -55,7 +55,7 @@ static bfly_status check_sound(const bfly_train_clip *clip, bfly_error *error)
             return BFLY_OK;
     }
     if (bfly_mix_cancels(&clip->pcm, &energy))
-        return BFLY_FAIL(error, BFLY_INVALID, "its channels cancel; choose one with --channel");
+        return BFLY_FAIL(error, BFLY_INVALID, "its channels cancel; use just one of them");
     return BFLY_FAIL(error, BFLY_INVALID, "it is %s; leave it out",
                      clip->count ? "silent" : "empty");
 }

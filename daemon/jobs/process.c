@@ -169,7 +169,6 @@ static void on_read(uv_stream_t *channel, ssize_t count, const uv_buf_t *room)
 
 static int arrange_descriptors(posix_spawn_file_actions_t *actions, int channel, int input)
 {
-    /* The daemon holds its loop's descriptors first, so neither of ours has a number this low. */
     int cause = posix_spawn_file_actions_adddup2(actions, channel, JOB_CHANNEL_DESCRIPTOR);
     if (!cause)
         cause = posix_spawn_file_actions_adddup2(actions, input, JOB_INPUT_DESCRIPTOR);
@@ -216,15 +215,20 @@ static int spawn(int channel, int input, pid_t *process)
 
 static bfly_status spawn_with(job_process *self, int input, bfly_error *error)
 {
-    int ends[2];
-    if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) != 0)
-        return BFLY_FAIL_ERRNO(error, "cannot make a socket for the job's process");
-    int cause = spawn(ends[1], input, &self->spawned);
-    close(ends[1]);
+    /* Under a low number, the input could be overwritten by the channel on its way in. */
+    int high_input = fcntl(input, F_DUPFD_CLOEXEC, JOB_INPUT_DESCRIPTOR + 1);
+    int ends[2] = {-1, -1};
+    bool ready = high_input >= 0 && socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) == 0;
+    int cause = ready ? spawn(ends[1], high_input, &self->spawned) : errno;
+    if (high_input >= 0)
+        close(high_input);
+    if (ready)
+        close(ends[1]);
     self->socket = ends[0];
     if (!cause)
         return BFLY_OK;
-    close(ends[0]);
+    if (ready)
+        close(ends[0]);
     errno = cause;
     return BFLY_FAIL_ERRNO(error, "cannot start the job's process");
 }

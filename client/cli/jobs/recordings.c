@@ -3,12 +3,14 @@
 #include <fts.h>
 #include <inttypes.h>
 #include <limits.h>
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
 
 #include "client/cli/input/input.h"
 #include "client/cli/jobs/jobs.h"
+#include "client/cli/progress.h"
 #include "core/base/settings_text.h"
 
 /* Content decides what a file is. These only tell damaged audio from a file that is not audio,
@@ -68,7 +70,11 @@ static bfly_status send_samples(upload *self, audio_input *input, bfly_recording
 {
     size_t sample_size = input_sample_size(input);
     size_t capacity = BFLY_MAX_JOB_PIECE / sample_size;
+    char doing[PATH_MAX];
+    snprintf(doing, sizeof doing, "uploading %s", input->source.name);
+    bfly_text_clean(doing);
     for (; !input->ended; recording->continues = true) {
+        progress_show((double)input->samples_read / fmax(1, (double)input->length), doing);
         size_t held = 0;
         for (size_t count = 0; held < capacity && !input->ended; held += count)
             BFLY_TRY(input_read(input, self->samples + held * sample_size, capacity - held, &count,
@@ -170,6 +176,7 @@ static bfly_status send_path(invocation *run, flag_id flag, bfly_error *error)
     bfly_status status = stat(path, &details) == 0 && S_ISDIR(details.st_mode)
                              ? send_folder(&self, path, error)
                              : send_file(&self, path, slash ? slash + 1 : path, false, error);
+    progress_clear();
     free(self.samples);
     return status;
 }

@@ -1,6 +1,7 @@
 """Drafts, the queue and a job's process, over the wire."""
 
 import os
+import signal
 import subprocess
 import urllib.request
 from pathlib import Path
@@ -138,13 +139,16 @@ def test_jobs_take_turns_and_are_counted(start_daemon):
 
 
 def test_the_queue_is_bounded_and_listed_in_pages(client):
-    jobs = [submit(client, ENDLESS) for _ in range(64)]
+    jobs = [submit(client, ENDLESS)]
+    os.kill(until_stepping(client, jobs[0]).process_id, signal.SIGSTOP)  # to spare the processor
+    jobs += [submit(client, ENDLESS) for _ in range(63)]
     draft(client, BRIEF).expect(pb.STATUS_OVERLOADED, "cancel one")
     listed, more = [0], True
     while more:
         page = client.call(list_jobs={"after_id": listed[-1]}).ok().job_list
         listed, more = listed + [job.id for job in page.jobs], page.more
     assert listed[1:] == jobs
+    client.call(cancel_job={"id": jobs[0]}).ok()
 
 
 def test_asking_about_a_job_that_is_over_or_absent(client):
@@ -201,4 +205,4 @@ def test_a_job_inherits_no_descriptors(start_daemon, home):
         ["ls", "-l", f"/proc/{process}/fd"], capture_output=True, text=True, check=False
     ).stdout
     assert opened.count("socket:") == 1
-    assert not any(word in opened for word in ("secret", "lock", "catalog", "anon_inode"))
+    assert not any(word in opened for word in ("secret", "lock", "catalog", "eventpoll"))

@@ -80,7 +80,7 @@ static bfly_status do_task(child *self, char **json, bfly_error *error)
 {
     if (sodium_init() < 0)
         return BFLY_FAIL(error, BFLY_SYSTEM, "cannot start libsodium");
-    BFLY_TRY(child_limit_memory(self->start.memory_limit, error));
+    BFLY_TRY(memory_watch_start(&self->watch, self->start.memory_limit, error));
     spool_contents *input = &self->input;
     BFLY_TRY(spool_map(JOB_INPUT_DESCRIPTOR, input, error));
     self->setup = (bfly_train_setup){
@@ -112,6 +112,7 @@ int child_main(void)
     message = (job_message){.type = MESSAGE_END};
     if (do_task(&self, &json, &error) != BFLY_OK)
         message.error = error;
+    memory_watch_stop(&self.watch);
     message.size = json ? strlen(json) : 0;
     bfly_status status = child_tell(&message, json, &error);
     free(json);

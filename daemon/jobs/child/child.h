@@ -2,11 +2,21 @@
 #ifndef BFLY_DAEMON_JOBS_CHILD_CHILD_H
 #define BFLY_DAEMON_JOBS_CHILD_CHILD_H
 
+#include <pthread.h>
+
 #include "daemon/jobs/messages.h"
 #include "daemon/jobs/spool.h"
 
+typedef struct memory_watch {
+    uint64_t limit;        /* bytes */
+    int statistics, ended; /* descriptors, which last as long as the process */
+    bool running;
+    pthread_t thread;
+} memory_watch;
+
 typedef struct child {
     job_start start;
+    memory_watch watch;
     spool_contents input;
     bfly_train_options options;
     bfly_train_setup setup;
@@ -26,8 +36,10 @@ bfly_status child_ask(job_message *message, const void *payload, void **answer_p
 /* confine.c: makes this process the first to give way, and ties its life to the daemon's. */
 void child_yield(void);
 
-/* From now on it exits with JOB_EXIT_MEMORY if it holds more than `limit` bytes. */
-bfly_status child_limit_memory(uint64_t limit, bfly_error *error);
+/* Between these, the process exits with JOB_EXIT_MEMORY if it holds more than `limit` bytes.
+ * A zeroed watch may be stopped. */
+bfly_status memory_watch_start(memory_watch *watch, uint64_t limit, bfly_error *error);
+void memory_watch_stop(memory_watch *watch);
 
 /* train.c: trains to the end, or until SIGTERM. The caller frees `*json`, the job's record. */
 bfly_status child_train(const child *self, char **json, bfly_error *error);

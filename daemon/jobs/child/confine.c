@@ -2,10 +2,11 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <pthread.h>
+#include <poll.h>
 #include <sched.h>
 #include <signal.h>
 #include <stdlib.h>
+#include <sys/eventfd.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/syscall.h>
@@ -59,35 +60,32 @@ static uint64_t memory_held(int statistics)
     return (resident - BFLY_MIN(shared, resident)) * (uint64_t)sysconf(_SC_PAGESIZE);
 }
 
-typedef struct memory_watch {
-    int statistics;
-    uint64_t limit;
-} memory_watch;
-
 /* An rlimit would count address space, of which CUDA and the sanitizers reserve terabytes. */
 static void *watch_memory(void *argument)
 {
-    memory_watch watch = *(memory_watch *)argument;
-    free(argument);
-    while (memory_held(watch.statistics) <= watch.limit)
-        usleep(MEMORY_CHECK_MS * 1000);
+    const memory_watch *watch = argument;
+    while (memory_held(watch->statistics) <= watch->limit)
+        if (poll(&(struct pollfd){watch->ended, POLLIN, 0}, 1, MEMORY_CHECK_MS) > 0)
+            return NULL;
     _exit(JOB_EXIT_MEMORY);
 }
 
-bfly_status child_limit_memory(uint64_t limit, bfly_error *error)
+bfly_status memory_watch_start(memory_watch *watch, uint64_t limit, bfly_error *error)
 {
-    int statistics = open("/proc/self/statm", O_RDONLY | O_CLOEXEC);
-    memory_watch *watch = statistics >= 0 ? malloc(sizeof *watch) : NULL;
-    pthread_t thread;
-    if (watch) {
-        *watch = (memory_watch){statistics, limit};
-        errno = pthread_create(&thread, NULL, watch_memory, watch);
+    *watch = (memory_watch){
+        .statistics = open("/proc/self/statm", O_RDONLY | O_CLOEXEC),
+        .ended = eventfd(0, EFD_CLOEXEC),
+        .limit = limit,
+    };
+    if (watch->statistics >= 0 && watch->ended >= 0) {
+        errno = pthread_create(&watch->thread, NULL, watch_memory, watch);
+        watch->running = errno == 0;
     }
-    if (!watch || errno) {
-        bfly_error_set_errno(error, "cannot watch the job's memory");
-        free(watch);
-        return BFLY_SYSTEM;
-    }
-    pthread_detach(thread);
-    return BFLY_OK;
+    return watch->running ? BFLY_OK : BFLY_FAIL_ERRNO(error, "cannot watch the job's memory");
+}
+
+void memory_watch_stop(memory_watch *watch)
+{
+    if (watch->running && eventfd_write(watch->ended, 1) == 0)
+        pthread_join(watch->thread, NULL);
 }

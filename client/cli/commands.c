@@ -10,6 +10,7 @@
     ROW(fft)                                                                                       \
     ROW(welch)                                                                                     \
     ROW(peaks)                                                                                     \
+    ROW(diagnose)                                                                                  \
     ROW(presets)                                                                                   \
     ROW(filters)                                                                                   \
     ROW(model_import)                                                                              \

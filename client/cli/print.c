@@ -3,9 +3,11 @@
 #include <limits.h>
 #include <stdarg.h>
 #include <stdio.h>
+#include <string.h>
 #include <time.h>
 
 #include "client/cli/progress.h"
+#include "core/base/settings.h"
 
 void print_warning(const char *format, ...)
 {
@@ -44,6 +46,19 @@ json_t *json_from_text(const char *text)
     bfly_text_copy(clean, sizeof clean, text);
     bfly_text_clean(clean);
     return json_string(clean);
+}
+
+json_t *json_from_settings(const char *text)
+{
+    char pairs[BFLY_SETTINGS_TEXT_SIZE];
+    bfly_text_copy(pairs, sizeof pairs, text);
+    json_t *settings = json_object();
+    char *rest = NULL;
+    for (char *value = strtok_r(pairs, " ", &rest); value; value = strtok_r(NULL, " ", &rest)) {
+        const char *name = strsep(&value, "=");
+        json_object_set_new(settings, name, json_string(value));
+    }
+    return settings;
 }
 
 bfly_status json_from_reply(const bfly_reply *reply, json_t **json, bfly_error *error)

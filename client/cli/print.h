@@ -19,6 +19,9 @@ bfly_status print_json(json_t *json, bfly_error *error);
 /* A JSON string of text that may not be UTF-8, such as a path. */
 json_t *json_from_text(const char *text);
 
+/* An object of the name=value pairs in `text`, with the values as strings. */
+json_t *json_from_settings(const char *text);
+
 /* The caller releases `*json`. */
 bfly_status json_from_reply(const bfly_reply *reply, json_t **json, bfly_error *error);
 

@@ -68,6 +68,8 @@
 #define BFLY_KEPT_JOB_LOSSES 512 /* of one job */
 
 /* The command */
+#define BFLY_MAX_DIAGNOSED_SECONDS 120
+#define BFLY_MAX_DIAGNOSED_SIZE (64 * BFLY_MIB) /* of the samples, and of the features */
 #define BFLY_MAX_CORPUS_JOBS 128
 #define BFLY_MAX_LIST_FILE BFLY_GIB /* a list of paths, a wav.scp or its segments */
 

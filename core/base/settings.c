@@ -332,3 +332,17 @@ int64_t bfly_settings_clip_length(const bfly_settings *settings)
 {
     return settings->pad_to ? settings->pad_to : llround(settings->segment * settings->rate);
 }
+
+int64_t bfly_frame_count(const bfly_settings *settings, int64_t length)
+{
+    if (length == 0)
+        return 0;
+    int32_t frame_length = settings->align == BFLY_ALIGN_LEFT ? settings->win : settings->n_fft;
+    int64_t slack = length + 2 * (int64_t)settings->pad - frame_length;
+    int64_t count = slack < 0 ? 0 : 1 + slack / settings->hop;
+    if (settings->edges == BFLY_EDGES_MIRROR)
+        count = (length + settings->hop / 2) / settings->hop;
+    if (settings->drop_last && count > 0)
+        count--;
+    return settings->max_segments ? BFLY_MIN(count, settings->max_segments) : count;
+}

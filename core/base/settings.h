@@ -154,6 +154,9 @@ int32_t bfly_settings_frame_floats(const bfly_settings *settings);
 /* The length that pad-to or segment gives each clip, in samples; 0 if neither is set. */
 int64_t bfly_settings_clip_length(const bfly_settings *settings);
 
+/* Frames (for Welch, segments) in a clip of `length` samples. */
+int64_t bfly_frame_count(const bfly_settings *settings, int64_t length);
+
 static inline int32_t bfly_settings_bin_count(const bfly_settings *settings)
 {
     return settings->n_fft / 2 + 1;

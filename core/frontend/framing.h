@@ -23,9 +23,6 @@ int32_t bfly_window_offset(const bfly_settings *settings);
 /* Negative for frames that reach into the padding. */
 int64_t bfly_frame_start(const bfly_settings *settings, int64_t frame);
 
-/* Frames (for Welch, segments) in a clip of `length` samples. */
-int64_t bfly_frame_count(const bfly_settings *settings, int64_t length);
-
 /* Frames that are final once `length` samples have arrived, however the clip goes on. */
 int64_t bfly_frames_complete(const bfly_settings *settings, int64_t length);
 

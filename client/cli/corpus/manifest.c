@@ -37,23 +37,10 @@ bfly_status manifest_read(corpus *work, bfly_error *error)
     return BFLY_OK;
 }
 
-static json_t *settings_json(const char *text)
-{
-    char pairs[BFLY_SETTINGS_TEXT_SIZE];
-    bfly_text_copy(pairs, sizeof pairs, text);
-    json_t *settings = json_object();
-    char *rest = NULL;
-    for (char *value = strtok_r(pairs, " ", &rest); value; value = strtok_r(NULL, " ", &rest)) {
-        const char *name = strsep(&value, "=");
-        json_object_set_new(settings, name, json_string(value));
-    }
-    return settings;
-}
-
 static json_t *common_settings(const bfly_description *one, const bfly_description *another)
 {
-    json_t *settings = settings_json(one->settings);
-    json_t *others = settings_json(another->settings);
+    json_t *settings = json_from_settings(one->settings);
+    json_t *others = json_from_settings(another->settings);
     const char *name = NULL;
     json_t *value = NULL;
     json_object_foreach (others, name, value) {

@@ -1,0 +1,262 @@
+/* The candidates that the search tries next. */
+#include <math.h>
+
+#include "client/cli/diagnose/diagnose.h"
+
+enum {
+    MOST_HOPS = 7,
+    MOST_CHANNELS = 4,
+};
+
+typedef struct hop_list {
+    int32_t hops[MOST_HOPS];
+    size_t count;
+} hop_list;
+
+static void add(candidate_list *list, candidate next)
+{
+    if (list->count < MOST_CANDIDATES && settle_settings(&next.settings))
+        list->items[list->count++] = next;
+}
+
+#define ADD_WITH(list, from, field, value)                                                         \
+    do {                                                                                           \
+        candidate changed = *(from);                                                               \
+        changed.settings.field = (value);                                                          \
+        add(list, changed);                                                                        \
+    } while (0)
+
+static int32_t same_pad(const bfly_settings *settings)
+{
+    return BFLY_MAX(settings->n_fft - settings->hop, 0) / 2;
+}
+
+/* The padding keeps its rule. */
+static candidate resized(const candidate *from, int32_t n_fft, int32_t win, int32_t hop)
+{
+    candidate next = *from;
+    next.settings.n_fft = n_fft;
+    next.settings.win = win;
+    next.settings.hop = hop;
+    next.settings.pad =
+        from->settings.pad == same_pad(&from->settings) ? same_pad(&next.settings) : n_fft / 2;
+    return next;
+}
+
+/* A top edge at half the rate stays there. */
+static candidate at_rate(const candidate *from, int32_t rate)
+{
+    candidate next = *from;
+    next.settings.rate = rate;
+    if (2 * from->settings.fmax >= BFLY_MIN(from->settings.rate, rate))
+        next.settings.fmax = rate / 2.0;
+    return next;
+}
+
+static int32_t power_of_two_from(int32_t least)
+{
+    int32_t size = 1;
+    while (size < least)
+        size *= 2;
+    return size;
+}
+
+static void add_hop(hop_list *list, int64_t hop)
+{
+    for (size_t i = 0; i < list->count; i++)
+        if (list->hops[i] == hop)
+            return;
+    if (list->count < MOST_HOPS && hop >= 1 && hop <= INT32_MAX)
+        list->hops[list->count++] = (int32_t)hop;
+}
+
+/* Those that could give so many frames: the roundest, and then the nearest. */
+static hop_list likely_hops(const evidence *given, const feature_view *view, int32_t rate)
+{
+    const double units[] = {256, rate / 200.0, 100, 64, rate / 1000.0, 10};
+    double length = (double)length_at(given, rate);
+    double most = length / (double)BFLY_MAX(view->live_frames - 4, 1) + 1;
+    double least = (length - fmin(length / 2, rate / 8.0)) / (double)(view->frames + 1);
+    /* A constant tail that is most of the features is padding, and a shorter one may be silence. */
+    int64_t frames = 2 * view->live_frames < view->frames ? view->live_frames - 1 : view->frames;
+    double estimate = length / ((double)frames - 0.5);
+    hop_list list = {0};
+    for (size_t i = 0; i < BFLY_COUNT(units) && list.count < MOST_HOPS - 3; i++) {
+        for (int step = 0; step < 2; step++) {
+            double hop = floor((floor(estimate / units[i]) + step) * units[i]);
+            if (hop >= least && hop <= most)
+                add_hop(&list, (int64_t)hop);
+        }
+    }
+    add_hop(&list, llround(estimate));
+    add_hop(&list, llround((length - rate / 40.0) / ((double)view->frames - 0.5)));
+    return list;
+}
+
+static void add_with_likely_hops(const evidence *given, const candidate *from, candidate_list *list)
+{
+    hop_list likely = likely_hops(given, from->view, from->settings.rate);
+    for (size_t i = 0; i < MOST_HOPS && likely.hops[i]; i++)
+        add(list, resized(from, from->settings.n_fft, from->settings.win, likely.hops[i]));
+}
+
+void list_seeds(const evidence *given, const feature_view *view, candidate_list *list)
+{
+    for (size_t row = 0; row < bfly_preset_count; row++) {
+        candidate seed = {.view = view};
+        if (!preset_settings(row, &seed.settings))
+            continue;
+        strip_compression(&seed.settings);
+        seed.settings.n_mels = view->mels;
+        add(list, seed);
+        add_with_likely_hops(given, &seed, list);
+        if (seed.settings.rate != (int32_t)given->audio.rate) {
+            seed = at_rate(&seed, (int32_t)given->audio.rate);
+            add_with_likely_hops(given, &seed, list);
+        }
+    }
+}
+
+static void list_framings(const candidate *from, candidate_list *list)
+{
+    bool is_short = from->settings.win < from->settings.n_fft;
+    candidate next = *from;
+    for (int turn = 0; turn <= is_short; turn++) {
+        next.settings.align = from->settings.align ^ turn;
+        for (int32_t edges = BFLY_EDGES_NONE; edges <= BFLY_EDGES_MIRROR; edges++) {
+            next.settings.edges = edges;
+            ADD_WITH(list, &next, pad, next.settings.n_fft / 2);
+            ADD_WITH(list, &next, pad, same_pad(&next.settings));
+        }
+    }
+}
+
+static void list_transform_sizes(const candidate *from, candidate_list *list)
+{
+    static const int32_t sizes[] = {128, 256, 320,  400,  480,  512,  600,  640,
+                                    768, 800, 1024, 1200, 1280, 1536, 2048, 4096};
+    const bfly_settings *now = &from->settings;
+    for (size_t i = 0; i < BFLY_COUNT(sizes); i++) {
+        add(list, resized(from, sizes[i], sizes[i], now->hop));
+        add(list, resized(from, sizes[i], now->win, now->hop));
+    }
+    add(list, resized(from, now->win, now->win, now->hop));
+    add(list, resized(from, 2 * now->hop, 2 * now->hop, now->hop));
+    add(list, resized(from, 4 * now->hop, 4 * now->hop, now->hop));
+}
+
+static void list_window_lengths(const candidate *from, candidate_list *list)
+{
+    static const int32_t milliseconds[] = {10, 15, 16, 20, 25, 30, 32, 40, 50, 64};
+    const bfly_settings *now = &from->settings;
+    for (size_t i = 0; i < BFLY_COUNT(milliseconds); i++) {
+        int32_t win = now->rate * milliseconds[i] / 1000;
+        add(list, resized(from, now->n_fft, win, now->hop));
+        add(list, resized(from, power_of_two_from(win), win, now->hop));
+    }
+    for (int32_t quarters = 1; quarters <= 4; quarters++)
+        ADD_WITH(list, from, win, now->n_fft * quarters / 4);
+}
+
+static void list_rates(const evidence *given, const candidate *from, candidate_list *list)
+{
+    const int32_t rates[] = {8000,  16000, 22050, 24000,
+                             32000, 44100, 48000, (int32_t)given->audio.rate};
+    const bfly_settings *now = &from->settings;
+    for (size_t i = 0; i < BFLY_COUNT(rates); i++) {
+        candidate next = at_rate(from, rates[i]);
+        int32_t hop = likely_hops(given, from->view, rates[i]).hops[0];
+        add(list, resized(&next, now->n_fft, now->win, hop));
+        /* Twice the rate with twice the sizes is only a longer way to say the same. */
+        if (rates[i] % now->rate == 0 && rates[i] != (int32_t)given->audio.rate)
+            continue;
+        int32_t win = (int32_t)((int64_t)now->win * rates[i] / now->rate);
+        add(list, resized(&next, now->win == now->n_fft ? win : power_of_two_from(win), win, hop));
+        /* The same stretch of time and the same bands look alike at any rate. */
+        int32_t nearest = power_of_two_from(win * 3 / 4);
+        next.settings.fmax = fmin(now->fmax, rates[i] / 2.0);
+        add(list, resized(&next, nearest, nearest, hop));
+        add(list, resized(&next, power_of_two_from(win), win, hop));
+    }
+}
+
+static void list_band_edges(const candidate *from, candidate_list *list)
+{
+    static const double lows[] = {0, 20, 27.5, 40, 50, 60, 80, 100, 125, 200, 300, 500};
+    static const double highs[] = {3400, 3800,  4000,  5000,  6000,  7000,  7500,  7600, 7800,
+                                   8000, 10000, 11025, 12000, 14000, 16000, 20000, 0,    -400};
+    for (size_t i = 0; i < BFLY_COUNT(lows); i++)
+        ADD_WITH(list, from, fmin, lows[i]);
+    for (size_t i = 0; i < BFLY_COUNT(highs); i++)
+        ADD_WITH(list, from, fmax, highs[i]);
+}
+
+static void list_shapes(const candidate *from, candidate_list *list)
+{
+    for (int32_t window = BFLY_WINDOW_NONE; window <= BFLY_WINDOW_BLACKMAN_SYMMETRIC; window++)
+        ADD_WITH(list, from, window, window);
+    ADD_WITH(list, from, kind, !from->settings.kind);
+    ADD_WITH(list, from, mel_scale, !from->settings.mel_scale);
+    ADD_WITH(list, from, mel_sides, !from->settings.mel_sides);
+}
+
+static void list_emphases(const candidate *from, candidate_list *list)
+{
+    static const double factors[] = {0, 0.9, 0.95, 0.97};
+    candidate next = *from;
+    for (int32_t span = BFLY_SPAN_FRAME; span <= BFLY_SPAN_CLIP; span++) {
+        next.settings.preemphasis_span = span;
+        add(list, next);
+        for (size_t i = 0; i < BFLY_COUNT(factors); i++)
+            ADD_WITH(list, &next, preemphasis, factors[i]);
+    }
+    ADD_WITH(list, from, detrend, !from->settings.detrend);
+}
+
+void list_usual_values(const evidence *given, const candidate *from, candidate_list *list)
+{
+    static const double epsilons[] = {0, 1e-9, 1e-6};
+    list_framings(from, list);
+    list_shapes(from, list);
+    list_band_edges(from, list);
+    list_window_lengths(from, list);
+    list_transform_sizes(from, list);
+    list_emphases(from, list);
+    list_rates(given, from, list);
+    add_with_likely_hops(given, from, list);
+    for (size_t i = 0; i < BFLY_COUNT(epsilons); i++)
+        ADD_WITH(list, from, magnitude_epsilon, epsilons[i]);
+    candidate next = *from;
+    for (next.channel = 0; given->audio.channels > 1 &&
+                           next.channel <= BFLY_MIN(given->audio.channels, MOST_CHANNELS);
+         next.channel++)
+        add(list, next);
+}
+
+void list_nudges(const evidence *given, const candidate *from, candidate_list *list)
+{
+    (void)given;
+    static const int32_t steps[] = {1, -1, 4, -4, 10, -10, 30, -30, 100, -100, 300, -300};
+    const bfly_settings *now = &from->settings;
+    for (size_t i = 0; i < BFLY_COUNT(steps); i++) {
+        int32_t step = steps[i];
+        ADD_WITH(list, from, fmin, round(now->fmin) + step);
+        ADD_WITH(list, from, fmax, round(now->fmax) + step);
+        ADD_WITH(list, from, win, now->win + step);
+        if (step * step <= 16) {
+            int32_t n_fft = now->n_fft + step;
+            add(list, resized(from, n_fft, now->win == now->n_fft ? n_fft : now->win, now->hop));
+            add(list, resized(from, now->n_fft, now->win, now->hop + step));
+            ADD_WITH(list, from, preemphasis, (round(now->preemphasis * 100) + step) / 100);
+        }
+    }
+}
+
+void list_leaps(const evidence *given, const candidate *from, candidate_list *list)
+{
+    ADD_WITH(list, from, preemphasis, 0);
+    list_shapes(from, list);
+    list_framings(from, list);
+    list_transform_sizes(from, list);
+    list_rates(given, from, list);
+}

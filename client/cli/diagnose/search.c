@@ -1,0 +1,158 @@
+/* Steepest descent in disorder, from the presets that come closest. */
+#include <math.h>
+#include <stdlib.h>
+
+#include "client/cli/diagnose/diagnose.h"
+#include "client/cli/progress.h"
+
+enum {
+    MOST_TRIALS = 6000,
+    SEEDS_FOLLOWED = 3,
+    LEAPS_FOLLOWED = 6,
+};
+
+/* A change must pay by more than rounding could. */
+static const double least_gain = 0.01, disorder_noise = 1e-7;
+/* A step that leaves only this share of the disorder is taken without trying the others. */
+static const double clear_win = 0.25;
+/* Below this a front end may be the right one, so it is judged at once. */
+static const double promising = 3e-4;
+/* Below this, a leap is a better hope than another seed. */
+static const double near = 0.003;
+/* Past this, no front end that was tried has much to do with the features. */
+static const double hopeless = 0.4;
+
+typedef struct search {
+    evidence *given;
+    finding *best;
+    candidate closest;
+    candidate_list starts, steps;
+} search;
+
+static int compare_candidates(const void *left, const void *right)
+{
+    double a = ((const candidate *)left)->disorder;
+    double b = ((const candidate *)right)->disorder;
+    return (a > b) - (a < b);
+}
+
+static bool is_better(const candidate *one, const candidate *another)
+{
+    return one->disorder + disorder_noise < another->disorder * (1 - least_gain);
+}
+
+/* Sorts the best first. The list ends at the first whose disorder is below `enough`. */
+static bfly_status rank(evidence *given, candidate_list *list, double enough, bfly_error *error)
+{
+    char text[64];
+    snprintf(text, sizeof text, "%zu settings tried", given->trial_count);
+    progress_show((double)given->trial_count / MOST_TRIALS, text);
+    for (size_t i = 0; i < list->count; i++) {
+        BFLY_TRY(trial_disorder(given, &list->items[i], error));
+        if (list->items[i].disorder < enough)
+            list->count = i + 1;
+    }
+    qsort(list->items, list->count, sizeof list->items[0], compare_candidates);
+    return BFLY_OK;
+}
+
+static bool is_over(const search *state)
+{
+    return state->best->matches || state->given->trial_count >= MOST_TRIALS;
+}
+
+static bfly_status judge_if_closer(search *state, const candidate *at, bfly_error *error)
+{
+    if (!is_better(at, &state->closest))
+        return BFLY_OK;
+    state->closest = *at;
+    return judge_front_end(state->given, at, state->best, error);
+}
+
+static bfly_status descend(search *state, move_lister *list_moves, candidate *at, bfly_error *error)
+{
+    for (;;) {
+        if (at->disorder < promising)
+            BFLY_TRY(judge_if_closer(state, at, error));
+        if (is_over(state))
+            break;
+        state->steps.count = 0;
+        list_moves(state->given, at, &state->steps);
+        BFLY_TRY(rank(state->given, &state->steps, at->disorder * clear_win, error));
+        if (state->steps.count == 0 || !is_better(&state->steps.items[0], at))
+            break;
+        *at = state->steps.items[0];
+    }
+    return BFLY_OK;
+}
+
+/* Usual values come first, so that odd numbers do not get to make up for a wrong choice. */
+static bfly_status follow(search *state, candidate at, bfly_error *error)
+{
+    for (;;) {
+        BFLY_TRY(descend(state, list_usual_values, &at, error));
+        BFLY_TRY(judge_if_closer(state, &at, error));
+        candidate before = at;
+        if (at.disorder < hopeless)
+            BFLY_TRY(descend(state, list_nudges, &at, error));
+        if (!is_better(&at, &before))
+            return BFLY_OK;
+    }
+}
+
+/* Follows the best `count` starts: seeds if `passed_over` is negative, and otherwise leaps from a
+ * candidate of that disorder. Equal scores are of the same front end. */
+static bfly_status follow_best(search *state, size_t count, double passed_over, bfly_error *error)
+{
+    BFLY_TRY(rank(state->given, &state->starts, 0, error));
+    double last = passed_over;
+    for (size_t i = 0; i < state->starts.count && count > 0 && !is_over(state); i++) {
+        candidate start = state->starts.items[i];
+        if (start.disorder == last || start.disorder == passed_over || isinf(start.disorder))
+            continue;
+        last = start.disorder;
+        count--;
+        /* A leap would be taken back at once, unless the numbers settle around it first. */
+        if (passed_over >= 0)
+            BFLY_TRY(descend(state, list_nudges, &start, error));
+        BFLY_TRY(follow(state, start, error));
+        if (passed_over < 0 && state->closest.disorder < near)
+            break;
+    }
+    return BFLY_OK;
+}
+
+static bfly_status run_search(search *state, bfly_error *error)
+{
+    evidence *given = state->given;
+    for (size_t i = 0; i < given->view_count; i++)
+        list_seeds(given, &given->views[i], &state->starts);
+    BFLY_TRY(follow_best(state, SEEDS_FOLLOWED, -1, error));
+    while (!is_over(state) && state->closest.disorder < hopeless) {
+        candidate before = state->closest;
+        state->starts.count = 0;
+        list_leaps(given, &before, &state->starts);
+        BFLY_TRY(follow_best(state, LEAPS_FOLLOWED, before.disorder, error));
+        if (!is_better(&state->closest, &before))
+            break;
+    }
+    return BFLY_OK;
+}
+
+bfly_status diagnose(evidence *given, finding *best, bfly_error *error)
+{
+    *best = (finding){.demerit = INFINITY};
+    BFLY_TRY(judge_presets(given, best, error));
+    if (best->matches)
+        return BFLY_OK;
+    search *state = calloc(1, sizeof *state);
+    if (!state)
+        return BFLY_FAIL_MEMORY(error);
+    state->given = given;
+    state->best = best;
+    state->closest.disorder = INFINITY;
+    bfly_status status = run_search(state, error);
+    progress_clear();
+    free(state);
+    return status == BFLY_OK && best->found.view ? simplify(given, best, error) : status;
+}

@@ -10,7 +10,7 @@ from harness.wire import noise_clip
 KALDI = {"rate": 16000, "preset": "kaldi"}
 
 
-def test_a_job_trains_a_transform(start_daemon, connect):
+def test_a_job_trains_a_transform(start_daemon, connect, home):
     client, seen = connect(start_daemon()), []
     job = client.train("fft", name="learned", n_fft=16, keep_files=True)
     ended = client.wait_for_job(job, progress=seen.append)
@@ -18,7 +18,12 @@ def test_a_job_trains_a_transform(start_daemon, connect):
     row = noise_clip(16)
     np.testing.assert_allclose(client.fft(row, model="learned"), np.fft.fft(row), atol=1e-3)
     assert client.show_job(job.id)["files"]
-    assert client.import_model(client.job_file(job, 0), name="copy").n_fft == 16
+
+    start = home / "a start.safetensors"
+    start.write_bytes(client.job_file(job, 0))
+    again = client.train("fft", name="again", n_fft=16, init=start, steps=1, lr=1e-9, force=True)
+    assert client.wait_for_job(again).state == "done"
+    np.testing.assert_allclose(client.fft(row, model="again"), np.fft.fft(row), atol=1e-3)
     assert client.evaluate_model("learned")
 
 

@@ -1,6 +1,7 @@
 """Training jobs, and measuring a model on the caller's audio."""
 
 import json
+import os
 import time
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -30,14 +31,15 @@ PIECE_SIZE = 4 << 20
 TURN = 0.02  # seconds for which a waiting operation leaves the connection to others
 
 Recordings = Mapping[str, ArrayLike] | list[Any] | tuple[Any, ...]
-Option = Setting | Model | Sequence[int | str]
+Option = Setting | Model | os.PathLike[str] | Sequence[int | str]
 
 
 class Draft:
     """A job and its audio. A connection holds one draft, so operations take turns."""
 
-    def __init__(self, body: Message, model: ModelLike = None):
-        self._body = body
+    def __init__(self, body: Message, options: dict[str, Any], model: ModelLike = None):
+        self._body, self._options = body, options
+        self._start = Wanted.of(pb.OUTPUT_MEL, None, options.get("init"), None, {})
         self._model = Wanted.of(pb.OUTPUT_MEL, None, model, None, {})
         self._recordings: list[tuple[Message, Any]] = []
         self._link: Link | None = None
@@ -69,6 +71,8 @@ class Draft:
             yield Pause(TURN)
         self._link, link.drafting = link, True
         self._body.model = (yield from self._model.on(link)).model
+        start = (yield from self._start.on(link)).model
+        self._body.options = settings_text(self._options | {"init": start or None})
         yield from link.ask(pb.Request(draft_job=self._body))
         for piece, samples in self._recordings:
             sample_size = DTYPES[piece.audio.format].itemsize * samples.shape[1]
@@ -103,19 +107,11 @@ def train(
     """Queues a job whose result becomes the next version of `name`.
 
     An input and a target with one key, or at one index, are a pair. `options` are the flags of
-    `bfly train`, as in steps=200.
+    `bfly train`, as in steps=200. `init` may be the path of a checkpoint.
     """
-    draft = Draft(
-        pb.DraftJob(
-            kind=kind,
-            name=name,
-            options=settings_text(options),
-            device=device,
-            no_activate=not activate,
-            force=force,
-            keep_files=keep_files,
-        )
-    )
+    body = pb.DraftJob(kind=kind, name=name, device=device)
+    body.no_activate, body.force, body.keep_files = not activate, force, keep_files
+    draft = Draft(body, options)
     draft.add(inputs, False, rate, channel_axis, channel)
     draft.add(targets, True, rate, channel_axis, channel)
     try:
@@ -138,7 +134,7 @@ def evaluate_model(
     **options: Option,
 ) -> Steps[dict[str, Any]]:
     """Measures a model, as `bfly model eval` does."""
-    draft = Draft(pb.DraftJob(kind="eval", options=settings_text(options)), model)
+    draft = Draft(pb.DraftJob(kind="eval"), options, model)
     draft.add(inputs, False, rate, channel_axis, channel)
     draft.add(targets, True, rate, channel_axis, channel)
 

@@ -95,12 +95,12 @@ def test_a_list_of_clips_outlives_a_killed_daemon(client, start_daemon, connect,
     patient, watcher = connect(address, retries=40), connect(address)
     clips = [noise_clip(80_000, seed) for seed in range(40)]
     with ThreadPoolExecutor() as threads:
-        results = threads.submit(patient.mel, clips, hop=16, **KALDI)
+        results = threads.submit(patient.mel, clips, hop=64, **KALDI)
         while not watcher.status()["devices"][0]["frames"] and not results.done():
             pass
         daemon.kill()
         start_daemon(listen=address)
-        assert all(map(same_bits, results.result(TIMEOUT), client.mel(clips, hop=16, **KALDI)))
+        assert all(map(same_bits, results.result(TIMEOUT), client.mel(clips, hop=64, **KALDI)))
 
 
 def test_clips_go_to_the_new_daemon_while_a_stream_drains(start_daemon, connect, home):

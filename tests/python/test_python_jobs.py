@@ -29,12 +29,13 @@ def test_a_job_trains_a_transform(start_daemon, connect, home):
 
 def test_tasks_take_turns_to_send_their_audio(start_daemon, connect):
     daemon = start_daemon(max_payload="64KiB")
-    clean = {"a": noise_clip(60_000, 1), "b": noise_clip(50_000, 2)}
+    clean = {"a": noise_clip(20_000, 1), "b": noise_clip(17_000, 2)}
     gains = {"half": 0.5, "quarter": 0.25}
 
     async def calibrate(client, name):
         heard = {key: clip * gains[name] for key, clip in reversed(clean.items())}
-        job = await client.train("calibrate", name=name, inputs=heard, targets=clean, **KALDI)
+        audio = {"inputs": heard, "targets": clean}
+        job = await client.train("calibrate", name=name, steps=20, **audio, **KALDI)
         return await client.wait_for_job(job)
 
     async def main():

@@ -90,7 +90,8 @@ static bfly_status append_pair(char text[BFLY_TRAIN_TEXT_SIZE], const char *name
 static bfly_status refuse_name(const char *name, bfly_error *error)
 {
     return BFLY_FAIL(error, BFLY_INVALID,
-                     "there is no training option \"%.64s\"; `bfly train --help` lists them", name);
+                     "there is no training option \"%.64s\"; `bfly train KIND --help` lists them",
+                     name);
 }
 
 static bfly_status parse_pair(char *name, bfly_train_options *options, char *settings,

@@ -7,7 +7,7 @@
 
 enum {
     POINTS_PER_THREAD = 8,     /* where a block has one frame */
-    STATIC_SHARED_BYTES = 1024 /* more than any kernel declares */
+    STATIC_SHARED_BYTES = 2048 /* more than any kernel declares */
 };
 
 static unsigned frame_threads(int32_t point_count)
@@ -16,27 +16,41 @@ static unsigned frame_threads(int32_t point_count)
     return (unsigned)BFLY_MIN(warps * BFLY_GPU_WARP, BFLY_GPU_MAX_FRAME_THREADS);
 }
 
+static bool fits_in_shared_memory(const bfly_cuda_program *program, size_t size)
+{
+    return size + STATIC_SHARED_BYTES <= (size_t)program->device->gpu.max_shared_bytes;
+}
+
+static const bfly_tuned_kernel *find_tuned(const bfly_cuda_program *program)
+{
+    const bfly_tuned_kernel *kernels = program->device->tuned;
+    for (int i = 0; i < BFLY_TUNED_KERNEL_COUNT; i++)
+        if (kernels[i].size == program->tables.settings.n_fft &&
+            kernels[i].learned == program->tables.learned && kernels[i].function)
+            return &kernels[i];
+    return NULL;
+}
+
 static bool choose_tuned(bfly_cuda_program *program)
 {
-    const bfly_settings *settings = &program->tables.settings;
-    const bfly_cuda_device *device = program->device;
-    if (settings->outputs & BFLY_FFT_OUTPUTS)
+    const bfly_plan *plan = program->base.plan;
+    const bfly_tuned_kernel *kernel = find_tuned(program);
+    if (!kernel || plan->settings.outputs & BFLY_FFT_OUTPUTS)
         return false;
-    for (size_t i = 0; i < BFLY_COUNT(device->tuned); i++) {
-        const bfly_tuned_kernel *kernel = &device->tuned[i];
-        int32_t rows = kernel->size / kernel->columns / (kernel->learned ? 1 : 2);
-        int32_t shared_bytes = kernel->frames * BFLY_GPU_FRAME_STRIDE(rows, kernel->columns) *
-                               (int32_t)sizeof(bfly_complex);
-        if (kernel->size == settings->n_fft && kernel->learned == program->tables.learned &&
-            kernel->function && shared_bytes <= device->gpu.max_shared_bytes) {
-            program->tuned = kernel;
-            program->tile_frames = kernel->frames;
-            program->grid.threads = (unsigned)(rows * kernel->frames);
-            program->grid.shared_bytes = (unsigned)shared_bytes;
-            return true;
-        }
-    }
-    return false;
+
+    /* Shared memory holds the frames, and later their powers and the mel bank. */
+    int32_t rows = kernel->size / kernel->columns / (kernel->learned ? 1 : 2);
+    size_t frames = (size_t)kernel->frames;
+    size_t shared_bytes = BFLY_MAX(
+        frames * BFLY_GPU_FRAME_STRIDE(rows, kernel->columns) * sizeof(bfly_complex),
+        frames * plan->bin_count * sizeof(float) + bfly_cuda_mel_bytes(plan, kernel->frames));
+    if (!fits_in_shared_memory(program, shared_bytes))
+        return false;
+    program->tuned = kernel;
+    program->tile_frames = kernel->frames;
+    program->grid.threads = (unsigned)(rows * kernel->frames);
+    program->grid.shared_bytes = (unsigned)shared_bytes;
+    return true;
 }
 
 /* False if the size is odd, or has a prime factor above 5. */
@@ -56,11 +70,10 @@ static bool choose_general(bfly_cuda_program *program)
 {
     if (!program->device->general || !choose_passes(&program->tables))
         return false;
-    const bfly_gpu *gpu = &program->device->gpu;
     int32_t point_count = program->tables.point_count;
     size_t frame_bytes = ((size_t)BFLY_GPU_SKEW(point_count) + 1) * sizeof(bfly_complex);
     program->grid.threads = frame_threads(point_count);
-    if (frame_bytes + STATIC_SHARED_BYTES <= (size_t)gpu->max_shared_bytes) {
+    if (fits_in_shared_memory(program, frame_bytes)) {
         program->grid.shared_bytes = (unsigned)frame_bytes;
     } else {
         program->grid.columns = (unsigned)(BFLY_GPU_WORK_BYTES / frame_bytes);
@@ -104,6 +117,8 @@ static bfly_gpu_tables scalars_of(const bfly_plan *plan)
         .frame_emphasis = settings->preemphasis_span == BFLY_SPAN_FRAME ? emphasis : 0,
         .clip_emphasis = settings->preemphasis_span == BFLY_SPAN_CLIP ? emphasis : 0,
         .magnitude_epsilon = (float)settings->magnitude_epsilon,
+        .plain = settings->win == settings->n_fft && settings->detrend == BFLY_DETREND_NONE &&
+                 emphasis == 0,
         .clip_gain = (float)(1 / settings->divisor),
         .mean_scale = 1.0 / settings->win,
         .learned = plan->twiddles != NULL,

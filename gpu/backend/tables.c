@@ -1,6 +1,5 @@
 #include "gpu/backend/tables.h"
 
-#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -11,24 +10,26 @@ enum {
     WEIGHTS_PER_LANE = 8, /* of a mel row, before more threads share it */
 };
 
-static int32_t step_count_of(const bfly_mel_row *row)
+/* Pads a row with zero weights to whole steps, in front where that would pass the last bin.
+ * In a tuned kernel `period` bins fill the banks of shared memory, and as many neighbouring rows
+ * are read at once. They never collide if each starts at its own index, modulo that period. */
+static bfly_gpu_mel_row padded_row(const bfly_plan *plan, int32_t index, int32_t tile_frames)
 {
-    return bfly_divide_up(row->bin_count, BFLY_GPU_MEL_STEP);
+    const bfly_mel_row *row = &plan->mel.rows[index];
+    int32_t period = tile_frames > 1 ? BFLY_GPU_WARP / tile_frames : 1;
+    int32_t end = row->first_bin + row->bin_count;
+    int32_t first = BFLY_MAX(row->first_bin - ((row->first_bin - index) & (period - 1)), 0);
+    int32_t step_count = row->bin_count ? bfly_divide_up(end - first, BFLY_GPU_MEL_STEP) : 0;
+    int32_t latest = BFLY_MAX(plan->bin_count - step_count * BFLY_GPU_MEL_STEP, 0);
+    return (bfly_gpu_mel_row){.first_bin = BFLY_MIN(first, latest), .step_count = step_count};
 }
 
-/* The padding goes in front if it would reach past the last bin. */
-static int32_t lead_of(const bfly_plan *plan, const bfly_mel_row *row)
+int32_t bfly_cuda_mel_bytes(const bfly_plan *plan, int32_t tile_frames)
 {
-    int32_t excess = row->first_bin + step_count_of(row) * BFLY_GPU_MEL_STEP - plan->bin_count;
-    return BFLY_MIN(BFLY_MAX(excess, 0), row->first_bin);
-}
-
-static size_t mel_weight_count(const bfly_mel_bank *bank)
-{
-    size_t count = 0;
-    for (int32_t row = 0; row < bank->row_count; row++)
-        count += (size_t)step_count_of(&bank->rows[row]) * BFLY_GPU_MEL_STEP;
-    return count;
+    int32_t count = plan->mel.row_count;
+    for (int32_t index = 0; index < plan->mel.row_count; index++)
+        count += padded_row(plan, index, tile_frames).step_count;
+    return count * (int32_t)sizeof(bfly_gpu_mel_row);
 }
 
 static int32_t mel_lanes_of(const bfly_mel_bank *bank)
@@ -52,37 +53,29 @@ static void fill_corrections(const bfly_cuda_program *program, void *table)
     memcpy(table, plan->corrections, (size_t)plan->bin_count * sizeof *plan->corrections);
 }
 
-static void fill_mel_rows(const bfly_cuda_program *program, void *table)
+static void fill_mel(const bfly_cuda_program *program, void *table)
 {
     const bfly_plan *plan = program->base.plan;
     bfly_gpu_mel_row *rows = table;
-    int32_t first_step = 0;
+    int32_t first_step = plan->mel.row_count;
     for (int32_t index = 0; index < plan->mel.row_count; index++) {
         const bfly_mel_row *row = &plan->mel.rows[index];
-        rows[index] = (bfly_gpu_mel_row){.first_bin = row->first_bin - lead_of(plan, row),
-                                         .step_count = step_count_of(row),
-                                         .first_step = first_step};
-        first_step += step_count_of(row);
-    }
-}
-
-static void fill_mel_weights(const bfly_cuda_program *program, void *table)
-{
-    const bfly_plan *plan = program->base.plan;
-    float *weights = table;
-    for (int32_t index = 0; index < plan->mel.row_count; index++) {
-        const bfly_mel_row *row = &plan->mel.rows[index];
-        memcpy(weights + lead_of(plan, row), plan->mel.weights + row->first_weight,
+        rows[index] = padded_row(plan, index, program->tile_frames);
+        rows[index].first_step = first_step;
+        float *weights = (float *)(rows + first_step) + (row->first_bin - rows[index].first_bin);
+        memcpy(weights, plan->mel.weights + row->first_weight,
                (size_t)row->bin_count * sizeof *weights);
-        weights += (ptrdiff_t)step_count_of(row) * BFLY_GPU_MEL_STEP;
+        first_step += rows[index].step_count;
     }
 }
 
-/* A butterfly that no output depends on is skipped like a closed one. */
+/* A butterfly that no output depends on is treated as closed. Adding 0 turns -0 into 0. */
 static bfly_complex gated_twiddle(const bfly_plan *plan, int32_t stage, int32_t butterfly)
 {
     size_t index = (size_t)stage * (size_t)(plan->settings.n_fft / 2) + (size_t)butterfly;
-    return plan->gates[index] == BFLY_GATE_LIVE ? plan->twiddles[index] : (bfly_complex){NAN, 0};
+    if (plan->gates[index] != BFLY_GATE_LIVE)
+        return (bfly_complex){-0.0F, 0};
+    return (bfly_complex){plan->twiddles[index].re + 0.0F, plan->twiddles[index].im};
 }
 
 /* See butterfly.cu. */
@@ -157,6 +150,8 @@ bfly_status bfly_cuda_upload_tables(bfly_cuda_program *program, bfly_error *erro
 {
     const bfly_plan *plan = program->base.plan;
     bfly_gpu_tables *tables = &program->tables;
+    tables->mel_bytes = bfly_cuda_mel_bytes(plan, program->tile_frames);
+    tables->mel_lanes = mel_lanes_of(&plan->mel);
     bool general = !program->tuned && !program->native;
     const struct {
         uint64_t *address;
@@ -167,8 +162,7 @@ bfly_status bfly_cuda_upload_tables(bfly_cuda_program *program, bfly_error *erro
         {&tables->corrections,
          plan->corrections ? (size_t)plan->bin_count * sizeof(bfly_correction) : 0,
          fill_corrections},
-        {&tables->mel_rows, (size_t)plan->mel.row_count * sizeof(bfly_gpu_mel_row), fill_mel_rows},
-        {&tables->mel_weights, mel_weight_count(&plan->mel) * sizeof(float), fill_mel_weights},
+        {&tables->mel_rows, (size_t)tables->mel_bytes, fill_mel},
         {&tables->twiddles, twiddle_count(program) * sizeof(bfly_complex), fill_twiddles},
         {&tables->places, general ? (size_t)tables->point_count * sizeof(uint32_t) : 0,
          fill_places},
@@ -177,7 +171,6 @@ bfly_status bfly_cuda_upload_tables(bfly_cuda_program *program, bfly_error *erro
     for (size_t i = 0; i < BFLY_COUNT(parts); i++)
         total += bfly_round_up(parts[i].size, TABLE_ALIGNMENT);
     program->base.memory += total;
-    tables->mel_lanes = mel_lanes_of(&plan->mel);
 
     bfly_gpu *gpu = &program->device->gpu;
     CUstream stream = program->device->table_stream;

@@ -4,6 +4,9 @@
 
 #include "gpu/backend/program.h"
 
+/* Of the bank's rows and weights together, for a kernel with such tiles. */
+int32_t bfly_cuda_mel_bytes(const bfly_plan *plan, int32_t tile_frames);
+
 /* For a program whose kernel is chosen. It waits for its own copy, and for no other work. */
 bfly_status bfly_cuda_upload_tables(bfly_cuda_program *program, bfly_error *error);
 

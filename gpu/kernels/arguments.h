@@ -29,9 +29,9 @@ enum {
 /* The tuned kernels, as X(n_fft, columns, frames in a tile, blocks on a multiprocessor).
  * tile.cuh explains the terms. */
 #define BFLY_GPU_EXACT_SHAPES(X)                                                                   \
-    X(256, 32, 32, 6) X(400, 25, 32, 3) X(512, 32, 32, 3) X(1024, 32, 16, 2) X(2048, 32, 8, 2)
+    X(256, 32, 32, 6) X(400, 25, 16, 6) X(512, 32, 16, 6) X(1024, 32, 8, 4) X(2048, 32, 8, 2)
 #define BFLY_GPU_BUTTERFLY_SHAPES(X)                                                               \
-    X(256, 32, 32, 2) X(512, 32, 16, 2) X(1024, 32, 8, 2) X(2048, 32, 4, 1)
+    X(256, 32, 16, 4) X(512, 32, 8, 4) X(1024, 32, 8, 2) X(2048, 32, 4, 1)
 
 /* Complex values from one frame of a tile to the next. Rows start on 16 bytes, and the 16 bytes
  * added put neighbouring frames in different banks. */
@@ -61,7 +61,8 @@ typedef struct bfly_gpu_slice {
     double psd_scale; /* divided by the number of segments already */
 } bfly_gpu_slice;
 
-/* A mel row, padded with zero weights to whole steps. */
+/* A mel row, padded with zero weights to whole steps. The steps follow the rows, in the same table
+ * of 16-byte entries. */
 typedef struct bfly_gpu_mel_row {
     int32_t first_bin, step_count, first_step;
     int32_t unused; /* so that one 16-byte load fetches a row */
@@ -73,16 +74,17 @@ typedef struct bfly_gpu_tables {
     bfly_compression compression;
     int32_t bin_count, frame_floats, window_offset;
     float frame_emphasis, clip_emphasis, magnitude_epsilon;
+    bool plain;        /* frames are n_fft samples long, and only windowed */
     float clip_gain;   /* 1 / divisor */
     double mean_scale; /* 1 / win */
 
     BFLY_ON_GPU(const float) window; /* n_fft values, 0 outside the window */
     BFLY_ON_GPU(const bfly_correction) corrections;
     BFLY_ON_GPU(const bfly_gpu_mel_row) mel_rows;
-    BFLY_ON_GPU(const float) mel_weights;
+    int32_t mel_bytes; /* of the rows and their steps */
     int32_t mel_lanes; /* threads that share a mel row where a block has one frame */
 
-    /* In the order that the program's kernel reads them. A closed butterfly has a NaN. */
+    /* In the order that the program's kernel reads them. Only a closed butterfly has -0. */
     BFLY_ON_GPU(const bfly_complex) twiddles;
 
     /* For the general kernel */

@@ -3,26 +3,29 @@
  * In bit-reversed order the samples of a column are neighbours, so the first log2(ROWS) stages stay
  * within columns and the others within rows. The twiddles are stored as [stage][butterfly][column]
  * and then as [stage][butterfly][row], so that a warp reads neighbouring ones. */
-#include "gpu/kernels/tile.cuh"
+#include "gpu/kernels/tile_load.cuh"
+#include "gpu/kernels/tile_store.cuh"
 
 template <typename Shape> INLINE void run_butterfly(const bfly_gpu_arguments &arguments)
 {
     constexpr int ROWS = Shape::ROWS, COLUMNS = Shape::COLUMNS;
-    tile<Shape> own(arguments);
+    constexpr int COLUMN_TWIDDLES = log2_of(ROWS) * ROWS / 2;
+    const tile<Shape> own(arguments);
+    witness seen;
 
-    own.for_each_column([&](const float(&samples)[ROWS], float2 *area) {
+    const lane_table<Shape, float2, COLUMN_TWIDDLES> of_column(own.tables.twiddles);
+    for_each_column(own, [&](const float(&samples)[ROWS], float2 *area) {
         float2 values[ROWS];
         unrolled<0, ROWS>([&](auto row) {
             constexpr int place = reversed(row, ROWS);
             values[place] = {samples[row], 0};
-            own.seen.see(samples[row]); /* closed gates may keep it from every output */
+            seen.see(samples[row]); /* closed gates may keep it from every output */
         });
-        const bfly_complex *twiddles = own.tables.twiddles + own.column;
-        network(values, [&](int stage, int index) {
-            return load_complex(twiddles, (stage * ROWS / 2 + index) * COLUMNS);
-        });
-        unrolled<0, ROWS>([&](auto row) { area[row * COLUMNS + own.column] = values[row]; });
+        network(values, [&](int stage, int index) { return of_column[stage * ROWS / 2 + index]; });
+        unrolled<0, ROWS>([&](auto row) { area[row * COLUMNS + own.column()] = values[row]; });
     });
+
+    seen.report(own.place);
 
     float2 by_column[COLUMNS], values[COLUMNS];
     own.take_row(by_column);
@@ -31,16 +34,15 @@ template <typename Shape> INLINE void run_butterfly(const bfly_gpu_arguments &ar
         values[place] = by_column[column];
     });
     const int row = own.own_row();
-    constexpr int COLUMN_TWIDDLES = log2_of(ROWS) * Shape::SIZE / 2;
-    const bfly_complex *twiddles = own.tables.twiddles + COLUMN_TWIDDLES + row;
+    const bfly_complex *twiddles = own.tables.twiddles + COLUMN_TWIDDLES * COLUMNS + row;
     network(values, [&](int stage, int index) {
         return load_complex(twiddles, (stage * COLUMNS / 2 + index) * ROWS);
     });
 
-    own.finish([&](auto put) {
-        unrolled<0, COLUMNS / 2>([&](auto k) { put(ROWS * k + row, values[k]); });
+    store_tile(own, [&](auto put) {
+        unrolled<0, COLUMNS / 2>([&](auto k) { put(row, ROWS * k, values[k]); });
         if (row == 0)
-            put(Shape::SIZE / 2, values[COLUMNS / 2]);
+            put(0, Shape::SIZE / 2, values[COLUMNS / 2]);
     });
 }
 

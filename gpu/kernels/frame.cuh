@@ -12,40 +12,61 @@ INLINE float2 directed(const bfly_gpu_tables &tables, float2 value)
     return conjugates ? conjugate(value) : value;
 }
 
-INLINE float frame_mean(const bfly_gpu_tables &tables, const bfly_gpu_slice &slice, int64_t start)
+/* sample(i) is the sample at position i of the window. */
+template <typename Sample, typename Put>
+INLINE void load_real(const bfly_gpu_tables &tables, Sample sample, Put put)
 {
-    double sum = 0;
-    for (int i = threadIdx.x; i < tables.settings.win; i += blockDim.x)
-        sum += padded_sample(tables, slice, start + i);
-    return (float)(across_block(sum, add()) * tables.mean_scale);
+    const bfly_settings &settings = tables.settings;
+    float mean = 0;
+    if (settings.detrend == BFLY_DETREND_MEAN) {
+        double sum = 0;
+        for (int i = threadIdx.x; i < settings.win; i += blockDim.x)
+            sum += sample(i);
+        mean = (float)(across_block(sum, add()) * tables.mean_scale);
+    }
+#pragma unroll 4
+    for (int index = threadIdx.x; index < settings.n_fft; index += blockDim.x) {
+        /* Outside the window, its nearest sample stands in, and is multiplied by 0. */
+        int i = min(max(index - tables.window_offset, 0), settings.win - 1);
+        float value = sample(i) - mean;
+        if (tables.frame_emphasis != 0)
+            value = fmaf(-tables.frame_emphasis, sample(max(i - 1, 0)) - mean, value);
+        put(index, {value * __ldg(tables.window + index), 0});
+    }
 }
 
 /* Calls put(index, value) for each of the n_fft inputs of the transform. */
 template <typename Put>
 INLINE void load_frame(const bfly_gpu_tables &tables, const tile_place &place, Put put)
 {
-    const bfly_settings &settings = tables.settings;
     const bfly_gpu_slice slice = *place.slice;
-    int64_t start = slice.start + (int64_t)place.first_frame * settings.hop;
-    float mean = settings.detrend == BFLY_DETREND_MEAN ? frame_mean(tables, slice, start) : 0;
+    int64_t start = slice.start + (int64_t)place.first_frame * tables.settings.hop;
+    int64_t position = start - slice.first;
     witness seen;
-    for (int index = threadIdx.x; index < settings.n_fft; index += blockDim.x) {
-        int i = index - tables.window_offset;
-        float2 value = {0, 0};
-        if (slice.format == BFLY_C64) {
-            const float *pair = (const float *)slice.samples + 2 * (start + i - slice.first);
-            value = {load_sample(pair), load_sample(pair + 1)};
-        } else if (i >= 0 && i < settings.win) {
-            value.x = padded_sample(tables, slice, start + i) - mean;
-            if (tables.frame_emphasis != 0) {
-                float before = padded_sample(tables, slice, start + max(i - 1, 0)) - mean;
-                value.x = fmaf(-tables.frame_emphasis, before, value.x);
-            }
-            value.x *= __ldg(tables.window + index);
-        }
+    auto check_and_put = [&](int index, float2 value) {
         seen.see(value.x);
         seen.see(value.y);
         put(index, directed(tables, value));
+    };
+
+    if (slice.format == BFLY_C64) {
+        const float *parts = (const float *)slice.samples + 2 * position;
+#pragma unroll 4
+        for (int index = threadIdx.x; index < tables.settings.n_fft; index += blockDim.x)
+            check_and_put(index,
+                          {load_sample(parts + 2 * index), load_sample(parts + 2 * index + 1)});
+    } else if (position < 0 || start + tables.settings.win > slice.end ||
+               tables.clip_emphasis != 0) {
+        load_real(
+            tables, [&](int i) { return padded_sample(tables, slice, start + i); }, check_and_put);
+    } else if (slice.format == BFLY_S16) {
+        const int16_t *first = (const int16_t *)slice.samples + position;
+        load_real(
+            tables, [&](int i) { return load_sample(first + i); }, check_and_put);
+    } else {
+        const float *first = (const float *)slice.samples + position;
+        load_real(
+            tables, [&](int i) { return load_sample(first + i); }, check_and_put);
     }
     seen.report(place);
 }
@@ -56,22 +77,28 @@ template <typename Bins>
 INLINE float filter_frame(const bfly_gpu_tables &tables, Bins bins, float *out, witness &seen)
 {
     const int lanes = tables.mel_lanes;
+    const int lane = threadIdx.x & (lanes - 1);
+    const int group = threadIdx.x / lanes;
+    const int group_count = blockDim.x / lanes;
     float maximum = -INFINITY;
-    for (int first = 0; first < tables.frame_floats; first += blockDim.x / lanes) {
-        int mel = first + threadIdx.x / lanes;
+    for (int first = 0; first < tables.frame_floats; first += group_count) {
+        int mel = first + group;
         float sum = 0;
         if (mel < tables.frame_floats) {
-            bfly_gpu_mel_row row = load_mel_row(tables, mel);
-            const float *weights = tables.mel_weights + row.first_step * BFLY_GPU_MEL_STEP;
+            bfly_gpu_mel_row row = tables.mel_rows[mel];
+            const float *weights = (const float *)(tables.mel_rows + row.first_step);
             int count = min(row.step_count * BFLY_GPU_MEL_STEP, tables.bin_count - row.first_bin);
-            for (int i = threadIdx.x % lanes; i < count; i += lanes)
+#pragma unroll 4
+            for (int i = lane; i < count; i += lanes)
                 sum = fmaf(__ldg(weights + i), bins[row.first_bin + i].x, sum);
         }
         sum = across_lanes(sum, lanes, add());
-        if (mel < tables.frame_floats && threadIdx.x % lanes == 0) {
+        if (mel < tables.frame_floats && lane == 0) {
             seen.see(sum);
-            out[mel] = tables.compression.log_scale != 0 ? logarithm(tables.compression, sum) : sum;
-            maximum = fmaxf(maximum, out[mel]);
+            float value =
+                tables.compression.log_scale != 0 ? logarithm(tables.compression, sum) : sum;
+            out[mel] = value;
+            maximum = fmaxf(maximum, value);
         }
     }
     return maximum;

@@ -108,9 +108,10 @@ INLINE float2 load_complex(const bfly_complex *table, int index)
     return __ldg(reinterpret_cast<const float2 *>(table) + index);
 }
 
+/* The last bit of 384 is worth 2^-15, so this scales as well, and is quicker than a conversion. */
 INLINE float load_sample(const int16_t *sample)
 {
-    return (float)__ldg(sample) * 0x1p-15F;
+    return __int_as_float(__float_as_int(384) + __ldg(sample)) - 384;
 }
 
 INLINE float load_sample(const float *sample)
@@ -195,15 +196,18 @@ INLINE void store_bin(const bfly_gpu_tables &tables, float *frames, float *power
         seen.see(power);
 }
 
-INLINE bfly_gpu_mel_row load_mel_row(const bfly_gpu_tables &tables, int row)
-{
-    int4 fields = __ldg(reinterpret_cast<const int4 *>(tables.mel_rows) + row);
-    return {fields.x, fields.y, fields.z};
-}
-
+/* The series of core/cpu/kernels/mel.c. Unlike logf(), it spends nothing on special values. */
 INLINE float logarithm(const bfly_compression &steps, float sum)
 {
-    return steps.log_scale * logf(fmaxf(sum + steps.log_offset, steps.log_floor));
+    constexpr int FRACTION = (1 << 23) - 1;
+    int bits = __float_as_int(fmaxf(sum + steps.log_offset, steps.log_floor));
+    int exponent = (bits - __float_as_int((float)M_SQRT1_2)) & ~FRACTION;
+    float m = __int_as_float(bits - exponent);
+    float s = __fdividef(m - 1, m + 1);
+    float square = s * s;
+    float series = fmaf(fmaf(fmaf(2.0F / 9, square, 2.0F / 7), square, 2.0F / 5), square, 2.0F / 3);
+    float logarithm_of_m = s * fmaf(series, square, 2);
+    return steps.log_scale * fmaf((float)exponent, (float)M_LN2 / (FRACTION + 1), logarithm_of_m);
 }
 
 INLINE float rescaled(const bfly_compression &steps, float value)

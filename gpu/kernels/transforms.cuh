@@ -3,6 +3,8 @@
 #ifndef BFLY_GPU_KERNELS_TRANSFORMS_CUH
 #define BFLY_GPU_KERNELS_TRANSFORMS_CUH
 
+#include <stdint.h>
+
 #define INLINE __device__ __forceinline__
 
 INLINE float2 operator+(float2 a, float2 b)
@@ -192,7 +194,7 @@ INLINE void split_pair(float2 &low, float2 &high, float2 root)
 }
 
 /* log2(SIZE) stages of a learned network. twiddle(stage, butterfly) counts both within these
- * values, and has a NaN as its real part where the gate is closed. */
+ * values. A closed gate has the twiddle -0, which leaves the first value as it is by itself. */
 template <int SIZE, typename Twiddle> INLINE void network(float2 (&values)[SIZE], Twiddle twiddle)
 {
 #pragma unroll
@@ -201,8 +203,10 @@ template <int SIZE, typename Twiddle> INLINE void network(float2 (&values)[SIZE]
         for (int index = 0; index < SIZE / 2; index++) {
             int top = index + (index >> stage << stage);
             float2 w = twiddle(stage, index);
-            if (!isnan(w.x))
-                butterfly(values[top], values[top + (1 << stage)], w);
+            float2 bottom = values[top + (1 << stage)];
+            butterfly(values[top], bottom, w);
+            if (__float_as_int(w.x) != INT32_MIN)
+                values[top + (1 << stage)] = bottom;
         }
     }
 }

@@ -5,6 +5,8 @@ test(
     'test_gpu',
     'devices.c',
     'test_batches.c',
+    'test_peaks.c',
+    'test_tuned.c',
     have_cuda ? 'test_failures.c' : [],
     objects: kernel_tests.extract_objects(kernel_test_sources),
     dependencies: [runner_dep, gpu_dep, have_cuda ? cuda_headers_dep : []],

@@ -125,7 +125,7 @@ class Bfly:
 
 
 def torchaudio_log_mel(case: Case) -> Callable[[torch.Tensor], torch.Tensor]:
-    """Whisper's definition, with the fewest passes that PyTorch allows. Gives [clip, frame, mel]."""
+    """Whisper's definition, in place wherever PyTorch allows. Gives [clip, frame, mel]."""
     transform = torchaudio.transforms.MelSpectrogram(
         RATE, case.n_fft, hop_length=case.hop, n_mels=case.n_mels, norm="slaney", mel_scale="slaney"
     ).cuda()

@@ -94,6 +94,7 @@ class Bfly:
         for name in ("open", "executor", "compile", "batch"):
             getattr(self.library, f"bench_{name}").restype = c_void_p
         self.device = c_void_p(self.library.bench_open())
+        self.regions: list[torch.Tensor] = []  # pinned memory must stay mapped
         self.executors = [
             c_void_p(self.library.bench_executor(self.device)) for _ in range(THREADS)
         ]
@@ -121,6 +122,7 @@ class Bfly:
         copy = torch.frombuffer(mmap.mmap(-1, tensor.nbytes), dtype=tensor.dtype)
         copy.copy_(tensor.flatten())
         self.library.bench_pin(self.device, c_void_p(copy.data_ptr()), c_size_t(copy.nbytes))
+        self.regions.append(copy)
         return copy.view(tensor.shape)
 
 

@@ -7,7 +7,6 @@ struct bfly_pinned_region {
     bfly_pinned_region *next;
     void *bytes;
     size_t size;
-    bool registered; /* by this GPU; one registration serves all the GPUs of a process */
 };
 
 bfly_status bfly_pinned_add(bfly_pinned_set *set, bfly_gpu *gpu, void *bytes, size_t size,
@@ -18,14 +17,15 @@ bfly_status bfly_pinned_add(bfly_pinned_set *set, bfly_gpu *gpu, void *bytes, si
     if (!region)
         return BFLY_FAIL_MEMORY(error);
     CUresult result = gpu->driver.cuMemHostRegister(bytes, size, CU_MEMHOSTREGISTER_PORTABLE);
-    if (result != CUDA_SUCCESS && result != CUDA_ERROR_HOST_MEMORY_ALREADY_REGISTERED) {
-        /* A client chooses this memory, so no failure here is held against the GPU. */
+    if (result != CUDA_SUCCESS) {
+        /* A client chooses this memory, so no failure here is held against the GPU. Nor is an
+         * earlier registration trusted: it may be a lost GPU's, of pages that were here before. */
         free(region);
         return BFLY_FAIL(error, BFLY_SYSTEM, "cuda:%zu cannot pin %zu bytes: %s", gpu->index, size,
                          bfly_cuda_result_text(&gpu->driver, result));
     }
     pthread_mutex_lock(&set->lock);
-    *region = (bfly_pinned_region){set->regions, bytes, size, result == CUDA_SUCCESS};
+    *region = (bfly_pinned_region){set->regions, bytes, size};
     set->regions = region;
     pthread_mutex_unlock(&set->lock);
     return BFLY_OK;
@@ -43,7 +43,7 @@ void bfly_pinned_remove(bfly_pinned_set *set, bfly_gpu *gpu, void *bytes)
     pthread_mutex_unlock(&set->lock);
 
     /* A lost GPU keeps the pages, so a copy that it finishes late cannot land in another's. */
-    if (region && region->registered && bfly_gpu_enter(gpu, NULL) == BFLY_OK)
+    if (region && bfly_gpu_enter(gpu, NULL) == BFLY_OK)
         gpu->driver.cuMemHostUnregister(bytes);
     free(region);
 }

@@ -35,7 +35,7 @@ static uint64_t entry_size(char *head, size_t size)
 {
     char *space = memchr(head, ' ', size);
     size_t length = space ? (size_t)(space + 1 - head) + TYPE_SIZE : size + 1;
-    if (length > size)
+    if (!space || length > size)
         return size < LONGEST_HEAD ? length : 0;
     *space = '\0';
     bool is_matrix = memcmp(space + 1, "\0BFM ", TYPE_SIZE) == 0;

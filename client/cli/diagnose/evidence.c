@@ -1,4 +1,5 @@
 /* Reads the audio and the features, and prepares the features for comparisons. */
+#include <assert.h>
 #include <inttypes.h>
 #include <math.h>
 #include <stdlib.h>
@@ -17,7 +18,7 @@ enum {
 /* Fails with BFLY_TOO_LARGE past `most` samples. The caller frees `*samples`. */
 static bfly_status read_all(audio_input *input, uint64_t most, uint8_t **samples, bfly_error *error)
 {
-    for (size_t capacity = 0, count = 0; !input->ended;) {
+    for (size_t capacity = 0, count = 0; !input->ended || !*samples;) {
         if (input->samples_read > most || (input->length != UNKNOWN_LENGTH && input->length > most))
             return BFLY_FAIL(error, BFLY_TOO_LARGE,
                              "%s is too long to diagnose; a few seconds of audio are enough",
@@ -114,7 +115,7 @@ static int compare_frames(const void *left, const void *right, void *band)
 static void order_band(const feature_view *view, int32_t mel, const float *frame_floors,
                        int32_t *order)
 {
-    float band[LONGEST_EXCERPT];
+    float band[LONGEST_EXCERPT] = {0};
     float least = INFINITY;
     for (int32_t frame = 0; frame < view->excerpt_frames; frame++) {
         band[frame] = view->values[(size_t)frame * view->mels + mel];
@@ -137,7 +138,7 @@ static bfly_status study(feature_view *view, bfly_error *error)
         view->live_frames--;
     view->normalized = is_normalized(view);
 
-    float frame_floors[LONGEST_EXCERPT];
+    float frame_floors[LONGEST_EXCERPT] = {0};
     size_t row_size = view->mels * sizeof(float);
     for (int32_t lively = 0; lively < EXCERPT_FRAMES &&
                              view->excerpt_frames < BFLY_MIN(view->live_frames, LONGEST_EXCERPT);) {
@@ -148,7 +149,8 @@ static bfly_status study(feature_view *view, bfly_error *error)
         lively += !is_flat && (frame == 0 || memcmp(row, row - view->mels, row_size) != 0);
     }
     size_t stride = (size_t)view->excerpt_frames + 1;
-    view->order = calloc(stride * view->mels, sizeof *view->order);
+    assert(view->mels > 0);
+    view->order = calloc((size_t)view->mels, stride * sizeof *view->order);
     if (!view->order)
         return BFLY_FAIL_MEMORY(error);
     for (int32_t mel = 0; mel < view->mels; mel++)

@@ -8,6 +8,7 @@
 #include <stddef.h>
 
 #include "core/backend.h"
+#include "core/train/step.h"
 
 /* The number of GPUs. If it is 0, `why_none` (which may be NULL) says whether this build lacks
  * CUDA, or this machine a driver or a GPU. */
@@ -15,5 +16,8 @@ size_t bfly_cuda_count(bfly_error *why_none);
 
 /* Opens the device "cuda:INDEX". One that is missing or too old is BFLY_UNSUPPORTED. */
 bfly_status bfly_cuda_open(size_t index, bfly_device **device, bfly_error *error);
+
+/* The same GPU, for training. It also fails if the GPU cannot load the training kernels. */
+bfly_status bfly_step_open_cuda(size_t index, bfly_step_device **device, bfly_error *error);
 
 #endif

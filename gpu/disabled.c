@@ -14,3 +14,9 @@ bfly_status bfly_cuda_open(size_t index, bfly_device **device, bfly_error *error
     *device = NULL;
     return BFLY_FAIL(error, BFLY_UNSUPPORTED, "there is no cuda:%zu: %s", index, reason);
 }
+
+bfly_status bfly_step_open_cuda(size_t index, bfly_step_device **device, bfly_error *error)
+{
+    *device = NULL;
+    return BFLY_FAIL(error, BFLY_UNSUPPORTED, "there is no cuda:%zu: %s", index, reason);
+}

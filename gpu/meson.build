@@ -34,13 +34,22 @@ nvcc_command = [
   '-MD', '-MF', '@DEPFILE@', '-o', '@OUTPUT@', '@INPUT@',
 ]
 
-# kernels/NAME.cu becomes the array bfly_image_NAME. Transforms flush denormals, as on the CPU.
+# NAME.cu becomes the array bfly_image_NAME. Transforms flush denormals, as on the CPU.
 flush = ['--ftz=true']
-modules = {'butterfly': flush, 'exact': flush, 'finish': [], 'general': flush, 'native': flush}
+modules = {
+  'kernels/butterfly.cu': flush,
+  'kernels/exact.cu': flush,
+  'kernels/finish.cu': [],
+  'kernels/general.cu': flush,
+  'kernels/native.cu': flush,
+  'train/frames.cu': flush,
+  'train/step.cu': flush,
+}
 images = []
-foreach name, arguments : modules
+foreach source, arguments : modules
+  name = import('fs').stem(source)
   fatbin = custom_target(
-    input: 'kernels' / name + '.cu',
+    input: source,
     output: name + '.fatbin',
     depfile: name + '.fatbin.d',
     command: nvcc_command + arguments,
@@ -68,6 +77,8 @@ gpu_dep = declare_dependency(
     'backend/transfer.c',
     'driver/driver.c',
     'driver/gpu.c',
+    'train/device.c',
+    'train/stepper.c',
     dependencies: [gpu_dependencies, cuda_headers_dep],
     implicit_include_directories: false, # or <cuda.h> would be the one in this folder
   ),

@@ -25,6 +25,7 @@
     X(cuFuncSetAttribute)                                                                          \
     X(cuGetErrorString)                                                                            \
     X(cuInit)                                                                                      \
+    X(cuLaunchCooperativeKernel)                                                                   \
     X(cuLaunchKernel)                                                                              \
     X(cuMemAllocAsync)                                                                             \
     X(cuMemAllocHost)                                                                              \

@@ -14,3 +14,19 @@ test(
   suite: 'unit',
   timeout: 600,
 )
+
+# The gradient tests again, and the GPU's steps against the CPU's.
+test(
+  'gpu-train',
+  executable(
+    'test_gpu_train',
+    '../train/reference.c',
+    '../train/test_gradients.c',
+    'devices.c',
+    'step_devices.c',
+    'test_steps.c',
+    dependencies: [runner_dep, gpu_dep],
+  ),
+  suite: 'unit',
+  timeout: 600,
+)

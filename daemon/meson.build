@@ -16,6 +16,8 @@ daemon_sources = files(
   'compute/work.c',
   'jobs/child/child.c',
   'jobs/child/confine.c',
+  'jobs/child/device.c',
+  'jobs/child/faults.c',
   'jobs/child/offer.c',
   'jobs/child/record.c',
   'jobs/child/train.c',

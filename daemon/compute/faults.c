@@ -12,15 +12,6 @@ enum {
     FREEZE_MS = BFLY_DEVICE_TIMEOUT_MS + 3000 /* until after the daemon has given up on it */
 };
 
-typedef enum fault {
-    FAULT_NONE,
-    FAULT_COMPILE,
-    FAULT_MEMORY,
-    FAULT_LOST,
-    FAULT_HANG,
-    FAULT_FREEZE,
-} fault;
-
 typedef struct faulty_device {
     bfly_device device;
     bfly_device *inner;
@@ -145,24 +136,28 @@ static const bfly_backend faulty_backend = {
     .close = close_device,
 };
 
-static bfly_status set_up(faulty_device *self, const char *text, bfly_error *error)
+bfly_status faults_parse(const char *text, fault *kind, long long *threshold, bfly_error *error)
 {
     static const char *const names[] = {
         [FAULT_NONE] = "none", [FAULT_COMPILE] = "compile", [FAULT_MEMORY] = "memory",
         [FAULT_LOST] = "lost", [FAULT_HANG] = "hang",       [FAULT_FREEZE] = "freeze"};
+    size_t length = strcspn(text, ":");
+    *threshold = text[length] ? strtoll(text + length + 1, NULL, 10) : 0;
+    for (*kind = 0; *kind < BFLY_COUNT(names); ++*kind)
+        if (strlen(names[*kind]) == length && strncmp(text, names[*kind], length) == 0)
+            return BFLY_OK;
+    return BFLY_FAIL(error, BFLY_INVALID,
+                     "BFLY_FAULTS must be none, compile, memory:N, lost:N, hang:N or freeze:N");
+}
+
+static bfly_status set_up(faulty_device *self, const char *text, bfly_error *error)
+{
     self->device = self->inner ? *self->inner
                                : (bfly_device){.name = "cuda:0", .detail = "simulated on the CPU"};
     self->device.backend = &faulty_backend;
     if (!self->inner)
         BFLY_TRY(bfly_cpu_open("baseline", &self->inner, error));
-
-    size_t length = strcspn(text, ":");
-    self->threshold = text[length] ? strtoll(text + length + 1, NULL, 10) : 0;
-    for (self->fault = 0; self->fault < BFLY_COUNT(names); self->fault++)
-        if (strlen(names[self->fault]) == length && strncmp(text, names[self->fault], length) == 0)
-            return BFLY_OK;
-    return BFLY_FAIL(error, BFLY_INVALID,
-                     "BFLY_FAULTS must be none, compile, memory:N, lost:N, hang:N or freeze:N");
+    return faults_parse(text, &self->fault, &self->threshold, error);
 }
 
 bfly_status faults_inject(const char *text, bfly_device **device, bfly_error *error)

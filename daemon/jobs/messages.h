@@ -43,6 +43,7 @@ typedef struct job_start {
     job_task task;
     int64_t id;
     uint64_t memory_limit; /* bytes */
+    bool gpus_allowed;
     char directory[BFLY_MAX_STATE_PATH + 1];
 } job_start;
 

@@ -279,6 +279,7 @@ void process_start(job_process *self, server *owner)
         .task = self->task,
         .id = self->id,
         .memory_limit = owner->config.max_job_memory,
+        .gpus_allowed = owner->config.gpus != GPUS_OFF,
     };
     bfly_text_copy(self->start.directory, sizeof self->start.directory, owner->config.state_dir);
     self->errands = &owner->jobs.errands;

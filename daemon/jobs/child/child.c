@@ -55,17 +55,9 @@ bfly_status child_ask(job_message *message, const void *payload, void **answer_p
     return message->error.status;
 }
 
-static bfly_status open_device(child *self, bfly_error *error)
-{
-    const char *name = self->input.spec.device;
-    if (name[0] && strcmp(name, "auto") != 0 && strcmp(name, "cpu") != 0)
-        return BFLY_FAIL(error, BFLY_NOT_FOUND,
-                         "there is no device \"%s\" to train on; the devices are auto, cpu", name);
-    return bfly_step_open_cpu(self->setup.isa, &self->setup.device, error);
-}
-
 static bfly_status check(const child *self, char **json, bfly_error *error)
 {
+    BFLY_TRY(child_check_device(self, error));
     BFLY_TRY(bfly_train_data_check(&self->options, &self->setup.data, error));
     /* Gigabytes may be unwritten, and this is the place where waiting for them holds up nobody. */
     if (fsync(JOB_INPUT_DESCRIPTOR) != 0)
@@ -93,9 +85,10 @@ static bfly_status do_task(child *self, char **json, bfly_error *error)
         return bfly_train_evaluate(&input->model, input->spec.options, &self->setup.data,
                                    self->setup.isa, json, error);
     BFLY_TRY(spec_options(&input->spec, self->setup.start, &self->options, error));
-    BFLY_TRY(open_device(self, error));
-    return self->start.task == TASK_CHECK ? check(self, json, error)
-                                          : child_train(self, json, error);
+    if (self->start.task == TASK_CHECK)
+        return check(self, json, error);
+    BFLY_TRY(child_open_device(self, error));
+    return child_train(self, json, error);
 }
 
 int child_main(void)

@@ -20,6 +20,7 @@ typedef struct child {
     spool_contents input;
     bfly_train_options options;
     bfly_train_setup setup;
+    bfly_error gpu_failure; /* why it is not on the GPU that it was to use, or BFLY_OK */
 } child;
 
 /* In place of the daemon's main(). Returns the exit status. */
@@ -40,6 +41,15 @@ void child_yield(void);
  * A zeroed watch may be stopped. */
 bfly_status memory_watch_start(memory_watch *watch, uint64_t limit, bfly_error *error);
 void memory_watch_stop(memory_watch *watch);
+
+/* device.c: refuses a device that does not exist. */
+bfly_status child_check_device(const child *self, bfly_error *error);
+
+/* Sets `setup.device`, to the CPU if a GPU cannot be opened. */
+bfly_status child_open_device(child *self, bfly_error *error);
+
+/* faults.c: makes the device fail as `text` says. After a failure it is closed, and NULL. */
+bfly_status child_inject_fault(const char *text, bfly_step_device **device, bfly_error *error);
 
 /* train.c: trains to the end, or until SIGTERM. The caller frees `*json`, the job's record. */
 bfly_status child_train(const child *self, char **json, bfly_error *error);

@@ -168,6 +168,8 @@ static bfly_status train(training *self, bfly_error *error)
 {
     BFLY_TRY(bfly_train_create(&self->child->setup, &self->run, error));
     resume(self);
+    if (self->child->gpu_failure.status != BFLY_OK)
+        record_add_note(self->record, self->child->gpu_failure.message);
     for (bfly_train_event event = {0}; event.type != BFLY_TRAIN_DONE;) {
         BFLY_TRY(bfly_train_advance(self->run, &event, error));
         BFLY_TRY(take_event(self, &event, error));

@@ -11,6 +11,7 @@
 #include "core/train/serving.h"
 #include "core/train/step.h"
 #include "core/train/train.h"
+#include "gpu/cuda.h"
 
 enum {
     RATE = 16000,
@@ -141,6 +142,8 @@ static bfly_status train(benchmark *b, bfly_error *error)
 
 static bfly_status open_device(benchmark *b, const char *name, bfly_error *error)
 {
+    if (strcmp(name, "cuda") == 0)
+        return bfly_step_open_cuda(0, &b->device, error);
     if (strcmp(name, "cpu") != 0)
         return BFLY_FAIL(error, BFLY_NOT_FOUND, "there is no device \"%s\" to train on", name);
     b->device = b->cpu;

@@ -1,1 +1,1 @@
-executable('bench_train', 'main.c', dependencies: core_dep)
+executable('bench_train', 'main.c', dependencies: gpu_dep)

@@ -1,4 +1,4 @@
-/* Lets measure.py drive the CUDA backend inside PyTorch's process, where the two can take turns.
+/* Lets measure_gpu.py drive the CUDA backend inside PyTorch's process, where the two can take turns.
  * Any failure ends the process. */
 #include <err.h>
 #include <stdlib.h>

@@ -1,6 +1,7 @@
 #include "daemon/compute/pool.h"
 
 #include <pthread.h>
+#include <sched.h>
 #include <stdlib.h>
 
 enum {
@@ -34,8 +35,8 @@ struct pool {
     list finished;
     uint64_t max_delay_ns;
     uint64_t first_arrival_ns; /* since the queue was last empty; only kept with a delay */
-    uint64_t live_until_ns;    /* a stream has pushed not long before this */
-    size_t bulk_workers;       /* those in a batch of bulk work */
+    uint64_t live_until_ns; /* only the loop writes it, so the loop may read it without the lock */
+    size_t bulk_workers;    /* those in a batch of bulk work */
     bool stopping;
     bfly_error retirement; /* its status is BFLY_OK while the device is in service */
     device_metrics metrics;
@@ -44,11 +45,16 @@ struct pool {
     worker workers[]; /* and then one without a thread, for the loop */
 };
 
+bool pool_has_live_calls(const pool *self)
+{
+    return uv_hrtime() < self->live_until_ns;
+}
+
 /* While calls are live, bulk work leaves one worker, and so one core, free for them. */
 static bool bulk_must_wait(const pool *self)
 {
     return self->bulk_workers > 0 && self->bulk_workers + 1 >= self->worker_count &&
-           uv_hrtime() < self->live_until_ns;
+           pool_has_live_calls(self);
 }
 
 static bool has_batch(const pool *self)
@@ -138,6 +144,18 @@ static void take_turn(worker *me, bool only_small, list *retired)
         run_queue_fail_all(&self->queue, &self->retirement, retired);
 }
 
+/* The system lets a busy thread keep its core for milliseconds, which the loop or a local client
+ * would spend waiting at each step of a call. The worker still counts as one that does bulk work.
+ */
+static void give_way(pool *self)
+{
+    self->bulk_workers++;
+    uv_mutex_unlock(&self->lock);
+    sched_yield();
+    uv_mutex_lock(&self->lock);
+    self->bulk_workers--;
+}
+
 static void run_worker(void *argument)
 {
     worker *me = argument;
@@ -158,6 +176,8 @@ static void run_worker(void *argument)
             uv_mutex_lock(&self->lock);
         }
         me->busy_since_ns = 0;
+        if (me->turn.is_bulk && pool_has_live_calls(self))
+            give_way(self);
     }
     uv_mutex_unlock(&self->lock);
 }

@@ -51,6 +51,9 @@ void pool_abort(pool *self, work *item, bfly_status why, bool force);
 /* From now on, all work that waits or arrives comes back with this error, as the device's. */
 void pool_retire(pool *self, const bfly_error *error);
 
+/* Whether some stream has pushed a small chunk in the last tenth of a second. */
+bool pool_has_live_calls(const pool *self);
+
 /* How long the longest of the running batches has taken so far. */
 uint64_t pool_longest_batch_ms(pool *self);
 

@@ -1,6 +1,6 @@
 """The GPU benchmark: bfly beside cuFFT, torchaudio and the bus. See docs/performance.md.
 
-usage: measure.py LIBRARY JSON_FILE
+usage: measure_gpu.py LIBRARY JSON_FILE
 """
 
 import ctypes

@@ -1,6 +1,6 @@
 """The service benchmark: latency, capacity and memory of a real daemon. See docs/performance.md.
 
-usage: measure.py BUILD_FOLDER JSON_FILE
+usage: measure_service.py BUILD_FOLDER JSON_FILE
 """
 
 import itertools
@@ -117,11 +117,19 @@ def neighbours(service: Service) -> Figures:
                 break
         return count / SECONDS
 
+    def training() -> float:
+        job = service.run("train fft --name trained --n-fft 512 --init exact --steps 100000000")
+        done.wait()
+        steps = service.run(f"job show {job['id']}")["step"]
+        service.run(f"job cancel {job['id']}")
+        return float(steps) / SECONDS
+
     beside: dict[str, Callable[[], float]] = {
         "alone": lambda: 0,
         "bulk, shared memory": lambda: service.run(f"load {BULK} --shared")["per_second"],
         "bulk, socket": lambda: service.run(f"load {BULK}")["per_second"],
         "swaps": swaps,
+        "training": training,
     }
     rounds: dict[str, list[tuple[float, float]]] = {name: [] for name in beside}
     with ThreadPoolExecutor(1) as thread:

@@ -14,7 +14,7 @@ build_packages=(
     libsodium-dev libsoxr-dev libsqlite3-dev libsystemd-dev libuv1-dev
 )
 test_packages=(
-    "${build_packages[@]}" check g++ man-db strace systemd
+    "${build_packages[@]}" check g++ man-db sox strace systemd
     ca-certificates python3-numpy python3-pytest python3-venv
 )
 lint_packages=("${test_packages[@]}" clang-format-14 clang-tidy-14 git shellcheck)

@@ -8,7 +8,9 @@ import json
 import math
 import mmap
 import statistics
+import subprocess
 import sys
+import tempfile
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -28,6 +30,7 @@ MAX_DIFFERENCE = 1e-4
 FORMATS = {torch.int16: 1, torch.float32: 3}  # bfly_format
 CUFFT_R2C = 0x2A
 THREADS = 3
+CONNECTIONS = 8  # each keeps four clips in flight
 
 Contenders = dict[str, Callable[[], object]]
 Row = dict[str, str | float]
@@ -249,6 +252,31 @@ def measure_host_to_host(bfly: Bfly) -> Row:
     return {"case": "host to host", **times, "difference": worst}
 
 
+def measure_client_to_client(build: Path, host_to_host: Row) -> Row:
+    """From another process and back, through a daemon and shared memory."""
+    load = "load --device cuda --preset whisper --clip-seconds 30 --flat-out --shared --json"
+    with tempfile.TemporaryDirectory() as folder:
+        address = f"unix:{folder}/socket"
+        serve = [f"{build}/daemon/bflyd", "--listen", address, "--state-dir", folder]
+        ask = [f"{build}/client/bfly", *load.split(), "--connect", address]
+        ask += ["--connections", str(CONNECTIONS), "--duration", "2"]
+        with subprocess.Popen(serve, stderr=subprocess.PIPE, text=True) as daemon:
+            try:
+                assert daemon.stderr and any("ready" in line for line in daemon.stderr)
+                runs = [json.loads(subprocess.check_output(ask)) for _ in range(3)]
+            finally:
+                daemon.terminate()
+                daemon.wait()
+    assert all(run["ok"] == run["sent"] for run in runs)
+    ours = 1e9 / statistics.median(run["frames_per_second"] for run in runs)
+    return {
+        "case": "client to client",
+        "shared_ns": ours,
+        "share_of_bus_floor": float(host_to_host["bus_floor_ns"]) / ours,
+        "times_torchaudio": float(host_to_host["torchaudio_ns"]) / ours,
+    }
+
+
 def measure_latency(bfly: Bfly, clip_count: int, frame_count: int) -> Row:
     samples = noise(HOST_CASE, clip_count)[:, : frame_count * HOST_CASE.hop].cpu().contiguous()
     frames = torch.zeros(clip_count, frame_count, HOST_CASE.n_mels)
@@ -278,6 +306,7 @@ def main(library: str, json_path: str) -> None:
     rows = [report(measure_on_device(bfly, case)) for case in DEVICE_CASES]
     print("\nWhisper from s16 in the host's memory to frames there, per frame")
     rows.append(report(measure_host_to_host(bfly)))
+    rows.append(report(measure_client_to_client(Path(library).resolve().parents[2], rows[-1])))
     print("\nThe same, per call")
     shapes = [(1, 2), (256, 2), (1, 300), (1, CLIP_FRAMES)]
     rows += [report(measure_latency(bfly, *shape)) for shape in shapes]

@@ -118,7 +118,7 @@ def neighbours(service: Service) -> Figures:
         return count / SECONDS
 
     def training() -> float:
-        job = service.run("train fft --name trained --n-fft 512 --init exact --steps 100000000")
+        job = service.run("train fft --name trained --n-fft 512 --init noisy:0.1 --steps 100000000")
         done.wait()
         steps = service.run(f"job show {job['id']}")["step"]
         service.run(f"job cancel {job['id']}")

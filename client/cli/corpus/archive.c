@@ -34,8 +34,10 @@ static bfly_status note_entry(kaldi_archive *archive, const char *key, off_t end
 static uint64_t entry_size(char *head, size_t size)
 {
     char *space = memchr(head, ' ', size);
-    size_t length = space ? (size_t)(space + 1 - head) + TYPE_SIZE : size + 1;
-    if (!space || length > size)
+    if (!space)
+        return size < LONGEST_HEAD ? size + 1 : 0;
+    size_t length = (size_t)(space + 1 - head) + TYPE_SIZE;
+    if (length > size)
         return size < LONGEST_HEAD ? length : 0;
     *space = '\0';
     bool is_matrix = memcmp(space + 1, "\0BFM ", TYPE_SIZE) == 0;

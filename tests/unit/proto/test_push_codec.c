@@ -86,7 +86,8 @@ static const char *try_one(bool is_reply, int *accepted)
     size_t size = (is_reply ? bfly_reply_encode(&made.reply, 0, head)
                             : bfly_request_encode(&made.request, 0, head)) -
                   BFLY_PREFIX_SIZE;
-    if (size != nanopb_encode(fields, &made, expected) || memcmp(header, expected, size) != 0)
+    if (size == 0 || size != nanopb_encode(fields, &made, expected) ||
+        memcmp(header, expected, size) != 0)
         return "the encodings differ";
 
     for (uint64_t damage = test_random(&seed) % 3; damage > 0; damage--)

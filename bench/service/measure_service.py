@@ -3,12 +3,14 @@
 usage: measure_service.py BUILD_FOLDER JSON_FILE
 """
 
+import functools
 import itertools
 import json
 import math
 import os
 import random
 import re
+import socket
 import statistics
 import struct
 import subprocess
@@ -27,6 +29,7 @@ ROUNDS = 5
 SECONDS = 3
 CALL = "--wire mulaw --wire-rate 8000 --resampler live --chunk-ms 20 --connections 30"
 BULK = f"--preset whisper --clip-seconds 30 --flat-out --duration {SECONDS + 0.5}"
+PREFIX = struct.Struct("<4sHHQ")
 
 Figures = dict[str, Any]
 
@@ -47,23 +50,35 @@ class Service:
         return [f"{self.build}/client/bfly", *words.split(), "--json", "--connect", *target]
 
     def run(self, words: str, secure: bool = False) -> Figures:
-        return dict(json.loads(subprocess.check_output(self.command(words, secure))))
+        done = subprocess.run(self.command(words, secure), capture_output=True, text=True)
+        if done.returncode:
+            sys.exit(done.stderr)
+        return dict(json.loads(done.stdout))
 
     def calls(self, count: int, seconds: float = SECONDS) -> Figures:
         words = f"load {CALL} --preset kaldi --model mic --streams {count} --duration {seconds}"
         return self.run(words, secure=True)
 
     def swap(self, version: int) -> None:
-        self.run(f"model import {self.folder}/{version % 2}.safetensors --name mic")
+        """Imports a model over the bare protocol: starting `bfly` would cost more than the swap."""
+        request = bytes.fromhex("0801 c20105 0a03") + b"mic"  # id: 1, import_model { name: "mic" }
+        checkpoint = mask_checkpoint(version % 2)
+        with socket.socket(socket.AF_UNIX) as daemon, daemon.makefile("rb") as replies:
+            daemon.connect(f"{self.folder}/socket")
+            prefix = PREFIX.pack(b"BFLY", 1, len(request), len(checkpoint))
+            daemon.sendall(prefix + request + checkpoint)
+            reply = replies.read(PREFIX.unpack(replies.read(PREFIX.size))[2])
+        assert reply.startswith(bytes.fromhex("0801 5a")), reply  # id: 1, no status, model {
 
 
-def write_mask(path: Path, seed: int) -> None:
+@functools.cache
+def mask_checkpoint(seed: int) -> bytes:
     """A checkpoint such as calibration makes: one gain for each of 512 bins."""
     generator = random.Random(seed)
     gains = array("f", [gain for _ in range(512) for gain in [generator.uniform(0.5, 2)] * 2])
     entry = {"dtype": "F32", "shape": [len(gains)], "data_offsets": [0, 4 * len(gains)]}
     header = json.dumps({"freq_mask": entry}).encode()
-    path.write_bytes(struct.pack("<Q", len(header)) + header + gains.tobytes())
+    return struct.pack("<Q", len(header)) + header + gains.tobytes()
 
 
 @contextmanager
@@ -80,8 +95,6 @@ def started(build: Path) -> Iterator[Service]:
                 log = "".join(itertools.takewhile(lambda line: "ready" not in line, daemon.stderr))
                 threading.Thread(target=daemon.stderr.read, daemon=True).start()
                 service = Service(build, folder, daemon.pid, re.findall(r"tcp:\S+", log)[0])
-                for seed in range(2):
-                    write_mask(folder / f"{seed}.safetensors", seed)
                 service.swap(0)
                 yield service
             finally:

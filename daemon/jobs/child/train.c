@@ -2,6 +2,7 @@
 #include "daemon/jobs/child/child.h"
 
 #include <math.h>
+#include <sched.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -173,6 +174,8 @@ static bfly_status train(training *self, bfly_error *error)
     for (bfly_train_event event = {0}; event.type != BFLY_TRAIN_DONE;) {
         BFLY_TRY(bfly_train_advance(self->run, &event, error));
         BFLY_TRY(take_event(self, &event, error));
+        /* Even at the lowest priority, a process keeps a core for milliseconds once it has it. */
+        sched_yield();
     }
     return update_report(self, error);
 }

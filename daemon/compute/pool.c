@@ -318,7 +318,7 @@ void pool_submit(pool *self, flow *from, work *item)
     } else {
         if (self->max_delay_ns && run_queue_is_empty(&self->queue))
             self->first_arrival_ns = uv_hrtime();
-        run_queue_add(&self->queue, from, item);
+        run_queue_add(&self->queue, from, item, pool_has_live_calls(self));
         self->unannounced = true;
         if (item->indivisible && item->lane->is_small)
             self->live_until_ns = uv_hrtime() + LIVE_NS;

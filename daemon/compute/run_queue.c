@@ -3,6 +3,7 @@
 enum {
     MEDIUM_BATCHES = 32,  /* work of more batches than this is large */
     VECTOR_FRAMES = 16,   /* fill the widest vectors */
+    THIN_SLICES = 4,      /* to a batch */
     MAX_LOOKED_AT = 1024, /* items, in filling one batch */
 };
 
@@ -20,12 +21,16 @@ void run_queue_init(run_queue *queue)
     list_init(&queue->ring);
 }
 
+static int64_t in_vectors(int64_t frames, int64_t most)
+{
+    return BFLY_MIN(BFLY_MAX(frames - frames % VECTOR_FRAMES, VECTOR_FRAMES), most);
+}
+
 /* Larger transforms get fewer frames a batch, so as to take about the same time. */
 static int64_t frame_limit(const run_queue *queue, const bfly_program *program)
 {
-    int64_t scaled = queue->max_batch_frames * WORK_USUAL_N_FFT / program->plan->settings.n_fft;
-    scaled = BFLY_MAX(scaled - scaled % VECTOR_FRAMES, VECTOR_FRAMES);
-    return BFLY_MIN(scaled, queue->max_batch_frames);
+    int64_t most = queue->max_batch_frames;
+    return in_vectors(most * WORK_USUAL_N_FFT / program->plan->settings.n_fft, most);
 }
 
 static int64_t remaining_cost(const work *item)
@@ -59,10 +64,12 @@ static void dequeue(run_queue *queue, work *item)
     count_cost(queue, item, 0);
 }
 
-void run_queue_add(run_queue *queue, flow *from, work *item)
+void run_queue_add(run_queue *queue, flow *from, work *item, bool beside_calls)
 {
     int64_t limit = frame_limit(queue, item->program);
     item->slice_frames = limit;
+    if (beside_calls && item->cost > limit)
+        item->slice_frames = in_vectors(limit / THIN_SLICES, limit);
     item->lane = &from->lanes[(item->cost > limit) + (item->cost > limit * MEDIUM_BATCHES)];
     enqueue(queue, item, false);
 }

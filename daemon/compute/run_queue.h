@@ -39,7 +39,8 @@ static inline bool run_queue_is_empty(const run_queue *queue)
     return list_is_empty(&queue->ring);
 }
 
-void run_queue_add(run_queue *queue, flow *from, work *item);
+/* `beside_calls` cuts bulk work into thinner slices, so that its worker is soon free again. */
+void run_queue_add(run_queue *queue, flow *from, work *item, bool beside_calls);
 
 /* Claims the next batch, which may come out empty. Work past its deadline goes to `retired`. */
 void run_queue_claim(run_queue *queue, bool only_small, uint64_t now_ns, batch *next,

@@ -25,7 +25,7 @@ static void add(work *item, int flow_index, int program, int64_t clips, int64_t 
                    .cost = clips * frames,
                    .prepared = true,
                    .extent = {.clip_count = clips, .frame_count = frames, .whole = true}};
-    run_queue_add(&queue, &flows[flow_index], item);
+    run_queue_add(&queue, &flows[flow_index], item, false);
 }
 
 static const work *run_one_batch(void)

@@ -1,5 +1,5 @@
-/* Lets measure_gpu.py drive the CUDA backend inside PyTorch's process, where the two can take turns.
- * Any failure ends the process. */
+/* Lets measure_gpu.py drive the CUDA backend inside PyTorch's process, where the two can take
+ * turns. Any failure ends the process. */
 #include <err.h>
 #include <stdlib.h>
 

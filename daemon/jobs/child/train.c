@@ -165,17 +165,32 @@ static void resume(training *self)
     record_add_note(self->record, cause.message);
 }
 
+/* Even at the lowest priority a process keeps a core for milliseconds once it has it, and live
+ * calls would wait that long. But where other programs fill the cores, yielding would only starve
+ * the job further, so a long absence suspends it. */
+static void give_way(double *yield_from)
+{
+    static const double long_absence = 0.005, suspension = 1; /* seconds */
+    double before = now();
+    if (before < *yield_from)
+        return;
+    sched_yield();
+    double after = now();
+    if (after - before > long_absence)
+        *yield_from = after + suspension;
+}
+
 static bfly_status train(training *self, bfly_error *error)
 {
     BFLY_TRY(bfly_train_create(&self->child->setup, &self->run, error));
     resume(self);
     if (self->child->gpu_failure.status != BFLY_OK)
         record_add_note(self->record, self->child->gpu_failure.message);
+    double yield_from = 0;
     for (bfly_train_event event = {0}; event.type != BFLY_TRAIN_DONE;) {
         BFLY_TRY(bfly_train_advance(self->run, &event, error));
         BFLY_TRY(take_event(self, &event, error));
-        /* Even at the lowest priority, a process keeps a core for milliseconds once it has it. */
-        sched_yield();
+        give_way(&yield_from);
     }
     return update_report(self, error);
 }

@@ -2,6 +2,7 @@
 
 import os
 import re
+import signal
 import subprocess
 from pathlib import Path
 from typing import Any
@@ -15,6 +16,9 @@ SYSTEM_SOCKET = Path("/run/bfly/bfly.sock")
 
 # Seconds. It only ends hangs, so it leaves room for sanitizers on a busy machine.
 TIMEOUT = 60
+
+# A shell's background jobs ignore SIGINT, and so would the programs that tests interrupt.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 SANITIZER_REPORT = re.compile(r"\w+Sanitizer|runtime error:")
 

@@ -14,7 +14,7 @@ static const double learned_factor = 1.6;
 static const double usual_frame_ns = 200;
 static const double launch_ns = 50000;
 static const double shared_ns_per_byte = 0.02;
-static const double staged_ns_per_byte = 0.12;
+static const double staged_ns_per_byte = 0.2;
 
 static bool gpu_is_faster(const device_set *devices, const workload *load)
 {

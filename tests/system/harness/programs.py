@@ -14,8 +14,9 @@ BUILD = Path(os.environ.get("BFLY_BUILD") or ROOT / "build").resolve()
 BFLYD = BUILD / "daemon" / "bflyd"
 SYSTEM_SOCKET = Path("/run/bfly/bfly.sock")
 
-# Seconds. It only ends hangs, so it leaves room for sanitizers on a busy machine.
-TIMEOUT = 60
+# Seconds. It only ends hangs, so it leaves room for sanitizers on a busy machine, where a
+# training job gets only the time that every other test leaves.
+TIMEOUT = 300
 
 # A shell's background jobs ignore SIGINT, and so would the programs that tests interrupt.
 signal.signal(signal.SIGINT, signal.default_int_handler)

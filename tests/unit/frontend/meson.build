@@ -7,6 +7,6 @@ test(
     'test_resampling.c',
     dependencies: [runner_dep, core_dep],
   ),
-  suite: 'unit',
+  suite: ['unit', 'numerical'],
   timeout: 600,
 )

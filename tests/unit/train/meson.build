@@ -16,6 +16,6 @@ test(
     'test_twiddles.c',
     dependencies: [runner_dep, core_dep],
   ),
-  suite: 'unit',
+  suite: ['unit', 'numerical'],
   timeout: 600,
 )

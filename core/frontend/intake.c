@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "core/base/limits.h"
+#include "core/cpu/denormals.h"
 
 enum {
     BLOCK = 2048,
@@ -135,14 +136,17 @@ bfly_status bfly_intake_add(bfly_intake *intake, const void *bytes, int64_t coun
 {
     size_t stride = bfly_pcm_stride(&intake->conversion.pcm);
     int64_t first_output = intake->next_output;
-    for (int64_t done = 0; done < count; done += BLOCK)
-        BFLY_TRY(add_block(intake, bytes ? (const uint8_t *)bytes + (size_t)done * stride : NULL,
+    bfly_status status = BFLY_OK;
+    uint64_t mode = bfly_denormals_flush();
+    for (int64_t done = 0; done < count && status == BFLY_OK; done += BLOCK)
+        status = add_block(intake, bytes ? (const uint8_t *)bytes + (size_t)done * stride : NULL,
                            BFLY_MIN(BLOCK, count - done),
-                           out + (intake->next_output - first_output), error));
-    return BFLY_OK;
+                           out + (intake->next_output - first_output), error);
+    bfly_denormals_restore(mode);
+    return status;
 }
 
-bfly_status bfly_intake_flush(bfly_intake *intake, float *out, bfly_error *error)
+static bfly_status drain(bfly_intake *intake, float *out, bfly_error *error)
 {
     if (intake->polyphase)
         intake->next_output += bfly_polyphase_flush(intake->polyphase, out);
@@ -156,6 +160,14 @@ bfly_status bfly_intake_flush(bfly_intake *intake, float *out, bfly_error *error
     memset(out + (intake->next_output - first_output), 0, (size_t)missing * sizeof *out);
     intake->next_output += missing;
     return BFLY_OK;
+}
+
+bfly_status bfly_intake_flush(bfly_intake *intake, float *out, bfly_error *error)
+{
+    uint64_t mode = bfly_denormals_flush();
+    bfly_status status = drain(intake, out, error);
+    bfly_denormals_restore(mode);
+    return status;
 }
 
 int64_t bfly_intake_resume_input(const bfly_intake *intake, int64_t output)

@@ -1,3 +1,4 @@
+#include <float.h>
 #include <math.h>
 #include <stdlib.h>
 
@@ -68,6 +69,31 @@ START_TEST(chunking_changes_no_bit)
 }
 END_TEST
 
+/* Arithmetic on denormals is slow, and a fade-out's tail is full of them. */
+START_TEST(denormals_are_silence_and_the_mode_is_restored)
+{
+    enum {
+        COUNT = 4000
+    };
+    static float in[COUNT];
+    static float out[2 * COUNT];
+    uint64_t seed = 4;
+    for (int i = 0; i < COUNT; i++)
+        in[i] = test_noise(&seed) * FLT_MIN / 2;
+    bfly_conversion conversion = conversion_of(0, _i);
+    convert(&conversion, in, COUNT, 500, out);
+    bfly_phase_filter_release(conversion.filter);
+
+    int heard = 0;
+    for (int i = 0; i < 2 * COUNT; i++)
+        heard += out[i] != 0;
+    ck_assert_int_eq(heard, 0);
+    volatile float tiny = FLT_MIN;
+    tiny /= 4;
+    ck_assert_float_gt(tiny * 0x1p30F, 0);
+}
+END_TEST
+
 /* Resamples a tone. Gives its gain, and the size of all else that came out, against the input's. */
 static void measure_tone(const bfly_conversion *conversion, double hertz, double *gain,
                          double *rest)
@@ -125,6 +151,7 @@ END_TEST
 
 TEST_SUITE(resampling)
 {
+    tcase_add_loop_test(tests, denormals_are_silence_and_the_mode_is_restored, 0, 2);
     tcase_add_loop_test(tests, chunking_changes_no_bit, 0, 2 * BFLY_COUNT(rate_pairs));
     tcase_add_loop_test(tests, the_live_filter_is_flat_and_its_images_are_80_db_down, 0,
                         BFLY_COUNT(rate_pairs));

@@ -30,7 +30,7 @@ START_TEST(normalising_matches_the_formula)
 {
     bfly_settings settings = prepare("nemo");
     bfly_finish_clip(&settings, finished[0], FRAMES);
-    double worst = 0;
+    int wrong = 0;
     for (int mel = 1; mel < MELS; mel++) {
         double mean = 0;
         double squares = 0;
@@ -40,9 +40,9 @@ START_TEST(normalising_matches_the_formula)
             squares += pow(raw[frame][mel] - mean, 2);
         double divisor = sqrt(squares / (FRAMES - 1)) + 1e-5;
         for (int frame = 0; frame < FRAMES; frame++)
-            worst = fmax(worst, fabs(finished[frame][mel] - (raw[frame][mel] - mean) / divisor));
+            wrong += !(fabs(finished[frame][mel] - (raw[frame][mel] - mean) / divisor) < 2e-6);
     }
-    ck_assert_double_lt(worst, 2e-6);
+    ck_assert_int_eq(wrong, 0);
     ck_assert_float_eq(finished[FRAMES / 2][0], 0); /* a silent band stays silent */
 }
 END_TEST

@@ -44,6 +44,7 @@ typedef struct job_start {
     int64_t id;
     uint64_t memory_limit; /* bytes */
     bool gpus_allowed;
+    bool idle; /* it is to take only time that nothing else wants */
     char directory[BFLY_MAX_STATE_PATH + 1];
 } job_start;
 

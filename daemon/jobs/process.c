@@ -280,6 +280,8 @@ void process_start(job_process *self, server *owner)
         .id = self->id,
         .memory_limit = owner->config.max_job_memory,
         .gpus_allowed = owner->config.gpus != GPUS_OFF,
+        /* A private daemon's user is waiting for the job, and for nothing else. */
+        .idle = owner->config.job_priority == JOB_PRIORITY_IDLE && !server_is_private(owner),
     };
     bfly_text_copy(self->start.directory, sizeof self->start.directory, owner->config.state_dir);
     self->errands = &owner->jobs.errands;

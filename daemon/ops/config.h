@@ -57,6 +57,10 @@ typedef struct daemon_config {
     uint64_t max_streams;
     uint64_t max_cached_plans;
     uint64_t kept_versions;
+    enum {
+        JOB_PRIORITY_IDLE,
+        JOB_PRIORITY_NORMAL
+    } job_priority;
     uint64_t max_jobs;
     uint64_t max_job_memory;       /* bytes */
     uint64_t max_job_data;         /* bytes */

@@ -66,6 +66,8 @@ const config_option config_options[] = {
     {"max_job_data", QUANTITY(max_job_data, BYTES, BFLY_DEFAULT_JOB_DATA, BFLY_KIB,
                               4096 * BFLY_GIB),
      .help = "audio of one training job, kept in state_dir until the job ends"},
+    {"job_priority", CHOICE(job_priority, "idle", "normal"),
+     .help = "idle (the default) gives jobs only spare CPU time; normal lets them compete for it"},
     {"min_upload_rate", QUANTITY(min_upload_rate, RATE, BFLY_DEFAULT_UPLOAD_RATE, 0, BFLY_GIB),
      .help = "the slowest that a message may arrive, after request_timeout; 0 for any rate"},
     {"handshake_timeout", QUANTITY(handshake_timeout_ms, DURATION, 5 * SECOND_MS, 1, DAY_MS),

@@ -7,6 +7,10 @@ from harness.programs import BFLYD, Program, bfly_path, isolated_environment
 from harness.wire import Client
 
 
+def pytest_collection_modifyitems(items):
+    items.sort(key=lambda item: not item.get_closest_marker("first"))
+
+
 @pytest.fixture(scope="session")
 def has_gpu():
     with daemon_starter() as start:

@@ -1,5 +1,6 @@
 """Drafts, the queue and a job's process, over the wire."""
 
+import json
 import os
 import signal
 import subprocess
@@ -182,8 +183,9 @@ def test_the_loss_history_is_bounded_and_spans_the_job(client):
     assert losses[-1] < losses[0] / 100
 
 
-def test_a_job_gives_way_to_serving(daemon, client):
-    clip = noise_clip()
+def test_a_job_gives_way_to_serving(start_daemon):
+    daemon = start_daemon(job_priority=None)
+    client, clip = daemon.connect(), noise_clip()
     alone = client.mel(clip)
     process = until_stepping(client, submit(client, ENDLESS)).process_id
     assert all(same_bits(client.mel(clip), alone) for _ in range(50))
@@ -194,6 +196,28 @@ def test_a_job_gives_way_to_serving(daemon, client):
     assert os.sched_getscheduler(process) == os.SCHED_IDLE
     assert subprocess.check_output(["ionice", "-p", str(process)], text=True) == "idle\n"
     assert Path(f"/proc/{process}/oom_score_adj").read_text() == "1000\n"
+
+
+def assert_has_our_priority(process):
+    assert os.getpriority(os.PRIO_PROCESS, process) == os.getpriority(os.PRIO_PROCESS, 0)
+    assert os.sched_getscheduler(process) == os.sched_getscheduler(0)
+    assert Path(f"/proc/{process}/oom_score_adj").read_text() == "1000\n"
+
+
+def test_a_job_may_be_given_the_daemons_priority(start_daemon):
+    client = start_daemon(job_priority="normal").connect()
+    assert_has_our_priority(until_stepping(client, submit(client, ENDLESS)).process_id)
+
+
+def test_a_private_daemons_job_has_the_priority_of_its_user(bfly):
+    flags = ["--name", "m", "--init", "exact", "--steps", 10**8, "--json"]
+    with bfly.start("train", "fft", *flags, stderr=subprocess.PIPE) as command:
+        try:
+            stepping = next(job for job in map(json.loads, command.stderr) if job["step"])
+            assert_has_our_priority(stepping["process_id"])
+        finally:
+            command.send_signal(signal.SIGINT)
+            command.stderr.read()
 
 
 def test_a_job_inherits_no_descriptors(start_daemon, home):

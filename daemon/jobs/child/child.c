@@ -95,12 +95,12 @@ int child_main(void)
 {
     job_message message;
     bfly_error error;
-    child_yield();
     if (receive_all(&message, sizeof message, &error) != BFLY_OK) {
         log_error(JOB_CHILD_FLAG " is how bflyd starts a job of its own, but %s", error.message);
         return EXIT_FAILURE;
     }
     child self = {.start = message.start};
+    child_confine(self.start.idle);
     char *json = NULL;
     message = (job_message){.type = MESSAGE_END};
     if (do_task(&self, &json, &error) != BFLY_OK)

@@ -34,8 +34,9 @@ bfly_status child_tell(const job_message *message, const void *payload, bfly_err
 bfly_status child_ask(job_message *message, const void *payload, void **answer_payload,
                       bfly_error *error);
 
-/* confine.c: makes this process the first to give way, and ties its life to the daemon's. */
-void child_yield(void);
+/* confine.c: ties this process's life to the daemon's, and makes it the first to give up memory.
+ * If `idle`, it gives up the processor and the disk first too. */
+void child_confine(bool idle);
 
 /* Between these, the process exits with JOB_EXIT_MEMORY if it holds more than `limit` bytes.
  * A zeroed watch may be stopped. */

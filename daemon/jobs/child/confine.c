@@ -31,18 +31,25 @@ static bool volunteer_for_oom_killer(void)
     return written;
 }
 
-void child_yield(void)
+/* Threads that start later inherit all of these. */
+static bool become_idle(void)
+{
+    bool lowered = setpriority(PRIO_PROCESS, 0, LOWEST_PRIORITY) == 0;
+    lowered &= sched_setscheduler(0, SCHED_IDLE, &(struct sched_param){0}) == 0;
+    lowered &= syscall(SYS_ioprio_set, IO_OF_PROCESS, 0, IO_IDLE) == 0;
+    return lowered;
+}
+
+void child_confine(bool idle)
 {
     /* If the daemon is gone already, the first use of the channel fails. */
     prctl(PR_SET_PDEATHSIG, SIGKILL);
     prctl(PR_SET_NAME, "bflyd-job");
     signal(SIGXFSZ, SIG_IGN);
 
-    /* Threads that start later inherit all of these. */
-    bool lowered = setpriority(PRIO_PROCESS, 0, LOWEST_PRIORITY) == 0;
-    lowered &= sched_setscheduler(0, SCHED_IDLE, &(struct sched_param){0}) == 0;
-    lowered &= syscall(SYS_ioprio_set, IO_OF_PROCESS, 0, IO_IDLE) == 0;
-    lowered &= volunteer_for_oom_killer();
+    bool lowered = volunteer_for_oom_killer();
+    if (idle)
+        lowered &= become_idle();
     if (!lowered)
         log_warning("a job was not allowed to lower all its priorities, so it may slow serving");
 }

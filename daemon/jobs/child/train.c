@@ -190,7 +190,8 @@ static bfly_status train(training *self, bfly_error *error)
     for (bfly_train_event event = {0}; event.type != BFLY_TRAIN_DONE;) {
         BFLY_TRY(bfly_train_advance(self->run, &event, error));
         BFLY_TRY(take_event(self, &event, error));
-        give_way(&yield_from);
+        if (self->child->start.idle)
+            give_way(&yield_from);
     }
     return update_report(self, error);
 }

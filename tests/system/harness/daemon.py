@@ -1,6 +1,7 @@
 """A real bflyd, watched as systemd would watch it."""
 
 import contextlib
+import os
 import re
 import signal
 import socket
@@ -60,8 +61,8 @@ class Daemon:
     """Runs bflyd with its socket, state and configuration in `folder`.
 
     Keyword `options` become flags (max_streams=2; a list repeats the flag; None leaves it out).
-    There are two workers, no GPU, a Unix socket and a state directory unless they or `config`, the
-    text of a configuration file, say otherwise.
+    There are two workers, no GPU, a Unix socket, a state directory and jobs that other tests cannot
+    starve, unless they or `config`, the text of a configuration file, say otherwise.
     `tcp` and `metrics` add listeners on free loopback ports.
     `wrapper` is a command to start bflyd through, and `popen` goes to subprocess.Popen.
     """
@@ -86,6 +87,7 @@ class Daemon:
             "metrics_listen": "tcp:127.0.0.1:0" if metrics else None,
             "state_dir": folder / "state",
             "workers": 2,
+            "job_priority": "normal",
             "gpus": "on" if Client.device == "cuda" else "off",
         }
         if config is not None:
@@ -152,6 +154,16 @@ class Daemon:
                 assert time.monotonic() < deadline, report
                 time.sleep(0.005)
         return report
+
+    def descriptors(self) -> dict[int, str]:
+        """What each open one refers to."""
+        links = Path(f"/proc/{self.process.pid}/fd").iterdir()
+        return {int(link.name): os.path.basename(os.path.realpath(link)) for link in links}
+
+    def resident_bytes(self) -> int:
+        """Counted page by page, since the kernel's running total is only an estimate."""
+        totals = Path(f"/proc/{self.process.pid}/smaps_rollup").read_text()
+        return 1024 * int(totals.split("Rss:")[1].split()[0])
 
     def wait(self, status: int = 0) -> None:
         """Waits for it to exit with `status`, and with no sanitizer's report."""

@@ -15,12 +15,13 @@ BFLYD = BUILD / "daemon" / "bflyd"
 SYSTEM_SOCKET = Path("/run/bfly/bfly.sock")
 
 # Seconds. It only ends hangs, so it leaves room for sanitizers on a busy machine, where a
-# training job gets only the time that every other test leaves.
+# job at idle priority gets only the time that every other test leaves.
 TIMEOUT = 300
 
 # A shell's background jobs ignore SIGINT, and so would the programs that tests interrupt.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
+SANITIZED = BFLYD.exists() and bool(re.search(rb"__[at]san_init", BFLYD.read_bytes()))
 SANITIZER_REPORT = re.compile(r"\w+Sanitizer|runtime error:")
 
 NOT_INHERITED = {

@@ -1,4 +1,4 @@
-/* The kernel benchmark: bfly beside FFTW on one core. docs/performance.md gives the method. */
+/* The kernel benchmark: bfly beside FFTW and MKL on one core. See docs/performance.md. */
 #include <err.h>
 #include <fftw3.h>
 #include <getopt.h>
@@ -8,6 +8,7 @@
 #include <string.h>
 
 #include "bench/kernel/measure.h"
+#include "bench/kernel/mkl.h"
 #include "core/cpu/cpu.h"
 
 enum {
@@ -15,10 +16,11 @@ enum {
 };
 
 static const char usage[] =
-    "Usage: bench_kernel [--json FILE] [--wisdom FILE] [TEXT]\n"
+    "Usage: bench_kernel [--json FILE] [--wisdom FILE] [--mkl FILE] [TEXT]\n"
     "Times the cases whose name contains TEXT, or all. BFLY_ISA forces an instruction set.\n"
     "  --json FILE    also write the results there\n"
-    "  --wisdom FILE  keep FFTW's plans there between runs\n";
+    "  --wisdom FILE  keep FFTW's plans there between runs\n"
+    "  --mkl FILE     time MKL too; the file is its libmkl_rt\n";
 
 static const bench_case cases[] = {
     {"mel 256", 256, 128, 40, .format = BFLY_F32},
@@ -41,37 +43,41 @@ static const bench_case cases[] = {
 
 static void print_heading(const bfly_device *device)
 {
-    printf(
-        "One core, %s, beside %s. Times are ns per frame.\n"
-        "\"x\" is how many times as fast bfly is; \"load\" is in the model's own transforms.\n\n",
-        device->detail, fftwf_version);
-    printf("%-24s %8s %9s %5s %8s %5s %10s %7s %5s\n", "case", "bfly", "FFTW loop", "x", "bare r2c",
-           "x", "difference", "x exact", "load");
+    printf("One core, %s, beside %s and %s.\n"
+           "Times are ns per frame, and \"x\" is how many times as fast bfly is. \"load\" is in "
+           "the model's own transforms.\n\n",
+           device->detail, fftwf_version, mkl_description() ?: "no MKL, which is missing");
+    printf("%-24s %8s %9s %5s %9s %5s %9s %5s %10s %7s %5s\n", "case", "bfly", "FFTW loop", "x",
+           "FFTW r2c", "x", "MKL r2c", "x", "difference", "x exact", "load");
 }
 
 static void print_row(const bench_case *what, const bench_result *result)
 {
     const double *times = result->nanoseconds;
     double ours = times[CONTENDER_BFLY];
-    printf("%-24s %8.0f %9.0f %5.2f %8.0f %5.2f %10.1e", what->name, ours, times[CONTENDER_LOOP],
-           times[CONTENDER_LOOP] / ours, times[CONTENDER_R2C], times[CONTENDER_R2C] / ours,
-           result->difference);
+    printf("%-24s %8.0f", what->name, ours);
+    for (bench_contender peer = CONTENDER_LOOP; peer < CONTENDER_COUNT; peer++) {
+        if (peer == CONTENDER_MKL && !mkl_description())
+            printf(" %9s %5s", "missing", "");
+        else
+            printf(" %9.0f %5.2f", times[peer], times[peer] / ours);
+    }
+    printf(" %10.1e", result->difference);
     if (what->model != MODEL_NONE)
         printf(" %7.2f %5.0f", times[CONTENDER_EXACT] / ours, result->load_nanoseconds / ours);
     printf("\n");
     fflush(stdout);
 }
 
-static json_t *to_json(const bfly_device *device, const bench_case *what,
-                       const bench_result *result)
+static json_t *to_json(const bench_case *what, const bench_result *result)
 {
     const double *times = result->nanoseconds;
-    return json_pack("{ss ss ss si si si sf sf sf sf sf sf}", "case", what->name, "isa",
-                     device->detail, "kernel", result->kernel, "n_fft", what->n_fft, "hop",
-                     what->hop, "n_mels", what->n_mels, "bfly_ns", times[CONTENDER_BFLY],
-                     "exact_ns", times[CONTENDER_EXACT], "fftw_loop_ns", times[CONTENDER_LOOP],
-                     "fftw_r2c_ns", times[CONTENDER_R2C], "load_ns", result->load_nanoseconds,
-                     "difference", result->difference);
+    return json_pack("{ss ss si si si sf sf sf sf so? sf sf}", "case", what->name, "kernel",
+                     result->kernel, "n_fft", what->n_fft, "hop", what->hop, "n_mels", what->n_mels,
+                     "bfly_ns", times[CONTENDER_BFLY], "exact_ns", times[CONTENDER_EXACT],
+                     "fftw_loop_ns", times[CONTENDER_LOOP], "fftw_r2c_ns", times[CONTENDER_FFTW],
+                     "mkl_r2c_ns", mkl_description() ? json_real(times[CONTENDER_MKL]) : NULL,
+                     "load_ns", result->load_nanoseconds, "difference", result->difference);
 }
 
 static json_t *run_cases(const char *filter)
@@ -88,12 +94,14 @@ static json_t *run_cases(const char *filter)
             continue;
         bench_result result = bench_measure(device, &cases[i]);
         print_row(&cases[i], &result);
-        json_array_append_new(results, to_json(device, &cases[i], &result));
+        json_array_append_new(results, to_json(&cases[i], &result));
     }
-    device->backend->close(device);
     if (json_array_size(results) == 0)
         errx(EXIT_FAILURE, "no case's name contains \"%s\"", filter);
-    return results;
+    json_t *figures = json_pack("{ss ss ss? so}", "isa", device->detail, "fftw", fftwf_version,
+                                "mkl", mkl_description(), "cases", results);
+    device->backend->close(device);
+    return figures;
 }
 
 int main(int argc, char **argv)
@@ -101,6 +109,7 @@ int main(int argc, char **argv)
     static const struct option options[] = {
         {"json", required_argument, NULL, 'j'},
         {"wisdom", required_argument, NULL, 'w'},
+        {"mkl", required_argument, NULL, 'm'},
         {"help", no_argument, NULL, 'h'},
         {0},
     };
@@ -111,6 +120,8 @@ int main(int argc, char **argv)
             json_path = optarg;
         } else if (option == 'w') {
             wisdom_path = optarg;
+        } else if (option == 'm') {
+            mkl_load(optarg);
         } else {
             fputs(usage, option == 'h' ? stdout : stderr);
             return option == 'h' ? EXIT_SUCCESS : 2;

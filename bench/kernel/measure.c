@@ -7,9 +7,10 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <time.h>
 
+#include "bench/kernel/mkl.h"
 #include "bench/kernel/peer.h"
+#include "bench/timing.h"
 #include "core/base/limits.h"
 #include "core/plan/network.h"
 
@@ -39,6 +40,7 @@ typedef struct fixture {
     compiled with_model, exact;
     peer fftw;
     peer_loop *loop;
+    mkl_transform *mkl; /* NULL without MKL */
     bfly_signal clip;
     int64_t frame_count;
     size_t output_floats;
@@ -63,21 +65,7 @@ static void *allocate(fixture *bench, size_t count, size_t item_size)
 
 static double now(void)
 {
-    struct timespec time;
-    clock_gettime(CLOCK_THREAD_CPUTIME_ID, &time);
-    return (double)time.tv_sec * 1e9 + (double)time.tv_nsec;
-}
-
-static int compare_times(const void *one, const void *other)
-{
-    double difference = *(const double *)one - *(const double *)other;
-    return (difference > 0) - (difference < 0);
-}
-
-static double median(double *times, size_t count)
-{
-    qsort(times, count, sizeof *times, compare_times);
-    return times[count / 2];
+    return bench_nanoseconds(CLOCK_THREAD_CPUTIME_ID);
 }
 
 static void resolve_settings(fixture *bench)
@@ -177,7 +165,7 @@ static double load_model(fixture *bench)
         bfly_checkpoint_clear(&model);
     }
     free(bytes);
-    return median(times, LOAD_ROUNDS);
+    return bench_median(times, LOAD_ROUNDS);
 }
 
 static void plan_peer(fixture *bench)
@@ -198,6 +186,8 @@ static void plan_peer(fixture *bench)
                                               fftw->spectra, NULL, 1, (int)bins, FFTW_PATIENT);
     if (!fftw->transform)
         errx(EXIT_FAILURE, "FFTW has no plan for size %d", size);
+    if (mkl_description())
+        bench->mkl = mkl_plan(size, fftw->batch, fftw->bin_stride);
 
     bench->loop = peer_loop_baseline;
 #ifdef __x86_64__
@@ -234,26 +224,45 @@ static void run_contender(fixture *bench, bench_contender contender)
     else if (contender == CONTENDER_LOOP)
         bench->loop(&bench->fftw, bench->clip.samples, bench->clip.format, bench->frame_count,
                     bench->theirs);
-    else
+    else if (contender == CONTENDER_FFTW)
         for (int64_t frame = 0; frame < bench->frame_count; frame += bench->fftw.batch)
             fftwf_execute(bench->fftw.transform);
+    else if (bench->mkl)
+        for (int64_t frame = 0; frame < bench->frame_count; frame += bench->fftw.batch)
+            mkl_execute(bench->mkl, bench->fftw.frames, *bench->fftw.spectra);
+}
+
+static double require_close(const fixture *bench, const char *whose, const float *values,
+                            const float *expected, size_t count)
+{
+    double distance = 0;
+    double energy = 0;
+    for (size_t i = 0; i < count; i++) {
+        distance += ((double)values[i] - expected[i]) * ((double)values[i] - expected[i]);
+        energy += (double)expected[i] * expected[i];
+    }
+    double difference = sqrt(distance / energy);
+    if (!(difference < MAX_DIFFERENCE))
+        errx(EXIT_FAILURE, "%s: %s output differs from FFTW's by %g", bench->what->name, whose,
+             difference);
+    return difference;
 }
 
 static double compare_outputs(fixture *bench)
 {
     run_contender(bench, CONTENDER_BFLY);
     run_contender(bench, CONTENDER_LOOP);
-    double distance = 0;
-    double energy = 0;
-    for (size_t i = 0; i < bench->output_floats; i++) {
-        double expected = bench->theirs[i];
-        distance += (bench->ours[i] - expected) * (bench->ours[i] - expected);
-        energy += expected * expected;
+    const peer *fftw = &bench->fftw;
+    if (bench->mkl) {
+        float *spectra =
+            allocate(bench, (size_t)fftw->batch * (size_t)fftw->bin_stride, sizeof(fftwf_complex));
+        mkl_execute(bench->mkl, fftw->frames, spectra);
+        for (size_t i = 0; i < (size_t)fftw->batch; i++)
+            require_close(bench, "MKL's", spectra + 2 * i * (size_t)fftw->bin_stride,
+                          fftw->spectra[i * (size_t)fftw->bin_stride],
+                          (size_t)bench->what->n_fft + 2);
     }
-    double difference = sqrt(distance / energy);
-    if (!(difference < MAX_DIFFERENCE))
-        errx(EXIT_FAILURE, "%s: the outputs differ by %g", bench->what->name, difference);
-    return difference;
+    return require_close(bench, "bfly's", bench->ours, bench->theirs, bench->output_floats);
 }
 
 bench_result bench_measure(bfly_device *device, const bench_case *what)
@@ -281,8 +290,9 @@ bench_result bench_measure(bfly_device *device, const bench_case *what)
         }
     }
     for (int contender = 0; contender < CONTENDER_COUNT; contender++)
-        result.nanoseconds[contender] = median(times[contender], ROUNDS);
+        result.nanoseconds[contender] = bench_median(times[contender], ROUNDS);
 
+    mkl_destroy(bench.mkl);
     fftwf_destroy_plan(bench.fftw.transform);
     discard(&bench, bench.with_model);
     discard(&bench, bench.exact);

@@ -23,7 +23,8 @@ typedef enum bench_contender {
     CONTENDER_BFLY,
     CONTENDER_EXACT, /* bfly without the case's model */
     CONTENDER_LOOP,
-    CONTENDER_R2C, /* FFTW alone, on frames that are already in the cache */
+    CONTENDER_FFTW, /* the transform alone, on frames that are already in the cache */
+    CONTENDER_MKL,  /* likewise, if it is loaded */
     CONTENDER_COUNT,
 } bench_contender;
 

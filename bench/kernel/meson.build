@@ -8,4 +8,8 @@ foreach name, arguments : instruction_sets
   )
 endforeach
 
-executable('bench_kernel', 'main.c', 'measure.c', link_with: peers, dependencies: core_dep)
+executable(
+  'bench_kernel', 'main.c', 'measure.c', 'mkl.c',
+  link_with: peers,
+  dependencies: [core_dep, cc.find_library('dl', required: false)],
+)

@@ -6,8 +6,9 @@
 #include <stdlib.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
-#include <time.h>
 #include <unistd.h>
+
+#include "bench/timing.h"
 
 #include <bfly/bfly.h>
 
@@ -31,20 +32,7 @@ static void require(bool condition)
 
 static double now_us(void)
 {
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return (double)now.tv_sec * 1e6 + (double)now.tv_nsec / 1e3;
-}
-
-static int compare(const void *a, const void *b)
-{
-    return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
-}
-
-static double median(double *times)
-{
-    qsort(times, TRIPS, sizeof *times, compare);
-    return times[TRIPS / 2];
+    return bench_nanoseconds(CLOCK_MONOTONIC) / 1e3;
 }
 
 static bool receive(int descriptor)
@@ -108,7 +96,8 @@ int main(int argc, char **argv)
             bfly_reply_free(reply);
         }
     }
-    printf("{\"echo_us\": %.2f, \"bfly_us\": %.2f}\n", median(echo_times), median(daemon_times));
+    printf("{\"echo_us\": %.2f, \"bfly_us\": %.2f}\n", bench_median(echo_times, TRIPS),
+           bench_median(daemon_times, TRIPS));
     bfly_stream_free(chunk.stream);
     bfly_disconnect(client);
     close(echo);

@@ -1,0 +1,10 @@
+"""The CPU benchmarks. Each section is a module with `measure`, which returns figures that can be
+stored as JSON, and `tables`, which writes them as Markdown. docs/performance.md gives the methods.
+"""
+
+from . import growth, kernel, libraries, live, streams, workers
+
+SECTIONS = {
+    module.__name__.rpartition(".")[2]: module
+    for module in (kernel, libraries, streams, workers, growth, live)
+}

@@ -38,7 +38,7 @@ static const char *find_daemon(char path[PATH_MAX])
 }
 
 /* The daemon keeps only the socket and standard error: holding the caller's other descriptors
- * would keep its pipes from ending. Returns 0 or an errno, as do the next two. */
+ * would keep its pipes from ending. Returns 0 or an errno, as do the other int functions. */
 static int arrange_descriptors(posix_spawn_file_actions_t *actions, int socket)
 {
     int cause = posix_spawn_file_actions_adddup2(actions, socket, DAEMON_DESCRIPTOR);
@@ -66,6 +66,30 @@ static int arrange_signals(posix_spawnattr_t *attributes)
                                                     POSIX_SPAWN_SETPGROUP);
 }
 
+static bool is_for_this_service(const char *variable)
+{
+    static const char *const starts[] = {"LISTEN_",
+                                         "NOTIFY_SOCKET=", "STATE_DIRECTORY=", "WATCHDOG_"};
+    for (size_t i = 0; i < BFLY_COUNT(starts); i++)
+        if (strncmp(variable, starts[i], strlen(starts[i])) == 0)
+            return true;
+    return false;
+}
+
+/* What systemd tells this program is not meant for its daemon, which would report the program as
+ * ready or stopping, and keep models among its files. The caller frees the list. */
+static char **daemon_environment(void)
+{
+    size_t count = 0;
+    while (environ && environ[count])
+        count++;
+    char **kept = calloc(count + 1, sizeof *kept);
+    for (size_t i = 0, next = 0; kept && i < count; i++)
+        if (!is_for_this_service(environ[i]))
+            kept[next++] = environ[i];
+    return kept;
+}
+
 static int spawn(const char *program, const char *state_directory, int socket, pid_t *process)
 {
     const char *arguments[] = {
@@ -75,11 +99,14 @@ static int spawn(const char *program, const char *state_directory, int socket, p
     posix_spawnattr_t attributes;
     posix_spawn_file_actions_init(&actions);
     posix_spawnattr_init(&attributes);
-    int cause = arrange_descriptors(&actions, socket);
+    char **environment = daemon_environment();
+    int cause = environment ? arrange_descriptors(&actions, socket) : ENOMEM;
     if (!cause)
         cause = arrange_signals(&attributes);
     if (!cause)
-        cause = posix_spawnp(process, program, &actions, &attributes, (char **)arguments, environ);
+        cause =
+            posix_spawnp(process, program, &actions, &attributes, (char **)arguments, environment);
+    free(environment);
     posix_spawnattr_destroy(&attributes);
     posix_spawn_file_actions_destroy(&actions);
     return cause;

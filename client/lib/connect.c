@@ -144,7 +144,7 @@ static bfly_status start(bfly_client *client, const bfly_options *given, bfly_er
 {
     bfly_options options = {0};
     if (given)
-        BFLY_TRY(bfly_sized_copy(&options, sizeof options, given, error));
+        BFLY_TRY(BFLY_SIZED_COPY(&options, given, state_directory, error));
     options.address = given_or_from(options.address, "BFLY_CONNECT");
     options.key_file = given_or_from(options.key_file, "BFLY_KEY");
     options.daemon_program = given_or_from(options.daemon_program, "BFLYD");

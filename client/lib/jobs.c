@@ -67,7 +67,7 @@ static bfly_status send_part(bfly_client *client, bfly_v1_Request *request, cons
 bfly_status bfly_job_draft(bfly_client *client, const bfly_job_request *request, bfly_error *error)
 {
     bfly_job_request given;
-    BFLY_TRY(bfly_sized_copy(&given, sizeof given, request, error));
+    BFLY_TRY(BFLY_SIZED_COPY(&given, request, flags, error));
     if (given.flags & ~(uint64_t)(BFLY_JOB_INACTIVE | BFLY_JOB_FORCE | BFLY_JOB_KEEP_FILES))
         return BFLY_FAIL(error, BFLY_UNSUPPORTED, "the job has an unknown flag");
     bfly_v1_Request message = {
@@ -92,7 +92,7 @@ bfly_status bfly_job_add_audio(bfly_client *client, const bfly_recording *record
                                const void *samples, size_t size, bfly_error *error)
 {
     bfly_recording given;
-    BFLY_TRY(bfly_sized_copy(&given, sizeof given, recording, error));
+    BFLY_TRY(BFLY_SIZED_COPY(&given, recording, name, error));
     bfly_v1_Request message = {
         .which_body = bfly_v1_Request_add_job_audio_tag,
         .body.add_job_audio = {.target = given.is_target,

@@ -29,6 +29,8 @@ static bfly_status check_chunks(const bfly_client *client, const bfly_chunk *chu
                              i);
         if (chunks[i].flags & ~(uint32_t)(BFLY_CHUNK_CLOSE | BFLY_CHUNK_RESET))
             return BFLY_FAIL(error, BFLY_UNSUPPORTED, "chunk %zu has an unknown flag", i);
+        if (chunks[i].reserved[0] || chunks[i].reserved[1])
+            return BFLY_FAIL(error, BFLY_UNSUPPORTED, "chunk %zu has a reserved field set", i);
         if (__builtin_add_overflow(size, chunks[i].size, &size))
             size = SIZE_MAX;
     }

@@ -7,10 +7,11 @@ enum {
     LARGEST_STRUCTURE = 4096
 };
 
-bfly_status bfly_sized_copy(void *target, size_t size, const void *source, bfly_error *error)
+bfly_status bfly_sized_copy(void *target, size_t size, size_t least, const void *source,
+                            bfly_error *error)
 {
     size_t given = *(const size_t *)source;
-    if (given < sizeof given || given > LARGEST_STRUCTURE)
+    if (given < least || given > LARGEST_STRUCTURE)
         return BFLY_FAIL(error, BFLY_INVALID, "struct_size must be the sizeof its structure");
     for (size_t i = size; i < given; i++)
         if (((const uint8_t *)source)[i] != 0)
@@ -56,7 +57,7 @@ bfly_status bfly_request_convert(const bfly_request *request, bfly_wire_request 
                                  bfly_error *error)
 {
     bfly_request *fields = &converted->fields;
-    BFLY_TRY(bfly_sized_copy(fields, sizeof *fields, request, error));
+    BFLY_TRY(BFLY_SIZED_COPY(fields, request, start_frame, error));
     converted->audio = (bfly_v1_Audio){
         .format = (bfly_v1_Format)fields->format,
         .rate = fields->rate,

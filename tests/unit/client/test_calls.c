@@ -116,6 +116,17 @@ START_TEST(structures_of_other_versions_are_understood)
     ASSERT_FAILS(bfly_describe(client, &newer.request, &reply, &test_error), BFLY_INVALID,
                  "struct_size");
     ck_assert_ptr_null(reply);
+
+    /* With the size of a pointer, the address would be lost, and another daemon used. */
+    bfly_options options = {.struct_size = sizeof(void *), .address = "nowhere"};
+    bfly_client *other = NULL;
+    ASSERT_FAILS(bfly_connect(&options, &other, &test_error), BFLY_INVALID, "struct_size");
+
+    bfly_request request = mel_request("kaldi");
+    bfly_chunk chunk = {.reserved[1] = 1};
+    ASSERT_OK(bfly_stream_open(client, &request, &chunk.stream, &test_error));
+    ASSERT_FAILS(bfly_push(&chunk, &reply, &test_error), BFLY_UNSUPPORTED, "reserved");
+    bfly_stream_free(chunk.stream);
     bfly_disconnect(client);
 }
 END_TEST

@@ -9,7 +9,10 @@
  *           connection if its own was lost or is going away. Uploaded models and buffers follow;
  *           streams and submitted calls do not. docs/library.md has the rules.
  * Growth    Structures with a `struct_size` are the caller's: zero them, and set it to their
- *           sizeof. All others but bfly_chunk are the library's, and may gain fields at the end. */
+ *           sizeof. They end without padding, so any field that they gain lies past that size.
+ *           bfly_chunk and bfly_error keep their sizes. All other structures are the library's,
+ *           are reached only through its pointers, and may gain fields at the end. Enumerations
+ *           may gain values: take any status but BFLY_OK for a failure. */
 #ifndef BFLY_BFLY_H
 #define BFLY_BFLY_H
 
@@ -46,13 +49,13 @@ typedef struct bfly_options {
     const char *address;
     const char *key_file; /* Secures TCP, with the file's first key. NULL: $BFLY_KEY, else none. */
     uint32_t connect_timeout_ms; /* 0 is 10 s. */
-    uint32_t timeout_ms; /* Give up on a daemon that owes a reply and is silent. 0 is never. */
+    uint32_t timeout_ms;     /* Give up on a daemon that owes a reply and is silent. 0 is never. */
+    uint32_t attempts;       /* At one call. 0 is 10; with 1 the client never reconnects. */
+    uint32_t first_pause_ms; /* Between attempts. It doubles each time. 0 is 50 ms. */
+    uint32_t longest_pause_ms; /* 0 is 2 s. */
     bfly_private private_daemon;
     const char *daemon_program;  /* For a private daemon. NULL: $BFLYD, else search. */
     const char *state_directory; /* For a private daemon. NULL: $XDG_STATE_HOME/bfly. */
-    uint32_t attempts;           /* At one call. 0 is 10; with 1 the client never reconnects. */
-    uint32_t first_pause_ms;     /* Between attempts. It doubles each time. 0 is 50 ms. */
-    uint32_t longest_pause_ms;   /* 0 is 2 s. */
 } bfly_options;
 
 typedef struct bfly_server {
@@ -245,6 +248,7 @@ typedef struct bfly_chunk {
     void *context;  /* the caller's; it comes back with the frames */
     void *result;   /* room for the frames, as in bfly_request */
     size_t result_size;
+    uint64_t reserved[2]; /* zero */
 } bfly_chunk;
 
 /* What came of one chunk. A refused chunk consumes nothing, and so that no audio is skipped, the
@@ -365,11 +369,11 @@ typedef struct bfly_job_request {
 
 typedef struct bfly_recording {
     size_t struct_size;
-    const char *name; /* an input and a target of one name, extensions aside, are a pair */
     bfly_format format;
     uint32_t rate, channels, channel; /* as in bfly_request */
     bool is_target;
-    bool continues; /* these samples follow those of the call before */
+    bool continues;   /* these samples follow those of the call before */
+    const char *name; /* an input and a target of one name, extensions aside, are a pair */
 } bfly_recording;
 
 /* Refuses bad options, and a name that could not take the result. */

@@ -1,4 +1,5 @@
 /* Flags may come anywhere, so they are all read first, and checked against the command after. */
+#include <ctype.h>
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
@@ -146,11 +147,15 @@ static bfly_status take_long(parser *state, const char *word, bfly_error *error)
     return BFLY_FAIL(error, BFLY_INVALID, "there is no flag --%s%s", name, best.text);
 }
 
+/* Only a number may be joined to its letter, as in -j4: -output is more likely a slip than a name.
+ */
 static bfly_status take_short(parser *state, const char *word, bfly_error *error)
 {
-    for (flag_id id = 0; id < FLAG_COUNT; id++)
-        if (flag_table[id].letter == word[0] && !word[1])
-            return take_flag(state, id, NULL, error);
+    for (flag_id id = 0; id < FLAG_COUNT; id++) {
+        bool is_joined = flag_table[id].type == FLAG_IS_INTEGER && isdigit((unsigned char)word[1]);
+        if (flag_table[id].letter == word[0] && (!word[1] || is_joined))
+            return take_flag(state, id, is_joined ? word + 1 : NULL, error);
+    }
     return BFLY_FAIL(error, BFLY_INVALID, "there is no flag -%s; long flags start with --", word);
 }
 

@@ -9,6 +9,7 @@ import threading
 
 import numpy as np
 import pytest
+from harness.checkpoints import pack
 from harness.files import voice, wav
 from harness.programs import BUILD, ROOT, Program
 
@@ -44,6 +45,8 @@ def test_every_command_has_help_with_an_example_that_parses(bfly):
         ("mel -o a.npy", "missing"),
         ("mel a.wav --n-fft many", "n-fft"),
         ("mel a.wav --chunk 0", "--chunk must be"),
+        ("mel a.wav -j0", "--jobs must be"),
+        ("mel a.wav -output a.npy", "long flags start with --"),
         ("mel a.wav --raw s17", "s16|"),
         ("welch a.wav --n-mels 8", "does not take --n-mels"),
         ("presets wisper", "did you mean whisper?"),
@@ -87,6 +90,20 @@ def test_the_users_daemon_is_found_and_else_a_private_one_started(bfly, start_da
     assert report["devices"][0]["frames"] == 50 and report["compute_ms"]["p99"] > 0
     assert "is ready" in bfly("status").stdout
     assert "configuration" in bfly("reload").stdout
+
+
+def test_a_private_daemon_does_not_pose_as_its_callers_service(bfly, home, tmp_path):
+    (tmp_path / "mask").write_bytes(pack({"freq_mask": np.ones(8, np.float32)}))
+    with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM | socket.SOCK_NONBLOCK) as manager:
+        manager.bind(str(home / "notify"))
+        service = {"NOTIFY_SOCKET": str(home / "notify"), "STATE_DIRECTORY": str(home / "theirs")}
+        bfly("model", "import", "mask", "--name", "mask", "--private", env=service)
+        with pytest.raises(BlockingIOError):
+            manager.recv(100)
+    assert (home / "state/bfly/catalog.sqlite").exists() and not (home / "theirs").exists()
+
+    shown = bfly("model", "show", "mask", "--private").stdout
+    assert "exact" in shown and "butterflies" not in shown
 
 
 def test_a_named_daemon_has_no_stand_in(bfly, home):

@@ -1,3 +1,5 @@
+#include <string.h>
+
 #include "client/cli/commands/model.h"
 
 static void print_text(const char *label, const char *text)
@@ -18,10 +20,10 @@ static void print_report(const json_t *model)
     print_text("front end", text_at(model, "front_end"));
     printf("%-16s%g\n", "gate threshold", number_at(model, "gate_threshold"));
     print_text("kernel", text_at(model, "kernel"));
-    if (number_at(model, "total_butterflies") > 0)
+    if (strcmp(text_at(model, "kernel"), "butterfly") == 0)
         printf("%-16s%.0f of %.0f live\n", "butterflies", number_at(model, "live_butterflies"),
                number_at(model, "total_butterflies"));
-    printf("%-16s%.3g forward, %.3g inverse (relative, against FFTW)\n", "error",
+    printf("%-16s%.3g forward, %.3g inverse (relative to FFTW; any mask counts)\n", "error",
            number_at(model, "forward_error"), number_at(model, "inverse_error"));
     const json_t *training = json_object_get(model, "training");
     if (json_is_object(training)) {

@@ -6,29 +6,12 @@
 #include <sys/stat.h>
 
 #include "client/cli/corpus/corpus.h"
+#include "client/cli/input/input.h"
 #include "client/cli/print.h"
-
-/* Those from m4a on cannot be read here. They are listed so that such files fail, with the remedy,
- * and are not passed over as if they were transcripts. */
-static const char *const audio_extensions[] = {
-    "wav", "wave", "rf64", "w64",  "bwf", "flac", "ogg", "oga", "opus",
-    "mp3", "aif",  "aiff", "aifc", "au",  "snd",  "caf", "sph", "nist",
-    "voc", "m4a",  "aac",  "wma",  "amr", "webm", NULL,
-};
-
-static const char *const raw_extensions[] = {
-    "raw", "pcm",  "s16",   "s24", "s32",  "f32", "f64", "u8",
-    "ul",  "ulaw", "mulaw", "al",  "alaw", "sln", NULL,
-};
 
 static bool is_audio(const corpus *work, const char *name)
 {
-    const char *extension = path_extension(name);
-    const char *const *known = work->run->texts[FLAG_RAW] ? raw_extensions : audio_extensions;
-    for (; extension && *known; known++)
-        if (strcasecmp(extension, *known) == 0)
-            return true;
-    return false;
+    return work->run->texts[FLAG_RAW] ? is_named_as_raw(name) : is_named_as_audio(name);
 }
 
 static bool is_output_directory(const corpus *work, const struct stat *directory)

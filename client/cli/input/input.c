@@ -6,7 +6,9 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "client/cli/output/format.h"
 #include "client/cli/print.h"
+#include "core/base/settings_text.h"
 
 enum {
     MAGIC_SIZE = 12,
@@ -203,4 +205,24 @@ bfly_status input_select(audio_input *input, double start, double end, uint32_t 
     if (end > 0)
         input->stop = (uint64_t)llround(end * rate);
     return BFLY_OK;
+}
+
+static bool has_extension(const char *path, const char *extensions)
+{
+    const char *extension = path_extension(path);
+    return extension && bfly_word_index(extensions, extension) >= 0;
+}
+
+/* Those from m4a on cannot be read here. They are listed so that such files fail, with the remedy,
+ * and are not passed over as if they were transcripts. */
+bool is_named_as_audio(const char *path)
+{
+    return has_extension(path,
+                         "wav|wave|rf64|w64|bwf|flac|ogg|oga|opus|mp3|aif|aiff|aifc|au|snd|caf|"
+                         "sph|nist|voc|m4a|aac|wma|amr|webm");
+}
+
+bool is_named_as_raw(const char *path)
+{
+    return has_extension(path, "raw|pcm|s16|s24|s32|f32|f64|u8|sw|sln|ul|ulaw|mulaw|al|alaw");
 }

@@ -74,6 +74,10 @@ int input_descriptor(const audio_input *input);
 bfly_status input_read(audio_input *input, void *target, size_t capacity, size_t *count,
                        bfly_error *error);
 
+/* By the extension. Content decides how a file is read; these pick files out of a folder. */
+bool is_named_as_audio(const char *path);
+bool is_named_as_raw(const char *path);
+
 /* The readers of headers. wav_open() leaves `kind` alone for a file that libsndfile is to read. */
 bfly_status wav_open(audio_input *input, bfly_error *error);
 bfly_status npy_open(audio_input *input, const input_request *request, bfly_error *error);

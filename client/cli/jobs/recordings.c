@@ -11,13 +11,6 @@
 #include "client/cli/input/input.h"
 #include "client/cli/jobs/jobs.h"
 #include "client/cli/progress.h"
-#include "core/base/settings_text.h"
-
-/* Content decides what a file is. These only tell damaged audio from a file that is not audio,
- * and which files --raw is about. */
-#define AUDIO_EXTENSIONS                                                                           \
-    "wav|wave|flac|ogg|oga|opus|mp3|aif|aiff|aifc|au|snd|caf|w64|rf64|sph|m4a|aac"
-#define RAW_EXTENSIONS "raw|pcm|sw|ul|al|ulaw|mulaw|alaw|s16|s24|s32|f32|f64|u8"
 
 enum {
     NAMES_IN_NOTE = 3
@@ -30,12 +23,6 @@ typedef struct upload {
     size_t file_count, ignored_count;
     char ignored[NAMES_IN_NOTE * (NAME_MAX + sizeof ", ")];
 } upload;
-
-static bool has_extension(const char *path, const char *extensions)
-{
-    const char *dot = strrchr(path, '.');
-    return dot && bfly_word_index(extensions, dot + 1) >= 0;
-}
 
 static void ignore(upload *self, const char *name)
 {
@@ -92,9 +79,8 @@ static bfly_status send_file(upload *self, const char *path, const char *name, b
                              bfly_error *error)
 {
     const invocation *run = self->run;
-    bool looks_audio = has_extension(path, AUDIO_EXTENSIONS);
-    bool is_raw =
-        run->texts[FLAG_RAW] && (found ? has_extension(path, RAW_EXTENSIONS) : !looks_audio);
+    bool looks_audio = is_named_as_audio(path);
+    bool is_raw = run->texts[FLAG_RAW] && (found ? is_named_as_raw(path) : !looks_audio);
     input_request request = {
         .path = path,
         .raw = is_raw ? &pcm_raw_encodings[(int)run->numbers[FLAG_RAW]] : NULL,

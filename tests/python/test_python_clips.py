@@ -190,3 +190,22 @@ def test_large_clips_go_through_shared_memory(client, shared_daemon, connect):
 def test_deadline(client):
     with pytest.raises(bfly.DeadlineError):
         client.mel(noise_clip(1_000_000), hop=4, deadline=0.001, **KALDI)
+
+
+def test_ready_made_frames(start_daemon, connect):
+    client, samples = connect(start_daemon(max_payload="64KiB")), voice(16000)
+    rows = np.lib.stride_tricks.sliding_window_view(samples, 400)[::160]
+    want = client.mel(samples, **KALDI)
+    assert same_bits(client.from_frames(rows[:40], preset="kaldi"), want[:40])
+    assert same_bits(client.from_frames(rows[:40] / 32768, preset="kaldi"), want[:40])
+    with pytest.warns(bfly.DaemonWarning, match="too short"):
+        assert client.from_frames(rows[:0], preset="kaldi").shape == (0, 80)
+
+    spectra = client.from_frames(rows, "spectrum", n_fft=400, window="none", kind="complex")
+    np.testing.assert_allclose(spectra, np.fft.rfft(rows / 32768), atol=1e-4)
+    with pytest.raises(bfly.TooLargeError, match="one request"):
+        client.from_frames(rows, preset="kaldi")
+    with pytest.raises(bfly.InvalidError, match="399"):
+        client.from_frames(rows[:4, :399], preset="kaldi")
+    with pytest.raises(bfly.InvalidError, match=r"\[frames, samples\]"):
+        client.from_frames(samples, preset="kaldi")

@@ -1,6 +1,7 @@
 """Threads, processes and asyncio tasks."""
 
 import asyncio
+import inspect
 import multiprocessing
 import os
 import pickle
@@ -107,10 +108,20 @@ def test_ctrl_c_leaves_the_client_usable(client):
     assert len(client.mel(noise_clip(100_000), **KALDI)) == 623
 
 
-def test_both_clients_have_the_same_methods():
-    for blocking, other in [(bfly.Client, bfly.AsyncClient), (bfly.Stream, bfly.AsyncStream)]:
-        names = [{name for name in dir(each) if name[0] != "_"} for each in (blocking, other)]
-        assert names[0] == names[1]
+@pytest.mark.parametrize(
+    ("blocking", "other"), [(bfly.Client, bfly.AsyncClient), (bfly.Stream, bfly.AsyncStream)]
+)
+def test_both_clients_have_the_same_methods(blocking, other):
+    def methods(owner):
+        return {
+            name: [(each.name, each.kind, each.default) for each in parameters.values()]
+            for name, method in inspect.getmembers(owner, inspect.isfunction)
+            if name[0] != "_" and (parameters := inspect.signature(method).parameters)
+        }
+
+    assert methods(blocking) == methods(other) and len(methods(other)) >= 5
+    waiting = {name for name in methods(other) if inspect.iscoroutinefunction(getattr(other, name))}
+    assert waiting == methods(other).keys() - {"finish"}
 
 
 @pytest.mark.parametrize("transport", ["unix", "noise", "private"])

@@ -20,7 +20,7 @@ KALDI = {"rate": 16000, "preset": "kaldi"}
 
 
 def test_the_package_has_the_daemons_version(client):
-    assert importlib.metadata.version("bfly") == client.status()["version"]
+    assert importlib.metadata.version("bfly") == client.status()["version"] == bfly.__version__
 
 
 def test_discovery(home, start_daemon, connect, shared_daemon, monkeypatch):
@@ -92,7 +92,7 @@ def test_noise(client, start_daemon, connect, home, shared_daemon):
 def test_a_list_of_clips_outlives_a_killed_daemon(client, start_daemon, connect, home):
     address = f"unix:{home}/both.sock"
     daemon = start_daemon(listen=address, workers=1)
-    patient, watcher = connect(address, retries=40), connect(address)
+    patient, watcher = connect(address, attempts=40), connect(address)
     clips = [noise_clip(80_000, seed) for seed in range(40)]
     with ThreadPoolExecutor() as threads:
         results = threads.submit(patient.mel, clips, hop=64, **KALDI)
@@ -180,7 +180,7 @@ def scripted(folder, *answers):
 def test_each_status_has_its_own_exception(home):
     statuses = [status for status in pb.Status.values() if status]
     classes = set()
-    with scripted(home, *statuses) as address, bfly.connect(address, retries=0) as client:
+    with scripted(home, *statuses) as address, bfly.connect(address, attempts=1) as client:
         for status in statuses:
             with pytest.raises(bfly.Error, match="as scripted") as caught:
                 client.models()
@@ -189,10 +189,10 @@ def test_each_status_has_its_own_exception(home):
     assert len(classes) == len(statuses)
 
 
-def test_retries_are_counted(home):
+def test_attempts_are_counted(home):
     faults = [pb.STATUS_OVERLOADED, "drop", pb.STATUS_UNAVAILABLE]
     answers = [*faults, pb.STATUS_OK, *faults, pb.STATUS_OVERLOADED]
-    with scripted(home, *answers) as address, bfly.connect(address, retries=3) as client:
+    with scripted(home, *answers) as address, bfly.connect(address, attempts=4) as client:
         assert client.models() == []
         with pytest.raises(bfly.OverloadedError):
             client.models()
@@ -228,3 +228,16 @@ def test_garbage_is_a_protocol_error(home, garbage):
         pytest.raises(bfly.ProtocolError),
     ):
         client.models()
+
+
+def test_reload(start_daemon, connect):
+    daemon = start_daemon(config="memory_limit = 1GiB")
+    client = connect(daemon)
+    daemon.config_path.write_text("memory_limit = 512MiB")
+    client.reload()
+    daemon.config_path.write_text("memory_limit = plenty")
+    with pytest.raises(bfly.InvalidError, match="plenty"):
+        client.reload()
+    assert client.status()["memory_limit"] == 512 << 20
+    with pytest.raises(bfly.ConflictError, match="private"):
+        connect().reload()

@@ -1,12 +1,14 @@
 """Models and jobs."""
 
 import hashlib
+import os
 
 import bfly
 import numpy as np
 import pytest
-from harness.checkpoints import checkpoint, network, twiddles
+from harness.checkpoints import checkpoint, network, pack, twiddles
 from harness.files import same_bits
+from harness.programs import Program, bfly_path
 from harness.wire import noise_clip
 
 
@@ -64,3 +66,24 @@ def test_a_pinned_stream_moves_by_its_models_hash(start_daemon, connect):
     there.import_model(checkpoint(1), name="net", activate=False)
     frames.append(stream.close(samples[stream.move(there) :]))
     assert same_bits(np.concatenate(frames), here.spectrum(samples, **options))
+
+
+def test_merging_gives_what_the_command_does(start_daemon, connect, home):
+    daemon = start_daemon()
+    client, command = connect(daemon), Program(bfly_path(), home, dict(os.environ))
+    mask = {"freq_mask": np.full(128, 2, np.float32)}
+    both = {"twiddle.packed": twiddles(64, 1), "decoder.twiddle.packed": twiddles(64, 2)}
+    metadata = {"purpose": "codec", "gate_threshold": "0.25", "training": '{"steps": 1}'}
+    client.import_model(pack(both | mask, **metadata), name="both")
+    client.import_model(checkpoint(3), name="shared")
+    client.import_model(pack(mask), name="mask")
+    for pair in [("both", "shared"), ("shared", "both"), ("both", "mask"), ("mask", "shared")]:
+        command("model", "merge", *pair, "-o", "want", "--connect", daemon.address)
+        merged = client.import_model(client.merge_models(*pair), name="merged", force=True)
+        assert client.export_model(merged) == (home / "want").read_bytes()
+
+    client.import_model(pack({"decoder.twiddle.packed": twiddles(64, 2)}), name="inverse")
+    with pytest.raises(bfly.InvalidError, match="swapped"):
+        client.merge_models("inverse", "mask")
+    with pytest.raises(bfly.InvalidError, match="size 8"):
+        client.merge_models("both", client.import_model(checkpoint(1, 8), name="small"))

@@ -27,6 +27,8 @@ from ._errors import (
 )
 from ._records import Chunk, Description, Job, Model, Origin, Result
 
+__version__ = "0.1.0"
+
 __all__ = [
     "AsyncClient",
     "AsyncStream",

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from dataclasses import asdict
 from typing import Any
 
+from ._errors import ConflictError
 from ._inputs import read_checkpoint
 from ._link import Steps
 from ._messages import as_dict, pb, word_for
@@ -27,6 +28,14 @@ def status(session: Session) -> Steps[dict[str, Any]]:
     report = as_dict(call.reply.report)
     requests = {word_for("Status", code): count for code, count in enumerate(report["requests"])}
     return report | {"requests": requests, "metrics": call.payload.tobytes().decode()}
+
+
+def reload(session: Session) -> Steps[None]:
+    """Has the daemon read its configuration and keys again. If they are wrong, nothing changes."""
+    yield from session.ask(pb.Request(ping={}))  # which settles whether it is a private one
+    if session.target.private:
+        raise ConflictError("reload is about a running daemon, and this client has a private one")
+    yield from session.change(pb.Request(reload={}))
 
 
 def models(session: Session, name: str = "") -> Steps[list[Model]]:

@@ -2,22 +2,19 @@
 
 import asyncio
 import functools
-from collections.abc import Callable, Coroutine, Mapping
+from collections.abc import Callable, Mapping
 from contextlib import closing
-from typing import Any, Concatenate, ParamSpec, cast
+from typing import Concatenate, cast
 
 from numpy.typing import ArrayLike
 
-from . import _admin, _clips, _jobs, _pushes, _streams
+from . import _pushes, _streams
 from ._dial import Endpoint
 from ._errors import ConflictError, Error
 from ._link import Link, Pause, Steps, T, Wait
+from ._methods import Later, Methods, P
 from ._records import Chunk, Result
-from ._session import BaseClient, Session
-
-P = ParamSpec("P")
-Later = Coroutine[Any, Any, T]
-ClipMethod = _clips.ClipMethod[Later[Result], Later[list[Result]]]
+from ._session import Session
 
 
 class _Watcher:
@@ -118,37 +115,10 @@ def _opener(
     return method
 
 
-class AsyncClient(BaseClient):
+class AsyncClient(Methods, wrap=_method):
     """Client's methods as coroutines. Tasks share its connection; threads must not share it."""
 
-    mel: ClipMethod = cast(ClipMethod, _method(_clips.mel))
-    spectrum: ClipMethod = cast(ClipMethod, _method(_clips.spectrum))
-    welch: ClipMethod = cast(ClipMethod, _method(_clips.welch))
-    peaks: ClipMethod = cast(ClipMethod, _method(_clips.peaks))
-    fft = _method(_clips.fft)
-    filters = _method(_clips.filters)
-    describe = _method(_clips.describe)
     stream = _opener(_streams.open_stream)
-
-    ping = _method(_admin.ping)
-    status = _method(_admin.status)
-    models = _method(_admin.models)
-    show_model = _method(_admin.show_model)
-    export_model = _method(_admin.export_model)
-    import_model = _method(_admin.import_model)
-    activate_model = _method(_admin.activate_model)
-    rollback_model = _method(_admin.rollback_model)
-    pin_model = _method(_admin.pin_model)
-    unpin_model = _method(_admin.unpin_model)
-    delete_model = _method(_admin.delete_model)
-
-    evaluate_model = _method(_jobs.evaluate_model)
-    train = _method(_jobs.train)
-    jobs = _method(_jobs.jobs)
-    show_job = _method(_jobs.show_job)
-    wait_for_job = _method(_jobs.wait_for_job)
-    cancel_job = _method(_jobs.cancel_job)
-    job_file = _method(_jobs.job_file)
 
     async def push(
         self, chunks: Mapping["AsyncStream", ArrayLike | bytes | Chunk]

@@ -6,18 +6,16 @@ import select
 import time
 from collections.abc import Callable, Mapping
 from contextlib import closing
-from typing import Concatenate, ParamSpec, cast
+from typing import Concatenate, cast
 
 from numpy.typing import ArrayLike
 
-from . import _admin, _clips, _jobs, _pushes, _streams
+from . import _pushes, _streams
 from ._errors import Error
 from ._link import Pause, Steps, T, Wait
+from ._methods import Methods, P
 from ._records import Chunk, Result
-from ._session import DEFAULT_RETRIES, DEFAULT_TIMEOUT, BaseClient, Session
-
-P = ParamSpec("P")
-ClipMethod = _clips.ClipMethod[Result, list[Result]]
+from ._session import DEFAULT_ATTEMPTS, DEFAULT_TIMEOUT, Session
 
 
 def _sit_out(wait: Wait) -> None:
@@ -72,37 +70,10 @@ def _opener(
     return method
 
 
-class Client(BaseClient):
+class Client(Methods, wrap=_method):
     """A daemon's client. Threads may share it, and take turns. It survives fork and pickling."""
 
-    mel: ClipMethod = cast(ClipMethod, _method(_clips.mel))
-    spectrum: ClipMethod = cast(ClipMethod, _method(_clips.spectrum))
-    welch: ClipMethod = cast(ClipMethod, _method(_clips.welch))
-    peaks: ClipMethod = cast(ClipMethod, _method(_clips.peaks))
-    fft = _method(_clips.fft)
-    filters = _method(_clips.filters)
-    describe = _method(_clips.describe)
     stream = _opener(_streams.open_stream)
-
-    ping = _method(_admin.ping)
-    status = _method(_admin.status)
-    models = _method(_admin.models)
-    show_model = _method(_admin.show_model)
-    export_model = _method(_admin.export_model)
-    import_model = _method(_admin.import_model)
-    activate_model = _method(_admin.activate_model)
-    rollback_model = _method(_admin.rollback_model)
-    pin_model = _method(_admin.pin_model)
-    unpin_model = _method(_admin.unpin_model)
-    delete_model = _method(_admin.delete_model)
-
-    evaluate_model = _method(_jobs.evaluate_model)
-    train = _method(_jobs.train)
-    jobs = _method(_jobs.jobs)
-    show_job = _method(_jobs.show_job)
-    wait_for_job = _method(_jobs.wait_for_job)
-    cancel_job = _method(_jobs.cancel_job)
-    job_file = _method(_jobs.job_file)
 
     def push(
         self, chunks: Mapping["Stream", ArrayLike | bytes | Chunk]
@@ -176,17 +147,17 @@ def connect(
     private: bool | None = None,
     state_dir: str | os.PathLike[str] | None = None,
     timeout: float | None = DEFAULT_TIMEOUT,
-    retries: int = DEFAULT_RETRIES,
+    attempts: int = DEFAULT_ATTEMPTS,
 ) -> Client:
     """Connects to `address` (unix:PATH or tcp:HOST:PORT), $BFLY_CONNECT or the local daemon.
 
     Where there is none of those it starts a private daemon, unless `private` is False. True, or a
     `state_dir`, always starts one. `key` is the key file for TCP, by default $BFLY_KEY. A daemon
-    that is silent for `timeout` seconds is given up. A request that is safe to repeat is sent up
-    to `retries` more times after overload, a stop or a lost connection.
+    that is silent for `timeout` seconds is given up. A request that is safe to repeat is tried up
+    to `attempts` times, after overload, a stop or a lost connection.
     """
     client = Client(
-        address, key=key, private=private, state_dir=state_dir, timeout=timeout, retries=retries
+        address, key=key, private=private, state_dir=state_dir, timeout=timeout, attempts=attempts
     )
     client.ping()
     return client

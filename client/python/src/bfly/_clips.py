@@ -3,10 +3,10 @@
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, Protocol, TypeVar, overload
+from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import NDArray
 
 from ._errors import (
     BrokenStreamError,
@@ -17,70 +17,29 @@ from ._errors import (
     UnsupportedError,
 )
 from ._inputs import (
-    DTYPES,
     OUTPUTS,
     ModelLike,
     Setting,
     Wanted,
-    as_array,
     audio_message,
-    choice,
     converted,
     format_of,
     interleaved,
     milliseconds,
-    whole,
 )
 from ._link import Link, Steps
-from ._messages import Message, pb
+from ._messages import DTYPES, Message, pb
 from ._pushes import push_one
-from ._records import Chunk, Description, Result, description_from, origin_from
+from ._records import Chunk, Result, description_from, result_from
 from ._session import Session
 from ._shared import Region
-from ._streams import Output, StreamState
-from ._wire import Bytes, Call, bytes_of
+from ._streams import StreamState
+from ._wire import Call, bytes_of
 
 # How far a list's requests run ahead of its replies.
 WINDOW_CLIPS = 64
 WINDOW_SIZE = 8 << 20
 ALIGNMENT = 64
-
-One_co = TypeVar("One_co", covariant=True)
-Many_co = TypeVar("Many_co", covariant=True)
-
-
-class ClipMethod(Protocol[One_co, Many_co]):
-    """The type of a client's mel, spectrum, welch and peaks."""
-
-    @overload
-    def __call__(
-        self,
-        audio: list[Any] | tuple[Any, ...],
-        *,
-        rate: int,
-        preset: str | None = None,
-        model: ModelLike = None,
-        device: str | None = None,
-        channel_axis: int | None = None,
-        channel: int | None = None,
-        deadline: float | None = None,
-        **settings: Setting,
-    ) -> Many_co: ...
-
-    @overload
-    def __call__(
-        self,
-        audio: ArrayLike,
-        *,
-        rate: int,
-        preset: str | None = None,
-        model: ModelLike = None,
-        device: str | None = None,
-        channel_axis: int | None = None,
-        channel: int | None = None,
-        deadline: float | None = None,
-        **settings: Setting,
-    ) -> One_co: ...
 
 
 @dataclass(eq=False)
@@ -100,14 +59,6 @@ class Flight:
     clip: Clip
     call: Call
     region: Region | None
-
-
-def _result_from(result: Message, data: Bytes) -> Result:
-    (array,) = result.arrays
-    values = data[array.offset : array.offset + array.size].view(DTYPES[array.format])
-    values = values.reshape(tuple(array.shape))
-    origin = origin_from(result.origin, result.rate, result.n_fft)
-    return Result._of(values.copy() if result.shared else values, origin)
 
 
 class Batch:
@@ -180,7 +131,7 @@ class Batch:
             result, data = link.check(call, clip.label).reply.result, call.payload
             if region and result.shared:
                 data = region.bytes[call.request.compute.output.offset :]
-            clip.result = _result_from(result, data)
+            clip.result = result_from(result, data)
             self._done += 1
         except TooLargeError:  # The result, the work or the memory: a stream has no such limit.
             pass
@@ -259,88 +210,3 @@ mel = _clip_operation("mel", "Log-mel features, as float32 [frames, mels].")
 spectrum = _clip_operation("spectrum", "The spectrum of each frame, as [frames, n_fft/2 + 1].")
 welch = _clip_operation("welch", "Welch's power spectral density, as float32 [n_fft/2 + 1].")
 peaks = _clip_operation("peaks", "The strongest Welch bins, as float32 [k, 2] of (bin, power).")
-
-
-def fft(
-    session: Session,
-    /,
-    rows: ArrayLike,
-    *,
-    inverse: bool = False,
-    model: ModelLike = None,
-    device: str | None = None,
-    deadline: float | None = None,
-    **settings: Setting,
-) -> Steps[Result]:
-    """The complex64 transform along the last axis. The inverse is not divided by n."""
-    values = as_array(rows)
-    if values.dtype.kind not in "iufc" or not values.ndim or not values.shape[-1]:
-        raise InvalidError(f"cannot transform an array of {values.dtype} and shape {values.shape}")
-    format = pb.FORMAT_C64 if values.dtype.kind == "c" else pb.FORMAT_F32
-    output = pb.OUTPUT_INVERSE_FFT if inverse else pb.OUTPUT_FFT
-    wanted = Wanted.of(output, None, model, device, settings)
-    length = values.shape[-1]
-    flat = values.reshape(-1, length)
-
-    def transform(link: Link) -> Steps[Result]:
-        request = pb.Request(deadline_ms=milliseconds(deadline))
-        compute = request.compute
-        compute.features.CopyFrom((yield from wanted.on(link)))
-        compute.audio.format, compute.frame_length = format, whole(length, "a row's length")
-        limits = link.wire.welcome
-        step = max(1, min(limits.max_payload, limits.max_bytes_in_flight // 4) // (8 * length))
-        parts = []
-        for start in range(0, max(1, len(flat)), step):
-            payload = bytes_of(converted(flat[start : start + step], format))
-            call = link.send(request, [payload])
-            yield from link.wait(call)
-            link.check(call, f"counting from row {start}: " if start else "")
-            parts.append(_result_from(call.reply.result, call.payload))
-            if (origin := parts[0].origin).model_name:  # one version for all the rows
-                compute.features.model = f"{origin.model_name}@{origin.model_hash}"
-        joined = parts[0] if len(parts) == 1 else np.concatenate(parts)
-        return Result._of(joined.reshape(values.shape), parts[0].origin)
-
-    return (yield from session.attempt(transform))
-
-
-def _describe(session: Session, wanted: Wanted, rate: int | None, filters: bool) -> Steps[Call]:
-    def operation(link: Link) -> Steps[Call]:
-        features = yield from wanted.on(link)
-        body = pb.Describe(features=features, rate=whole(rate or 0, "rate"), filters=filters)
-        return (yield from link.ask(pb.Request(describe=body)))
-
-    return session.attempt(operation)
-
-
-def describe(
-    session: Session,
-    /,
-    output: Output = "mel",
-    *,
-    rate: int | None = None,
-    preset: str | None = None,
-    model: ModelLike = None,
-    device: str | None = None,
-    **settings: Setting,
-) -> Steps[Description]:
-    """What these arguments come to. `rate` is the audio's, for settings that keep it."""
-    wanted = Wanted.of(choice(output, "output", OUTPUTS), preset, model, device, settings)
-    call = yield from _describe(session, wanted, rate, filters=False)
-    return description_from(call.reply.description)
-
-
-def filters(
-    session: Session,
-    /,
-    *,
-    rate: int | None = None,
-    preset: str | None = None,
-    model: ModelLike = None,
-    **settings: Setting,
-) -> Steps[Result]:
-    """The mel matrix, as float32 [mels, n_fft/2 + 1]."""
-    wanted = Wanted.of(pb.OUTPUT_MEL, preset, model, None, settings)
-    call = yield from _describe(session, wanted, rate, filters=True)
-    description = description_from(call.reply.description)
-    return Result._of(call.payload.view("<f4").reshape(description.width, -1), description.origin)

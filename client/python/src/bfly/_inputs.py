@@ -13,20 +13,12 @@ from numpy.typing import NDArray
 
 from ._errors import InvalidError, TooLargeError
 from ._link import Link, Steps
-from ._messages import Message, pb
+from ._messages import DTYPES, Message, pb
 from ._records import Model
 
 Setting = str | int | float | bool | None
 ModelLike = str | Model | os.PathLike[str] | None
 
-DTYPES: dict[int, np.dtype[Any]] = {
-    pb.FORMAT_S16: np.dtype("<i2"),
-    pb.FORMAT_S32: np.dtype("<i4"),
-    pb.FORMAT_F32: np.dtype("<f4"),
-    pb.FORMAT_C64: np.dtype("<c8"),
-    pb.FORMAT_MULAW: np.dtype("u1"),
-    pb.FORMAT_ALAW: np.dtype("u1"),
-}
 OUTPUTS = {
     "mel": pb.OUTPUT_MEL,
     "spectrum": pb.OUTPUT_SPECTRUM,

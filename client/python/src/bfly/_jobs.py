@@ -10,7 +10,6 @@ from numpy.typing import ArrayLike
 
 from ._errors import DeadlineError, InvalidError
 from ._inputs import (
-    DTYPES,
     ModelLike,
     Setting,
     Wanted,
@@ -22,7 +21,7 @@ from ._inputs import (
     whole,
 )
 from ._link import Link, Pause, Steps
-from ._messages import Message, pb
+from ._messages import DTYPES, Message, pb
 from ._records import Job, Model, job_from
 from ._session import Session
 from ._wire import Call, bytes_of

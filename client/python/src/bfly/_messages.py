@@ -4,6 +4,7 @@ from importlib import resources
 from types import SimpleNamespace
 from typing import Any
 
+import numpy as np
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 
 Message = Any
@@ -24,6 +25,15 @@ def _load() -> SimpleNamespace:
 
 
 pb = _load()
+
+DTYPES: dict[int, np.dtype[Any]] = {
+    pb.FORMAT_S16: np.dtype("<i2"),
+    pb.FORMAT_S32: np.dtype("<i4"),
+    pb.FORMAT_F32: np.dtype("<f4"),
+    pb.FORMAT_C64: np.dtype("<c8"),
+    pb.FORMAT_MULAW: np.dtype("u1"),
+    pb.FORMAT_ALAW: np.dtype("u1"),
+}
 
 
 def word_for(enum: str, number: int) -> str:

@@ -15,9 +15,9 @@ from ._errors import (
     error_for,
     warn,
 )
-from ._inputs import DTYPES, converted, whole
+from ._inputs import converted, whole
 from ._link import Steps
-from ._messages import Message, pb
+from ._messages import DTYPES, Message, pb
 from ._records import Chunk, Result, origin_from
 from ._session import Session, pause_after
 from ._streams import StreamState
@@ -30,7 +30,7 @@ PUSH_SIZE = 4 << 20  # bytes of samples in one push, unless the daemon takes les
 class Feed:
     """One caller's chunk on its way into one stream, a piece at a time."""
 
-    def __init__(self, state: StreamState, chunk: Chunk, retries: int):
+    def __init__(self, state: StreamState, chunk: Chunk, attempts: int):
         state.require_free()
         if state.breakage or state.link.failure:
             raise state.broken(state.link.failure)
@@ -38,7 +38,7 @@ class Feed:
         self.outcome: Result | Error | None = None
         self.refusals = 0  # for overload, in a row
         self.in_flight = self.advanced = False
-        self._chunk, self._retries = chunk, retries
+        self._chunk, self._attempts = chunk, attempts
         self._gap = whole(chunk.gap, "gap", bits=53)
         self._rest = state.samples_of(chunk.audio)
         self._next_sample = state.next_sample
@@ -70,7 +70,7 @@ class Feed:
         length = min(len(self._rest), self._piece_length)
         if closed:
             self._break(error)
-        elif isinstance(error, OverloadedError) and self.refusals < self._retries:
+        elif isinstance(error, OverloadedError) and self.refusals + 1 < self._attempts:
             self.refusals += 1
         elif isinstance(error, TooLargeError) and length > 1:
             self._piece_length = length // 2
@@ -167,7 +167,7 @@ def push(
     entries: list[Feed | Error] = []
     for state, chunk in chunks.items():
         try:
-            entries.append(Feed(state, chunk, session.retries))
+            entries.append(Feed(state, chunk, session.attempts))
         except Error as error:
             entries.append(error)
     feeds = [entry for entry in entries if isinstance(entry, Feed)]

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from ._messages import Message, word_for
+from ._messages import DTYPES, Message, word_for
 
 
 @dataclass(frozen=True)
@@ -129,6 +129,15 @@ def origin_from(message: Message, rate: int, n_fft: int) -> Origin:
         rate,
         n_fft,
     )
+
+
+def result_from(message: Message, data: NDArray[np.uint8]) -> Result:
+    """`data` is the payload, or else the shared memory, from which the values are copied."""
+    (array,) = message.arrays
+    values = data[array.offset : array.offset + array.size].view(DTYPES[array.format])
+    values = values.reshape(tuple(array.shape))
+    origin = origin_from(message.origin, message.rate, message.n_fft)
+    return Result._of(values.copy() if message.shared else values, origin)
 
 
 def description_from(message: Message) -> Description:

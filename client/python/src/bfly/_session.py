@@ -22,7 +22,7 @@ from ._shared import Regions
 from ._wire import Call
 
 DEFAULT_TIMEOUT = 60.0
-DEFAULT_RETRIES = 9
+DEFAULT_ATTEMPTS = 10
 FIRST_PAUSE = 0.05  # seconds; it doubles with each retry
 LONGEST_PAUSE = 2.0
 
@@ -33,15 +33,15 @@ _jitter = random.SystemRandom()  # leaves the program's seeded generator alone, 
 class Session:
     """A copy, whether pickled or forked, has the same target and connects by itself."""
 
-    def __init__(self, target: Target, timeout: float | None, retries: int, proven: bool = False):
-        self.target, self.timeout, self.retries = target, timeout, retries
+    def __init__(self, target: Target, timeout: float | None, attempts: int, proven: bool = False):
+        self.target, self.timeout, self.attempts = target, timeout, attempts
         self._proven = proven  # Until a daemon has answered, a failure is taken for a mistake.
         self._closed = False
         self._start_afresh()
         _sessions.add(self)
 
     def __reduce__(self) -> Any:
-        return Session, (self.target, self.timeout, self.retries, self._proven)
+        return Session, (self.target, self.timeout, self.attempts, self._proven)
 
     def _start_afresh(self) -> None:
         self.lock = threading.RLock()
@@ -88,7 +88,7 @@ class Session:
     def attempt(
         self, operation: Callable[[Link], Steps[T]], progress: Callable[[], int] = lambda: 0
     ) -> Steps[T]:
-        """Runs an operation that is safe to repeat, until it works or the retries are spent.
+        """Runs an operation that is safe to repeat, until it works or the attempts are spent.
 
         They count afresh whenever `progress` has grown.
         """
@@ -102,7 +102,7 @@ class Session:
                 if progress() > reached:
                     failures, reached = 0, progress()
                 hopeless = isinstance(error, UnavailableError) and not self._proven
-                if hopeless or link.timed_out or failures >= self.retries:
+                if hopeless or link.timed_out or failures + 1 >= self.attempts:
                     raise
             yield pause_after(failures)
             failures += 1
@@ -163,12 +163,14 @@ class BaseClient:
         private: bool | None = None,
         state_dir: str | os.PathLike[str] | None = None,
         timeout: float | None = DEFAULT_TIMEOUT,
-        retries: int = DEFAULT_RETRIES,
+        attempts: int = DEFAULT_ATTEMPTS,
     ):
         """Takes the arguments of bfly.connect, but connects only when it is first used."""
         if timeout is not None and not 0 < timeout < 1e6:
             raise InvalidError(f"timeout must be a positive number of seconds, not {timeout}")
-        self._session = Session(target_for(address, key, private, state_dir), timeout, retries)
+        if not isinstance(attempts, int) or attempts < 1:
+            raise InvalidError(f"attempts must be a whole number from 1 up, not {attempts!r}")
+        self._session = Session(target_for(address, key, private, state_dir), timeout, attempts)
 
     @property
     def address(self) -> str | None:

@@ -8,7 +8,6 @@ from numpy.typing import ArrayLike, NDArray
 
 from ._errors import BrokenStreamError, ConflictError, InvalidError
 from ._inputs import (
-    DTYPES,
     OUTPUTS,
     ModelLike,
     Setting,
@@ -23,7 +22,7 @@ from ._inputs import (
     whole,
 )
 from ._link import Link, Steps
-from ._messages import Message, pb
+from ._messages import DTYPES, Message, pb
 from ._records import Description, Result, description_from
 from ._session import Session
 

@@ -86,3 +86,18 @@ def test_completion(manuals, line, offered):
     command = ["bash", "-uc", COMPLETE, "bash", manuals / "bfly", *shlex.split(line)]
     result = subprocess.run(command, capture_output=True, text=True, check=True)
     assert (result.stdout.split(), result.stderr) == (offered.split(), "")
+
+
+def test_every_link_in_the_manual_leads_somewhere():
+    def anchors(page):
+        headings = re.findall(r"^#+ (.*)", page.read_text(), re.MULTILINE)
+        return {re.sub(r"[^\w -]", "", each).lower().replace(" ", "-") for each in headings}
+
+    pages, linked = {ROOT / "README.md", *ROOT.glob("docs/*.md")}, {ROOT / "README.md"}
+    for page in pages:
+        for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
+            target = (page.parent / path).resolve() if path else page
+            assert target.exists(), f"{page.name}: {path}"
+            assert not anchor or anchor in anchors(target), f"{page.name}: {path}#{anchor}"
+            linked.add(target)
+    assert pages <= linked

@@ -5,7 +5,6 @@ command_sources = files(
   'daemon.c',
   'flags.c',
   'help.c',
-  'main.c',
   'print.c',
   'progress.c',
   'suggest.c',

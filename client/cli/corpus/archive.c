@@ -11,6 +11,7 @@
 #include <unistd.h>
 
 #include "client/cli/output/file.h"
+#include "client/cli/output/format.h"
 
 /* What follows an entry's key and its space. */
 enum {
@@ -29,6 +30,15 @@ static bfly_status note_entry(kaldi_archive *archive, const char *key, off_t end
     return BFLY_OK;
 }
 
+/* Anything else would break its line of the index. */
+static bool is_key(const char *text, size_t length)
+{
+    for (size_t i = 0; i < length; i++)
+        if (kaldi_key_letter(text[i]) != text[i])
+            return false;
+    return length > 0 && length < PATH_MAX;
+}
+
 /* The size of the entry that starts with `head`, whose key it terminates. It is past `size` if the
  * head is cut short, and 0 if it is not an entry. */
 static uint64_t entry_size(char *head, size_t size)
@@ -36,9 +46,11 @@ static uint64_t entry_size(char *head, size_t size)
     char *space = memchr(head, ' ', size);
     if (!space)
         return size < LONGEST_HEAD ? size + 1 : 0;
+    if (!is_key(head, (size_t)(space - head)))
+        return 0;
     size_t length = (size_t)(space + 1 - head) + TYPE_SIZE;
     if (length > size)
-        return size < LONGEST_HEAD ? length : 0;
+        return length;
     *space = '\0';
     bool is_matrix = memcmp(space + 1, "\0BFM ", TYPE_SIZE) == 0;
     if (!is_matrix && memcmp(space + 1, "\0BFV ", TYPE_SIZE) != 0)

@@ -1,4 +1,5 @@
 subdir('kernel')
+subdir('file')
 subdir('gpu')
 subdir('service')
 subdir('train')

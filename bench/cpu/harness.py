@@ -6,6 +6,7 @@ import json
 import os
 import random
 import re
+import resource
 import statistics
 import subprocess
 import sys
@@ -22,6 +23,7 @@ from typing import Any
 ROOT = Path(__file__).resolve().parents[2]
 RATE = 16000
 CLIP_SECONDS = 30
+PRESETS = ("whisper", "kaldi")  # those that have targets
 
 Figures = dict[str, Any]
 
@@ -31,6 +33,9 @@ class Bench:
     build: Path
     folder: Path  # for temporary files
     only: str  # cases whose name lacks this text are left out
+
+    def presets(self) -> list[str]:
+        return [preset for preset in PRESETS if self.only in preset]
 
     def clip(self, rate: int = RATE) -> Path:
         """A file of raw s16."""
@@ -84,6 +89,12 @@ def run(*words: object) -> str:
     if done.returncode:
         sys.exit(done.stderr or f"{words[0]} ended with status {done.returncode}")
     return done.stdout
+
+
+def children_cpu_seconds() -> float:
+    """Of the programs that have ended."""
+    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return usage.ru_utime + usage.ru_stime
 
 
 @functools.cache

@@ -9,13 +9,12 @@ from importlib.metadata import version
 from typing import Any
 
 from . import peers
-from .harness import RATE, Bench, Daemon, Figures, in_turns, on_cores, started
+from .harness import PRESETS, RATE, Bench, Daemon, Figures, in_turns, on_cores, started
 from .markdown import at_least, table, whole
 
 ROUNDS = 7
 PEER_CALLS = 3  # in a round
 MAX_DIFFERENCE = 1e-4
-TARGETED = ("whisper", "kaldi")
 
 KERNEL = "kernel alone, s16"
 # The flags of each way through the daemon, and how many times as fast as any library it is to be.
@@ -91,7 +90,7 @@ def bfly_row(presets: Figures, path: str) -> list[str]:
     for preset, figures in presets.items():
         ours = figures["bfly_ns"][path]
         theirs = [found["ns"] for found in figures["libraries"].values() if found]
-        target = PATHS[path][1] if path in PATHS and preset in TARGETED else None
+        target = PATHS[path][1] if path in PATHS and preset in PRESETS else None
         cells += [whole(ours), at_least(min(theirs) / ours, target) if theirs else ""]
     return cells
 
@@ -109,7 +108,7 @@ def library_row(presets: Figures, name: str) -> list[str]:
 def tables(figures: Figures) -> str:
     made = []
     for targeted in (True, False):
-        presets = {k: v for k, v in figures["presets"].items() if (k in TARGETED) == targeted}
+        presets = {k: v for k, v in figures["presets"].items() if (k in PRESETS) == targeted}
         names = dict.fromkeys(name for each in presets.values() for name in each["libraries"])
         rows = [bfly_row(presets, path) for path in (KERNEL, *PATHS)]
         rows += [library_row(presets, name) for name in names]

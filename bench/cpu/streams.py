@@ -29,7 +29,7 @@ def time_daemon(bench: Bench, daemon: Daemon, preset: str, flags: tuple[str, ...
 def measure(bench: Bench) -> Figures:
     presets = {}
     with on_cores(2), started(bench, "--workers", 1) as daemon:
-        for preset in (name for name in ("whisper", "kaldi") if bench.only in name):
+        for preset in bench.presets():
             contenders: dict[str, Callable[[], Figures]] = {
                 path: functools.partial(time_daemon, bench, daemon, preset, flags)
                 for path, flags in PATHS.items()

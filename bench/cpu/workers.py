@@ -1,9 +1,8 @@
 """30 s clips through shared memory, with twelve workers beside one."""
 
 import functools
-import resource
 
-from .harness import Bench, Daemon, Figures, core_count, in_turns, started
+from .harness import Bench, Daemon, Figures, children_cpu_seconds, core_count, in_turns, started
 from .markdown import at_least, table, whole
 
 ROUNDS = 5
@@ -15,20 +14,15 @@ LOAD = ("--shared", "--threads", 6, "--connections", 6, "--in-flight", 4)
 TURNS_PER_WORKER = 24
 
 
-def clients_cpu_seconds() -> float:
-    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
-    return usage.ru_utime + usage.ru_stime
-
-
 def throughput(bench: Bench, daemon: Daemon, preset: str, workers: int) -> Figures:
-    daemon_before, clients_before = daemon.cpu_seconds(), clients_cpu_seconds()
+    daemon_before, clients_before = daemon.cpu_seconds(), children_cpu_seconds()
     turns = TURNS_PER_WORKER * workers
     result = bench.drive("--preset", preset, *LOAD, "--turns", turns, "--connect", daemon.address)
     seconds = result["total_ns"] / 1e9
     return {
         "frames_per_second": result["frames"] / seconds,
         "daemon_cores": (daemon.cpu_seconds() - daemon_before) / seconds,
-        "client_cores": (clients_cpu_seconds() - clients_before) / seconds,
+        "client_cores": (children_cpu_seconds() - clients_before) / seconds,
     }
 
 
@@ -37,7 +31,7 @@ def measure(bench: Bench) -> Figures:
         return {"not_measured": f"it needs {CORES} cores, and this host has {core_count()}"}
     presets = {}
     with started(bench, "--workers", 1) as one, started(bench, "--workers", WORKERS) as many:
-        for preset in (name for name in ("whisper", "kaldi") if bench.only in name):
+        for preset in bench.presets():
             contenders = {
                 str(count): functools.partial(throughput, bench, daemon, preset, count)
                 for count, daemon in ((1, one), (WORKERS, many))

@@ -11,10 +11,6 @@
 #include "bench/kernel/mkl.h"
 #include "core/cpu/cpu.h"
 
-enum {
-    PLANNING_SECONDS = 10 /* for each of FFTW's plans; the largest sizes could take many minutes */
-};
-
 static const char usage[] =
     "Usage: bench_kernel [--json FILE] [--wisdom FILE] [--mkl FILE] [TEXT]\n"
     "Times the cases whose name contains TEXT, or all. BFLY_ISA forces an instruction set.\n"
@@ -128,7 +124,6 @@ int main(int argc, char **argv)
         }
     }
 
-    fftwf_set_timelimit(PLANNING_SECONDS);
     if (wisdom_path)
         fftwf_import_wisdom_from_filename(wisdom_path); /* there is none on the first run */
     json_t *results = run_cases(optind < argc ? argv[optind] : "");

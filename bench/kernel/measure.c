@@ -6,7 +6,6 @@
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
 
 #include "bench/kernel/mkl.h"
 #include "bench/kernel/peer.h"
@@ -39,7 +38,6 @@ typedef struct fixture {
     bfly_settings settings;
     compiled with_model, exact;
     peer fftw;
-    peer_loop *loop;
     mkl_transform *mkl; /* NULL without MKL */
     bfly_signal clip;
     int64_t frame_count;
@@ -168,36 +166,6 @@ static double load_model(fixture *bench)
     return bench_median(times, LOAD_ROUNDS);
 }
 
-static void plan_peer(fixture *bench)
-{
-    peer *fftw = &bench->fftw;
-    int size = bench->what->n_fft;
-    fftw->plan = bench->exact.plan;
-    fftw->batch = PEER_MAX_BATCH;
-    while (fftw->batch > 1 && fftw->batch * size > PEER_BATCH_SAMPLES)
-        fftw->batch /= 2;
-    size_t batch = (size_t)fftw->batch;
-    size_t bins = bfly_round_up((size_t)size / 2 + 1, BFLY_CACHE_LINE / sizeof(fftwf_complex));
-    fftw->bin_stride = (int)bins;
-    fftw->frames = allocate(bench, batch * (size_t)size, sizeof *fftw->frames);
-    fftw->spectra = allocate(bench, batch * bins, sizeof *fftw->spectra);
-    fftw->powers = allocate(bench, bins, sizeof *fftw->powers);
-    fftw->transform = fftwf_plan_many_dft_r2c(1, &size, fftw->batch, fftw->frames, NULL, 1, size,
-                                              fftw->spectra, NULL, 1, (int)bins, FFTW_PATIENT);
-    if (!fftw->transform)
-        errx(EXIT_FAILURE, "FFTW has no plan for size %d", size);
-    if (mkl_description())
-        bench->mkl = mkl_plan(size, fftw->batch, fftw->bin_stride);
-
-    bench->loop = peer_loop_baseline;
-#ifdef __x86_64__
-    if (strcmp(bench->device->detail, "avx2") == 0)
-        bench->loop = peer_loop_avx2;
-    if (strcmp(bench->device->detail, "avx512") == 0)
-        bench->loop = peer_loop_avx512;
-#endif
-}
-
 /* In batches of the size that the daemon's workers take. */
 static void run_bfly(fixture *bench, const bfly_program *program)
 {
@@ -222,8 +190,8 @@ static void run_contender(fixture *bench, bench_contender contender)
     else if (contender == CONTENDER_BFLY || contender == CONTENDER_EXACT)
         run_bfly(bench, bench->exact.program);
     else if (contender == CONTENDER_LOOP)
-        bench->loop(&bench->fftw, bench->clip.samples, bench->clip.format, bench->frame_count,
-                    bench->theirs);
+        bench->fftw.loop(&bench->fftw, bench->clip.samples, bench->clip.format, bench->frame_count,
+                         bench->theirs);
     else if (contender == CONTENDER_FFTW)
         for (int64_t frame = 0; frame < bench->frame_count; frame += bench->fftw.batch)
             fftwf_execute(bench->fftw.transform);
@@ -276,7 +244,9 @@ bench_result bench_measure(bfly_device *device, const bench_case *what)
     if (what->model != MODEL_NONE)
         result.load_nanoseconds = load_model(&bench);
     result.kernel = (bench.with_model.program ? bench.with_model : bench.exact).program->kernel;
-    plan_peer(&bench);
+    peer_open(&bench.fftw, bench.exact.plan, device->detail);
+    if (mkl_description())
+        bench.mkl = mkl_plan(what->n_fft, bench.fftw.batch, bench.fftw.bin_stride);
     result.difference = compare_outputs(&bench);
 
     double times[CONTENDER_COUNT][ROUNDS];
@@ -293,7 +263,7 @@ bench_result bench_measure(bfly_device *device, const bench_case *what)
         result.nanoseconds[contender] = bench_median(times[contender], ROUNDS);
 
     mkl_destroy(bench.mkl);
-    fftwf_destroy_plan(bench.fftw.transform);
+    peer_close(&bench.fftw);
     discard(&bench, bench.with_model);
     discard(&bench, bench.exact);
     device->backend->destroy_executor(bench.executor);

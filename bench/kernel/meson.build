@@ -8,8 +8,9 @@ foreach name, arguments : instruction_sets
   )
 endforeach
 
+peer_dep = declare_dependency(sources: files('peer_setup.c'), link_with: peers, dependencies: core_dep)
+
 executable(
   'bench_kernel', 'main.c', 'measure.c', 'mkl.c',
-  link_with: peers,
-  dependencies: [core_dep, cc.find_library('dl', required: false)],
+  dependencies: [peer_dep, cc.find_library('dl', required: false)],
 )

@@ -4,12 +4,30 @@
 #include <math.h>
 #include <string.h>
 
+/* Kaldi's steps: the frame's mean is removed, and it is pre-emphasised. */
+static void condition_frame(const bfly_plan *plan, const int16_t *samples, float *restrict frame)
+{
+    int size = plan->settings.win;
+    int32_t sum = 0;
+    for (int i = 0; i < size; i++)
+        sum += samples[i];
+    float emphasis = (float)plan->settings.preemphasis;
+    float offset = (1 - emphasis) * (float)sum / (float)size;
+    const float *window = plan->window;
+    frame[0] = ((1 - emphasis) * (float)samples[0] - offset) * 0x1p-15F * window[0];
+    for (int i = 1; i < size; i++)
+        frame[i] =
+            ((float)samples[i] - emphasis * (float)samples[i - 1] - offset) * 0x1p-15F * window[i];
+}
+
 static void window_frame(const bfly_plan *plan, const void *samples, bfly_format format,
                          int64_t start, float *restrict frame)
 {
     const float *window = plan->window;
     int size = plan->settings.n_fft;
-    if (format == BFLY_S16) {
+    if (format == BFLY_S16 && plan->settings.detrend == BFLY_DETREND_MEAN) {
+        condition_frame(plan, (const int16_t *)samples + start, frame);
+    } else if (format == BFLY_S16) {
         for (int i = 0; i < size; i++)
             frame[i] = (float)((const int16_t *)samples)[start + i] * 0x1p-15F * window[i];
     } else {

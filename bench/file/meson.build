@@ -1,0 +1,1 @@
+executable('fftw_mel', 'fftw_mel.c', dependencies: peer_dep)

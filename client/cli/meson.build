@@ -70,6 +70,7 @@ command_sources = files(
   'output/encoders.c',
   'output/file.c',
   'output/format.c',
+  'output/rework.c',
   'output/writer.c',
   'picture/canvas.c',
   'picture/colour.c',

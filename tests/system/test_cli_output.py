@@ -53,6 +53,12 @@ def test_a_long_input_streams_by_itself(extract, shared_daemon, piped):
     assert same_bits(got.T, shared_daemon.connect().mel(samples, "nemo"))
 
 
+def test_both_halves_of_a_long_result_are_finished(extract, shared_daemon):
+    samples = voice(150 * RATE + 160)
+    got = extract(wav(samples), "mel --preset whisper")
+    assert same_bits(got, shared_daemon.connect().mel(samples, "whisper"))
+
+
 def test_welch_segments_of_a_long_input(extract):
     samples = voice(150 * RATE)
     got = extract(wav(samples), "welch --segment 10")

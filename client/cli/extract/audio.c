@@ -9,7 +9,9 @@
 /* Bytes, of a request or of its reply, whichever is larger. */
 enum {
     LARGEST_CLIP = 4 << 20,
-    CHUNK_SIZE = 1 << 19,
+    /* A stream has one chunk with the workers at a time, so it must hold several of their batches:
+     * this is eight, of 80 mels. */
+    CHUNK_SIZE = 8 * BFLY_DEFAULT_BATCH_FRAMES * 80 * 4,
     IN_FLIGHT_SIZE = 2 << 20,
 };
 

@@ -31,6 +31,20 @@ bfly_status write_all(int descriptor, const void *bytes, size_t size, const char
     return BFLY_OK;
 }
 
+bfly_status write_all_at(int descriptor, uint64_t offset, const void *bytes, size_t size,
+                         const char *name, bfly_error *error)
+{
+    for (size_t done = 0; done < size;) {
+        ssize_t count =
+            pwrite(descriptor, (const char *)bytes + done, size - done, (off_t)(offset + done));
+        if (count >= 0)
+            done += (size_t)count;
+        else if (errno != EINTR)
+            return BFLY_FAIL_ERRNO(error, "cannot write %s", name);
+    }
+    return BFLY_OK;
+}
+
 static int create_temporary(const char *directory, char path[TEMPORARY_PATH_SIZE])
 {
     snprintf(path, TEMPORARY_PATH_SIZE, "%s/.bfly-XXXXXX", directory);
@@ -47,11 +61,16 @@ static sigset_t hold_signals(void)
     return before;
 }
 
-bfly_status scratch_open(const char *directory, int *descriptor, bfly_error *error)
+const char *temporary_directory(void)
 {
     const char *variable = getenv("TMPDIR");
+    return variable && *variable ? variable : "/tmp";
+}
+
+bfly_status scratch_open(const char *directory, int *descriptor, bfly_error *error)
+{
     if (!directory)
-        directory = variable && *variable ? variable : "/tmp";
+        directory = temporary_directory();
     *descriptor = open(directory, O_TMPFILE | O_RDWR | O_CLOEXEC, 0600);
     if (*descriptor >= 0)
         return BFLY_OK;

@@ -5,6 +5,7 @@
 
 #include <limits.h>
 #include <stdbool.h>
+#include <stdint.h>
 #include <sys/types.h>
 
 #include "core/base/status.h"
@@ -41,11 +42,18 @@ bool is_same_file(const char *path, const char *other_path);
 
 bfly_status refuse_terminal(int descriptor, bfly_error *error);
 
-/* A file without a name, in `directory` or with NULL in $TMPDIR. */
+/* $TMPDIR, or else /tmp. */
+const char *temporary_directory(void);
+
+/* A file without a name, in `directory` or with NULL in the temporary one. */
 bfly_status scratch_open(const char *directory, int *descriptor, bfly_error *error);
 
 /* `name` is for the message. */
 bfly_status write_all(int descriptor, const void *bytes, size_t size, const char *name,
                       bfly_error *error);
+
+/* The same at an offset of a file, which several threads may do at once. */
+bfly_status write_all_at(int descriptor, uint64_t offset, const void *bytes, size_t size,
+                         const char *name, bfly_error *error);
 
 #endif

@@ -39,7 +39,8 @@
     ROW(status)                                                                                    \
     ROW(reload)                                                                                    \
     ROW(keygen)                                                                                    \
-    ROW(load)
+    ROW(load)                                                                                      \
+    ROW(sweep)
 
 #define DECLARE(name) extern const command_definition name##_command;
 #define ADDRESS(name) &name##_command,

@@ -76,6 +76,18 @@ const flag_definition flag_table[FLAG_COUNT] = {
     [FLAG_WIRE_RATE] = {"wire-rate", NUMBER(INTEGER, "HZ", 1, BFLY_MAX_RATE, 16000,
                         "the rate of the audio sent")},
 
+    [FLAG_VARIANTS] = {"variants", TEXT("LIST", "some of exact, learned, gated, native, welch and "
+                                                "train, with commas; all if not given")},
+    [FLAG_MIN_SIZE] = {"min-size", NUMBER(INTEGER, "N", 16, BFLY_MAX_N_FFT, 64,
+                       "sweep the powers of two from this size")},
+    [FLAG_MAX_SIZE] = {"max-size", NUMBER(INTEGER, "N", 16, BFLY_MAX_N_FFT, BFLY_MAX_N_FFT,
+                       "and up to this one")},
+    [FLAG_MAX_BATCH] = {"max-batch", NUMBER(INTEGER, "N", 1, BFLY_MAX_TRAINING_VALUES, 0,
+                        "the largest batch at every size; if not given, 4096 up to size 128, "
+                        "and half as many with each doubling")},
+    [FLAG_LIMIT] = {"limit", SWITCH("report only the largest batch that works")},
+    [FLAG_CSV] = {"csv", SWITCH("print the result as CSV")},
+
     [FLAG_CONNECT] = {"connect", TEXT("ADDRESS", "unix:PATH or tcp:HOST:PORT; also $BFLY_CONNECT")},
     [FLAG_KEY] = {"key", TEXT("FILE", "the key for TCP; also $BFLY_KEY")},
     [FLAG_DEVICE] = {"device", TEXT("DEVICE", "auto, or a device that bfly status lists")},

@@ -43,6 +43,12 @@ typedef enum flag_id {
     FLAG_DURATION,
     FLAG_WIRE,
     FLAG_WIRE_RATE,
+    FLAG_VARIANTS,
+    FLAG_MIN_SIZE,
+    FLAG_MAX_SIZE,
+    FLAG_MAX_BATCH,
+    FLAG_LIMIT,
+    FLAG_CSV,
     FLAG_CONNECT, /* This one and the rest go with every command. */
     FLAG_KEY,
     FLAG_DEVICE,

@@ -29,6 +29,7 @@ command_sources = files(
   'commands/reload.c',
   'commands/spectrum.c',
   'commands/status.c',
+  'commands/sweep.c',
   'commands/train.c',
   'commands/welch.c',
   'corpus/archive.c',
@@ -79,4 +80,8 @@ command_sources = files(
   'picture/plot.c',
   'picture/spectrogram.c',
   'picture/text.c',
+  'sweep/requests.c',
+  'sweep/rows.c',
+  'sweep/subject.c',
+  'sweep/training.c',
 )

@@ -121,6 +121,7 @@ def test_json_results(bfly, daemon, tmp_path):
         "keygen": "-o key",
         "train fft": "--n-fft 4 --name learned --wait",
         "job list": "",
+        "sweep": "--variants exact --max-size 64 --max-batch 1",
     }
     facts = []
     for command, words in runs.items():

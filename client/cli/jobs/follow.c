@@ -70,6 +70,12 @@ static void show(display *self, const json_t *job)
     }
 }
 
+bool job_is_unfinished(const json_t *job)
+{
+    const char *state = text_at(job, "state");
+    return strcmp(state, "queued") == 0 || strcmp(state, "running") == 0;
+}
+
 bfly_status job_take_json(bfly_status status, bfly_reply **reply, json_t **json, bfly_error *error)
 {
     BFLY_TRY(status);
@@ -87,8 +93,7 @@ static bfly_status watch(invocation *run, uint64_t id, bfly_error *error)
         bfly_reply *reply = NULL;
         json_t *job = NULL;
         status = job_take_json(bfly_job_watch(run->client, id, &reply, error), &reply, &job, error);
-        const char *state = text_at(job, "state");
-        unfinished = strcmp(state, "queued") == 0 || strcmp(state, "running") == 0;
+        unfinished = job_is_unfinished(job);
         if (unfinished)
             show(&shown, job);
         json_decref(job);

@@ -29,6 +29,8 @@ bfly_status recordings_upload(invocation *run, bfly_error *error);
  * job did, or was cancelled. */
 bfly_status job_follow(invocation *run, uint64_t id, bfly_error *error);
 
+bool job_is_unfinished(const json_t *job);
+
 /* Passes on the `status` of the call that gave `*reply`, and frees that for its JSON. */
 bfly_status job_take_json(bfly_status status, bfly_reply **reply, json_t **json, bfly_error *error);
 

@@ -30,6 +30,7 @@ typedef struct training {
     double began, report_due, save_due;
     double timed_from; /* when this process had taken its first step, or 0 */
     int64_t timed_step;
+    double step_seconds; /* the mean since then, or 0 */
 } training;
 
 static double now(void)
@@ -57,10 +58,10 @@ static void note_progress(training *self, const bfly_train_progress *latest, dou
     progress->step = latest->step;
     progress->total_steps = latest->total_steps;
     progress->loss = latest->loss;
-    if (self->timed_from && latest->step > self->timed_step)
-        progress->seconds_left = (time - self->timed_from) *
-                                 (double)(latest->total_steps - latest->step) /
-                                 (double)(latest->step - self->timed_step);
+    if (stepped && latest->step > self->timed_step) {
+        self->step_seconds = (time - self->timed_from) / (double)(latest->step - self->timed_step);
+        progress->seconds_left = self->step_seconds * (double)(latest->total_steps - latest->step);
+    }
 }
 
 static bfly_status report_progress(training *self, bfly_error *error)
@@ -79,6 +80,8 @@ static bfly_status update_report(training *self, bfly_error *error)
     /* The run moves to the CPU by itself if its device fails. */
     bfly_text_copy(self->progress.device, sizeof self->progress.device,
                    json_string_value(json_object_get(report, "device")));
+    if (self->step_seconds > 0)
+        json_object_set_new(self->record, "step_seconds", json_real(self->step_seconds));
     return json_object_set_new(self->record, "report", report) ? BFLY_FAIL_MEMORY(error) : BFLY_OK;
 }
 

@@ -4,10 +4,6 @@
 
 #include "core/plan/network.h"
 
-enum {
-    MAX_LEAF_SIZE = 16
-};
-
 /* Bin `bin` of a spectrum lies at `slot`. */
 typedef struct column {
     uint32_t slot;
@@ -34,41 +30,62 @@ static int32_t next_radix(int32_t remaining)
     return 2;
 }
 
-static void choose_passes(bfly_fft_tables *fft)
+static void add_pass(bfly_fft_tables *fft, int32_t radix)
 {
-    fft->leaf_size = MAX_LEAF_SIZE;
-    while (fft->size % fft->leaf_size != 0 || fft->size == fft->leaf_size)
-        fft->leaf_size /= 2;
-
-    fft->slot_count = (uint32_t)fft->leaf_size / 2 + 1;
-    for (int32_t remaining = fft->size / fft->leaf_size; remaining > 1;) {
-        bfly_fft_pass *pass = &fft->passes[fft->pass_count++];
-        pass->radix = next_radix(remaining);
-        /* An odd stride spreads a butterfly's inputs over the sets of the cache. */
-        pass->stride = fft->slot_count | 1;
-        fft->slot_count = pass->stride * (uint32_t)pass->radix;
-        remaining /= pass->radix;
-    }
+    /* An odd stride spreads a butterfly's inputs over the sets of the cache. */
+    uint32_t stride = fft->slot_count | 1;
+    fft->passes[fft->pass_count++] = (bfly_fft_pass){.radix = radix, .stride = stride};
+    fft->slot_count = stride * (uint32_t)radix;
 }
 
-/* Decimation in time: the last pass merges the spectra of the samples that agree modulo its
- * radix, and so on down to the leaves. */
-static void place_samples(bfly_fft_tables *fft)
+static void choose_passes(bfly_fft_tables *fft)
 {
-    for (int32_t sample = 0; sample < fft->size; sample++) {
+    static const int32_t leaf_sizes[] = {16, 20, 8, 4, 2};
+    int32_t points = fft->strips ? fft->size / BFLY_STRIP_COUNT : fft->size;
+    for (size_t i = 0; !fft->leaf_size; i++)
+        if (points % leaf_sizes[i] == 0 && fft->size > leaf_sizes[i])
+            fft->leaf_size = leaf_sizes[i];
+
+    fft->leaf_count = (size_t)(points / fft->leaf_size);
+    fft->slot_count = (uint32_t)fft->leaf_size / 2 + 1;
+    for (int32_t remaining = points / fft->leaf_size; remaining > 1;) {
+        add_pass(fft, next_radix(remaining));
+        remaining /= next_radix(remaining);
+    }
+    if (fft->strips)
+        add_pass(fft, BFLY_STRIP_COUNT);
+}
+
+/* Decimation in time: each pass merges the spectra of the points that agree modulo its radix, from
+ * the last pass down to the leaves. */
+static void place_leaves(bfly_fft_tables *fft)
+{
+    for (size_t leaf = 0; leaf < fft->leaf_count; leaf++) {
         uint32_t slot = 0;
-        int32_t rest = sample;
-        for (int32_t level = fft->pass_count - 1; level >= 0; level--) {
+        int32_t rest = (int32_t)leaf;
+        for (int32_t level = fft->pass_count - 1 - fft->strips; level >= 0; level--) {
             const bfly_fft_pass *pass = &fft->passes[level];
             slot += (uint32_t)(rest % pass->radix) * pass->stride;
             rest /= pass->radix;
         }
-        fft->places[sample] = (2 * slot + (uint32_t)rest) * fft->lanes;
+        fft->leaf_places[leaf] = 2 * slot * fft->lanes;
     }
 }
 
+/* DC is always the first column. This makes Nyquist the second. */
+static void put_real_columns_first(column *columns, int32_t length)
+{
+    column *nyquist = columns;
+    while (2 * nyquist->bin != length)
+        nyquist++;
+    column second = columns[1];
+    columns[1] = *nyquist;
+    *nyquist = second;
+}
+
 /* `columns` describes each input spectrum, of `length` points. */
-static bool fill_pass(bfly_fft_pass *pass, const column *columns, int32_t length, bfly_arena *arena)
+static bool fill_pass(bfly_fft_pass *pass, const column *columns, int32_t length, uint32_t lanes,
+                      bfly_arena *arena)
 {
     pass->column_count = length / 2 + 1;
     size_t count = (size_t)pass->column_count;
@@ -80,7 +97,7 @@ static bool fill_pass(bfly_fft_pass *pass, const column *columns, int32_t length
 
     bfly_complex *twiddle = pass->twiddles;
     for (size_t i = 0; i < count; i++) {
-        pass->columns[i] = columns[i].slot;
+        pass->columns[i] = 2 * columns[i].slot * lanes;
         for (int64_t input = 1; input < pass->radix; input++)
             *twiddle++ = bfly_unit_root(input * columns[i].bin, (int64_t)length * pass->radix);
     }
@@ -131,27 +148,42 @@ static bool fill_passes(bfly_fft_tables *fft, column *columns, bfly_arena *arena
         columns[bin] = (column){(uint32_t)bin, bin};
     for (int32_t level = 0; level < fft->pass_count; level++) {
         bfly_fft_pass *pass = &fft->passes[level];
-        if (!fill_pass(pass, columns, length, arena))
+        put_real_columns_first(columns, length);
+        if (!fill_pass(pass, columns, length, fft->lanes, arena))
             return false;
         follow_pass(pass, columns, length);
         length *= pass->radix;
+        fft->column_count += (size_t)(fft->size / length) * (size_t)(pass->column_count - 2);
     }
     return true;
 }
 
-bool bfly_fft_tables_build(bfly_fft_tables *fft, int32_t size, int32_t lanes,
+bool bfly_fft_tables_build(bfly_fft_tables *fft, int32_t size, int32_t lanes, bool wants_strips,
                            const bfly_correction *corrections, bfly_arena *arena)
 {
-    *fft = (bfly_fft_tables){.size = size, .lanes = (uint32_t)lanes};
+    *fft = (bfly_fft_tables){
+        .size = size,
+        .lanes = (uint32_t)lanes,
+        .strips = wants_strips && size % (2 * BFLY_STRIP_COUNT) == 0,
+    };
     choose_passes(fft);
-    fft->places = bfly_arena_array(arena, (size_t)size, sizeof *fft->places);
-    if (!fft->places)
+    fft->leaf_places = bfly_arena_array(arena, fft->leaf_count, sizeof *fft->leaf_places);
+    if (!fft->leaf_places)
         return false;
-    place_samples(fft);
+    place_leaves(fft);
 
     column *columns = calloc((size_t)size / 2 + 1, sizeof *columns);
     bool built = columns && fill_passes(fft, columns, arena) &&
                  route_results(fft, columns, corrections, arena);
     free(columns);
     return built;
+}
+
+size_t bfly_fft_reading_order(const bfly_fft_tables *fft, size_t sample)
+{
+    if (!fft->strips)
+        return sample;
+    size_t point = sample / BFLY_STRIP_COUNT;
+    size_t turn = point % fft->leaf_count * (size_t)fft->leaf_size + point / fft->leaf_count;
+    return turn * BFLY_STRIP_COUNT + sample % BFLY_STRIP_COUNT;
 }

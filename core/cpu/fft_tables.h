@@ -9,7 +9,8 @@
 #include "core/plan/plan.h"
 
 enum {
-    BFLY_MAX_FFT_PASSES = 12 /* 2 x 3^10 needs the most */
+    BFLY_MAX_FFT_PASSES = 12, /* 2 x 3^10 needs the most */
+    BFLY_STRIP_COUNT = 4,     /* in a tile, and so the radix of the pass that merges them */
 };
 
 /* Merges `radix` spectra into one, in place. A slot is one complex vector of the work area. */
@@ -17,7 +18,7 @@ typedef struct bfly_fft_pass {
     int32_t radix;
     uint32_t stride; /* slots from one spectrum to the next */
     int32_t column_count;
-    uint32_t *columns;      /* the slots of one spectrum that hold distinct bins */
+    uint32_t *columns; /* where one spectrum holds distinct bins, in floats; DC and Nyquist first */
     bfly_complex *twiddles; /* radix - 1 per column */
 } bfly_fft_pass;
 
@@ -28,7 +29,13 @@ typedef struct bfly_fft_tables {
     int32_t pass_count;
     bfly_fft_pass passes[BFLY_MAX_FFT_PASSES];
     uint32_t slot_count;
-    uint32_t *places; /* for each sample, where its vector starts in the work area, in floats */
+    size_t column_count; /* the complex ones that a transform computes, over all its passes */
+
+    /* Leaf i is the DFT of points i, i + leaf_count, ... With `strips`, a point is a quad of
+     * samples, the last pass has radix 4, and the leaves are those of one strip. */
+    bool strips;
+    size_t leaf_count;
+    uint32_t *leaf_places; /* where each one's bins start in the work area, in floats */
 
     /* For each result of the last pass, in the order computed */
     uint32_t *routes;             /* its bin, times the number of lanes */
@@ -38,8 +45,12 @@ typedef struct bfly_fft_tables {
 /* Whether `size` is even, at least 4, and has no prime factor above 5. */
 bool bfly_fft_supports(int32_t size);
 
-/* `corrections` is NULL, or one per bin. False if there is no memory. */
-bool bfly_fft_tables_build(bfly_fft_tables *fft, int32_t size, int32_t lanes,
+/* Strips are used if `wants_strips` and the size allows. `corrections` is NULL, or one per bin.
+ * False if there is no memory. */
+bool bfly_fft_tables_build(bfly_fft_tables *fft, int32_t size, int32_t lanes, bool wants_strips,
                            const bfly_correction *corrections, bfly_arena *arena);
+
+/* Strips' leaves read the samples in this order. Without strips, it is the samples' own. */
+size_t bfly_fft_reading_order(const bfly_fft_tables *fft, size_t sample);
 
 #endif

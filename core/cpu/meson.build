@@ -4,6 +4,8 @@ core_sources += files('cpu.c', 'fft_tables.c', 'program.c', 'schedule.c')
 kernel_sources = files(
   'kernels/butterfly.c',
   'kernels/exact.c',
+  'kernels/filter.c',
+  'kernels/leaves.c',
   'kernels/load.c',
   'kernels/mel.c',
   'kernels/pipeline.c',

@@ -49,7 +49,7 @@ static void choose_shape(bfly_cpu_program *program, int32_t lanes)
 static bool build_wide(bfly_cpu_program *program, int32_t lanes)
 {
     int32_t size = program->base.plan->settings.n_fft;
-    if (!bfly_fft_tables_build(&program->fft, size / lanes, lanes, NULL, &program->tables))
+    if (!bfly_fft_tables_build(&program->fft, size / lanes, lanes, false, NULL, &program->tables))
         return false;
     int32_t block_count = bfly_wide_block_count(&program->fft, lanes);
     size_t pair = 2 * (size_t)lanes;
@@ -88,25 +88,24 @@ static bool build_native(bfly_cpu_program *program)
     return program->native != NULL;
 }
 
-/* The scale is a power of two, so s16 and f32 samples still give the same bits. */
-static bool build_s16_window(bfly_cpu_program *program)
+static bool build_window(bfly_cpu_program *program)
 {
     const bfly_plan *plan = program->base.plan;
-    program->s16_window =
-        bfly_arena_array(&program->tables, (size_t)plan->settings.win, sizeof *program->s16_window);
-    for (int32_t i = 0; program->s16_window && i < plan->settings.win; i++)
-        program->s16_window[i] = plan->window[i] * BFLY_S16_WORD_SCALE;
-    return program->s16_window != NULL;
+    const bfly_fft_tables *fft = &program->fft;
+    program->window =
+        bfly_arena_array(&program->tables, (size_t)plan->settings.n_fft, sizeof *program->window);
+    size_t offset = (size_t)bfly_window_offset(&plan->settings);
+    for (size_t i = 0; program->window && i < (size_t)plan->settings.win; i++)
+        program->window[bfly_fft_reading_order(fft, offset + i)] = plan->window[i];
+    return program->window != NULL;
 }
 
 static bool build_transform(bfly_cpu_program *program, int32_t lanes)
 {
     const bfly_plan *plan = program->base.plan;
-    if (!bfly_takes_rows(program) && !build_s16_window(program))
-        return false;
     switch (program->transform) {
     case BFLY_TRANSFORM_EXACT:
-        return bfly_fft_tables_build(&program->fft, plan->settings.n_fft, lanes,
+        return bfly_fft_tables_build(&program->fft, plan->settings.n_fft, lanes, true,
                                      program->mirrors ? NULL : plan->corrections, &program->tables);
     case BFLY_TRANSFORM_BUTTERFLY:
         return bfly_schedule_build(&program->schedule, plan, lanes, &program->tables);
@@ -154,6 +153,17 @@ static bool build_mel_bands(bfly_cpu_program *program)
     return true;
 }
 
+static int32_t count_filtered_rows(const bfly_cpu_program *program, int32_t lanes)
+{
+    const bfly_settings *settings = &program->base.plan->settings;
+    if (settings->win == settings->n_fft && settings->detrend == BFLY_DETREND_NONE &&
+        bfly_frame_preemphasis(settings) == 0)
+        return 0;
+    if (bfly_takes_rows(program))
+        return 1;
+    return program->fft.strips ? lanes / BFLY_STRIP_COUNT : lanes;
+}
+
 static void lay_out_scratch(bfly_cpu_program *program, size_t lanes)
 {
     const bfly_settings *settings = &program->base.plan->settings;
@@ -164,14 +174,16 @@ static void lay_out_scratch(bfly_cpu_program *program, size_t lanes)
     bool mel = settings->outputs == BFLY_MEL;
     bool welch = settings->outputs & BFLY_WELCH_OUTPUTS;
     size_t imaginary_parts = settings->outputs & BFLY_FFT_OUTPUTS ? lanes * size : 0;
+    size_t transposed = by_rows || program->fft.strips ? 0 : lanes * size;
 
     size_t floats[BFLY_AREA_COUNT] = {
         [BFLY_AREA_WORK] = 2 * lanes * (learned ? size : program->fft.slot_count),
         [BFLY_AREA_BINS] = learned           ? imaginary_parts
                            : by_rows && !mel ? 0
-                                             : tile_rows,
+                                             : BFLY_MAX(tile_rows, transposed),
         [BFLY_AREA_MELS] = lanes * (size_t)program->band_count * BFLY_MEL_BAND_ROWS,
         [BFLY_AREA_STAGED] = (by_rows ? 1 : lanes) * (size_t)settings->win,
+        [BFLY_AREA_FILTERED] = (size_t)program->filtered_rows * size,
         [BFLY_AREA_FRAME] = by_rows ? size + 2 * lanes : 0,
         [BFLY_AREA_ROWS] = program->mirrors            ? 2 * tile_rows
                            : welch || (mel && by_rows) ? tile_rows
@@ -192,10 +204,11 @@ bfly_status bfly_cpu_program_create(const bfly_plan *plan, int32_t lanes,
         return BFLY_FAIL_MEMORY(error);
     built->base.plan = plan;
     choose_shape(built, lanes);
-    if (!build_transform(built, lanes) || !build_mel_bands(built)) {
+    if (!build_transform(built, lanes) || !build_window(built) || !build_mel_bands(built)) {
         bfly_cpu_program_destroy(built);
         return BFLY_FAIL_MEMORY(error);
     }
+    built->filtered_rows = count_filtered_rows(built, lanes);
     lay_out_scratch(built, (size_t)lanes);
     built->base.memory += sizeof *built + built->tables.size;
     *program = built;

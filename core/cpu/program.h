@@ -13,9 +13,6 @@ enum {
     BFLY_MEL_BAND_ROWS = 4
 };
 
-/* Scales an s16 sample that was shifted to the top of a 32-bit integer. */
-#define BFLY_S16_WORD_SCALE 0x1p-31F
-
 typedef enum bfly_transform {
     /* These take a tile: one frame in each vector lane. */
     BFLY_TRANSFORM_EXACT,
@@ -27,14 +24,15 @@ typedef enum bfly_transform {
 
 /* The parts of the scratch memory. */
 typedef enum bfly_area {
-    BFLY_AREA_WORK,   /* the transform's own */
-    BFLY_AREA_BINS,   /* spectra as a tile; for BUTTERFLY, the input's imaginary parts */
-    BFLY_AREA_MELS,   /* mel frames as a tile */
-    BFLY_AREA_STAGED, /* samples that cannot be read where they lie */
-    BFLY_AREA_FRAME,  /* one windowed frame, for the row transforms */
-    BFLY_AREA_ROWS,   /* spectra as rows, on their way to an output */
-    BFLY_AREA_SPARE,  /* a row: for idle lanes to write to, or a row transform's complex bins */
-    BFLY_AREA_SUMS,   /* Welch's sums for the whole task in progress */
+    BFLY_AREA_WORK,     /* the transform's own */
+    BFLY_AREA_BINS,     /* spectra as a tile, and before them any input that needs room */
+    BFLY_AREA_MELS,     /* mel frames as a tile */
+    BFLY_AREA_STAGED,   /* samples that cannot be read where they lie */
+    BFLY_AREA_FILTERED, /* frames that were detrended, pre-emphasised or padded */
+    BFLY_AREA_FRAME,    /* one windowed frame, for the row transforms */
+    BFLY_AREA_ROWS,     /* spectra as rows, on their way to an output */
+    BFLY_AREA_SPARE,    /* a row: for idle lanes to write to, or a row transform's complex bins */
+    BFLY_AREA_SUMS,     /* Welch's sums for the whole task in progress */
     BFLY_AREA_COUNT,
 } bfly_area;
 
@@ -54,7 +52,9 @@ typedef struct bfly_cpu_program {
     size_t row_stride;    /* floats from one row of BFLY_AREA_ROWS to the next */
     int32_t frame_floats; /* of the output */
 
-    float *s16_window;      /* EXACT and BUTTERFLY: the window times BFLY_S16_WORD_SCALE */
+    int32_t filtered_rows; /* of BFLY_AREA_FILTERED; none if frames only need their window */
+    float *window;         /* padded to n_fft; for strips, in the order that the leaves read it */
+
     bfly_fft_tables fft;    /* EXACT and WIDE */
     float *lane_twiddles;   /* WIDE */
     bfly_schedule schedule; /* BUTTERFLY */

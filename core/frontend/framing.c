@@ -1,9 +1,6 @@
 #include "core/frontend/framing.h"
 
 #include <assert.h>
-#include <string.h>
-
-static const float s16_scale = 1.0F / 32768;
 
 int32_t bfly_window_offset(const bfly_settings *settings)
 {
@@ -56,7 +53,7 @@ static float sample_at(const bfly_signal *signal, int64_t index)
     if (position >= signal->count)
         return 0;
     return signal->format == BFLY_S16
-               ? (float)((const int16_t *)signal->samples)[position] * s16_scale
+               ? (float)((const int16_t *)signal->samples)[position] * BFLY_S16_SCALE
                : ((const float *)signal->samples)[position];
 }
 
@@ -92,34 +89,10 @@ static void read_edge(const bfly_settings *settings, const bfly_signal *signal, 
     }
 }
 
-/* Samples that are held, as are their predecessors: the same values, in loops that vectorise. */
-static void read_inside(const bfly_signal *signal, float emphasis, int64_t start, int64_t count,
-                        float *restrict out)
-{
-    assert(start >= signal->first + (emphasis != 0));
-    if (signal->format == BFLY_S16) {
-        const int16_t *in = (const int16_t *)signal->samples + (start - signal->first);
-        if (emphasis == 0)
-            for (int64_t i = 0; i < count; i++)
-                out[i] = (float)in[i] * s16_scale;
-        else
-            for (int64_t i = 0; i < count; i++)
-                out[i] = (float)in[i] * s16_scale - emphasis * ((float)in[i - 1] * s16_scale);
-        return;
-    }
-    const float *in = (const float *)signal->samples + (start - signal->first);
-    if (emphasis == 0)
-        memcpy(out, in, (size_t)count * sizeof *out);
-    else
-        for (int64_t i = 0; i < count; i++)
-            out[i] = in[i] - emphasis * in[i - 1];
-}
-
 void bfly_signal_read(const bfly_settings *settings, const bfly_signal *signal, int64_t start,
                       int64_t count, float *out)
 {
-    float emphasis =
-        settings->preemphasis_span == BFLY_SPAN_CLIP ? (float)settings->preemphasis : 0;
+    float emphasis = bfly_clip_preemphasis(settings);
     int64_t end = start + count;
     int64_t held_end = BFLY_MIN(signal->first + signal->count, signal->length);
     int64_t inside_start = BFLY_MIN(BFLY_MAX(start, emphasis != 0), end);
@@ -127,7 +100,7 @@ void bfly_signal_read(const bfly_settings *settings, const bfly_signal *signal, 
 
     read_edge(settings, signal, emphasis, start, inside_start, out);
     if (inside_end > inside_start)
-        read_inside(signal, emphasis, inside_start, inside_end - inside_start,
-                    out + (inside_start - start));
+        bfly_signal_read_held(signal, emphasis, inside_start, inside_end - inside_start,
+                              out + (inside_start - start));
     read_edge(settings, signal, emphasis, inside_end, end, out + (inside_end - start));
 }

@@ -5,9 +5,14 @@
 #ifndef BFLY_CORE_FRONTEND_FRAMING_H
 #define BFLY_CORE_FRONTEND_FRAMING_H
 
+#include <assert.h>
+#include <stdbool.h>
 #include <stdint.h>
+#include <string.h>
 
 #include "core/base/settings.h"
+
+#define BFLY_S16_SCALE 0x1p-15F
 
 /* A view of one channel at the settings' rate: a whole clip, or the part that a stream holds. */
 typedef struct bfly_signal {
@@ -34,5 +39,46 @@ int64_t bfly_first_sample_needed(const bfly_settings *settings, int64_t frame, i
  */
 void bfly_signal_read(const bfly_settings *settings, const bfly_signal *signal, int64_t start,
                       int64_t count, float *out);
+
+static inline float bfly_clip_preemphasis(const bfly_settings *settings)
+{
+    return settings->preemphasis_span == BFLY_SPAN_CLIP ? (float)settings->preemphasis : 0;
+}
+
+static inline float bfly_frame_preemphasis(const bfly_settings *settings)
+{
+    return settings->preemphasis_span == BFLY_SPAN_FRAME ? (float)settings->preemphasis : 0;
+}
+
+static inline bool bfly_signal_holds(const bfly_signal *signal, int64_t start, int64_t count)
+{
+    return start >= signal->first &&
+           start + count <= BFLY_MIN(signal->first + signal->count, signal->length);
+}
+
+/* As bfly_signal_read(), for samples that are held, as is the one before if there is `emphasis`.
+ * It is here so that each kernel vectorises it for its own instruction set. */
+static inline void bfly_signal_read_held(const bfly_signal *signal, float emphasis, int64_t start,
+                                         int64_t count, float *restrict out)
+{
+    assert(start >= signal->first + (emphasis != 0));
+    if (signal->format == BFLY_S16) {
+        const int16_t *in = (const int16_t *)signal->samples + (start - signal->first);
+        if (emphasis == 0)
+            for (int64_t i = 0; i < count; i++)
+                out[i] = (float)in[i] * BFLY_S16_SCALE;
+        else
+            for (int64_t i = 0; i < count; i++)
+                out[i] =
+                    (float)in[i] * BFLY_S16_SCALE - emphasis * ((float)in[i - 1] * BFLY_S16_SCALE);
+        return;
+    }
+    const float *in = (const float *)signal->samples + (start - signal->first);
+    if (emphasis == 0)
+        memcpy(out, in, (size_t)count * sizeof *out);
+    else
+        for (int64_t i = 0; i < count; i++)
+            out[i] = in[i] - emphasis * in[i - 1];
+}
 
 #endif

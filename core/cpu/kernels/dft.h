@@ -11,6 +11,9 @@ enum {
 #define SQRT_HALF 0.70710678118654752F
 #define COS_SIXTEENTH 0.92387953251128676F /* of a turn */
 #define SIN_SIXTEENTH 0.38268343236508977F
+#define SIN_FIFTH 0.95105651629515357F
+#define FIFTH_RATIO 0.61803398874989485F  /* the sine of two fifths of a turn over that of one */
+#define FIFTH_SPREAD 0.55901699437494742F /* their cosines are -1/4 -+ this */
 
 /* p + c q, for a real constant c */
 INLINE complex_vector add_scaled(complex_vector p, float c, complex_vector q)
@@ -116,10 +119,6 @@ INLINE void dft3(const complex_vector *x, complex_vector *bins)
 
 INLINE void dft5(const complex_vector *x, complex_vector *bins)
 {
-    /* With a = a fifth of a turn, cos a and cos 2a are -1/4 +- spread. */
-    const float spread = 0.55901699437494742F;
-    const float sine = 0.95105651629515357F;  /* sin a */
-    const float ratio = 0.61803398874989485F; /* sin 2a / sin a */
     complex_vector outer_sum = complex_add(x[1], x[4]);
     complex_vector inner_sum = complex_add(x[2], x[3]);
     complex_vector outer = complex_subtract(x[1], x[4]);
@@ -128,10 +127,10 @@ INLINE void dft5(const complex_vector *x, complex_vector *bins)
     complex_vector gap = complex_subtract(outer_sum, inner_sum);
     complex_vector centre = subtract_scaled(x[0], 0.25F, sum);
     bins[0] = complex_add(x[0], sum);
-    scaled_quarter_turn(add_scaled(centre, spread, gap), sine, add_scaled(outer, ratio, inner),
-                        &bins[1], &bins[4]);
-    scaled_quarter_turn(subtract_scaled(centre, spread, gap), sine,
-                        subtract_scaled(inner, ratio, outer), &bins[3], &bins[2]);
+    scaled_quarter_turn(add_scaled(centre, FIFTH_SPREAD, gap), SIN_FIFTH,
+                        add_scaled(outer, FIFTH_RATIO, inner), &bins[1], &bins[4]);
+    scaled_quarter_turn(subtract_scaled(centre, FIFTH_SPREAD, gap), SIN_FIFTH,
+                        subtract_scaled(inner, FIFTH_RATIO, outer), &bins[3], &bins[2]);
 }
 
 /* `size` is 2, 3, 4, 5, 8 or 16. `bins` must not overlap `x`. */
@@ -149,69 +148,6 @@ INLINE void dft(int size, const complex_vector *x, complex_vector *bins)
         dft8(x, 1, bins);
     else
         dft16(x, bins);
-}
-
-/* As merge(), for real points: each spectrum is its bins from DC to Nyquist. */
-INLINE void merge_real(int size, const complex_vector *even, const complex_vector *odd,
-                       complex_vector *bins)
-{
-    int half = size / 2;
-    bins[0] = (complex_vector){.re = even[0].re + odd[0].re};
-    bins[half] = (complex_vector){.re = even[0].re - odd[0].re};
-    bins[half / 2] = (complex_vector){even[half / 2].re, -odd[half / 2].re};
-    UNROLL
-    for (int k = 1; k < half / 2; k++) {
-        complex_vector turned;
-        float scale = turn(odd[k], 16 * k / size, &turned);
-        bins[k] = add_scaled(even[k], scale, turned);
-        bins[half - k] = (complex_vector){vector_fnma(vector_of(scale), turned.re, even[k].re),
-                                          vector_fma(vector_of(scale), turned.im, -even[k].im)};
-    }
-}
-
-INLINE void real_dft2(const vector *x, size_t stride, complex_vector *bins)
-{
-    vector first = x[0];
-    vector second = x[stride];
-    bins[0] = (complex_vector){.re = first + second};
-    bins[1] = (complex_vector){.re = first - second};
-}
-
-INLINE void real_dft4(const vector *x, size_t stride, complex_vector *bins)
-{
-    complex_vector even[2], odd[2];
-    real_dft2(x, 2 * stride, even);
-    real_dft2(x + stride, 2 * stride, odd);
-    merge_real(4, even, odd, bins);
-}
-
-INLINE void real_dft8(const vector *x, size_t stride, complex_vector *bins)
-{
-    complex_vector even[3], odd[3];
-    real_dft4(x, 2 * stride, even);
-    real_dft4(x + stride, 2 * stride, odd);
-    merge_real(8, even, odd, bins);
-}
-
-INLINE void real_dft16(const vector *x, size_t stride, complex_vector *bins)
-{
-    complex_vector even[5], odd[5];
-    real_dft8(x, 2 * stride, even);
-    real_dft8(x + stride, 2 * stride, odd);
-    merge_real(16, even, odd, bins);
-}
-
-/* Bins 0 to size / 2, where `size` is 2, 4, 8 or 16. `bins` may overlap `x`. */
-INLINE void real_dft(int size, const vector *x, size_t stride, complex_vector *bins)
-{
-    if (size == 2)
-        real_dft2(x, stride, bins);
-    else if (size == 4)
-        real_dft4(x, stride, bins);
-    else if (size == 8)
-        real_dft8(x, stride, bins);
-    else
-        real_dft16(x, stride, bins);
 }
 
 #endif

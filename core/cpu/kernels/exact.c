@@ -1,6 +1,6 @@
-/* The real-input FFT, with one transform in each lane and so no shuffle anywhere.
+/* The real-input FFT, with one transform in each lane.
  *
- * It is Cooley and Tukey's decimation in time, in place. The leaves are real DFTs of up to 16
+ * It is Cooley and Tukey's decimation in time, in place. The leaves are real DFTs of up to 20
  * points. Each pass then merges `radix` spectra of m points: bin k of each is turned by a twiddle,
  * and a small complex DFT across that column gives bins k, k + m, k + 2m, ... of the result.
  *
@@ -10,8 +10,14 @@
  * as well as its mirror, and fft_tables.c keeps track of which one each slot holds. The last pass
  * corrects its results and takes their power while they are in registers, and stores them in order.
  *
+ * No pass is spent on turning frames into lanes either. If the last pass has radix 4, the spectra
+ * that it merges are those of samples 0, 1, 2 and 3 modulo 4, and a frame read as quads already has
+ * one of these sequences in each lane. So a tile goes as four strips, each with one frame in each
+ * quad, whose leaves read the samples where they lie. The last pass transposes the quads of the
+ * four strips as it loads them, and from there on each lane is a frame.
+ *
  * Passes run depth first, so that all but the last few find their inputs in the L1 cache. */
-#include "core/cpu/kernels/dft.h"
+#include "core/cpu/kernels/real_dft.h"
 #include "core/cpu/kernels/tile.h"
 
 typedef enum destination {
@@ -21,18 +27,24 @@ typedef enum destination {
     TO_COMPLEX_BINS,
 } destination;
 
+/* Strides count bytes, since an x86 address cannot scale by the size of a vector. */
+INLINE complex_vector *at(complex_vector *column, int index, size_t stride)
+{
+    return (complex_vector *)((char *)column + (size_t)index * stride);
+}
+
 /* The 2-point DFT of inputs `first` and `second` of a column, each times its twiddle. */
-INLINE void twiddled_pair(const complex_vector *column, size_t stride, const bfly_complex *twiddles,
+INLINE void twiddled_pair(complex_vector *column, size_t stride, const bfly_complex *twiddles,
                           int first, int second, complex_vector bins[2])
 {
-    bins[0] = column[first * stride];
+    bins[0] = *at(column, first, stride);
     if (first > 0)
         bins[0] = complex_multiply(bins[0], complex_of(twiddles[first - 1]));
-    bins[1] = column[second * stride];
+    bins[1] = *at(column, second, stride);
     complex_butterfly(&bins[0], &bins[1], complex_of(twiddles[second - 1]));
 }
 
-INLINE void twiddled_dft4(const complex_vector *column, size_t stride, const bfly_complex *twiddles,
+INLINE void twiddled_dft4(complex_vector *column, size_t stride, const bfly_complex *twiddles,
                           int first, int step, complex_vector bins[4])
 {
     complex_vector even[2], odd[2];
@@ -42,7 +54,7 @@ INLINE void twiddled_dft4(const complex_vector *column, size_t stride, const bfl
 }
 
 /* Input 0 has no twiddle. Radices 4 and 8 fold half of the others into their first additions. */
-INLINE void twiddled_dft(int radix, const complex_vector *column, size_t stride,
+INLINE void twiddled_dft(int radix, complex_vector *column, size_t stride,
                          const bfly_complex *twiddles, complex_vector *bins)
 {
     complex_vector parts[MAX_DFT_SIZE];
@@ -56,29 +68,91 @@ INLINE void twiddled_dft(int radix, const complex_vector *column, size_t stride,
         parts[0] = column[0];
         UNROLL
         for (int i = 1; i < radix; i++)
-            parts[i] = complex_multiply(column[i * stride], complex_of(twiddles[i - 1]));
+            parts[i] = complex_multiply(*at(column, i, stride), complex_of(twiddles[i - 1]));
         dft(radix, parts, bins);
     }
 }
 
-INLINE void run_columns(int radix, destination to, const bfly_fft_tables *fft,
-                        const bfly_fft_pass *pass, complex_vector *work, vector *bins)
+/* From a column's value in each strip, to its value in each of the four spectra. */
+INLINE void transpose_strips(complex_vector *column, size_t stride, complex_vector *values)
 {
-    const bfly_complex *twiddles = pass->twiddles;
+    vector re[QUAD], im[QUAD];
+    UNROLL
+    for (size_t i = 0; i < QUAD; i++) {
+        re[i] = at(column, (int)i, stride)->re;
+        im[i] = at(column, (int)i, stride)->im;
+    }
+    transpose_quads(re);
+    transpose_quads(im);
+    UNROLL
+    for (size_t i = 0; i < QUAD; i++)
+        values[i] = (complex_vector){re[i], im[i]};
+}
+
+/* The first two columns hold the bins at DC and Nyquist, which are real. Half of their results
+ * mirror the other half, and are not needed. */
+INLINE void run_real_columns(int radix, const bfly_fft_pass *pass, complex_vector *work)
+{
+    size_t stride = pass->stride * sizeof *work;
+    complex_vector values[MAX_DFT_SIZE], results[MAX_DFT_SIZE];
+    if (radix % 2 == 0) {
+        real_dft(radix, (points){.values = &work->re, .stride = 2 * (size_t)pass->stride}, results);
+    } else {
+        UNROLL
+        for (int i = 0; i < radix; i++)
+            values[i] = (complex_vector){.re = at(work, i, stride)->re};
+        if (radix == 5)
+            real_dft5(values, results);
+        else
+            dft(radix, values, results);
+    }
+    UNROLL
+    for (int i = 0; i <= radix / 2; i++)
+        *at(work, i, stride) = results[i];
+
+    complex_vector *column = (complex_vector *)vector_at(work, pass->columns[1]);
+    const bfly_complex *twiddles = pass->twiddles + radix - 1;
+    values[0] = (complex_vector){.re = column->re};
+    UNROLL
+    for (int i = 1; i < radix; i++) {
+        vector value = at(column, i, stride)->re;
+        values[i] = (complex_vector){value * twiddles[i - 1].re, value * twiddles[i - 1].im};
+    }
+    dft(radix, values, results);
+    UNROLL
+    for (int i = 0; i < (radix + 1) / 2; i++)
+        *at(column, i, stride) = results[i];
+}
+
+INLINE void run_columns(int radix, bool strips, destination to, const bfly_fft_tables *fft,
+                        const bfly_fft_pass *pass, complex_vector *work, vector *bins,
+                        bfly_lookahead *ahead)
+{
+    ptrdiff_t first = to == IN_PLACE ? 2 : 0;
+    if (to == IN_PLACE)
+        run_real_columns(radix, pass, work);
+
+    const bfly_complex *twiddles = pass->twiddles + first * (radix - 1);
     const uint32_t *routes = fft->routes;
     const bfly_correction *corrections = fft->corrections;
     const uint32_t *end = pass->columns + pass->column_count;
-    size_t stride = pass->stride;
+    size_t stride = pass->stride * sizeof *work;
+    bfly_lookahead lookahead = *ahead;
 
-    for (const uint32_t *slot = pass->columns; slot < end; slot++) {
-        complex_vector *column = work + *slot;
+    for (const uint32_t *slot = pass->columns + first; slot < end; slot++) {
+        prefetch_step(&lookahead);
+        complex_vector *column = (complex_vector *)vector_at(work, *slot);
         complex_vector results[MAX_DFT_SIZE];
-        twiddled_dft(radix, column, stride, twiddles, results);
+        complex_vector transposed[QUAD];
+        if (strips)
+            transpose_strips(column, stride, transposed);
+        twiddled_dft(radix, strips ? transposed : column, strips ? sizeof *work : stride, twiddles,
+                     results);
         twiddles += radix - 1;
         UNROLL
         for (int i = 0; i < radix; i++) {
             if (to == IN_PLACE)
-                column[i * stride] = results[i];
+                *at(column, i, stride) = results[i];
             else if (to == TO_POWERS)
                 *vector_at(bins, *routes++) = complex_power(results[i]);
             else if (to == TO_CORRECTED_POWERS)
@@ -89,70 +163,78 @@ INLINE void run_columns(int radix, destination to, const bfly_fft_tables *fft,
                     complex_correct(results[i], corrections++);
         }
     }
+    *ahead = lookahead;
 }
 
 INLINE void run_pass(destination to, const bfly_fft_tables *fft, int32_t level,
-                     complex_vector *work, vector *bins)
+                     complex_vector *work, vector *bins, bfly_lookahead *ahead)
 {
     const bfly_fft_pass *pass = &fft->passes[level];
-    if (pass->radix == 8)
-        run_columns(8, to, fft, pass, work, bins);
+    if (to != IN_PLACE && fft->strips)
+        run_columns(QUAD, true, to, fft, pass, work, bins, ahead);
+    else if (pass->radix == 8)
+        run_columns(8, false, to, fft, pass, work, bins, ahead);
     else if (pass->radix == 5)
-        run_columns(5, to, fft, pass, work, bins);
+        run_columns(5, false, to, fft, pass, work, bins, ahead);
     else if (pass->radix == 4)
-        run_columns(4, to, fft, pass, work, bins);
+        run_columns(4, false, to, fft, pass, work, bins, ahead);
     else if (pass->radix == 3)
-        run_columns(3, to, fft, pass, work, bins);
+        run_columns(3, false, to, fft, pass, work, bins, ahead);
     else
-        run_columns(2, to, fft, pass, work, bins);
+        run_columns(2, false, to, fft, pass, work, bins, ahead);
 }
 
-INLINE void run_leaves_of_size(int size, const bfly_fft_pass *pass, complex_vector *work)
+/* From the leaves to the spectrum that the first `count` passes give. */
+static void run_passes(const bfly_fft_tables *fft, int32_t count, complex_vector *work,
+                       bfly_lookahead *ahead)
 {
-    for (int32_t leaf = 0; leaf < pass->radix; leaf++, work += pass->stride)
-        real_dft(size, (const vector *)work, 1, work);
-}
-
-/* The leaves under one first pass, whose samples are in their places. */
-static void run_leaves(const bfly_fft_tables *fft, complex_vector *work)
-{
-    if (fft->leaf_size == 16)
-        run_leaves_of_size(16, fft->passes, work);
-    else if (fft->leaf_size == 8)
-        run_leaves_of_size(8, fft->passes, work);
-    else if (fft->leaf_size == 4)
-        run_leaves_of_size(4, fft->passes, work);
-    else
-        run_leaves_of_size(2, fft->passes, work);
-}
-
-/* Computes the spectra that the pass at `level` merges. */
-static void run_below(const bfly_fft_tables *fft, int32_t level, bool leaves_done,
-                      complex_vector *work)
-{
-    if (level == 0) {
-        if (!leaves_done)
-            run_leaves(fft, work);
+    if (count == 0)
         return;
-    }
-    const bfly_fft_pass *pass = &fft->passes[level];
-    for (int32_t i = 0; i < pass->radix; i++, work += pass->stride) {
-        run_below(fft, level - 1, leaves_done, work);
-        run_pass(IN_PLACE, fft, level - 1, work, NULL);
-    }
+    const bfly_fft_pass *pass = &fft->passes[count - 1];
+    for (size_t i = 0; count > 1 && i < (size_t)pass->radix; i++)
+        run_passes(fft, count - 1, work + i * pass->stride, ahead);
+    run_pass(IN_PLACE, fft, count - 1, work, NULL, ahead);
 }
 
-static void run_passes(const bfly_fft_tables *fft, bool leaves_done, destination to,
-                       complex_vector *work, vector *bins)
+static void run_last_pass(const bfly_fft_tables *fft, destination to, complex_vector *work,
+                          vector *bins, bfly_lookahead *ahead)
 {
     int32_t last = fft->pass_count - 1;
-    run_below(fft, last, leaves_done, work);
     if (to == TO_POWERS)
-        run_pass(TO_POWERS, fft, last, work, bins);
+        run_pass(TO_POWERS, fft, last, work, bins, ahead);
     else if (to == TO_CORRECTED_POWERS)
-        run_pass(TO_CORRECTED_POWERS, fft, last, work, bins);
+        run_pass(TO_CORRECTED_POWERS, fft, last, work, bins, ahead);
     else
-        run_pass(TO_COMPLEX_BINS, fft, last, work, bins);
+        run_pass(TO_COMPLEX_BINS, fft, last, work, bins, ahead);
+}
+
+/* All that comes before the last pass, for one sequence in each lane. */
+static void run_lanes(const bfly_fft_tables *fft, const vector *samples, complex_vector *work,
+                      bfly_lookahead *ahead)
+{
+    int32_t last = fft->pass_count - 1;
+    bfly_leaves_of_vectors(fft, samples, work);
+    for (size_t i = 0; i < (size_t)fft->passes[last].radix; i++)
+        run_passes(fft, last, work + i * fft->passes[last].stride, ahead);
+}
+
+/* The same for a tile's frames, as strips. */
+static void run_strips(const bfly_tile *tile, bfly_part part, complex_vector *work,
+                       bfly_lookahead *ahead)
+{
+    const bfly_fft_tables *fft = &tile->program->fft;
+    int32_t last = fft->pass_count - 1;
+    const float *samples[LANES];
+    bfly_find_samples(tile, part, samples);
+    float means[LANES];
+    bfly_frame_means(tile, samples, tile->count, means);
+    for (int strip = 0; strip < QUAD; strip++, work += fft->passes[last].stride) {
+        const float *frames[STRIP_FRAMES];
+        for (int i = 0, lane = strip; i < STRIP_FRAMES; i++, lane += QUAD)
+            frames[i] = bfly_filter_frame(tile, samples[lane], means[lane], i);
+        bfly_leaves_of_strip(fft, tile->program->window, frames, work);
+        run_passes(fft, last, work, ahead);
+    }
 }
 
 vector *bfly_exact_tile(bfly_tile *tile, bfly_part part)
@@ -160,26 +242,25 @@ vector *bfly_exact_tile(bfly_tile *tile, bfly_part part)
     const bfly_cpu_program *program = tile->program;
     complex_vector *work = tile_area(tile, BFLY_AREA_WORK);
     vector *bins = tile_area(tile, BFLY_AREA_BINS);
+    bfly_lookahead lookahead = bfly_look_ahead(tile, program->fft.column_count),
+                   *ahead = &lookahead;
+    if (program->fft.strips) {
+        run_strips(tile, part, work, ahead);
+    } else {
+        bfly_load_tile(tile, part, NULL, bins);
+        run_lanes(&program->fft, bins, work, ahead);
+    }
     destination to = program->complex_bins     ? TO_COMPLEX_BINS
                      : tile->plan->corrections ? TO_CORRECTED_POWERS
                                                : TO_POWERS;
-    bfly_load_tile(tile, part, program->fft.places, (vector *)work);
-    run_passes(&program->fft, false, to, work, bins);
+    run_last_pass(&program->fft, to, work, bins, ahead);
     return bins;
 }
 
 void bfly_exact_lanes(const bfly_fft_tables *fft, const vector *samples, complex_vector *work,
                       complex_vector *bins)
 {
-    bool full_leaves = fft->leaf_size == MAX_DFT_SIZE;
-    if (full_leaves) {
-        size_t leaf_count = (size_t)fft->size / MAX_DFT_SIZE;
-        for (size_t leaf = 0; leaf < leaf_count; leaf++)
-            real_dft16(samples + leaf, leaf_count,
-                       (complex_vector *)vector_at(work, fft->places[leaf]));
-    } else {
-        for (int32_t i = 0; i < fft->size; i++)
-            *vector_at(work, fft->places[i]) = samples[i];
-    }
-    run_passes(fft, full_leaves, TO_COMPLEX_BINS, work, (vector *)bins);
+    bfly_lookahead *ahead = &(bfly_lookahead){(const char *)work, 0};
+    run_lanes(fft, samples, work, ahead);
+    run_last_pass(fft, TO_COMPLEX_BINS, work, (vector *)bins, ahead);
 }

@@ -4,23 +4,37 @@
 
 #include "core/cpu/kernels/tile.h"
 
-/* `scale` times the natural logarithm of a positive normal number, good to about two ulps.
- * With x = 2^e m and m within a factor of sqrt 2 of 1, ln m = 2 atanh(s) for s = (m - 1) / (m + 1),
- * and |s| < 0.172 is small enough for five terms of the series. */
-INLINE vector scaled_log(vector x, float scale)
+/* A scale times the natural logarithm, to about two ulps, after a floor that is a positive normal
+ * number. With x = 2^e m and m within a factor of sqrt 2 of 1, ln m = 2 atanh(s) for
+ * s = (m - 1) / (m + 1). A cubic in s^2, fitted over |s| < 0.172, gives atanh(s) / s to 1e-9. */
+typedef struct logarithm {
+    vector floor, octave, terms[4];
+} logarithm;
+
+INLINE logarithm logarithm_of(bfly_compression steps)
 {
-    const int fraction_bits = 23;
-    vector_int exponent =
-        ((vector_int)x - (vector_int)vector_of((float)M_SQRT1_2)) >> fraction_bits;
-    vector m = (vector)((vector_bits)x - ((vector_bits)exponent << fraction_bits));
+    float scale = 2 * steps.log_scale;
+    return (logarithm){
+        .floor = vector_of(steps.log_floor),
+        .octave = vector_of(steps.log_scale * (float)M_LN2 * 0x1p-23F),
+        .terms = {vector_of(scale), vector_of(scale * 0.333333893F),
+                  vector_of(scale * 0.199886659F), vector_of(scale * 0.1493826F)},
+    };
+}
+
+INLINE vector take_logarithm(const logarithm *log, vector x)
+{
+    const int32_t exponent_mask = -(1 << 23);
+    vector_int bits = (vector_int)vector_max(x, log->floor);
+    vector_int exponent = (bits - (vector_int)vector_of((float)M_SQRT1_2)) & exponent_mask;
+    vector m = (vector)(bits - exponent);
     vector s = (m - 1) / (m + 1);
     vector square = s * s;
-    vector series = vector_of(scale * (2.0F / 9));
+    vector sum = log->terms[3];
     UNROLL
-    for (int power = 7; power > 0; power -= 2)
-        series = vector_fma(series, square, vector_of(scale * (2.0F / (float)power)));
-    return vector_fma(__builtin_convertvector(exponent, vector), vector_of(scale * (float)M_LN2),
-                      series * s);
+    for (int i = 2; i >= 0; i--)
+        sum = vector_fma(sum, square, log->terms[i]);
+    return vector_fma(sum, s, __builtin_convertvector(exponent, vector) * log->octave);
 }
 
 static void take_magnitudes(const bfly_plan *plan, vector *powers)
@@ -32,33 +46,38 @@ static void take_magnitudes(const bfly_plan *plan, vector *powers)
 
 /* The sums wait on loads and the logarithms on arithmetic, so one loop hides each behind the other.
  * Returns a witness, since the floor and the logarithm would hide a NaN or an infinity. */
-static vector apply_bank(const bfly_cpu_program *program, const vector *bins, vector *mels)
+INLINE vector apply_bank(const bfly_cpu_program *program, bool takes_log, const vector *bins,
+                         vector *mels, float *const outputs[LANES])
 {
     bfly_compression steps = program->base.plan->compression;
     const float *weights = program->band_weights;
     const bfly_mel_band *end = program->bands + program->band_count;
     vector witness = {0};
+    logarithm log = logarithm_of(steps);
     for (const bfly_mel_band *band = program->bands; band < end; band++) {
+        /* Four bands fill a cache line of each output. */
+        size_t index = (size_t)(band - program->bands);
+        UNROLL
+        for (size_t i = 0; i < LANES / 4; i++)
+            prefetch(outputs[index % 4 * (LANES / 4) + i] + index * BFLY_MEL_BAND_ROWS);
+
         vector sums[BFLY_MEL_BAND_ROWS];
         UNROLL
         for (int row = 0; row < BFLY_MEL_BAND_ROWS; row++)
             sums[row] = vector_of(steps.log_offset);
+        const vector *rows[BFLY_MEL_BAND_ROWS];
+        UNROLL
+        for (int row = 0; row < BFLY_MEL_BAND_ROWS; row++)
+            rows[row] = bins + band->first_bins[row];
         for (int32_t i = 0; i < band->length; i++) {
             UNROLL
             for (int row = 0; row < BFLY_MEL_BAND_ROWS; row++)
-                sums[row] =
-                    vector_fma(vector_of(*weights++), (bins + band->first_bins[row])[i], sums[row]);
+                sums[row] = vector_fma(vector_of(*weights++), rows[row][i], sums[row]);
         }
         witness = vector_witness(witness, (sums[0] + sums[1]) + (sums[2] + sums[3]));
-        if (steps.log_scale != 0) {
-            UNROLL
-            for (int row = 0; row < BFLY_MEL_BAND_ROWS; row++)
-                sums[row] =
-                    scaled_log(vector_max(sums[row], vector_of(steps.log_floor)), steps.log_scale);
-        }
         UNROLL
         for (int row = 0; row < BFLY_MEL_BAND_ROWS; row++)
-            *mels++ = sums[row];
+            *mels++ = takes_log ? take_logarithm(&log, sums[row]) : sums[row];
     }
     return witness;
 }
@@ -71,7 +90,7 @@ static vector frame_floor(const vector *mels, int32_t count, float range)
     return peak - range;
 }
 
-const vector *bfly_mel_tile(bfly_tile *tile, vector *powers)
+const vector *bfly_mel_tile(bfly_tile *tile, vector *powers, float *const outputs[LANES])
 {
     const bfly_plan *plan = tile->plan;
     bfly_compression steps = plan->compression;
@@ -82,7 +101,8 @@ const vector *bfly_mel_tile(bfly_tile *tile, vector *powers)
     vector witness = vector_witness(tile->witness, powers[0]);
     if (plan->settings.kind == BFLY_KIND_MAGNITUDE)
         take_magnitudes(plan, powers);
-    witness += apply_bank(tile->program, powers, mels);
+    witness += steps.log_scale != 0 ? apply_bank(tile->program, true, powers, mels, outputs)
+                                    : apply_bank(tile->program, false, powers, mels, outputs);
 
     bool clamps = isfinite(steps.frame_range);
     if (clamps || steps.shift != 0 || steps.gain != 1) {

@@ -110,10 +110,7 @@ static void run_tile(bfly_tile *tile)
     tile->witness = vector_of(0);
     if (tile->plan->settings.outputs == BFLY_MEL) {
         vector *powers = transform_to_tile(tile);
-        for (int lane = 0; lane < tile->count; lane++)
-            for (int32_t i = 0; i < program->frame_floats; i += BFLY_CACHE_LINE / sizeof(float))
-                prefetch(rows[lane] + i);
-        const vector *mels = bfly_mel_tile(tile, powers);
+        const vector *mels = bfly_mel_tile(tile, powers, rows);
         bfly_tile_to_rows(mels, (size_t)program->frame_floats, rows);
     } else {
         if (program->mirrors)
@@ -150,6 +147,7 @@ static void run_tasks(const bfly_cpu_program *program, char *scratch, bfly_task 
                       size_t task_count)
 {
     bfly_tile tile = {.program = program, .plan = program->base.plan, .scratch = scratch};
+    bfly_clear_padding(&tile);
     for (size_t i = 0; i < task_count; i++) {
         tasks[i].not_finite = false;
         add_task(&tile, &tasks[i]);

@@ -9,6 +9,11 @@
 #include "core/cpu/program.h"
 #include "core/cpu/vector/vector.h"
 
+enum {
+    STRIP_FRAMES = LANES / QUAD, /* see exact.c */
+    PREFETCHES_PER_STEP = (LANES + 7) / 8,
+};
+
 typedef struct bfly_lane {
     bfly_task *task;
     int64_t index; /* of the frame, within the task */
@@ -48,6 +53,21 @@ INLINE void prefetch(const void *address)
     __builtin_prefetch(address, 0, 2);
 }
 
+/* The samples that the next tile will add if it carries on from this one's last frame. The
+ * processor's own prefetcher does not follow many overlapping streams, and a burst of requests
+ * would stall it, so they are spread over a loop that has other work. */
+typedef struct bfly_lookahead {
+    const char *next;
+    size_t stride; /* bytes that one request is to cover */
+} bfly_lookahead;
+
+INLINE void prefetch_step(bfly_lookahead *ahead)
+{
+    UNROLL
+    for (int i = 0; i < PREFETCHES_PER_STEP; i++, ahead->next += ahead->stride)
+        prefetch(ahead->next);
+}
+
 INLINE complex_vector complex_of(bfly_complex value)
 {
     return (complex_vector){vector_of(value.re), vector_of(value.im)};
@@ -61,6 +81,13 @@ INLINE complex_vector complex_correct(complex_vector value, const bfly_correctio
                             vector_fma(value.im, gain.im, bias.im)};
 }
 
+#define bfly_find_samples BFLY_PER_ISA(bfly_find_samples)
+#define bfly_clear_padding BFLY_PER_ISA(bfly_clear_padding)
+#define bfly_frame_means BFLY_PER_ISA(bfly_frame_means)
+#define bfly_filter_frame BFLY_PER_ISA(bfly_filter_frame)
+#define bfly_look_ahead BFLY_PER_ISA(bfly_look_ahead)
+#define bfly_leaves_of_vectors BFLY_PER_ISA(bfly_leaves_of_vectors)
+#define bfly_leaves_of_strip BFLY_PER_ISA(bfly_leaves_of_strip)
 #define bfly_load_tile BFLY_PER_ISA(bfly_load_tile)
 #define bfly_load_row BFLY_PER_ISA(bfly_load_row)
 #define bfly_exact_tile BFLY_PER_ISA(bfly_exact_tile)
@@ -75,11 +102,38 @@ INLINE complex_vector complex_correct(complex_vector value, const bfly_correctio
 #define bfly_row_mirror BFLY_PER_ISA(bfly_row_mirror)
 #define bfly_row_finish BFLY_PER_ISA(bfly_row_finish)
 
-/* load.c: n_fft values per frame, detrended, pre-emphasised, windowed and padded with zeros. */
+/* load.c */
 
-/* Value i goes to vector_at(target, places[i]). */
+/* Points at each lane's `win` samples, as floats. Idle lanes repeat the first. */
+void bfly_find_samples(const bfly_tile *tile, bfly_part part, const float *samples[LANES]);
+
+/* For a loop that will call prefetch_step() `step_count` times. */
+bfly_lookahead bfly_look_ahead(const bfly_tile *tile, size_t step_count);
+
+/* These find, filter and window frames. Value i of a tile goes to target[i], or to
+ * vector_at(target, places[i]) if there are `places`. */
 void bfly_load_tile(const bfly_tile *tile, bfly_part part, const uint32_t *places, vector *target);
 void bfly_load_row(const bfly_tile *tile, int lane, bfly_part part, float *row);
+
+/* filter.c */
+
+/* Once for a batch, since nothing else writes there. */
+void bfly_clear_padding(const bfly_tile *tile);
+
+/* For the first `count` lanes, what detrending takes from their `win` samples. */
+void bfly_frame_means(const bfly_tile *tile, const float *const *samples, int count,
+                      float means[LANES]);
+
+/* From `win` samples to n_fft values: less `mean`, pre-emphasised and padded with zeros, but not
+ * windowed. Where that changes anything, the result lies in row `row` of BFLY_AREA_FILTERED. */
+const float *bfly_filter_frame(const bfly_tile *tile, const float *samples, float mean, int row);
+
+/* leaves.c: these write each leaf's bins to its place in `work`. */
+
+void bfly_leaves_of_vectors(const bfly_fft_tables *fft, const vector *samples,
+                            complex_vector *work);
+void bfly_leaves_of_strip(const bfly_fft_tables *fft, const float *window,
+                          const float *const frames[STRIP_FRAMES], complex_vector *work);
 
 /* The transforms. Those of tiles load their frames, and return the program's bins as a tile. */
 
@@ -93,8 +147,9 @@ void bfly_exact_lanes(const bfly_fft_tables *fft, const vector *samples, complex
 /* Bins 0 to n_fft / 2 of a loaded row, which is overwritten, without corrections. */
 void bfly_wide_row(const bfly_tile *tile, float *row, bool complex_bins, float *bins);
 
-/* mel.c: from powers, which are overwritten, to mel frames as a tile. */
-const vector *bfly_mel_tile(bfly_tile *tile, vector *powers);
+/* mel.c: from powers, which are overwritten, to mel frames as a tile. Meanwhile it fetches
+ * the `outputs` that they will go to. */
+const vector *bfly_mel_tile(bfly_tile *tile, vector *powers, float *const outputs[LANES]);
 
 /* rows.c */
 

@@ -55,6 +55,11 @@ INLINE vector quads_join_high(vector a, vector b)
     return vcombine_f32(vget_high_f32(a), vget_high_f32(b));
 }
 
+INLINE vector quads_of(const float *quad)
+{
+    return vld1q_f32(quad);
+}
+
 INLINE vector quads_gather(const char *const *rows, size_t offset)
 {
     return vreinterpretq_f32_u8(vld1q_u8((const uint8_t *)rows[0] + offset));

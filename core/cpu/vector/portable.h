@@ -78,6 +78,15 @@ INLINE vector quads_join_high(vector a, vector b)
     return quads_shuffle(a, b, (const int[]){2, 3, 6, 7});
 }
 
+/* Every quad is this one, which is aligned to its size. */
+static inline vector quads_of(const float *quad)
+{
+    vector value;
+    for (int lane = 0; lane < LANES; lane += QUAD)
+        memcpy((float *)&value + lane, quad, QUAD * sizeof(float));
+    return value;
+}
+
 /* Quad q comes from rows[4 q] + offset bytes. */
 static inline vector quads_gather(const char *const *rows, size_t offset)
 {

@@ -23,6 +23,11 @@ INLINE void vector_store_pairs(float *target, vector a, vector b)
     _mm_storeu_ps(target + LANES, _mm_unpackhi_ps(a, b));
 }
 
+INLINE vector quads_of(const float *quad)
+{
+    return _mm_load_ps(quad);
+}
+
 INLINE vector quads_gather(const char *const *rows, size_t offset)
 {
     return quad_load(rows[0] + offset);
@@ -47,6 +52,11 @@ INLINE void vector_store_pairs(float *target, vector a, vector b)
     __m256 high = _mm256_unpackhi_ps(a, b);
     _mm256_storeu_ps(target, _mm256_permute2f128_ps(low, high, 0x20));
     _mm256_storeu_ps(target + LANES, _mm256_permute2f128_ps(low, high, 0x31));
+}
+
+INLINE vector quads_of(const float *quad)
+{
+    return _mm256_broadcast_ps((const __m128 *)quad);
 }
 
 INLINE vector quads_gather(const char *const *rows, size_t offset)
@@ -75,6 +85,11 @@ INLINE void vector_store_pairs(float *target, vector a, vector b)
     const vector_int picks = {0, 16, 1, 17, 2, 18, 3, 19, 4, 20, 5, 21, 6, 22, 7, 23};
     _mm512_storeu_ps(target, _mm512_permutex2var_ps(a, (__m512i)picks, b));
     _mm512_storeu_ps(target + LANES, _mm512_permutex2var_ps(a, (__m512i)(picks + 8), b));
+}
+
+INLINE vector quads_of(const float *quad)
+{
+    return _mm512_broadcast_f32x4(_mm_load_ps(quad));
 }
 
 INLINE vector quads_gather(const char *const *rows, size_t offset)

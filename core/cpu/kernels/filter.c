@@ -1,0 +1,122 @@
+/* What comes between a frame's samples and its window: detrending, pre-emphasis and padding.
+ * A vector holds neighbouring samples of one frame. */
+#include "core/cpu/kernels/tile.h"
+
+enum {
+    CHAINS = 4,               /* sums that do not wait for each other */
+    STEP = CHAINS * LANES,    /* samples */
+    BLOCK_LENGTH = 16 * STEP, /* samples that are added plainly */
+};
+
+/* Kahan's compensated sum. A plain one would drift over a long frame. */
+typedef struct running_sum {
+    vector total, excess;
+} running_sum;
+
+INLINE void add_to_sum(running_sum *sum, vector value)
+{
+    vector term = value - sum->excess;
+    vector total = sum->total + term;
+    sum->excess = (total - sum->total) - term;
+    sum->total = total;
+}
+
+INLINE vector sum_block(const float *samples, size_t length, float origin)
+{
+    vector chains[CHAINS] = {0};
+    size_t i = 0;
+    for (; i + STEP <= length; i += STEP) {
+        UNROLL
+        for (size_t chain = 0; chain < CHAINS; chain++)
+            chains[chain] += vector_load(samples + i + chain * LANES) - origin;
+    }
+    for (; i + LANES <= length; i += LANES)
+        chains[0] += vector_load(samples + i) - origin;
+    for (; i < length; i++)
+        chains[1][0] += samples[i] - origin;
+    return (chains[0] + chains[1]) + (chains[2] + chains[3]);
+}
+
+/* Samples count from the first, so that an offset costs no precision and a constant's mean is
+ * exact. The lanes of the result are still to be added up. */
+INLINE vector sum_frame(const float *samples, size_t length)
+{
+    running_sum sum = {.total = sum_block(samples, BFLY_MIN(length, BLOCK_LENGTH), samples[0])};
+    for (size_t i = BLOCK_LENGTH; i < length; i += BLOCK_LENGTH)
+        add_to_sum(&sum, sum_block(samples + i, BFLY_MIN(length - i, BLOCK_LENGTH), samples[0]));
+    return sum.total;
+}
+
+void bfly_frame_means(const bfly_tile *tile, const float *const *samples, int count,
+                      float means[LANES])
+{
+    const bfly_settings *settings = &tile->plan->settings;
+    vector_store(means, vector_of(0));
+    if (settings->detrend == BFLY_DETREND_NONE)
+        return;
+
+    vector parts[LANES];
+    const char *rows[LANES];
+    for (int lane = 0; lane < LANES; lane++) {
+        parts[lane] = lane < count ? sum_frame(samples[lane], (size_t)settings->win) : vector_of(0);
+        rows[lane] = (const char *)&parts[lane];
+    }
+    running_sum sum = {0};
+    UNROLL
+    for (size_t first = 0; first < LANES; first += QUAD) {
+        vector columns[QUAD];
+        load_columns(rows, first * sizeof(float), columns);
+        UNROLL
+        for (int i = 0; i < QUAD; i++)
+            add_to_sum(&sum, columns[i]);
+    }
+    vector excursions = sum.total / (float)settings->win;
+    for (int lane = 0; lane < count; lane++)
+        means[lane] = samples[lane][0] + excursions[lane];
+}
+
+INLINE void filter_vector(const float *samples, float mean, float emphasis, float *out)
+{
+    vector_store(out, vector_fnma(vector_of(emphasis), vector_load(samples - 1) - mean,
+                                  vector_load(samples) - mean));
+}
+
+INLINE void filter(const float *samples, size_t length, float mean, float emphasis, float *out)
+{
+    out[0] = (samples[0] - mean) - emphasis * (samples[0] - mean);
+    if (length <= LANES) {
+        for (size_t i = 1; i < length; i++)
+            out[i] = (samples[i] - mean) - emphasis * (samples[i - 1] - mean);
+        return;
+    }
+    /* The first and last vectors overlap their neighbours, so that the others stay aligned. */
+    filter_vector(samples + 1, mean, emphasis, out + 1);
+    filter_vector(samples + length - LANES, mean, emphasis, out + length - LANES);
+#pragma GCC unroll 4
+    for (size_t i = LANES; i + LANES < length; i += LANES)
+        filter_vector(samples + i, mean, emphasis, out + i);
+}
+
+const float *bfly_filter_frame(const bfly_tile *tile, const float *samples, float mean, int row)
+{
+    const bfly_settings *settings = &tile->plan->settings;
+    if (tile->program->filtered_rows == 0)
+        return samples;
+    float *frame = (float *)tile_area(tile, BFLY_AREA_FILTERED) + (ptrdiff_t)row * settings->n_fft;
+    filter(samples, (size_t)settings->win, mean, bfly_frame_preemphasis(settings),
+           frame + bfly_window_offset(settings));
+    return frame;
+}
+
+void bfly_clear_padding(const bfly_tile *tile)
+{
+    const bfly_settings *settings = &tile->plan->settings;
+    size_t size = (size_t)settings->n_fft;
+    size_t first = (size_t)bfly_window_offset(settings);
+    size_t end = first + (size_t)settings->win;
+    float *frame = tile_area(tile, BFLY_AREA_FILTERED);
+    for (int32_t row = 0; row < tile->program->filtered_rows; row++, frame += size) {
+        memset(frame, 0, first * sizeof *frame);
+        memset(frame + end, 0, (size - end) * sizeof *frame);
+    }
+}

@@ -233,6 +233,31 @@ static bfly_status load(bfly_corpus *corpus, const bfly_excerpt *excerpt, bfly_e
     return BFLY_OK;
 }
 
+size_t bfly_corpus_unmatched(const bfly_corpus *corpus, const char **example)
+{
+    const bfly_track *tracks = corpus->tracks[BFLY_ROLE_INPUT].items;
+    size_t count = 0;
+    for (size_t i = 0; i < corpus->aligned_count; i++)
+        if (!tracks[i].matched && count++ == 0)
+            *example = tracks[i].clip->name;
+    return count;
+}
+
+/* Matching mean levels lowers the error even between unrelated sounds, so no later check would
+ * notice that the pairs are not pairs. */
+static bfly_status check_alignment(const bfly_corpus *corpus, bfly_error *error)
+{
+    const char *example = NULL;
+    size_t count = bfly_corpus_unmatched(corpus, &example);
+    if (2 * count <= corpus->aligned_count)
+        return BFLY_OK;
+    return BFLY_FAIL(error, BFLY_INVALID,
+                     "no delay up to %g s lines up %zu of the %zu pairs, such as \"%.160s\"; raise "
+                     "--max-delay, set it to 0 if they are known to line up, or give --unpaired if "
+                     "they are not recordings of the same sound",
+                     corpus->needs.max_delay, count, corpus->aligned_count, example);
+}
+
 bfly_status bfly_corpus_build(bfly_corpus *corpus, bool *ready, bfly_error *error)
 {
     bfly_tracks *inputs = &corpus->tracks[BFLY_ROLE_INPUT];
@@ -240,8 +265,10 @@ bfly_status bfly_corpus_build(bfly_corpus *corpus, bool *ready, bfly_error *erro
     if (corpus->needs.pairing == BFLY_PAIRED && max_delay && corpus->aligned_count < inputs->count)
         return bfly_track_align(&inputs->items[corpus->aligned_count++], &corpus->settings,
                                 max_delay, error);
-    if (!corpus->excerpts)
+    if (!corpus->excerpts) {
+        BFLY_TRY(check_alignment(corpus, error));
         return bfly_corpus_lay_out(corpus, error);
+    }
     if (corpus->loaded_count < corpus->excerpt_count)
         return load(corpus, &corpus->excerpts[corpus->loaded_count++], error);
 

@@ -75,6 +75,9 @@ void bfly_corpus_close(bfly_corpus *corpus);
 /* Aligns one pair, or loads one excerpt. Call it until it is `ready`. */
 bfly_status bfly_corpus_build(bfly_corpus *corpus, bool *ready, bfly_error *error);
 
+/* How many pairs no delay lines up, which are left out; `*example` names the first. */
+size_t bfly_corpus_unmatched(const bfly_corpus *corpus, const char **example);
+
 /* For the corpus's own files: chooses the excerpts, and allocates room for them. */
 bfly_status bfly_corpus_lay_out(bfly_corpus *corpus, bfly_error *error);
 

@@ -17,8 +17,9 @@ enum {
 /* Bins this far below the mean are not whitened: they hold only noise, or the stretch's edges. */
 static const double whitening_floor = 1e-2;
 
-/* A peak counts from this many times the correlation's RMS. Unrelated speech stays under it. */
-static const double least_prominence = 12;
+/* A peak counts from this many times the correlation's RMS. Two seconds of unrelated speech reach
+ * about 12, and half a second of a true pair through a handset 80. */
+static const double least_prominence = 20;
 
 typedef struct search {
     int64_t start, length; /* of the stretch, in the partner */
@@ -129,7 +130,7 @@ bfly_status bfly_track_align(bfly_track *track, const bfly_settings *settings, i
     bfly_arena_clear(&arena);
 
     track->start = BFLY_MAX(track->delay, 0);
-    track->length =
-        BFLY_MAX(BFLY_MIN(clip_length, partner_length + track->delay) - track->start, 0);
+    int64_t end = BFLY_MIN(clip_length, partner_length + track->delay);
+    track->length = track->matched ? BFLY_MAX(end - track->start, 0) : 0;
     return status;
 }

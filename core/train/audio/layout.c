@@ -23,7 +23,7 @@ static int64_t excerpt_length(const bfly_corpus *corpus, int64_t total)
 /* A track is cut into equal pieces, each at least `length` long unless it is the only one. */
 static int64_t piece_count(const bfly_corpus *corpus, const bfly_track *track, int64_t length)
 {
-    if (bfly_frame_count(&corpus->settings, track->length) == 0)
+    if (track->length == 0 || bfly_frame_count(&corpus->settings, track->length) == 0)
         return 0;
     return BFLY_MAX(track->length / length, 1);
 }

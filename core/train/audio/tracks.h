@@ -39,7 +39,8 @@ bfly_status bfly_audio_check(const bfly_train_data *data, bfly_pairing pairing,
                              const bfly_settings *settings, int64_t least_length,
                              bfly_error *error);
 
-/* Looks for a pair's delay, up to `max_delay` either way, and trims the track to suit. */
+/* Looks for a pair's delay, up to `max_delay` either way, and trims the track to suit: to nothing,
+ * if there is none. */
 bfly_status bfly_track_align(bfly_track *track, const bfly_settings *settings, int64_t max_delay,
                              bfly_error *error);
 

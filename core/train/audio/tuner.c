@@ -77,19 +77,13 @@ void bfly_tuner_persist(bfly_tuner *tuner, bfly_state *state)
 
 static void note_unmatched(const bfly_tuner *tuner)
 {
-    const bfly_tracks *tracks = &tuner->corpus.tracks[BFLY_ROLE_INPUT];
     const char *example = NULL;
-    size_t count = 0;
-    for (size_t i = 0; i < tuner->corpus.aligned_count; i++)
-        if (!tracks->items[i].matched && count++ == 0)
-            example = tracks->items[i].clip->name;
+    size_t count = bfly_corpus_unmatched(&tuner->corpus, &example);
     if (count)
-        bfly_run_note(
-            tuner->trainee.run,
-            "no delay up to %g s lines up %zu of the %zu pairs, such as \"%.160s\", so "
-            "they are used as they are; raise --max-delay, or give --unpaired if they are "
-            "not recordings of the same sound",
-            tuner->corpus.needs.max_delay, count, tracks->count, example);
+        bfly_run_note(tuner->trainee.run,
+                      "no delay up to %g s lines up %zu of the %zu pairs, such as \"%.160s\", so "
+                      "they are left out; a longer --max-delay may bring them in",
+                      tuner->corpus.needs.max_delay, count, tuner->corpus.aligned_count, example);
 }
 
 bfly_status bfly_tuner_prepare(void *work, bool *ready, bfly_error *error)

@@ -91,11 +91,21 @@ static const sound *another_voice(const sound *clean)
     return sound_voice(STRANGER, SYLLABLE + 100);
 }
 
-START_TEST(a_pair_that_does_not_line_up_is_named)
+START_TEST(a_pair_that_does_not_line_up_is_named_and_left_out)
 {
     job j = calibration("kaldi", "", sound_handset, another_voice);
     ASSERT_OK(job_run(&j));
     ck_assert_msg(strstr(j.notes, "1 of the 2 pairs, such as \"b.wav\""), "%s", j.notes);
+    ck_assert_double_gt(error_cut(&j, sound_handset), 0.9);
+    finish(&j);
+}
+END_TEST
+
+START_TEST(pairs_that_all_fail_to_line_up_give_no_model)
+{
+    job j = calibration("kaldi", "swap-every=10", another_voice, another_voice);
+    ASSERT_FAILS(job_run(&j), BFLY_INVALID, "2 of the 2 pairs");
+    ck_assert_int_eq(j.model_count, 0);
     finish(&j);
 }
 END_TEST
@@ -241,7 +251,8 @@ TEST_SUITE(calibrate)
 {
     tcase_add_loop_test(tests, every_preset_is_calibrated, 0, (int)bfly_preset_count);
     tcase_add_test(tests, delays_of_either_sign_are_removed);
-    tcase_add_test(tests, a_pair_that_does_not_line_up_is_named);
+    tcase_add_test(tests, a_pair_that_does_not_line_up_is_named_and_left_out);
+    tcase_add_test(tests, pairs_that_all_fail_to_line_up_give_no_model);
     tcase_add_test(tests, bands_lost_to_noise_are_reported);
     tcase_add_test(tests, bands_above_a_narrow_input_are_reported);
     tcase_add_test(tests, gains_are_capped);

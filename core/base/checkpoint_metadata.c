@@ -2,10 +2,10 @@
  * libbfly. Keys that other tools add are ignored. */
 #include "core/base/checkpoint_format.h"
 
-#include <jansson.h>
 #include <stdlib.h>
 #include <string.h>
 
+#include "core/base/json.h"
 #include "core/base/limits.h"
 
 #define FORMAT_KEY "bfly.format"
@@ -16,13 +16,15 @@
 
 #define FORMAT_VERSION "1"
 
-/* -1, which is no valid threshold, if `text` is not a number. */
-static double parse_threshold(const char *text)
+/* Gives -1, which is no valid threshold, if `text` is not a number. */
+static bfly_status parse_threshold(const char *text, double *value, bfly_error *error)
 {
-    json_t *number = json_loads(text, JSON_DECODE_ANY, NULL);
-    double value = json_is_number(number) ? json_number_value(number) : -1;
+    json_t *number = NULL;
+    json_error_t cause;
+    BFLY_TRY(bfly_json_parse(text, strlen(text), JSON_DECODE_ANY, &number, &cause, error));
+    *value = json_is_number(number) ? json_number_value(number) : -1;
     json_decref(number);
-    return value;
+    return BFLY_OK;
 }
 
 /* With the fewest digits that read back as the same number. */
@@ -34,7 +36,10 @@ static bfly_status format_threshold(double value, char *text, size_t capacity, b
         size_t flags = JSON_ENCODE_ANY | JSON_REAL_PRECISION(digits);
         size_t length = json_dumpb(number, text, capacity - 1, flags);
         text[BFLY_MIN(length, capacity - 1)] = '\0';
-        exact = parse_threshold(text) == value;
+        double parsed = -1;
+        if (length == 0 || parse_threshold(text, &parsed, error) != BFLY_OK)
+            break;
+        exact = parsed == value;
     }
     json_decref(number);
     return exact ? BFLY_OK : BFLY_FAIL_MEMORY(error);
@@ -62,7 +67,7 @@ bfly_status bfly_checkpoint_read_metadata(const bfly_safetensors *file, bfly_che
             FORMAT_VERSION);
 
     const char *threshold = bfly_safetensors_metadata(file, THRESHOLD_KEY);
-    checkpoint->gate_threshold = threshold ? parse_threshold(threshold) : 0.5;
+    BFLY_TRY(parse_threshold(threshold ? threshold : "0.5", &checkpoint->gate_threshold, error));
     BFLY_TRY(
         read_text(file, FRONT_END_KEY, checkpoint->front_end, sizeof checkpoint->front_end, error));
     BFLY_TRY(read_text(file, PURPOSE_KEY, checkpoint->purpose, sizeof checkpoint->purpose, error));
@@ -95,7 +100,9 @@ static bfly_status check_training(const char *training, bfly_error *error)
         return BFLY_FAIL(error, BFLY_TOO_LARGE, "metadata " TRAINING_KEY " is longer than %d bytes",
                          (int)BFLY_MAX_TRAINING_RECORD);
     json_error_t cause;
-    json_t *record = json_loads(training, JSON_DECODE_INT_AS_REAL, &cause);
+    json_t *record = NULL;
+    BFLY_TRY(bfly_json_parse(training, strlen(training), JSON_DECODE_INT_AS_REAL, &record, &cause,
+                             error));
     if (!record)
         return BFLY_FAIL(error, BFLY_INVALID, "metadata " TRAINING_KEY " is not valid JSON: %s",
                          cause.text);

@@ -6,6 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "core/base/json.h"
 #include "core/base/limits.h"
 
 enum {
@@ -53,8 +54,6 @@ static bfly_status explain_json_error(const char *text, const json_error_t *caus
                                       bfly_error *error)
 {
     int offset = PREFIX_SIZE + cause->position;
-    if (json_error_code(cause) == json_error_out_of_memory || !cause->text[0])
-        return BFLY_FAIL_MEMORY(error);
     if (json_error_code(cause) != json_error_duplicate_key)
         return BFLY_FAIL(error, BFLY_INVALID, "the header is not valid JSON at offset %d: %s",
                          offset, cause->text);
@@ -68,7 +67,7 @@ static bfly_status explain_json_error(const char *text, const json_error_t *caus
 static bfly_status parse_header(const char *text, size_t size, json_t **header, bfly_error *error)
 {
     json_error_t cause;
-    *header = json_loadb(text, size, JSON_REJECT_DUPLICATES, &cause);
+    BFLY_TRY(bfly_json_parse(text, size, JSON_REJECT_DUPLICATES, header, &cause, error));
     if (!*header)
         return explain_json_error(text, &cause, error);
     if (!json_is_object(*header))

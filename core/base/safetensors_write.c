@@ -2,12 +2,14 @@
  * million tensors would take a gigabyte. */
 #include "core/base/safetensors.h"
 
+#include <errno.h>
 #include <jansson.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "core/base/limits.h"
+#include "core/base/memory_stream.h"
 
 enum {
     DATA_ALIGNMENT = 8
@@ -16,7 +18,10 @@ enum {
 static bfly_status print_string(FILE *header, const char *before, const char *text,
                                 bfly_error *error)
 {
+    errno = 0;
     json_t *string = json_string(text);
+    if (!string && errno == ENOMEM)
+        return BFLY_FAIL_MEMORY(error);
     if (!string)
         return BFLY_FAIL(error, BFLY_INVALID, "\"%.100s\" is not UTF-8", text);
     fputs(before, header);
@@ -56,9 +61,7 @@ static bfly_status print_header(FILE *header, const bfly_safetensor *tensors, si
         offset = end;
     }
     fputc('}', header);
-    while (ftell(header) % DATA_ALIGNMENT && !ferror(header))
-        fputc(' ', header);
-    return ferror(header) ? BFLY_FAIL_MEMORY(error) : BFLY_OK;
+    return BFLY_OK;
 }
 
 static bfly_status assemble(const char *header, uint64_t header_size,
@@ -91,11 +94,13 @@ static bfly_status make_header(const bfly_safetensor *tensors, size_t count,
                                const bfly_metadatum *metadata, size_t metadata_count, char **text,
                                size_t *size, bfly_error *error)
 {
-    FILE *header = open_memstream(text, size);
+    FILE *header = bfly_memory_stream_open(text, size);
     if (!header)
         return BFLY_FAIL_MEMORY(error);
     bfly_status status = print_header(header, tensors, count, metadata, metadata_count, error);
-    if ((fclose(header) != 0 || !*text) && status == BFLY_OK)
+    fflush(header);
+    fprintf(header, "%*s", (int)(-*size % DATA_ALIGNMENT), "");
+    if (fclose(header) != 0 && status == BFLY_OK)
         status = BFLY_FAIL_MEMORY(error);
     return status;
 }

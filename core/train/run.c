@@ -146,7 +146,10 @@ static bfly_status deliver_model(bfly_train_run *run, bfly_model_role role, int3
     BFLY_TRY(run->recipe->export(run->work, index, model, error));
 
     bfly_error cause;
-    if (bfly_checkpoint_check(model, &cause) != BFLY_OK)
+    bfly_status status = bfly_checkpoint_check(model, &cause);
+    if (status == BFLY_SYSTEM)
+        return BFLY_FAIL(error, status, "%s", cause.message);
+    if (status != BFLY_OK)
         return bfly_run_diverged(run, cause.message, error);
     BFLY_TRY(bfly_train_measure(run, model->n_fft, model, &event->held_out_error, error));
     if (!isfinite(event->held_out_error))

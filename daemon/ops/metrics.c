@@ -5,6 +5,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "core/base/memory_stream.h"
+
 enum {
     LABEL_VALUE_SIZE = 128,
     LABELS_SIZE = 2 * (2 * LABEL_VALUE_SIZE + 32), /* two labels, with every byte escaped */
@@ -206,8 +208,7 @@ static void write_models(FILE *output, const model_metrics *models, size_t count
 bfly_status metrics_render(const daemon_metrics *metrics, char **text, size_t *size,
                            bfly_error *error)
 {
-    *text = NULL;
-    FILE *output = open_memstream(text, size);
+    FILE *output = bfly_memory_stream_open(text, size);
     if (!output)
         return BFLY_FAIL_MEMORY(error);
     write_daemon(output, metrics);
@@ -215,8 +216,7 @@ bfly_status metrics_render(const daemon_metrics *metrics, char **text, size_t *s
     write_devices(output, metrics->devices, metrics->device_count);
     write_models(output, metrics->models, metrics->model_count);
 
-    bool failed = ferror(output);
-    if (fclose(output) == 0 && !failed && *text)
+    if (fclose(output) == 0)
         return BFLY_OK;
     free(*text);
     *text = NULL;

@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "core/base/json.h"
 #include "daemon/jobs/job.h"
 #include "daemon/requests/job_reply.h"
 #include "daemon/requests/kinds.h"
@@ -143,13 +144,12 @@ static bfly_status read_details(query *state, bfly_error *error)
 {
     json_t *details = NULL;
     BFLY_TRY(store_job_find(state->store, state->id, state->rows, error));
-    BFLY_TRY(store_job_details(state->store, state->id, &details, error));
+    bfly_json_begin_watch();
+    bfly_status status = store_job_details(state->store, state->id, &details, error);
     char *text = json_dumps(details, JSON_COMPACT);
     json_decref(details);
-    if (!text)
-        return BFLY_FAIL_MEMORY(error);
-    state->payload = (struct iovec){text, strlen(text)};
-    return BFLY_OK;
+    state->payload = (struct iovec){text, text ? strlen(text) : 0};
+    return bfly_json_end_watch() ? status : BFLY_FAIL_MEMORY(error);
 }
 
 static void run_show(errand *chore)

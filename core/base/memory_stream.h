@@ -1,0 +1,11 @@
+/* A stream into memory. The C library's own drops what it has no room for, and reports no error. */
+#ifndef BFLY_CORE_BASE_MEMORY_STREAM_H
+#define BFLY_CORE_BASE_MEMORY_STREAM_H
+
+#include <stdio.h>
+
+/* As open_memstream(), except that fclose() fails if anything was lost, and that it cannot seek.
+ * `*text` is NULL until something has been flushed. Whatever happens, the caller frees it. */
+FILE *bfly_memory_stream_open(char **text, size_t *size);
+
+#endif

@@ -58,6 +58,11 @@ static void note_fate(const store_job *row, daemon_metrics *metrics)
 /* This may free the job. */
 static void have_left(training_job *self)
 {
+    if (self->fate == JOB_DONE && self->save.error.status != BFLY_OK) {
+        /* As the next daemon will find it, with neither its report nor its input. */
+        leave(self, JOB_FAILED, self->save.error.message);
+        return;
+    }
     job_queue *queue = self->queue;
     bool was_running = self->row.state == JOB_RUNNING;
     self->row = self->save.row;

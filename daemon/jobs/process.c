@@ -162,7 +162,7 @@ static void on_read(uv_stream_t *channel, ssize_t count, const uv_buf_t *room)
     self->held = 0;
     self->payload = size <= BFLY_MAX_CHECKPOINT ? calloc(1, size + 1) : NULL;
     if (!self->payload)
-        give_up(self, "there is no room for its message");
+        give_up(self, size <= BFLY_MAX_CHECKPOINT ? "out of memory" : "its message is too large");
 }
 
 /* ---- Starting. These return 0 or an errno. ---- */

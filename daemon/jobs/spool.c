@@ -6,16 +6,20 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "core/base/hash.h"
 #include "daemon/requests/features.h"
+#include "daemon/store/job_files.h"
 
-static bfly_status write_at(const spool_writer *spool, const uint8_t *bytes, size_t size,
-                            uint64_t offset, bfly_error *error)
+#define CANNOT_WRITE "cannot write the job's data to disk"
+
+static bfly_status write_at(int descriptor, const void *bytes, size_t size, uint64_t offset,
+                            bfly_error *error)
 {
     for (size_t done = 0; done < size;) {
         ssize_t count =
-            pwrite(spool->descriptor, bytes + done, size - done, (off_t)(offset + done));
+            pwrite(descriptor, (const char *)bytes + done, size - done, (off_t)(offset + done));
         if (count < 0)
-            return BFLY_FAIL_ERRNO(error, "cannot write the job's data to disk");
+            return BFLY_FAIL_ERRNO(error, CANNOT_WRITE);
         done += (size_t)count;
     }
     return BFLY_OK;
@@ -26,8 +30,8 @@ bfly_status spool_extend(spool_writer *spool, const void *payload, size_t size, 
     uint8_t head[BFLY_MAX_HEAD];
     size_t head_size = bfly_request_encode(&spool->last, spool->last_size + size, head);
     uint64_t end = spool->last_offset + head_size + spool->last_size;
-    BFLY_TRY(write_at(spool, head, head_size, spool->last_offset, error));
-    BFLY_TRY(write_at(spool, payload, size, end, error));
+    BFLY_TRY(write_at(spool->descriptor, head, head_size, spool->last_offset, error));
+    BFLY_TRY(write_at(spool->descriptor, payload, size, end, error));
     spool->last_size += size;
     spool->size = end + size;
     return BFLY_OK;
@@ -66,10 +70,11 @@ static bfly_status add_clip(spool_contents *contents, const bfly_v1_JobAudio *au
     return BFLY_OK;
 }
 
-static bfly_status read_message(spool_contents *contents, size_t *offset, bfly_error *error)
+static bfly_status read_message(spool_contents *contents, size_t end, size_t *offset,
+                                bfly_error *error)
 {
     const uint8_t *bytes = contents->mapping + *offset;
-    size_t left = contents->size - *offset;
+    size_t left = end - *offset;
     bfly_prefix prefix = {0};
     if (left >= BFLY_PREFIX_SIZE)
         BFLY_TRY(bfly_prefix_decode(bytes, &prefix, error));
@@ -92,7 +97,7 @@ static bfly_status read_message(spool_contents *contents, size_t *offset, bfly_e
     return BFLY_OK;
 }
 
-bfly_status spool_map(int descriptor, spool_contents *contents, bfly_error *error)
+bfly_status spool_map(int descriptor, bool sealed, spool_contents *contents, bfly_error *error)
 {
     struct stat details;
     void *mapping = fstat(descriptor, &details) == 0
@@ -102,10 +107,24 @@ bfly_status spool_map(int descriptor, spool_contents *contents, bfly_error *erro
         return BFLY_FAIL_ERRNO(error, "cannot read the job's data");
     contents->mapping = mapping;
     contents->size = (size_t)details.st_size;
-    for (size_t offset = 0; offset < contents->size;)
-        if (read_message(contents, &offset, error) != BFLY_OK)
-            return BFLY_FAIL(error, BFLY_CORRUPT, "cannot read the job's data: %s", error->message);
+    size_t end = contents->size;
+    if (sealed && !job_files_unseal(mapping, &end))
+        return BFLY_FAIL(error, BFLY_CORRUPT,
+                         "the job's data is damaged: it fails its hash; submit the job again");
+    for (size_t offset = 0; offset < end;) {
+        bfly_status status = read_message(contents, end, &offset, error);
+        if (status != BFLY_OK)
+            return BFLY_FAIL(error, status, "cannot read the job's data: %s", error->message);
+    }
     return BFLY_OK;
+}
+
+bfly_status spool_seal(int descriptor, const spool_contents *contents, bfly_error *error)
+{
+    char seal[BFLY_HASH_TEXT_SIZE];
+    bfly_hash(contents->mapping, contents->size, seal);
+    BFLY_TRY(write_at(descriptor, seal, sizeof seal - 1, contents->size, error));
+    return fsync(descriptor) == 0 ? BFLY_OK : BFLY_FAIL_ERRNO(error, CANNOT_WRITE);
 }
 
 void spool_unmap(spool_contents *contents)

@@ -90,10 +90,31 @@ static bfly_status commit(model_change *change, store *to, bfly_error *error)
     }
 }
 
+static int64_t find_stored_active(const model_change *change)
+{
+    bfly_model_name name = {0};
+    bfly_text_copy(name.name, sizeof name.name, change->name.name);
+    store_version active;
+    bfly_status status = store_find(change->owner->store, &name, &active, NULL);
+    if (status == BFLY_OK)
+        return active.version;
+    return status == BFLY_NOT_FOUND ? 0 : -1;
+}
+
 static void run_commit(errand *job)
 {
     model_change *change = change_of(job);
-    commit(change, change->owner->store, &change->error);
+    if (commit(change, change->owner->store, &change->error) != BFLY_OK)
+        change->stored_active = find_stored_active(change);
+}
+
+/* A commit that fails at its last sync has been made. What is served must still be what is stored,
+ * so the name is then loaded afresh. */
+static void reconcile(const model_change *change)
+{
+    const loaded_model *served = registry_active(change->owner, change->name.name);
+    if (served && change->stored_active >= 0 && change->stored_active != served->version.version)
+        registry_withdraw(change->owner, change->name.name, 0);
 }
 
 static void apply(model_change *change)
@@ -120,7 +141,9 @@ static void apply(model_change *change)
 static void end_commit(errand *job)
 {
     model_change *change = change_of(job);
-    if (!failed(change))
+    if (failed(change))
+        reconcile(change);
+    else
         apply(change);
     if (!failed(change) && change->model)
         run_errand(change, (errand){.begin = begin_trim, .run = run_trim, .end = end_trim});

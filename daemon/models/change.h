@@ -42,6 +42,7 @@ typedef struct model_change {
     errand errand;
     waiter waiter;
     bfly_checkpoint checkpoint;
+    int64_t stored_active; /* after a failed commit: the catalog's; 0 for none, -1 if not known */
     loaded_model *model;
     cached_plan *plans[1 + CHANGE_WARMED_PLANS];
     size_t plan_count;

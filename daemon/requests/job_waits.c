@@ -132,10 +132,16 @@ static void answer_cancel(job_wait *state)
 static void await_end(job_wait *state, training_job *job)
 {
     state->row = job->row;
-    if (job->stage == STAGE_ENDED)
-        answer_cancel(state);
-    else
+    if (job->stage != STAGE_ENDED) {
         wait_on(state, job);
+        return;
+    }
+    const bfly_error *unsaved = &job->save.error;
+    if (unsaved->status != BFLY_OK && job->row.state == JOB_CANCELLED)
+        bfly_error_set(&state->error, unsaved->status,
+                       "job %" PRId64 " has stopped, but the next daemon may resume it: %s",
+                       job->row.id, unsaved->message);
+    answer_cancel(state);
 }
 
 static void wake_cancel(waiter *woken)

@@ -136,7 +136,7 @@ bfly_status store_add_result(store *self, const char *name, const bfly_checkpoin
         status = insert_version(self, checkpoint, flags & STORE_ACTIVATE, &version, error);
     if (status == BFLY_OK && result)
         status = store_job_note_result(self, result, &version, error);
-    status = catalog_end(self->catalog, status, error);
+    status = store_end(self, status, error);
     if (status == BFLY_OK)
         *added = version;
     else

@@ -74,8 +74,10 @@ static const char *const migrations[] = {
 
 static const int64_t schema_version = BFLY_COUNT(migrations);
 
+/* Right after the call that failed, since SQLite does not keep the errno of a commit. */
 static bfly_status explain(sqlite3 *catalog, const char *path, bfly_error *error)
 {
+    int cause = errno;
     int code = sqlite3_errcode(catalog);
     if (code == SQLITE_CORRUPT || code == SQLITE_NOTADB)
         return BFLY_FAIL(error, BFLY_CORRUPT, "the catalog %s is damaged (%s); restore a backup",
@@ -83,10 +85,12 @@ static bfly_status explain(sqlite3 *catalog, const char *path, bfly_error *error
     if (code == SQLITE_BUSY)
         return BFLY_FAIL(error, BFLY_OVERLOADED, "another process keeps the catalog %s locked",
                          path);
-    if ((code == SQLITE_IOERR || code == SQLITE_CANTOPEN) && sqlite3_system_errno(catalog)) {
-        errno = sqlite3_system_errno(catalog);
+    /* SQLite opens what it may not write for reading, and finds out when it writes. */
+    if (code == SQLITE_READONLY || (code == SQLITE_IOERR && cause == EBADF))
+        return BFLY_FAIL(error, BFLY_SYSTEM, "the catalog %s, or its journal, is read-only", path);
+    errno = code == SQLITE_CANTOPEN ? sqlite3_system_errno(catalog) : cause;
+    if ((code == SQLITE_IOERR || code == SQLITE_CANTOPEN) && errno)
         return BFLY_FAIL_ERRNO(error, "cannot use the catalog %s", path);
-    }
     return BFLY_FAIL(error, BFLY_SYSTEM, "cannot use the catalog %s: %s", path,
                      sqlite3_errmsg(catalog));
 }
@@ -100,6 +104,7 @@ static bfly_status check(sqlite3 *catalog, int code, bfly_error *error)
 
 static bfly_status run_script(sqlite3 *catalog, const char *script, bfly_error *error)
 {
+    errno = 0;
     return check(catalog, sqlite3_exec(catalog, script, NULL, NULL, NULL), error);
 }
 
@@ -115,6 +120,7 @@ bfly_status catalog_select(sqlite3 *catalog, const catalog_query *query,
                            catalog_row_reader *read_row, void *context, bfly_error *error)
 {
     sqlite3_stmt *statement = NULL;
+    errno = 0;
     int code = sqlite3_prepare_v2(catalog, query->sql, -1, &statement, NULL);
     for (int i = 0; code == SQLITE_OK && i < sqlite3_bind_parameter_count(statement); i++)
         code = bind_value(statement, i + 1, &query->values[i]);
@@ -158,6 +164,18 @@ bfly_status catalog_end(sqlite3 *catalog, bfly_status status, bfly_error *error)
     return status;
 }
 
+bfly_status catalog_verify(sqlite3 *catalog, const char *directory, bfly_error *error)
+{
+    int64_t fault_count = 0;
+    catalog_query query = {.sql = "SELECT count(*) FROM pragma_integrity_check"
+                                  " WHERE integrity_check <> 'ok'"};
+    bfly_status status = catalog_integer(catalog, &query, &fault_count, error);
+    if (status == BFLY_CORRUPT || fault_count > 0)
+        return BFLY_FAIL(error, BFLY_CORRUPT, "the catalog in %s is damaged; restore a backup",
+                         directory);
+    return status;
+}
+
 /* SQLite's own handler backs off to 100 ms, at which a busy writer can starve a reader. */
 static int wait_while_busy(void *context, int attempts)
 {
@@ -187,11 +205,12 @@ static bfly_status prepare(sqlite3 *catalog, bool upgrade, int64_t *version, bfl
                          sqlite3_db_filename(catalog, "main"), *version, schema_version);
     if (!upgrade)
         return BFLY_OK;
-    /* A commit that deletes its journal is not durable until the directory is synced too. One
-     * that truncates it is. */
+    /* A journal that stays needs no sync of the directory. It also keeps its room, so that versions
+     * can still be deleted when the disk is full. The cache is small, as the kernel has one. */
     BFLY_TRY(run_script(catalog,
-                        "PRAGMA journal_mode = TRUNCATE; PRAGMA synchronous = FULL;"
-                        "PRAGMA foreign_keys = ON; PRAGMA temp_store = MEMORY",
+                        "PRAGMA journal_mode = PERSIST; PRAGMA synchronous = FULL;"
+                        "PRAGMA foreign_keys = ON; PRAGMA temp_store = MEMORY;"
+                        "PRAGMA cache_size = 32",
                         error));
     if (*version == schema_version)
         return BFLY_OK;

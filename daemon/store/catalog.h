@@ -51,7 +51,11 @@ bfly_status catalog_change(sqlite3 *catalog, const catalog_query *query, bfly_er
 
 bfly_status catalog_begin(sqlite3 *catalog, bfly_error *error);
 
-/* Commits to disk if `status` is BFLY_OK, and otherwise rolls back. Returns the outcome. */
+/* Commits to disk if `status` is BFLY_OK, and otherwise rolls back. Returns the outcome. Without
+ * the memory even to roll back, the transaction stays open until the connection is closed. */
 bfly_status catalog_end(sqlite3 *catalog, bfly_status status, bfly_error *error);
+
+/* Reads all of it: BFLY_CORRUPT if it is malformed, or its indexes disagree with its tables. */
+bfly_status catalog_verify(sqlite3 *catalog, const char *directory, bfly_error *error);
 
 #endif

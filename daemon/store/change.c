@@ -14,7 +14,7 @@ static bfly_status change_version(store *self, store_version *version, version_c
     bfly_status status = change(self, version, error);
     if (status == BFLY_OK)
         status = store_refresh(self, &changed, error);
-    BFLY_TRY(catalog_end(self->catalog, status, error));
+    BFLY_TRY(store_end(self, status, error));
     *version = changed;
     return BFLY_OK;
 }
@@ -129,7 +129,7 @@ bfly_status store_delete(store *self, const bfly_model_name *model, store_versio
     bfly_status status = model->version || model->hash[0]
                              ? delete_one(self, model, deleted, error)
                              : delete_all(self, model->name, deleted, error);
-    BFLY_TRY(catalog_end(self->catalog, status, error));
+    BFLY_TRY(store_end(self, status, error));
     store_sweep(self);
     return BFLY_OK;
 }

@@ -110,16 +110,6 @@ static bfly_status copy_files(copying *self, bfly_error *error)
     return catalog_end(self->live, status, error);
 }
 
-static bfly_status check_snapshot(const copying *self, bfly_error *error)
-{
-    int64_t faults = 0;
-    catalog_query query = {.sql = "SELECT count(*) FROM pragma_integrity_check"
-                                  " WHERE integrity_check <> 'ok'"};
-    if (catalog_integer(self->snapshot, &query, &faults, NULL) != BFLY_OK || faults > 0)
-        return BFLY_FAIL(error, BFLY_CORRUPT, "the catalog in %s is damaged", self->source);
-    return BFLY_OK;
-}
-
 /* Their audio can be gigabytes, and is not copied. */
 static bfly_status end_unfinished_jobs(const copying *self, bfly_error *error)
 {
@@ -187,7 +177,7 @@ static bfly_status copy(copying *self, bfly_error *error)
     BFLY_TRY(files_create_directory(self->target, error));
     BFLY_TRY(lock_take(self->target, STORE_OWNER, &self->lock, error));
     BFLY_TRY(copy_files(self, error));
-    BFLY_TRY(check_snapshot(self, error));
+    BFLY_TRY(catalog_verify(self->snapshot, self->source, error));
     BFLY_TRY(end_unfinished_jobs(self, error));
     files_sweep(self->target, store_is_referenced, self->snapshot);
     return write_catalog(self, error);

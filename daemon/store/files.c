@@ -66,12 +66,13 @@ bfly_status files_create_directory(const char *directory, bfly_error *error)
     return BFLY_OK;
 }
 
-bfly_status files_write_synced(const char *path, const void *bytes, size_t size, bfly_error *error)
+bfly_status files_write_synced(const char *path, const void *bytes, size_t size, const char *ending,
+                               bfly_error *error)
 {
     FILE *file = fopen(path, "we");
     bfly_status status = BFLY_OK;
-    if (!file || fwrite(bytes, 1, size, file) != size || fflush(file) != 0 ||
-        fsync(fileno(file)) != 0)
+    if (!file || fwrite(bytes, 1, size, file) != size || fputs(ending, file) < 0 ||
+        fflush(file) != 0 || fsync(fileno(file)) != 0)
         status = BFLY_FAIL_ERRNO(error, "cannot write %s", path);
     if (file)
         fclose(file);
@@ -85,7 +86,7 @@ bfly_status files_write(const char *directory, const char *hash, const void *byt
     char path[PATH_MAX];
     BFLY_TRY(files_create_directory(directory, error));
     BFLY_TRY(files_write_synced(make_path(temporary, directory, TEMPORARY_NAME, ""), bytes, size,
-                                error));
+                                "", error));
     if (rename(temporary, make_path(path, directory, hash, EXTENSION)) != 0)
         return BFLY_FAIL_ERRNO(error, "cannot create %s", path);
     return files_sync_folder(make_path(path, directory, "", ""), error);

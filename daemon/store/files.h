@@ -15,8 +15,9 @@ bfly_status files_sync_folder(const char *path, bfly_error *error);
 /* Durably creates one folder, unless it exists. */
 bfly_status files_create_folder(const char *path, mode_t mode, bfly_error *error);
 
-/* Writes a file, and puts its contents on disk. */
-bfly_status files_write_synced(const char *path, const void *bytes, size_t size, bfly_error *error);
+/* Writes a file of `bytes` and then the text `ending`, and puts its contents on disk. */
+bfly_status files_write_synced(const char *path, const void *bytes, size_t size, const char *ending,
+                               bfly_error *error);
 
 /* Durably creates the state directory, its parents and its folder of checkpoints. */
 bfly_status files_create_directory(const char *directory, bfly_error *error);

@@ -36,8 +36,7 @@ bfly_status store_select(store *self, const catalog_query *query, store_version 
                          size_t capacity, size_t *count, bfly_error *error)
 {
     version_rows rows = {versions, capacity, 0};
-    if (!self->catalog)
-        BFLY_TRY(catalog_open(self->directory, false, &self->catalog, error));
+    BFLY_TRY(store_connect(self, error));
     if (self->catalog)
         BFLY_TRY(catalog_select(self->catalog, query, read_version, &rows, error));
     *count = rows.count;
@@ -123,7 +122,7 @@ bfly_status store_refresh(store *self, store_version *version, bfly_error *error
  * without the lock, or with a full disk, goes without it. */
 static void mark_disabled(store *self, const char *hash, bool disabled)
 {
-    if (self->lock >= 0)
+    if (self->lock >= 0 && self->catalog)
         catalog_change(self->catalog,
                        SQL("UPDATE versions SET disabled = ?2 WHERE hash = ?1 AND disabled != ?2",
                            SQL_TEXT(hash), SQL_INTEGER(disabled)),

@@ -12,7 +12,7 @@ struct store {
     char *directory;
     store_mode mode;
     int lock;         /* its descriptor while the lock is held, else -1 */
-    sqlite3 *catalog; /* NULL until the directory has one; never NULL while the lock is held */
+    sqlite3 *catalog; /* never NULL once store_lock() has succeeded, until store_end() fails */
 };
 
 #define JOB_ORPHANED "the private daemon that ran it was killed"
@@ -22,6 +22,12 @@ struct store {
     "SELECT name, version, hash, n_fft, size, created, purpose,"                                   \
     " version IS active_version AS active, pinned, disabled FROM versions JOIN names USING "       \
     "(name) "
+
+/* Opens the catalog if it is not open. A reader's stays NULL while the directory has none. */
+bfly_status store_connect(store *self, bfly_error *error);
+
+/* As catalog_end(). After a failure, the catalog may be closed. */
+bfly_status store_end(store *self, bfly_status status, bfly_error *error);
 
 /* Copies the first `capacity` rows, and counts them all. */
 bfly_status store_select(store *self, const catalog_query *query, store_version *versions,

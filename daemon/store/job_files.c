@@ -12,6 +12,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "core/base/hash.h"
 #include "daemon/store/files.h"
 
 #define FOLDER "/jobs"
@@ -89,8 +90,20 @@ bfly_status job_files_write(const char *path, const void *bytes, size_t size, bf
 {
     char temporary[PATH_MAX];
     snprintf(temporary, sizeof temporary, "%s.tmp", path);
-    BFLY_TRY(files_write_synced(temporary, bytes, size, error));
+    char seal[BFLY_HASH_TEXT_SIZE];
+    bfly_hash(bytes, size, seal);
+    BFLY_TRY(files_write_synced(temporary, bytes, size, seal, error));
     return rename_durably(temporary, path, error);
+}
+
+bool job_files_unseal(const void *bytes, size_t *size)
+{
+    char seal[BFLY_HASH_TEXT_SIZE];
+    if (*size < sizeof seal - 1)
+        return false;
+    *size -= sizeof seal - 1;
+    bfly_hash(bytes, *size, seal);
+    return memcmp((const char *)bytes + *size, seal, sizeof seal - 1) == 0;
 }
 
 bfly_status job_files_read(const char *path, void **bytes, size_t *size, bfly_error *error)
@@ -105,8 +118,11 @@ bfly_status job_files_read(const char *path, void **bytes, size_t *size, bfly_er
         *bytes = malloc(*size + 1);
     }
     bfly_status status = BFLY_OK;
-    if (!*bytes || fread(*bytes, 1, *size, file) != *size) {
+    if (!*bytes || fread(*bytes, 1, *size, file) != *size)
         status = BFLY_FAIL_ERRNO(error, "cannot read %s", path);
+    else if (!job_files_unseal(*bytes, size))
+        status = BFLY_FAIL(error, BFLY_CORRUPT, "%s is damaged: it fails its hash", path);
+    if (status != BFLY_OK) {
         free(*bytes);
         *bytes = NULL;
     }

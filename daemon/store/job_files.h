@@ -4,7 +4,9 @@
  *     draft-XXXXXX   what is being uploaded
  *     ID.input       the same, once it has been submitted
  *     ID.state       where to resume from
- *     ID.N.output    the checkpoints that the client asked to have kept */
+ *     ID.N.output    the checkpoints that the client asked to have kept
+ *
+ * All but a draft end with a seal: the hash of what comes before it, in hexadecimal. */
 #ifndef BFLY_DAEMON_STORE_JOB_FILES_H
 #define BFLY_DAEMON_STORE_JOB_FILES_H
 
@@ -34,10 +36,15 @@ bfly_status job_files_create_draft(const char *directory, char path[PATH_MAX], i
 bfly_status job_files_adopt(const char *directory, const char *draft_path, int64_t id,
                             bfly_error *error);
 
-/* The file appears whole or not at all, replacing any at `path`, and is on disk on return. */
+/* The file appears whole and sealed or not at all, replacing any at `path`, and is on disk on
+ * return. */
 bfly_status job_files_write(const char *path, const void *bytes, size_t size, bfly_error *error);
 
-/* BFLY_NOT_FOUND if there is no such file. The caller frees `*bytes`. */
+/* Takes the seal off a file's `*size`. False, if it does not fit the contents. */
+bool job_files_unseal(const void *bytes, size_t *size);
+
+/* BFLY_NOT_FOUND if there is no such file, and BFLY_CORRUPT if it is damaged. The caller frees
+ * `*bytes`. */
 bfly_status job_files_read(const char *path, void **bytes, size_t *size, bfly_error *error);
 
 /* Removes the files that each job no longer needs, and with `drafts` those too. Files that are not

@@ -67,8 +67,7 @@ static bfly_status select_jobs(store *self, const catalog_query *query, job_rows
 {
     /* Asked first, since a daemon ends its jobs before it lets go. */
     bool unattended = self->lock < 0 && !lock_is_held(self->directory);
-    if (!self->catalog)
-        BFLY_TRY(catalog_open(self->directory, false, &self->catalog, error));
+    BFLY_TRY(store_connect(self, error));
     if (self->catalog)
         BFLY_TRY(catalog_select(self->catalog, query, read_job, found, error));
     for (size_t i = 0; unattended && i < BFLY_MIN(found->count, found->capacity); i++)

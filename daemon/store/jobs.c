@@ -48,9 +48,13 @@ bfly_status store_job_add(store *self, store_job *row, const char *record, const
                         &row->id, error);
     if (status == BFLY_OK)
         status = job_files_adopt(self->directory, draft_path, row->id, error);
-    status = catalog_end(self->catalog, status, error);
-    if (status != BFLY_OK)
+    status = store_end(self, status, error);
+    if (status != BFLY_OK && store_connect(self, NULL) == BFLY_OK) {
+        /* A commit that fails at its last sync has been made, and a refused job must not run. */
+        catalog_change(self->catalog, SQL("DELETE FROM jobs WHERE id = ?1", SQL_INTEGER(row->id)),
+                       NULL);
         job_files_sweep(self->directory, false, needs_of, self->catalog);
+    }
     return status;
 }
 

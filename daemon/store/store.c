@@ -19,7 +19,8 @@ bool store_is_referenced(const char *hash, void *catalog)
 
 void store_sweep(store *self)
 {
-    files_sweep(self->directory, store_is_referenced, self->catalog);
+    if (store_connect(self, NULL) == BFLY_OK)
+        files_sweep(self->directory, store_is_referenced, self->catalog);
 }
 
 static bool note_and_keep(const char *hash, void *seen)
@@ -47,10 +48,39 @@ static bfly_status check_catalog_is_not_lost(const char *directory, bfly_error *
     return BFLY_OK;
 }
 
-static void release(store *self)
+static void disconnect(store *self)
 {
     sqlite3_close(self->catalog);
     self->catalog = NULL;
+}
+
+bfly_status store_connect(store *self, bfly_error *error)
+{
+    if (self->catalog)
+        return BFLY_OK;
+    if (self->lock < 0)
+        return catalog_open(self->directory, false, &self->catalog, error);
+    BFLY_TRY(check_catalog_is_not_lost(self->directory, error));
+    BFLY_TRY(catalog_open(self->directory, true, &self->catalog, error));
+    /* A sweep would delete every file that a damaged catalog has lost track of. */
+    bfly_status status = catalog_verify(self->catalog, self->directory, error);
+    if (status != BFLY_OK)
+        disconnect(self);
+    return status;
+}
+
+bfly_status store_end(store *self, bfly_status status, bfly_error *error)
+{
+    status = catalog_end(self->catalog, status, error);
+    /* Later changes would join a transaction that is still open, and be lost with it. */
+    if (!sqlite3_get_autocommit(self->catalog))
+        disconnect(self);
+    return status;
+}
+
+static void release(store *self)
+{
+    disconnect(self);
     if (self->lock >= 0)
         close(self->lock);
     self->lock = -1;
@@ -60,8 +90,7 @@ static bfly_status acquire(store *self, bfly_error *error)
 {
     BFLY_TRY(files_create_directory(self->directory, error));
     BFLY_TRY(lock_take(self->directory, self->mode, &self->lock, error));
-    BFLY_TRY(check_catalog_is_not_lost(self->directory, error));
-    BFLY_TRY(catalog_open(self->directory, true, &self->catalog, error));
+    BFLY_TRY(store_connect(self, error));
     store_jobs_recover(self);
     store_sweep(self);
     return BFLY_OK;
@@ -70,7 +99,7 @@ static bfly_status acquire(store *self, bfly_error *error)
 bfly_status store_lock(store *self, bfly_error *error)
 {
     if (self->lock >= 0)
-        return BFLY_OK;
+        return store_connect(self, error);
     release(self); /* a reader's connection is not set up for writing */
     bfly_status status = acquire(self, error);
     if (status != BFLY_OK)

@@ -2,7 +2,8 @@
  * files named by their hash. docs/models.md describes the directory.
  *
  * Every call blocks on the disk, and one thread at a time may use a store. A change that returned
- * BFLY_OK is on disk, and one that failed or was interrupted did not happen. */
+ * BFLY_OK is on disk. One that was interrupted happened whole or not at all, and so did one whose
+ * last sync failed; any other that failed did not happen. */
 #ifndef BFLY_DAEMON_STORE_STORE_H
 #define BFLY_DAEMON_STORE_STORE_H
 

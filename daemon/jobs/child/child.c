@@ -55,13 +55,24 @@ bfly_status child_ask(job_message *message, const void *payload, void **answer_p
     return message->error.status;
 }
 
+/* A model's record is part of its hash, so no entry may be left out for want of memory. */
+static void *allocate_or_end(size_t size)
+{
+    void *block = malloc(size);
+    if (block)
+        return block;
+    job_message last = {.type = MESSAGE_END};
+    (void)BFLY_FAIL_MEMORY(&last.error);
+    child_tell(&last, NULL, NULL);
+    _exit(EXIT_FAILURE);
+}
+
 static bfly_status check(const child *self, char **json, bfly_error *error)
 {
     BFLY_TRY(child_check_device(self, error));
     BFLY_TRY(bfly_train_data_check(&self->options, &self->setup.data, error));
     /* Gigabytes may be unwritten, and this is the place where waiting for them holds up nobody. */
-    if (fsync(JOB_INPUT_DESCRIPTOR) != 0)
-        return BFLY_FAIL_ERRNO(error, "cannot write the job's data to disk");
+    BFLY_TRY(spool_seal(JOB_INPUT_DESCRIPTOR, &self->input, error));
     json_t *record = record_create(&self->options);
     *json = record_text(record);
     json_decref(record);
@@ -74,7 +85,7 @@ static bfly_status do_task(child *self, char **json, bfly_error *error)
         return BFLY_FAIL(error, BFLY_SYSTEM, "cannot start libsodium");
     BFLY_TRY(memory_watch_start(&self->watch, self->start.memory_limit, error));
     spool_contents *input = &self->input;
-    BFLY_TRY(spool_map(JOB_INPUT_DESCRIPTOR, input, error));
+    BFLY_TRY(spool_map(JOB_INPUT_DESCRIPTOR, self->start.task == TASK_TRAIN, input, error));
     self->setup = (bfly_train_setup){
         .options = &self->options,
         .data = {input->clips, input->clip_count},
@@ -101,6 +112,7 @@ int child_main(void)
     }
     child self = {.start = message.start};
     child_confine(self.start.idle);
+    json_set_alloc_funcs(allocate_or_end, free);
     char *json = NULL;
     message = (job_message){.type = MESSAGE_END};
     if (do_task(&self, &json, &error) != BFLY_OK)

@@ -49,7 +49,7 @@ void record_add_note(json_t *record, const char *note)
         json_array_append_new(notes, json_string(text));
 }
 
-/* The file is the record, its terminator, and the state, which has a checksum of its own. */
+/* The file is the record, its terminator, and the state. */
 bfly_status record_save(const json_t *record, bfly_train_run *run, const char *path,
                         bfly_error *error)
 {

@@ -1,9 +1,7 @@
 /* A job's record: the JSON object that `bfly job show` is made of, and that is saved with the run.
  *
  *     {"options": {...}, "losses": [[step, loss], ...], "notes": [...], "files": [...],
- *      "error_unit": "dB", "report": {...}}
- *
- * It is only a description, so an entry for which there is no memory is left out. */
+ *      "error_unit": "dB", "report": {...}} */
 #ifndef BFLY_DAEMON_JOBS_CHILD_RECORD_H
 #define BFLY_DAEMON_JOBS_CHILD_RECORD_H
 

@@ -1,18 +1,21 @@
 #include "daemon/net/bind.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <libgen.h>
 #include <netdb.h>
 #include <netinet/in.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/file.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
 #include <sys/un.h>
 #include <unistd.h>
 
 enum {
-    SOCKET_TYPE = SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC
+    SOCKET_TYPE = SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC,
+    LOCK_WAIT_MS = 5000,
 };
 
 typedef union socket_name {
@@ -102,11 +105,25 @@ static bfly_status resolve_unix(const bfly_address *address, socket_name *name, 
     *size = sizeof name->local;
     name->local.sun_family = AF_UNIX;
     bfly_text_copy(name->local.sun_path, sizeof name->local.sun_path, address->path);
+    return clear_path(&name->local, error);
+}
 
+/* A socket that is bound but not yet listening looks stale, so daemons take turns in its folder.
+ * Anyone who can read that can hold the lock, so one that cannot be had is done without. */
+static int lock_folder(const bfly_address *address)
+{
+    bfly_address copy = *address;
+    const char *path = dirname(copy.path);
     bfly_address user;
     if (bfly_address_of_user(&user) && strcmp(user.path, address->path) == 0)
-        mkdir(dirname(user.path), S_IRWXU); /* if this fails, bind says why */
-    return clear_path(&name->local, error);
+        mkdir(path, S_IRWXU); /* if this fails, bind says why */
+    int folder = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    for (int waited = 0; folder >= 0 && waited < LOCK_WAIT_MS; waited++) {
+        if (flock(folder, LOCK_EX | LOCK_NB) == 0 || errno != EWOULDBLOCK)
+            break;
+        usleep(1000);
+    }
+    return folder;
 }
 
 static bool bind_and_listen(int descriptor, const socket_name *name, socklen_t size, mode_t mode,
@@ -126,8 +143,8 @@ static bool bind_and_listen(int descriptor, const socket_name *name, socklen_t s
     return listen(descriptor, SOMAXCONN) == 0;
 }
 
-bfly_status bind_address(const bfly_address *address, const daemon_config *config, int *descriptor,
-                         ino_t *inode, bfly_error *error)
+static bfly_status open_socket(const bfly_address *address, const daemon_config *config,
+                               int *descriptor, ino_t *inode, bfly_error *error)
 {
     socket_name name;
     memset(&name, 0, sizeof name);
@@ -144,6 +161,16 @@ bfly_status bind_address(const bfly_address *address, const daemon_config *confi
     bfly_status status = BFLY_FAIL_ERRNO(error, "cannot listen on %s", text);
     if (*descriptor >= 0)
         close(*descriptor);
+    return status;
+}
+
+bfly_status bind_address(const bfly_address *address, const daemon_config *config, int *descriptor,
+                         ino_t *inode, bfly_error *error)
+{
+    int folder = address->is_tcp ? -1 : lock_folder(address);
+    bfly_status status = open_socket(address, config, descriptor, inode, error);
+    if (folder >= 0)
+        close(folder);
     return status;
 }
 

@@ -1,21 +1,18 @@
 /* bflyd: the spectral feature server. Exit status: 0 done, 1 failed, 2 wrong usage. */
-#include <malloc.h>
 #include <sodium.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
+#include "core/base/json.h"
+#include "daemon/base/heap.h"
 #include "daemon/jobs/child/child.h"
 #include "daemon/net/bind.h"
 #include "daemon/server.h"
 #include "daemon/store/copy.h"
 
 enum {
-    EXIT_USAGE = 2,
-    /* Fresh pages cost about as much as computing the frames that fill them. So the buffers of
-     * ordinary requests stay in the heap to be used again, and only large ones are mapped. */
-    MAPPED_FROM_BYTES = 8 * BFLY_MIB,
-    KEPT_HEAP_BYTES = 16 * BFLY_MIB,
+    EXIT_USAGE = 2
 };
 
 static bfly_status copy_state(const char *source, const char *target, bfly_error *error)
@@ -34,6 +31,7 @@ static bfly_status run(const command_line *line, bfly_error *error)
 {
     if (sodium_init() < 0)
         return BFLY_FAIL(error, BFLY_SYSTEM, "cannot start libsodium");
+    bfly_json_enable_watches();
     daemon_config config;
     BFLY_TRY(config_load(line, &config, error));
     if (line->action == ACTION_CHECK_CONFIG) {
@@ -45,10 +43,7 @@ static bfly_status run(const command_line *line, bfly_error *error)
         return copy_state(config.state_dir, line->backup_path, error);
     if (line->action == ACTION_RESTORE)
         return copy_state(line->backup_path, config.state_dir, error);
-#ifdef M_MMAP_THRESHOLD
-    mallopt(M_MMAP_THRESHOLD, MAPPED_FROM_BYTES);
-    mallopt(M_TRIM_THRESHOLD, KEPT_HEAP_BYTES);
-#endif
+    heap_configure();
     return server_run(line, &config, error);
 }
 

@@ -3,6 +3,7 @@ subdir('ops')
 
 daemon_sources = files(
   'base/errands.c',
+  'base/heap.c',
   'base/memory.c',
   'compute/batch.c',
   'compute/chunks.c',

@@ -7,12 +7,14 @@
 #include <time.h>
 #include <unistd.h>
 
+#include "daemon/base/heap.h"
 #include "daemon/ops/service.h"
 #include "daemon/reload.h"
 #include "daemon/requests/stream.h"
 
 enum {
     CLOCK_MS = 50,           /* how late a timeout can be */
+    TRIM_MS = 5000,          /* rare enough that touching the pages again costs nothing */
     SPARE_DESCRIPTORS = 128, /* for listeners, the store and scrapes */
 };
 
@@ -77,6 +79,11 @@ static void check_time(uv_timer_t *clock)
     if (self->draining && list_is_empty(&self->connections) && devices_are_stuck(&self->devices)) {
         log_error("exiting without waiting for a GPU that does not answer");
         _exit(EXIT_FAILURE);
+    }
+    if (self->metrics.requests_in_flight == 0 &&
+        uv_now(clock->loop) - self->trimmed_ms >= TRIM_MS) {
+        self->trimmed_ms = uv_now(clock->loop);
+        heap_trim();
     }
     if (self->unfreed_connections == 0)
         uv_timer_stop(clock);

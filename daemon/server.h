@@ -35,6 +35,7 @@ typedef struct server {
     uv_check_t turns;
     uv_idle_t hurry; /* keeps the loop from sleeping while some are */
     uv_timer_t clock;
+    uint64_t trimmed_ms; /* when the heap last gave back its free pages */
 
     uv_signal_t signals[3];
     uv_timer_t drain_timer;

@@ -1,0 +1,12 @@
+/* How the C library's heap holds on to freed memory. For the loop thread. */
+#ifndef BFLY_DAEMON_BASE_HEAP_H
+#define BFLY_DAEMON_BASE_HEAP_H
+
+/* Before any other thread starts. */
+void heap_configure(void);
+
+/* Gives the kernel every free page. Otherwise holes below the last block in use stay resident, and
+ * the daemon keeps the size of its busiest moment. Other threads' allocations wait meanwhile. */
+void heap_trim(void);
+
+#endif

@@ -20,28 +20,12 @@ from harness.jobs import (
     process_fields,
     results,
     show,
+    steps_in_a_second,
     submit,
     until_ended,
     until_stepping,
-    watch,
 )
 from harness.wire import pb
-
-
-def steps_in_a_second(client):
-    """Of processor time, so that a job of this many outlasts its first save on any machine."""
-
-    def seconds(job):
-        user, system = process_fields(job.process_id)[14:16]
-        return (int(user) + int(system)) / os.sysconf("SC_CLK_TCK")
-
-    job_id = submit(client, ENDLESS, name="probe")
-    first = until_stepping(client, job_id)
-    start = seconds(first)
-    last = watch(client, job_id, lambda job: seconds(job) > start + 0.2)
-    rate = (last.step - first.step) / (seconds(last) - start)
-    client.call(cancel_job={"id": job_id}).ok()
-    return int(rate)
 
 
 def restart(start_daemon, daemon):

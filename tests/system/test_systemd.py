@@ -10,7 +10,7 @@ import subprocess
 import numpy as np
 import pytest
 from harness.jobs import BRIEF, submit, until_ended
-from harness.programs import BFLYD, BUILD, ROOT, bfly_path
+from harness.programs import BFLYD, BUILD, ROOT, SANITIZED, bfly_path
 from harness.wire import features, noise_clip, pb
 
 UNITS = ROOT / "systemd"
@@ -88,12 +88,12 @@ def system_calls(names):
 @needs("systemd-analyze")
 @needs("strace")
 def test_the_sandbox_permits_what_the_daemon_calls(start_daemon, home):
-    if re.search(rb"__[at]san_init", BFLYD.read_bytes()):
+    if SANITIZED:
         pytest.skip("sanitizers make system calls of their own")
     safetensors = pytest.importorskip("safetensors.numpy")
     trace = home / "trace"
     wrapper = ["strace", "--follow-forks", "--daemonize", "--output", trace]
-    daemon = start_daemon(wrapper=wrapper, tcp=True, metrics=True, config="")
+    daemon = start_daemon(wrapper=wrapper, tcp=True, metrics=True, config="", job_priority=None)
     client = daemon.connect()
     client.import_model("m", safetensors.save({"freq_mask": np.ones(1024, np.float32)})).ok()
     client.mel(noise_clip(500_000), rate=44100, model="m")

@@ -1,6 +1,7 @@
 """Training jobs over the wire, and audio to train on."""
 
 import json
+import os
 import time
 from collections.abc import Callable, Iterable
 from pathlib import Path
@@ -103,3 +104,19 @@ def results(client: Client, job_id: int) -> Any:
     """Those of a job that must run to its end."""
     until_ended(client, job_id)
     return details(client, job_id)["results"]
+
+
+def steps_in_a_second(client):
+    """Of processor time, so that a job of this many outlasts its first save on any machine."""
+
+    def seconds(job):
+        user, system = process_fields(job.process_id)[14:16]
+        return (int(user) + int(system)) / os.sysconf("SC_CLK_TCK")
+
+    job_id = submit(client, ENDLESS, name="probe")
+    first = until_stepping(client, job_id)
+    start = seconds(first)
+    last = watch(client, job_id, lambda job: seconds(job) > start + 0.2)
+    rate = (last.step - first.step) / (seconds(last) - start)
+    client.call(cancel_job={"id": job_id}).ok()
+    return int(rate)

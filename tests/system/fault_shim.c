@@ -1,0 +1,93 @@
+/* Preloaded into bflyd and its jobs, this makes the Nth allocation or change to the disk fail, or
+ * ends or stops the process there. harness/faults.py arms it, through the file that $FAULT_PLAN
+ * names. */
+#include <dlfcn.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <signal.h>
+#include <stdatomic.h>
+#include <stdbool.h>
+#include <stdint.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+enum {
+    CALL_ALLOCATION = 1,
+    CALL_DISK = 2,
+    CALL_LISTEN = 3,
+    EFFECT_ONCE = 0,
+    EFFECT_LASTING = 1, /* later calls fail too */
+    EFFECT_KILL = 2,
+    EFFECT_STOP = 3, /* and the call goes ahead after SIGCONT */
+};
+
+static struct {
+    _Atomic int64_t watched, effect, target;
+    _Atomic int64_t count; /* of the watched calls so far, in all processes */
+} * plan;
+
+__attribute__((constructor)) static void map_plan(void)
+{
+    const char *path = getenv("FAULT_PLAN");
+    int file = path ? open(path, O_RDWR | O_CLOEXEC) : -1;
+    if (file < 0)
+        abort();
+    plan = mmap(NULL, sizeof *plan, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
+    close(file);
+}
+
+/* FFTW aborts when it gets no memory, and soxr does not check. */
+static bool is_spared(const void *caller)
+{
+    static const char *const libraries[] = {"libfftw3", "libsoxr"};
+    Dl_info place;
+    if (!dladdr(caller, &place))
+        return false;
+    for (size_t i = 0; i < sizeof libraries / sizeof *libraries; i++)
+        if (strstr(place.dli_fname, libraries[i]))
+            return true;
+    return false;
+}
+
+static bool fails(int call, const void *caller)
+{
+    if (!plan || plan->watched != call || is_spared(caller))
+        return false;
+    int64_t number = ++plan->count;
+    if (number < plan->target || (number > plan->target && plan->effect != EFFECT_LASTING))
+        return false;
+    if (plan->effect >= EFFECT_KILL)
+        return raise(plan->effect == EFFECT_KILL ? SIGKILL : SIGSTOP) != 0;
+    errno = call == CALL_ALLOCATION ? ENOMEM : ENOSPC;
+    return true;
+}
+
+/* Defines `name` to return `failure` when its turn has come, and otherwise to do as it would. */
+#define INTERPOSE(call, failure, type, name, parameters, ...)                                      \
+    __attribute__((visibility("default"))) type faulty_##name parameters __asm__(#name);           \
+    type faulty_##name parameters                                                                  \
+    {                                                                                              \
+        static __typeof__(faulty_##name) *_Atomic real;                                            \
+        if (!real)                                                                                 \
+            real = (__typeof__(faulty_##name) *)dlsym(RTLD_NEXT, #name);                           \
+        return fails(call, __builtin_return_address(0)) ? (failure) : real(__VA_ARGS__);           \
+    }
+#define ALLOCATION(...) INTERPOSE(CALL_ALLOCATION, NULL, void *, __VA_ARGS__)
+#define DISK(...) INTERPOSE(CALL_DISK, -1, __VA_ARGS__)
+
+ALLOCATION(malloc, (size_t size), size)
+ALLOCATION(calloc, (size_t count, size_t size), count, size)
+ALLOCATION(realloc, (void *block, size_t size), block, size)
+ALLOCATION(aligned_alloc, (size_t alignment, size_t size), alignment, size)
+
+DISK(ssize_t, pwrite64, (int file, const void *bytes, size_t size, off_t at), file, bytes, size, at)
+DISK(int, fsync, (int file), file)
+DISK(int, fdatasync, (int file), file)
+DISK(int, ftruncate64, (int file, off_t size), file, size)
+DISK(int, rename, (const char *from, const char *to), from, to)
+DISK(int, mkostemp64, (char *path, int flags), path, flags)
+
+INTERPOSE(CALL_LISTEN, -1, int, listen, (int socket, int backlog), socket, backlog)

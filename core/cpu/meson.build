@@ -1,8 +1,9 @@
-core_sources += files('cpu.c', 'fft_tables.c', 'program.c', 'schedule.c')
+core_sources += files('cpu.c', 'dense_tables.c', 'fft_tables.c', 'program.c', 'schedule.c')
 
 # One source, compiled once for each instruction set. cpu.c picks among them at run time.
 kernel_sources = files(
   'kernels/butterfly.c',
+  'kernels/dense.c',
   'kernels/exact.c',
   'kernels/filter.c',
   'kernels/leaves.c',

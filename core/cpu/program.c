@@ -13,7 +13,7 @@ static bfly_transform choose_transform(const bfly_plan *plan, int32_t lanes)
 {
     int32_t size = plan->settings.n_fft;
     if (plan->twiddles)
-        return BFLY_TRANSFORM_BUTTERFLY;
+        return bfly_dense_suits(plan) ? BFLY_TRANSFORM_DENSE : BFLY_TRANSFORM_BUTTERFLY;
     if (!bfly_fft_supports(size))
         return BFLY_TRANSFORM_NATIVE;
     bool wide = size >= MIN_WIDE_SIZE && size % (2 * lanes) == 0;
@@ -23,9 +23,8 @@ static bfly_transform choose_transform(const bfly_plan *plan, int32_t lanes)
 static void choose_shape(bfly_cpu_program *program, int32_t lanes)
 {
     static const char *const kernel_names[] = {
-        [BFLY_TRANSFORM_EXACT] = "exact",
-        [BFLY_TRANSFORM_BUTTERFLY] = "butterfly",
-        [BFLY_TRANSFORM_WIDE] = "exact",
+        [BFLY_TRANSFORM_EXACT] = "exact",         [BFLY_TRANSFORM_DENSE] = "butterfly",
+        [BFLY_TRANSFORM_BUTTERFLY] = "butterfly", [BFLY_TRANSFORM_WIDE] = "exact",
         [BFLY_TRANSFORM_NATIVE] = "native",
     };
     const bfly_plan *plan = program->base.plan;
@@ -91,28 +90,36 @@ static bool build_native(bfly_cpu_program *program)
 static bool build_window(bfly_cpu_program *program)
 {
     const bfly_plan *plan = program->base.plan;
-    const bfly_fft_tables *fft = &program->fft;
     program->window =
         bfly_arena_array(&program->tables, (size_t)plan->settings.n_fft, sizeof *program->window);
     size_t offset = (size_t)bfly_window_offset(&plan->settings);
     for (size_t i = 0; program->window && i < (size_t)plan->settings.win; i++)
-        program->window[bfly_fft_reading_order(fft, offset + i)] = plan->window[i];
+        program->window[bfly_fft_reading_order(&program->fft, offset + i)] = plan->window[i];
     return program->window != NULL;
 }
 
 static bool build_transform(bfly_cpu_program *program, int32_t lanes)
 {
     const bfly_plan *plan = program->base.plan;
+    bfly_arena *arena = &program->tables;
+    const bfly_correction *corrections = program->mirrors ? NULL : plan->corrections;
+    if (program->transform == BFLY_TRANSFORM_EXACT &&
+        !bfly_fft_tables_build(&program->fft, plan->settings.n_fft, lanes, true, corrections,
+                               arena))
+        return false;
+    if (!build_window(program))
+        return false;
     switch (program->transform) {
-    case BFLY_TRANSFORM_EXACT:
-        return bfly_fft_tables_build(&program->fft, plan->settings.n_fft, lanes, true,
-                                     program->mirrors ? NULL : plan->corrections, &program->tables);
+    case BFLY_TRANSFORM_DENSE:
+        return bfly_dense_tables_build(&program->dense, plan, program->window, arena);
     case BFLY_TRANSFORM_BUTTERFLY:
-        return bfly_schedule_build(&program->schedule, plan, lanes, &program->tables);
+        return bfly_schedule_build(&program->schedule, plan, lanes, arena);
     case BFLY_TRANSFORM_WIDE:
         return build_wide(program, lanes);
-    default:
+    case BFLY_TRANSFORM_NATIVE:
         return build_native(program);
+    default:
+        return true;
     }
 }
 
@@ -153,6 +160,21 @@ static bool build_mel_bands(bfly_cpu_program *program)
     return true;
 }
 
+static bool takes_strips(const bfly_cpu_program *program)
+{
+    return program->fft.strips || program->transform == BFLY_TRANSFORM_DENSE;
+}
+
+/* In complex vectors. */
+static size_t work_length(const bfly_cpu_program *program)
+{
+    if (program->transform == BFLY_TRANSFORM_DENSE)
+        return BFLY_STRIP_COUNT * bfly_dense_stride(&program->dense);
+    if (program->transform == BFLY_TRANSFORM_BUTTERFLY)
+        return (size_t)program->base.plan->settings.n_fft;
+    return program->fft.slot_count;
+}
+
 static int32_t count_filtered_rows(const bfly_cpu_program *program, int32_t lanes)
 {
     const bfly_settings *settings = &program->base.plan->settings;
@@ -161,7 +183,7 @@ static int32_t count_filtered_rows(const bfly_cpu_program *program, int32_t lane
         return 0;
     if (bfly_takes_rows(program))
         return 1;
-    return program->fft.strips ? lanes / BFLY_STRIP_COUNT : lanes;
+    return takes_strips(program) ? lanes / BFLY_STRIP_COUNT : lanes;
 }
 
 static void lay_out_scratch(bfly_cpu_program *program, size_t lanes)
@@ -174,10 +196,10 @@ static void lay_out_scratch(bfly_cpu_program *program, size_t lanes)
     bool mel = settings->outputs == BFLY_MEL;
     bool welch = settings->outputs & BFLY_WELCH_OUTPUTS;
     size_t imaginary_parts = settings->outputs & BFLY_FFT_OUTPUTS ? lanes * size : 0;
-    size_t transposed = by_rows || program->fft.strips ? 0 : lanes * size;
+    size_t transposed = by_rows || takes_strips(program) ? 0 : lanes * size;
 
     size_t floats[BFLY_AREA_COUNT] = {
-        [BFLY_AREA_WORK] = 2 * lanes * (learned ? size : program->fft.slot_count),
+        [BFLY_AREA_WORK] = 2 * lanes * work_length(program),
         [BFLY_AREA_BINS] = learned           ? imaginary_parts
                            : by_rows && !mel ? 0
                                              : BFLY_MAX(tile_rows, transposed),
@@ -204,7 +226,7 @@ bfly_status bfly_cpu_program_create(const bfly_plan *plan, int32_t lanes,
         return BFLY_FAIL_MEMORY(error);
     built->base.plan = plan;
     choose_shape(built, lanes);
-    if (!build_transform(built, lanes) || !build_window(built) || !build_mel_bands(built)) {
+    if (!build_transform(built, lanes) || !build_mel_bands(built)) {
         bfly_cpu_program_destroy(built);
         return BFLY_FAIL_MEMORY(error);
     }

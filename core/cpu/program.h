@@ -6,6 +6,7 @@
 #include <fftw3.h>
 
 #include "core/backend.h"
+#include "core/cpu/dense_tables.h"
 #include "core/cpu/fft_tables.h"
 #include "core/cpu/schedule.h"
 
@@ -16,6 +17,7 @@ enum {
 typedef enum bfly_transform {
     /* These take a tile: one frame in each vector lane. */
     BFLY_TRANSFORM_EXACT,
+    BFLY_TRANSFORM_DENSE,
     BFLY_TRANSFORM_BUTTERFLY,
     /* These take one frame at a time, as a row. */
     BFLY_TRANSFORM_WIDE,
@@ -55,10 +57,11 @@ typedef struct bfly_cpu_program {
     int32_t filtered_rows; /* of BFLY_AREA_FILTERED; none if frames only need their window */
     float *window;         /* padded to n_fft; for strips, in the order that the leaves read it */
 
-    bfly_fft_tables fft;    /* EXACT and WIDE */
-    float *lane_twiddles;   /* WIDE */
-    bfly_schedule schedule; /* BUTTERFLY */
-    fftwf_plan native;      /* NATIVE */
+    bfly_fft_tables fft;     /* EXACT and WIDE */
+    float *lane_twiddles;    /* WIDE */
+    bfly_dense_tables dense; /* DENSE */
+    bfly_schedule schedule;  /* BUTTERFLY */
+    fftwf_plan native;       /* NATIVE */
 
     int32_t band_count;
     bfly_mel_band *bands;

@@ -1,4 +1,4 @@
-/* The learned network, with one frame in each lane.
+/* Any learned network, with one frame in each lane. dense.c is faster for those that it takes.
  *
  * Every twiddle is broadcast from a table, so learned ones cost no more than exact ones. What they
  * do cost is symmetry: all n complex values have to be carried through every stage. To spare loads

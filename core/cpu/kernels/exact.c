@@ -17,21 +17,8 @@
  * four strips as it loads them, and from there on each lane is a frame.
  *
  * Passes run depth first, so that all but the last few find their inputs in the L1 cache. */
+#include "core/cpu/kernels/passes.h"
 #include "core/cpu/kernels/real_dft.h"
-#include "core/cpu/kernels/tile.h"
-
-typedef enum destination {
-    IN_PLACE,
-    TO_POWERS,
-    TO_CORRECTED_POWERS,
-    TO_COMPLEX_BINS,
-} destination;
-
-/* Strides count bytes, since an x86 address cannot scale by the size of a vector. */
-INLINE complex_vector *at(complex_vector *column, int index, size_t stride)
-{
-    return (complex_vector *)((char *)column + (size_t)index * stride);
-}
 
 /* The 2-point DFT of inputs `first` and `second` of a column, each times its twiddle. */
 INLINE void twiddled_pair(complex_vector *column, size_t stride, const bfly_complex *twiddles,
@@ -71,22 +58,6 @@ INLINE void twiddled_dft(int radix, complex_vector *column, size_t stride,
             parts[i] = complex_multiply(*at(column, i, stride), complex_of(twiddles[i - 1]));
         dft(radix, parts, bins);
     }
-}
-
-/* From a column's value in each strip, to its value in each of the four spectra. */
-INLINE void transpose_strips(complex_vector *column, size_t stride, complex_vector *values)
-{
-    vector re[QUAD], im[QUAD];
-    UNROLL
-    for (size_t i = 0; i < QUAD; i++) {
-        re[i] = at(column, (int)i, stride)->re;
-        im[i] = at(column, (int)i, stride)->im;
-    }
-    transpose_quads(re);
-    transpose_quads(im);
-    UNROLL
-    for (size_t i = 0; i < QUAD; i++)
-        values[i] = (complex_vector){re[i], im[i]};
 }
 
 /* The first two columns hold the bins at DC and Nyquist, which are real. Half of their results
@@ -153,14 +124,8 @@ INLINE void run_columns(int radix, bool strips, destination to, const bfly_fft_t
         for (int i = 0; i < radix; i++) {
             if (to == IN_PLACE)
                 *at(column, i, stride) = results[i];
-            else if (to == TO_POWERS)
-                *vector_at(bins, *routes++) = complex_power(results[i]);
-            else if (to == TO_CORRECTED_POWERS)
-                *vector_at(bins, *routes++) =
-                    complex_power(complex_correct(results[i], corrections++));
             else
-                *(complex_vector *)vector_at(bins, 2 * (size_t)*routes++) =
-                    complex_correct(results[i], corrections++);
+                store_bin(to, results[i], corrections++, *routes++, bins);
         }
     }
     *ahead = lookahead;
@@ -224,43 +189,36 @@ static void run_strips(const bfly_tile *tile, bfly_part part, complex_vector *wo
 {
     const bfly_fft_tables *fft = &tile->program->fft;
     int32_t last = fft->pass_count - 1;
-    const float *samples[LANES];
-    bfly_find_samples(tile, part, samples);
-    float means[LANES];
-    bfly_frame_means(tile, samples, tile->count, means);
+    strip_source source;
+    find_strips(tile, part, &source);
     for (int strip = 0; strip < QUAD; strip++, work += fft->passes[last].stride) {
-        const float *frames[STRIP_FRAMES];
-        for (int i = 0, lane = strip; i < STRIP_FRAMES; i++, lane += QUAD)
-            frames[i] = bfly_filter_frame(tile, samples[lane], means[lane], i);
-        bfly_leaves_of_strip(fft, tile->program->window, frames, work);
+        const char *rows[LANES];
+        open_strip(tile, &source, strip, rows);
+        bfly_leaves_of_strip(fft, tile->program->window, rows, work);
         run_passes(fft, last, work, ahead);
     }
 }
 
 vector *bfly_exact_tile(bfly_tile *tile, bfly_part part)
 {
-    const bfly_cpu_program *program = tile->program;
+    const bfly_fft_tables *fft = &tile->program->fft;
     complex_vector *work = tile_area(tile, BFLY_AREA_WORK);
     vector *bins = tile_area(tile, BFLY_AREA_BINS);
-    bfly_lookahead lookahead = bfly_look_ahead(tile, program->fft.column_count),
-                   *ahead = &lookahead;
-    if (program->fft.strips) {
-        run_strips(tile, part, work, ahead);
+    bfly_lookahead ahead = bfly_look_ahead(tile, fft->strips ? fft->column_count : 0);
+    if (fft->strips) {
+        run_strips(tile, part, work, &ahead);
     } else {
         bfly_load_tile(tile, part, NULL, bins);
-        run_lanes(&program->fft, bins, work, ahead);
+        run_lanes(fft, bins, work, &ahead);
     }
-    destination to = program->complex_bins     ? TO_COMPLEX_BINS
-                     : tile->plan->corrections ? TO_CORRECTED_POWERS
-                                               : TO_POWERS;
-    run_last_pass(&program->fft, to, work, bins, ahead);
+    run_last_pass(fft, last_destination(tile), work, bins, &ahead);
     return bins;
 }
 
 void bfly_exact_lanes(const bfly_fft_tables *fft, const vector *samples, complex_vector *work,
                       complex_vector *bins)
 {
-    bfly_lookahead *ahead = &(bfly_lookahead){(const char *)work, 0};
-    run_lanes(fft, samples, work, ahead);
-    run_last_pass(fft, TO_COMPLEX_BINS, work, (vector *)bins, ahead);
+    bfly_lookahead nothing = {.next = (const char *)work};
+    run_lanes(fft, samples, work, &nothing);
+    run_last_pass(fft, TO_COMPLEX_BINS, work, (vector *)bins, &nothing);
 }

@@ -46,12 +46,12 @@ INLINE bool run_if_shaped(int size, size_t count, const bfly_fft_tables *fft, po
 }
 
 void bfly_leaves_of_strip(const bfly_fft_tables *fft, const float *window,
-                          const float *const frames[STRIP_FRAMES], complex_vector *work)
+                          const char *const frames[LANES], complex_vector *work)
 {
     const char *rows[LANES]; /* a copy that the stores cannot alias stays in registers */
     UNROLL
-    for (int i = 0; i < STRIP_FRAMES; i++)
-        rows[i * QUAD] = (const char *)frames[i];
+    for (int i = 0; i < LANES; i += QUAD)
+        rows[i] = frames[i];
     points x = {.rows = rows, .window = window, .stride = fft->leaf_count * QUAD * sizeof(float)};
 
     /* The usual sizes get a constant stride, which saves a register for each point. */

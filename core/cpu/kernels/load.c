@@ -84,39 +84,55 @@ bfly_lookahead bfly_look_ahead(const bfly_tile *tile, size_t step_count)
     return (bfly_lookahead){(const char *)signal->samples + first * width, stride};
 }
 
+/* Windows the four samples from `first` of each row. */
+INLINE void load_quad(const char *const rows[LANES], const float *window, size_t first,
+                      vector columns[QUAD])
+{
+    load_columns(rows, first * sizeof(float), columns);
+    UNROLL
+    for (size_t i = 0; i < QUAD; i++)
+        columns[i] *= window[first + i];
+}
+
+/* Samples half a frame apart are neighbours in bit-reversed order, so they are taken together and
+ * fill whole cache lines. */
 INLINE void transpose_frames(const bfly_tile *tile, const char *const rows[LANES],
                              const uint32_t *places, vector *target)
 {
     const float *window = tile->program->window;
-    size_t size = (size_t)tile->plan->settings.n_fft;
-    bfly_lookahead ahead = bfly_look_ahead(tile, size / QUAD);
+    size_t half = (size_t)tile->plan->settings.n_fft / 2;
+    size_t gap = places ? 1 : half;
+    bfly_lookahead ahead = bfly_look_ahead(tile, 2 * (half / QUAD));
     size_t first = 0;
-    for (; first + QUAD <= size; first += QUAD) {
+    for (; first + QUAD <= half; first += QUAD) {
         prefetch_step(&ahead);
-        vector columns[QUAD];
-        vector *targets[QUAD];
-        load_columns(rows, first * sizeof(float), columns);
+        prefetch_step(&ahead);
+        vector low[QUAD], high[QUAD];
+        load_quad(rows, window, first, low);
+        load_quad(rows, window, first + half, high);
         UNROLL
         for (size_t i = 0; i < QUAD; i++) {
-            targets[i] = vector_at(target, places ? places[first + i] : (first + i) * LANES);
-            columns[i] *= window[first + i];
+            vector *pair = places ? vector_at(target, places[first + i]) : target + first + i;
+            pair[0] = low[i];
+            pair[gap] = high[i];
         }
-        UNROLL
-        for (size_t i = 0; i < QUAD; i++)
-            *targets[i] = columns[i];
     }
-    for (; first < size; first++)
-        for (int lane = 0; lane < LANES; lane++)
-            (*vector_at(target, places ? places[first] : first * LANES))[lane] =
-                ((const float *)rows[lane])[first] * window[first];
+    for (; first < half; first++) {
+        vector *pair = places ? vector_at(target, places[first]) : target + first;
+        for (int lane = 0; lane < LANES; lane++) {
+            const float *row = (const float *)rows[lane];
+            pair[0][lane] = row[first] * window[first];
+            pair[gap][lane] = row[first + half] * window[first + half];
+        }
+    }
 }
 
 void bfly_load_tile(const bfly_tile *tile, bfly_part part, const uint32_t *places, vector *target)
 {
     const float *samples[LANES];
+    float means[LANES];
     const char *rows[LANES];
     bfly_find_samples(tile, part, samples);
-    float means[LANES];
     bfly_frame_means(tile, samples, tile->count, means);
     for (int lane = 0; lane < LANES; lane++)
         rows[lane] = (const char *)bfly_filter_frame(tile, samples[lane], means[lane], lane);

@@ -51,8 +51,10 @@ static void transform_row(bfly_tile *tile, int lane, bfly_part part, float *bins
 
 static vector *transform_tile(bfly_tile *tile, bfly_part part)
 {
-    bool learned = tile->program->transform == BFLY_TRANSFORM_BUTTERFLY;
-    return learned ? bfly_butterfly_tile(tile) : bfly_exact_tile(tile, part);
+    if (tile->program->transform == BFLY_TRANSFORM_EXACT)
+        return bfly_exact_tile(tile, part);
+    bool dense = tile->program->transform == BFLY_TRANSFORM_DENSE;
+    return dense ? bfly_dense_tile(tile) : bfly_butterfly_tile(tile);
 }
 
 static void transform_to_rows(bfly_tile *tile, bfly_part part, float *const rows[LANES])

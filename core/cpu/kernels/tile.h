@@ -10,7 +10,6 @@
 #include "core/cpu/vector/vector.h"
 
 enum {
-    STRIP_FRAMES = LANES / QUAD, /* see exact.c */
     PREFETCHES_PER_STEP = (LANES + 7) / 8,
 };
 
@@ -92,6 +91,7 @@ INLINE complex_vector complex_correct(complex_vector value, const bfly_correctio
 #define bfly_load_row BFLY_PER_ISA(bfly_load_row)
 #define bfly_exact_tile BFLY_PER_ISA(bfly_exact_tile)
 #define bfly_exact_lanes BFLY_PER_ISA(bfly_exact_lanes)
+#define bfly_dense_tile BFLY_PER_ISA(bfly_dense_tile)
 #define bfly_butterfly_tile BFLY_PER_ISA(bfly_butterfly_tile)
 #define bfly_wide_row BFLY_PER_ISA(bfly_wide_row)
 #define bfly_mel_tile BFLY_PER_ISA(bfly_mel_tile)
@@ -110,8 +110,8 @@ void bfly_find_samples(const bfly_tile *tile, bfly_part part, const float *sampl
 /* For a loop that will call prefetch_step() `step_count` times. */
 bfly_lookahead bfly_look_ahead(const bfly_tile *tile, size_t step_count);
 
-/* These find, filter and window frames. Value i of a tile goes to target[i], or to
- * vector_at(target, places[i]) if there are `places`. */
+/* These find, filter and window frames. Value i of a tile goes to target[i] or, if there are
+ * `places`, to vector_at(target, places[i]). Those must be in bit-reversed order. */
 void bfly_load_tile(const bfly_tile *tile, bfly_part part, const uint32_t *places, vector *target);
 void bfly_load_row(const bfly_tile *tile, int lane, bfly_part part, float *row);
 
@@ -133,11 +133,12 @@ const float *bfly_filter_frame(const bfly_tile *tile, const float *samples, floa
 void bfly_leaves_of_vectors(const bfly_fft_tables *fft, const vector *samples,
                             complex_vector *work);
 void bfly_leaves_of_strip(const bfly_fft_tables *fft, const float *window,
-                          const float *const frames[STRIP_FRAMES], complex_vector *work);
+                          const char *const frames[LANES], complex_vector *work);
 
 /* The transforms. Those of tiles load their frames, and return the program's bins as a tile. */
 
 vector *bfly_exact_tile(bfly_tile *tile, bfly_part part);
+vector *bfly_dense_tile(bfly_tile *tile);
 vector *bfly_butterfly_tile(bfly_tile *tile);
 
 /* Bins 0 to size / 2 of each lane of `samples`. `bins` may overlap `samples`. */

@@ -1,6 +1,7 @@
 /* A frame's bits depend on its samples and its plan alone, and a bad task fails alone. */
 #include <float.h>
 #include <math.h>
+#include <stdlib.h>
 
 #include "core/base/finish.h"
 #include "core/plan/welch.h"
@@ -14,7 +15,7 @@ enum {
 typedef struct scenario {
     const char *preset, *overrides;
     int32_t outputs;
-    int learned_size; /* 0 without a model */
+    int learned_size; /* 0 without a model; negative for one without gates */
 } scenario;
 
 /* Each transform, with each way of loading frames and each kind of output. */
@@ -23,22 +24,24 @@ static const scenario scenarios[] = {
     {"icefall", "win=403", BFLY_MEL, 0},
     {"nemo", "", BFLY_MEL, 0},
     {"rlx", "", BFLY_MEL, 512},
+    {"kaldi", "", BFLY_MEL, -512},
     {"rlx", "n-fft=64 hop=100 n-mels=9 edges=zeros", BFLY_MEL, 0},
     {"rlx", "n-fft=4096 fmin=2000 edges=reflect", BFLY_MEL, 0},
     {"kaldi", "n-fft=441", BFLY_MEL, 0},
     {NULL, "n-fft=250 kind=magnitude", EVERYTHING, 0},
     {NULL, "n-fft=128 kind=complex", EVERYTHING, 128},
+    {NULL, "n-fft=64 kind=complex", EVERYTHING, -64},
     {NULL, "n-fft=4096 kind=complex", EVERYTHING, 0},
     {NULL, "n-fft=77", BFLY_PEAKS, 0},
 };
 
 static bfly_signal prepare(test_rig *rig, const scenario *what, bfly_checkpoint *model)
 {
-    *model = (bfly_checkpoint){.n_fft = what->learned_size, .gate_threshold = 0.5};
-    if (what->learned_size) {
+    *model = (bfly_checkpoint){.n_fft = abs(what->learned_size), .gate_threshold = 0.5};
+    if (what->learned_size)
         rig_randomize(rig, model, BFLY_TENSOR_TWIDDLES);
+    if (what->learned_size > 0)
         rig_randomize(rig, model, BFLY_TENSOR_GATES);
-    }
     rig_compile(rig, what->outputs, what->preset, what->learned_size ? model : NULL, "%s",
                 what->overrides);
     return rig_noise(rig, BFLY_S16, rig->settings.n_fft + (FRAMES - 1) * rig->settings.hop);

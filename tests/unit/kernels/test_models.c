@@ -59,6 +59,27 @@ START_TEST(matches_the_network_for_random_models)
     rig_close(&rig);
 }
 
+/* With every gate open, real frames take a path of their own on the CPU. */
+START_TEST(matches_open_networks_of_every_size)
+{
+    test_rig rig = rig_open(_i);
+    for (int size = 4; size <= 8192; size *= 2) {
+        bfly_checkpoint model = model_of_size(size);
+        rig_randomize(&rig, &model, BFLY_TENSOR_TWIDDLES);
+        bfly_signal clip = rig_noise(&rig, BFLY_S16, size + (size <= 512 ? 18 : 1) * 3);
+        rig_compile(&rig, BFLY_SPECTRUM, NULL, &model, "n-fft=%d hop=3 kind=complex", size);
+        rig_check(&rig, clip, BOUND);
+        rig_compile(&rig, BFLY_SPECTRUM, NULL, &model,
+                    "n-fft=%d win=%d hop=3 kind=power detrend=mean preemphasis=0.5", size,
+                    size - 1);
+        rig_check(&rig, clip, BOUND);
+        rig_randomize(&rig, &model, BFLY_TENSOR_DENOISE_BIAS);
+        rig_compile(&rig, BFLY_SPECTRUM, NULL, &model, "n-fft=%d hop=3 kind=power", size);
+        rig_check(&rig, clip, BOUND);
+    }
+    rig_close(&rig);
+}
+
 START_TEST(matches_the_network_at_the_largest_size)
 {
     test_rig rig = rig_open(_i);
@@ -66,6 +87,8 @@ START_TEST(matches_the_network_at_the_largest_size)
     rig_randomize(&rig, &model, BFLY_TENSOR_TWIDDLES);
     rig_compile_fft(&rig, BFLY_FFT, model.n_fft, &model);
     rig_check(&rig, rig_noise(&rig, BFLY_C64, model.n_fft), BOUND);
+    rig_compile(&rig, BFLY_SPECTRUM, NULL, &model, "n-fft=%d kind=complex", model.n_fft);
+    rig_check(&rig, rig_noise(&rig, BFLY_F32, model.n_fft), BOUND);
     rig_close(&rig);
 }
 
@@ -206,6 +229,7 @@ START_TEST(gives_the_dense_mel_matrix)
 TEST_SUITE(models)
 {
     ADD_DEVICE_TEST(tests, matches_the_network_for_random_models);
+    ADD_DEVICE_TEST(tests, matches_open_networks_of_every_size);
     ADD_DEVICE_TEST(tests, matches_the_network_at_the_largest_size);
     ADD_DEVICE_TEST(tests, corrects_any_size_without_leaving_its_kernel);
     ADD_DEVICE_TEST(tests, folds_gains_into_the_mel_bank_where_that_is_the_same);

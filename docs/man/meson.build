@@ -1,5 +1,5 @@
 # These are made by running the programs, which a cross build cannot do and a sanitized one need not.
-if meson.can_run_host_binaries() and get_option('b_sanitize') == 'none'
+if not meson.is_cross_build() and get_option('b_sanitize') == 'none'
   custom_target(
     'manuals',
     output: ['bfly.1', 'bflyd.conf.5', 'bflyd.8', 'bfly'],

@@ -31,11 +31,12 @@ static point point_of(const chart *plot, size_t bin)
 /* False if there is no power at all. */
 static bool fit_scale(chart *plot)
 {
-    double least = INFINITY;
-    double most = 0;
+    /* Not fmin and fmax: GCC 12 for AArch64 crashes on such a loop over floats. */
+    float least = INFINITY;
+    float most = 0;
     for (size_t bin = 0; bin < plot->bin_count; bin++) {
-        least = fmin(least, plot->powers[bin]);
-        most = fmax(most, plot->powers[bin]);
+        least = BFLY_MIN(least, plot->powers[bin]);
+        most = BFLY_MAX(most, plot->powers[bin]);
     }
     double top = most > 0 ? decibels(most) : 0;
     double depth = fmax(fmin(top - decibels(least), DEPTH_DB), LEAST_DEPTH_DB);

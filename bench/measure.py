@@ -25,7 +25,7 @@ def main() -> None:
         for name in arguments.sections:
             section = SECTIONS[name]
             print(f"\n{name}: {section.__doc__}\n", flush=True)
-            figures = {"machine": machine(), **section.measure(bench)}
+            figures = {"machine": machine(), "only": bench.only, **section.measure(bench)}
             reason = figures.get("not_measured")
             print(f"Not measured: {reason}." if reason else section.tables(figures), flush=True)
             if arguments.json:

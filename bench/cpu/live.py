@@ -156,7 +156,7 @@ def memory_of_audio(service: Service, minutes: int) -> Figures:
     """The peak of each process, for audio piped through `bfly mel` to a file."""
     output, peak = service.daemon.folder / "out.npy", service.daemon.folder / "peak"
     words = f"mel - --raw s16 --rate {RATE} --preset whisper"
-    timed = ["time", "--format=%M", f"--output={peak}", *service.command(words), f"-o{output}"]
+    timed = ["time", "--format=%M", f"--output={peak}", *service.command(words), "-o", str(output)]
     with subprocess.Popen(timed, stdin=subprocess.PIPE, stdout=subprocess.DEVNULL) as command:
         assert command.stdin
         command.stdin.writelines([clip_samples(RATE)] * (minutes * 60 // CLIP_SECONDS))

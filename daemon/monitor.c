@@ -1,5 +1,6 @@
 #include "daemon/monitor.h"
 
+#include "daemon/net/bind.h"
 #include "daemon/ops/service.h"
 #include "daemon/server.h"
 
@@ -79,8 +80,11 @@ bfly_status monitor_start(monitor *self, server *watched, bfly_error *error)
     const address_list *addresses = &watched->config.metrics_listen;
     if (addresses->count == 0)
         return BFLY_OK;
+    int descriptor = -1;
+    BFLY_TRY(bind_for_metrics(addresses->items, &descriptor, error));
     http_callbacks callbacks = {watched, render, why_unhealthy, why_not_ready};
-    return http_server_start(&watched->loop, addresses->items, &callbacks, &self->http, error);
+    return http_server_start(&watched->loop, descriptor, addresses->items, &callbacks, &self->http,
+                             error);
 }
 
 void monitor_stop(monitor *self)

@@ -1,9 +1,10 @@
 /* Types, shapes and values of single tensors. */
 #include "core/base/safetensors.h"
 
-#include <math.h>
 #include <stdio.h>
 #include <string.h>
+
+#include "core/base/half.h"
 
 static const struct {
     const char *name;
@@ -41,20 +42,6 @@ size_t bfly_safetensor_size(const bfly_safetensor *tensor)
     return bfly_shape_length(&tensor->shape) * dtypes[tensor->dtype].size;
 }
 
-/* IEEE 754 binary16: a sign, 5 bits of exponent biased by 15, and 10 bits of fraction. */
-static float half_value(const unsigned char *bytes)
-{
-    int bits = bytes[0] | bytes[1] << 8;
-    int exponent = bits >> 10 & 0x1f;
-    int fraction = bits & 0x3ff;
-    float magnitude = (float)fraction * 0x1p-24F;
-    if (exponent == 0x1f)
-        magnitude = fraction ? NAN : INFINITY;
-    else if (exponent)
-        magnitude = (float)(0x400 | fraction) * (float)(1 << exponent) * 0x1p-25F;
-    return bits & 0x8000 ? -magnitude : magnitude;
-}
-
 static float integer_value(const unsigned char *bytes, size_t size)
 {
     int64_t value = bytes[size - 1] & 0x80 ? -1 : 0; /* extends the sign */
@@ -72,6 +59,6 @@ void bfly_safetensor_to_floats(const bfly_safetensor *tensor, float *values)
         return;
     }
     for (size_t i = 0; i < length; i++, bytes += size)
-        values[i] =
-            tensor->dtype == BFLY_DTYPE_F16 ? half_value(bytes) : integer_value(bytes, size);
+        values[i] = tensor->dtype == BFLY_DTYPE_F16 ? bfly_half_to_float(bytes[0] | bytes[1] << 8)
+                                                    : integer_value(bytes, size);
 }

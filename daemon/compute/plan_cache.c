@@ -178,8 +178,13 @@ static void report_gpu_error(const cached_plan *entry)
 
 static void compiled(uv_work_t *compilation, int cancelled)
 {
-    (void)cancelled;
     cached_plan *entry = compilation->data;
+    if (cancelled && entry->references > 1) {
+        uv_queue_work(entry->cache->loop, compilation, compile, compiled);
+        return;
+    }
+    if (cancelled)
+        bfly_error_set(&entry->error, BFLY_CANCELLED, "nobody wants this plan any more");
     entry->compiling = false;
     if (entry->gpu_error.status != BFLY_OK)
         report_gpu_error(entry);
@@ -234,6 +239,9 @@ cached_plan *plan_retain(cached_plan *entry)
 
 void plan_release(cached_plan *entry)
 {
+    /* Or clients that ask and leave could queue compilations without end. */
+    if (entry && entry->compiling && entry->references == 2)
+        uv_cancel((uv_req_t *)&entry->compilation);
     if (!entry || --entry->references > 0)
         return;
     entry->cache->idle_size += idle_size_of(entry);

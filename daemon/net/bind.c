@@ -44,8 +44,8 @@ bfly_status bind_refuse_keyless(const bfly_address *address, bfly_error *error)
                      text);
 }
 
-static bfly_status resolve_tcp(const bfly_address *address, const daemon_config *config,
-                               socket_name *name, socklen_t *size, bfly_error *error)
+static bfly_status resolve_tcp(const bfly_address *address, bool may_be_public, socket_name *name,
+                               socklen_t *size, bfly_error *error)
 {
     char port[8];
     snprintf(port, sizeof port, "%u", address->port);
@@ -63,7 +63,7 @@ static bfly_status resolve_tcp(const bfly_address *address, const daemon_config 
     *size = chosen->ai_addrlen;
     memcpy(name, chosen->ai_addr, *size);
     freeaddrinfo(found);
-    return is_loopback(name) || config->keys.count ? BFLY_OK : bind_refuse_keyless(address, error);
+    return is_loopback(name) || may_be_public ? BFLY_OK : bind_refuse_keyless(address, error);
 }
 
 bfly_status bind_check(const daemon_config *config, bfly_error *error)
@@ -72,7 +72,8 @@ bfly_status bind_check(const daemon_config *config, bfly_error *error)
         socket_name name = {0};
         socklen_t size = 0;
         if (config->listen.items[i].is_tcp)
-            BFLY_TRY(resolve_tcp(&config->listen.items[i], config, &name, &size, error));
+            BFLY_TRY(
+                resolve_tcp(&config->listen.items[i], config->keys.count > 0, &name, &size, error));
     }
     return BFLY_OK;
 }
@@ -143,20 +144,19 @@ static bool bind_and_listen(int descriptor, const socket_name *name, socklen_t s
     return listen(descriptor, SOMAXCONN) == 0;
 }
 
-static bfly_status open_socket(const bfly_address *address, const daemon_config *config,
+static bfly_status open_socket(const bfly_address *address, bool may_be_public, mode_t mode,
                                int *descriptor, ino_t *inode, bfly_error *error)
 {
     socket_name name;
     memset(&name, 0, sizeof name);
     socklen_t size = 0;
-    BFLY_TRY(address->is_tcp ? resolve_tcp(address, config, &name, &size, error)
+    BFLY_TRY(address->is_tcp ? resolve_tcp(address, may_be_public, &name, &size, error)
                              : resolve_unix(address, &name, &size, error));
 
     char text[BFLY_ADDRESS_TEXT_SIZE];
     bfly_address_format(address, text);
     *descriptor = socket(name.any.sa_family, SOCKET_TYPE, 0);
-    if (*descriptor >= 0 &&
-        bind_and_listen(*descriptor, &name, size, (mode_t)config->socket_mode, inode))
+    if (*descriptor >= 0 && bind_and_listen(*descriptor, &name, size, mode, inode))
         return BFLY_OK;
     bfly_status status = BFLY_FAIL_ERRNO(error, "cannot listen on %s", text);
     if (*descriptor >= 0)
@@ -168,10 +168,19 @@ bfly_status bind_address(const bfly_address *address, const daemon_config *confi
                          ino_t *inode, bfly_error *error)
 {
     int folder = address->is_tcp ? -1 : lock_folder(address);
-    bfly_status status = open_socket(address, config, descriptor, inode, error);
+    bfly_status status = open_socket(address, config->keys.count > 0, (mode_t)config->socket_mode,
+                                     descriptor, inode, error);
     if (folder >= 0)
         close(folder);
     return status;
+}
+
+bfly_status bind_for_metrics(const bfly_address *address, int *descriptor, bfly_error *error)
+{
+    ino_t inode = 0;
+    if (open_socket(address, true, 0, descriptor, &inode, error) != BFLY_OK)
+        return BFLY_FAIL(error, error->status, "metrics_listen: %s", error->message);
+    return BFLY_OK;
 }
 
 bfly_status bind_describe(int descriptor, bfly_address *address, bool *is_public, bfly_error *error)

@@ -13,6 +13,9 @@ bfly_status bind_check(const daemon_config *config, bfly_error *error);
 bfly_status bind_address(const bfly_address *address, const daemon_config *config, int *descriptor,
                          ino_t *inode, bfly_error *error);
 
+/* A TCP socket that needs no key, wherever it is. */
+bfly_status bind_for_metrics(const bfly_address *address, int *descriptor, bfly_error *error);
+
 /* Where a socket is bound, and whether other machines can reach it there. */
 bfly_status bind_describe(int descriptor, bfly_address *address, bool *is_public,
                           bfly_error *error);

@@ -143,6 +143,6 @@ void reader_abandon(reader *self)
 {
     free(self->header_bytes);
     if (self->request)
-        request_abandon(self->request);
+        request_free(self->request);
     *self = (reader){0};
 }

@@ -1,6 +1,5 @@
 #include "daemon/ops/http.h"
 
-#include <netdb.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -120,31 +119,6 @@ static void on_events(uv_poll_t *poll, int status, int events)
 
 /* ---- Starting and stopping ---- */
 
-static bfly_status open_listener(const bfly_address *address, int *listener, bfly_error *error)
-{
-    char name[BFLY_ADDRESS_TEXT_SIZE], port[8];
-    bfly_address_format(address, name);
-    snprintf(port, sizeof port, "%u", address->port);
-    struct addrinfo hints = {.ai_socktype = SOCK_STREAM, .ai_flags = AI_NUMERICSERV}, *found = NULL;
-    int failure = getaddrinfo(address->host, port, &hints, &found);
-    if (failure)
-        return BFLY_FAIL(error, BFLY_INVALID, "cannot serve metrics on %s: %s", name,
-                         gai_strerror(failure));
-
-    bfly_status status = BFLY_OK;
-    int on = 1;
-    *listener = socket(found->ai_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
-    if (*listener < 0 || setsockopt(*listener, SOL_SOCKET, SO_REUSEADDR, &on, sizeof on) != 0 ||
-        bind(*listener, found->ai_addr, found->ai_addrlen) != 0 ||
-        listen(*listener, SOMAXCONN) != 0) {
-        status = BFLY_FAIL_ERRNO(error, "cannot serve metrics on %s", name);
-        if (*listener >= 0)
-            close(*listener);
-    }
-    freeaddrinfo(found);
-    return status;
-}
-
 static void announce(const http_server *server, bfly_address address)
 {
     address.port = MHD_get_daemon_info(server->library, MHD_DAEMON_INFO_BIND_PORT)->port;
@@ -153,11 +127,9 @@ static void announce(const http_server *server, bfly_address address)
     log_info("metrics on %s", name);
 }
 
-static bfly_status start_library(http_server *server, uv_loop_t *loop, const bfly_address *address,
+static bfly_status start_library(http_server *server, uv_loop_t *loop, int listener,
                                  bfly_error *error)
 {
-    int listener = -1;
-    BFLY_TRY(open_listener(address, &listener, error));
     /* The library owns the listener from here on. */
     server->library = MHD_start_daemon(
         MHD_USE_EPOLL, 0, NULL, NULL, on_request, &server->callbacks, MHD_OPTION_LISTEN_SOCKET,
@@ -176,15 +148,17 @@ static bfly_status start_library(http_server *server, uv_loop_t *loop, const bfl
     return BFLY_OK;
 }
 
-bfly_status http_server_start(uv_loop_t *loop, const bfly_address *address,
+bfly_status http_server_start(uv_loop_t *loop, int listener, const bfly_address *address,
                               const http_callbacks *callbacks, http_server **server,
                               bfly_error *error)
 {
     http_server *started = calloc(1, sizeof *started);
-    if (!started)
+    if (!started) {
+        close(listener);
         return BFLY_FAIL_MEMORY(error);
+    }
     started->callbacks = *callbacks;
-    bfly_status status = start_library(started, loop, address, error);
+    bfly_status status = start_library(started, loop, listener, error);
     if (status != BFLY_OK) {
         free(started);
         return status;

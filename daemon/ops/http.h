@@ -22,8 +22,9 @@ typedef struct http_callbacks {
     const char *(*why_not_ready)(void *context);
 } http_callbacks;
 
-/* Binds the TCP `address`, whose port may be 0, and logs "metrics on tcp:HOST:PORT". */
-bfly_status http_server_start(uv_loop_t *loop, const bfly_address *address,
+/* Takes over a socket that listens on `address`, whether or not it succeeds, and logs
+ * "metrics on tcp:HOST:PORT". */
+bfly_status http_server_start(uv_loop_t *loop, int listener, const bfly_address *address,
                               const http_callbacks *callbacks, http_server **server,
                               bfly_error *error);
 

@@ -154,6 +154,17 @@ bfly_conversion features_conversion(const cached_plan *entry, const bfly_pcm *pc
     return (bfly_conversion){*pcm, pcm->rate && rate ? rate : pcm->rate, entry->filter};
 }
 
+static double transform_work(double frames, int32_t n_fft)
+{
+    return frames * n_fft * log2(n_fft);
+}
+
+double features_work(const bfly_settings *settings, double frames, double conversion_cost)
+{
+    return fmax(transform_work(frames, settings->n_fft),
+                transform_work(conversion_cost, WORK_USUAL_N_FFT));
+}
+
 bfly_status features_check_size(const server *owner, const bfly_settings *settings, double frames,
                                 double conversion_cost, double reply_bytes, bfly_error *error)
 {
@@ -163,12 +174,12 @@ bfly_status features_check_size(const server *owner, const bfly_settings *settin
                          "the result would be %.0f bytes, over the max_payload of %" PRIu64
                          "; send less audio at a time, as a stream, or raise hop",
                          reply_bytes, config->max_payload);
-    if (frames * settings->n_fft * log2(settings->n_fft) > (double)config->max_work)
+    if (transform_work(frames, settings->n_fft) > (double)config->max_work)
         return BFLY_FAIL(error, BFLY_TOO_LARGE,
                          "%.0f frames of n-fft %d are over the max_work of %" PRIu64
                          " (frames x n log2 n); send less audio at a time, or raise hop",
                          frames, settings->n_fft, config->max_work);
-    if (conversion_cost * WORK_USUAL_N_FFT * log2(WORK_USUAL_N_FFT) > (double)config->max_work)
+    if (transform_work(conversion_cost, WORK_USUAL_N_FFT) > (double)config->max_work)
         return BFLY_FAIL(
             error, BFLY_TOO_LARGE,
             "resampling so much audio, or so many clips, is over the max_work of %" PRIu64

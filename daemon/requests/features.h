@@ -28,6 +28,9 @@ bfly_status features_admit(request *self, const bfly_v1_Features *features,
 
 bfly_conversion features_conversion(const cached_plan *entry, const bfly_pcm *pcm);
 
+/* What counts against max_work. */
+double features_work(const bfly_settings *settings, double frames, double conversion_cost);
+
 /* Refuses a reply over max_payload, and work over max_work. The numbers may be huge, and
  * `conversion_cost` is in frames' worth of time. */
 bfly_status features_check_size(const server *owner, const bfly_settings *settings, double frames,

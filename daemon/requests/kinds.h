@@ -4,6 +4,10 @@
 
 #include "daemon/requests/request.h"
 
+/* By the tag of a request's body. That of no body, or of one from a later version, is 0. */
+extern const request_kind *const request_kinds[METRICS_MAX_REQUEST_KINDS];
+extern const request_kind unknown_kind;
+
 /* control.c */
 extern const request_kind hello_kind, ping_kind, cancel_kind, status_kind, reload_kind;
 

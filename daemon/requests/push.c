@@ -17,6 +17,11 @@ typedef struct chunk_needs {
     double scratch_bytes, reply_bytes;
 } chunk_needs;
 
+/* What the chunks so far come to, since the limits are those of a whole request. */
+typedef struct push_totals {
+    double reply_bytes, work;
+} push_totals;
+
 static bfly_status no_such_stream(uint32_t id, bfly_error *error)
 {
     return BFLY_FAIL(error, BFLY_NOT_FOUND, "stream %u is not open on this connection", id);
@@ -46,9 +51,8 @@ static bfly_status measure(const request *self, const bfly_v1_Chunk *asked, cons
     return BFLY_OK;
 }
 
-/* `replied` is what the chunks before this one may add to the reply. */
 static bfly_status check_chunk(const request *self, const stream *target,
-                               const bfly_v1_Chunk *asked, double *replied, chunk_needs *needs,
+                               const bfly_v1_Chunk *asked, push_totals *totals, chunk_needs *needs,
                                bfly_error *error)
 {
     *needs = (chunk_needs){0};
@@ -65,9 +69,16 @@ static bfly_status check_chunk(const request *self, const stream *target,
     double reply_bytes = frames * bfly_settings_frame_floats(settings) * sizeof(float);
     int64_t converted = bfly_conversion_length(conversion, count);
     double conversion_cost = (double)BFLY_MAX(count, converted) / WORK_SAMPLES_PER_FRAME;
-    BFLY_TRY(features_check_size(self->server, settings, frames, conversion_cost,
-                                 *replied + reply_bytes + target->backlog_reply, error));
-    *replied += reply_bytes + target->backlog_reply;
+    push_totals sum = {totals->reply_bytes + reply_bytes + target->backlog_reply,
+                       totals->work + features_work(settings, frames, conversion_cost)};
+    BFLY_TRY(features_check_size(self->server, settings, frames, conversion_cost, sum.reply_bytes,
+                                 error));
+    if (sum.work > (double)self->server->config.max_work)
+        return BFLY_FAIL(error, BFLY_TOO_LARGE,
+                         "with the chunks before it, this one is over the max_work of %" PRIu64
+                         "; push fewer at a time",
+                         self->server->config.max_work);
+    *totals = sum;
     needs->cost = frames + conversion_cost;
     needs->scratch_bytes = (double)converted * sizeof(float);
     needs->reply_bytes = reply_bytes;
@@ -95,7 +106,7 @@ static bfly_status check_layout(const request *self, const bfly_v1_Push *asked, 
 }
 
 static void fill_chunk(push *state, const bfly_v1_Chunk *asked, const uint8_t *bytes,
-                       stream *target, double *replied)
+                       stream *target, push_totals *totals)
 {
     chunk *made = &state->chunks[state->count++];
     work *item = &made->job.work;
@@ -109,7 +120,7 @@ static void fill_chunk(push *state, const bfly_v1_Chunk *asked, const uint8_t *b
         target->references++;
 
     chunk_needs needs;
-    if (check_chunk(state->request, target, asked, replied, &needs, &item->error) != BFLY_OK ||
+    if (check_chunk(state->request, target, asked, totals, &needs, &item->error) != BFLY_OK ||
         !target)
         return;
     item->cost = (int64_t)needs.cost;
@@ -133,13 +144,13 @@ static bfly_status admit(request *self, const bfly_v1_Request *header, bfly_erro
     BFLY_TRY(check_layout(self, asked, error));
 
     stream *targets[BFLY_MAX_CHUNKS] = {0};
-    double replied = 0;
+    push_totals totals = {0};
     double extra = 0;
     self->ends_streams = self->payload_size == 0;
     for (pb_size_t i = 0; i < asked->chunks_count; i++) {
         chunk_needs needs;
         targets[i] = stream_find(self->connection, asked->chunks[i].stream);
-        check_chunk(self, targets[i], &asked->chunks[i], &replied, &needs, NULL);
+        check_chunk(self, targets[i], &asked->chunks[i], &totals, &needs, NULL);
         extra += needs.scratch_bytes + needs.reply_bytes;
         self->ends_streams &= (asked->chunks[i].close || asked->chunks[i].abort) && extra == 0;
     }
@@ -148,10 +159,10 @@ static bfly_status admit(request *self, const bfly_v1_Request *header, bfly_erro
 
     push *state = self->state;
     state->request = self;
-    replied = 0;
+    totals = (push_totals){0};
     const uint8_t *bytes = self->payload;
     for (pb_size_t i = 0; i < asked->chunks_count; i++) {
-        fill_chunk(state, &asked->chunks[i], bytes, targets[i], &replied);
+        fill_chunk(state, &asked->chunks[i], bytes, targets[i], &totals);
         bytes += asked->chunks[i].size;
     }
     return BFLY_OK;

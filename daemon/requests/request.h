@@ -10,6 +10,10 @@
 /* From `admit` and its helpers only: call `admit` again when the request has been woken. */
 #define ADMIT_LATER ((bfly_status)BFLY_STATUS_COUNT)
 
+enum {
+    NS_PER_MS = 1000000
+};
+
 typedef struct request request;
 
 enum request_flags {
@@ -54,7 +58,8 @@ struct request {
     /* Admission */
     waiter waiter;  /* for a model or a plan */
     bool waiting;   /* on that */
-    bool abandoned; /* meanwhile, by its connection */
+    bool expired;   /* its deadline passed meanwhile, so it is to be refused */
+    bool abandoned; /* it is to be freed when it is woken */
     model_lookup *lookup;
     cached_plan *plan;
     plan_route route;
@@ -82,16 +87,15 @@ void request_start(request *self);
 
 static inline bool request_is_waiting(const request *self)
 {
-    return self->waiting || list_is_linked(&self->wanted.waiter.link);
+    return (self->waiting && !self->expired) || list_is_linked(&self->wanted.waiter.link);
 }
-
-/* Drops a request that has not started. */
-void request_abandon(request *self);
 
 /* Has no effect on a request that has not started, or has been answered. */
 void request_abort(request *self, bfly_status why, bool force);
 
 void request_check_time(request *self, uint64_t now_ns);
+
+/* Of one that has not started, or has been answered. It may take effect later. */
 void request_free(request *self);
 
 /* ---- For the kinds ---- */

@@ -1,8 +1,9 @@
 #include "client/cli/input/pcm.h"
 
 #include <assert.h>
-#include <math.h>
 #include <stdint.h>
+
+#include "core/base/half.h"
 
 const pcm_encoding pcm_raw_encodings[] = {
     {.kind = PCM_SIGNED, .size = 2}, {.kind = PCM_SIGNED, .size = 3},
@@ -49,16 +50,6 @@ static inline uint64_t load(const uint8_t *bytes, size_t size, bool big_endian)
     return bits;
 }
 
-static float half_to_float(unsigned bits)
-{
-    int exponent = (int)(bits >> 10 & 31);
-    float fraction = (float)(bits & 1023);
-    float magnitude = exponent == 31  ? (fraction != 0 ? NAN : INFINITY)
-                      : exponent == 0 ? ldexpf(fraction, -24)
-                                      : ldexpf(fraction + 1024, exponent - 25);
-    return bits >> 15 ? -magnitude : magnitude;
-}
-
 static inline float to_float(pcm_kind kind, uint64_t bits, size_t size)
 {
     union {
@@ -70,7 +61,9 @@ static inline float to_float(pcm_kind kind, uint64_t bits, size_t size)
         return (float)((int64_t)bits >> (64 - 8 * size));
     if (kind == PCM_UNSIGNED)
         return (float)(bits >> (64 - 8 * size));
-    return size == 8 ? (float)value.wide : size == 4 ? value.narrow[1] : half_to_float(bits >> 48);
+    return size == 8   ? (float)value.wide
+           : size == 4 ? value.narrow[1]
+                       : bfly_half_to_float(bits >> 48);
 }
 
 static inline void convert(pcm_encoding encoding, size_t size, const uint8_t *from, size_t count,

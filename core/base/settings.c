@@ -282,6 +282,13 @@ static bfly_status derive_compression(settings_draft *draft, bfly_error *error)
     else if (settings->clamp_range == 0)
         return BFLY_FAIL(error, BFLY_INVALID, "a clamp needs a clamp-range above 0");
 
+    /* A clip is finished after the kernels, which are what notices an overflow. */
+    if (settings->clamp == BFLY_SPAN_CLIP && settings->log == BFLY_LOG_NONE &&
+        settings->divisor < 1)
+        return BFLY_FAIL(error, BFLY_INVALID,
+                         "clamp clip without a log needs a divisor of at least 1; raise "
+                         "input-scale instead");
+
     /* The fixed-point sums of finish.h hold values up to 128, which these two logs never pass. */
     bool bounded = settings->log == BFLY_LOG_LN || settings->log == BFLY_LOG_LOG10;
     bool plain =

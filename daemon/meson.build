@@ -15,6 +15,7 @@ daemon_sources = files(
   'compute/pool.c',
   'compute/run_queue.c',
   'compute/work.c',
+  'compute/workers.c',
   'jobs/child/child.c',
   'jobs/child/confine.c',
   'jobs/child/device.c',

@@ -1,185 +1,16 @@
 #include "daemon/compute/pool.h"
 
-#include <pthread.h>
-#include <sched.h>
 #include <stdlib.h>
+
+#include "daemon/compute/workers.h"
 
 enum {
     LIVE_NS = 100000000 /* after a stream's last small chunk */
 };
 
-typedef struct worker {
-    pool *owner;
-    bfly_executor *executor;
-    uv_thread_t thread;
-    bool started;
-    uint64_t busy_since_ns; /* 0 while it waits; under the lock */
-    bool in_batch;          /* the claims of `turn` are open; under the lock */
-    batch turn;
-} worker;
-
-struct pool {
-    bfly_device *device;
-    uv_async_t finished_signal;
-    pool_callback *on_finished;
-    void *context;
-    bool unannounced; /* the loop has submitted work since it last woke a worker */
-
-    /* Kept from one rehearsal to the next, since making or ending an executor can stall a GPU. */
-    uv_mutex_t rehearsal_lock;
-    bfly_executor *understudy;
-
-    uv_mutex_t lock; /* guards everything below */
-    uv_cond_t arrival;
-    run_queue queue;
-    list finished;
-    uint64_t max_delay_ns;
-    uint64_t first_arrival_ns; /* since the queue was last empty; only kept with a delay */
-    uint64_t live_until_ns; /* only the loop writes it, so the loop may read it without the lock */
-    size_t bulk_workers;    /* those in a batch of bulk work */
-    bool stopping;
-    bfly_error retirement; /* its status is BFLY_OK while the device is in service */
-    device_metrics metrics;
-
-    size_t worker_count;
-    worker workers[]; /* and then one without a thread, for the loop */
-};
-
 bool pool_has_live_calls(const pool *self)
 {
     return uv_hrtime() < self->live_until_ns;
-}
-
-/* While calls are live, bulk work leaves one worker, and so one core, free for them. */
-static bool bulk_must_wait(const pool *self)
-{
-    return self->bulk_workers > 0 && self->bulk_workers + 1 >= self->worker_count &&
-           pool_has_live_calls(self);
-}
-
-static bool has_batch(const pool *self)
-{
-    return self->queue.small_cost > 0 || (self->queue.cost > 0 && !bulk_must_wait(self));
-}
-
-/* Called with the lock. False once the pool is stopping. */
-static bool wait_for_batch(pool *self)
-{
-    while (!self->stopping) {
-        if (!has_batch(self)) {
-            uv_cond_wait(&self->arrival, &self->lock);
-            continue;
-        }
-        if (!self->max_delay_ns || self->queue.cost >= self->queue.max_batch_frames)
-            return true;
-        uint64_t waited = uv_hrtime() - self->first_arrival_ns;
-        if (waited >= self->max_delay_ns)
-            return true;
-        uv_cond_timedwait(&self->arrival, &self->lock, self->max_delay_ns - waited);
-    }
-    return false;
-}
-
-static void count_batch(device_metrics *metrics, const batch *done)
-{
-    uint64_t frames = 0;
-    size_t sources = 0;
-    for (size_t i = 0; i < done->claim_count; i++) {
-        if (done->claims[i].failed)
-            continue;
-        frames += (uint64_t)done->claims[i].count;
-        metrics->read_back_bytes += done->claims[i].bytes_read_back;
-        sources += done->claims[i].count > 0;
-    }
-    if (frames == 0)
-        return;
-    metrics->frames += frames;
-    metrics->batches++;
-    metrics->shared_batches += sources > 1;
-    histogram_observe(&metrics->batch_frames, frames);
-}
-
-static void finish_all(list *retired)
-{
-    LIST_EACH (link, retired)
-        batch_finish_work(CONTAINER_OF(link, work, link));
-    uint64_t now_ns = uv_hrtime();
-    LIST_EACH (link, retired)
-        CONTAINER_OF(link, work, link)->ended_ns = now_ns;
-}
-
-/* After adding to `finished`, or to the queue of a device that may be retired. */
-static void unlock_and_signal(pool *self)
-{
-    if (self->retirement.status != BFLY_OK)
-        run_queue_fail_all(&self->queue, &self->retirement, &self->finished);
-    bool any = !list_is_empty(&self->finished);
-    uv_mutex_unlock(&self->lock);
-    if (any)
-        uv_async_send(&self->finished_signal);
-}
-
-/* Called with the lock, which it drops meanwhile. Work that is over goes to `retired`. */
-static void take_turn(worker *me, bool only_small, list *retired)
-{
-    pool *self = me->owner;
-    me->busy_since_ns = uv_hrtime();
-    run_queue_claim(&self->queue, only_small, me->busy_since_ns, &me->turn, retired);
-    me->in_batch = true;
-    self->bulk_workers += me->turn.is_bulk;
-    bool more = has_batch(self);
-    uv_mutex_unlock(&self->lock);
-
-    if (more)
-        uv_cond_signal(&self->arrival);
-    if (me->turn.claim_count)
-        batch_run(&me->turn, me->executor);
-
-    uv_mutex_lock(&self->lock);
-    me->in_batch = false;
-    self->bulk_workers -= me->turn.is_bulk;
-    count_batch(&self->metrics, &me->turn);
-    run_queue_return(&self->queue, &me->turn, retired);
-    if (self->retirement.status != BFLY_OK)
-        run_queue_fail_all(&self->queue, &self->retirement, retired);
-}
-
-/* The system lets a busy thread keep its core for milliseconds, which the loop or a local client
- * would spend waiting at each step of a call. The worker still counts as one that does bulk work.
- */
-static void give_way(pool *self)
-{
-    self->bulk_workers++;
-    uv_mutex_unlock(&self->lock);
-    sched_yield();
-    uv_mutex_lock(&self->lock);
-    self->bulk_workers--;
-}
-
-static void run_worker(void *argument)
-{
-    worker *me = argument;
-    pool *self = me->owner;
-    pthread_setname_np(pthread_self(), "bflyd-worker");
-
-    uv_mutex_lock(&self->lock);
-    while (wait_for_batch(self)) {
-        list retired;
-        list_init(&retired);
-        take_turn(me, bulk_must_wait(self), &retired);
-        if (!list_is_empty(&retired)) {
-            uv_mutex_unlock(&self->lock);
-            finish_all(&retired);
-            uv_mutex_lock(&self->lock);
-            list_splice(&self->finished, &retired);
-            unlock_and_signal(self);
-            uv_mutex_lock(&self->lock);
-        }
-        me->busy_since_ns = 0;
-        if (me->turn.is_bulk && pool_has_live_calls(self))
-            give_way(self);
-    }
-    uv_mutex_unlock(&self->lock);
 }
 
 static void hand_over(pool *self, list *finished)
@@ -202,38 +33,11 @@ static void collect_finished(uv_async_t *signal)
     pool_wake(self);
 }
 
-static bfly_status start_worker(pool *self, worker *next, bfly_error *error)
-{
-    next->owner = self;
-    BFLY_TRY(self->device->backend->create_executor(self->device, &next->executor, error));
-    int failure = uv_thread_create(&next->thread, run_worker, next);
-    if (failure)
-        return BFLY_FAIL(error, BFLY_SYSTEM, "cannot start a worker thread: %s",
-                         uv_strerror(failure));
-    next->started = true;
-    return BFLY_OK;
-}
-
-static void end_workers(pool *self)
-{
-    uv_mutex_lock(&self->lock);
-    self->stopping = true;
-    uv_cond_broadcast(&self->arrival);
-    uv_mutex_unlock(&self->lock);
-    for (size_t i = 0; i <= self->worker_count; i++) {
-        worker *each = &self->workers[i];
-        if (each->started)
-            uv_thread_join(&each->thread);
-        if (each->executor)
-            self->device->backend->destroy_executor(each->executor);
-    }
-}
-
 static bfly_status start_workers(pool *self, uv_loop_t *loop, bfly_error *error)
 {
     BFLY_TRY(self->device->backend->create_executor(self->device, &self->understudy, error));
     for (size_t i = 0; i < self->worker_count; i++)
-        BFLY_TRY(start_worker(self, &self->workers[i], error));
+        BFLY_TRY(worker_start(self, &self->workers[i], error));
     if (uv_async_init(loop, &self->finished_signal, collect_finished) != 0)
         return BFLY_FAIL(error, BFLY_SYSTEM, "cannot set up the workers' signal");
     return BFLY_OK;
@@ -263,7 +67,7 @@ bfly_status pool_start(uv_loop_t *loop, bfly_device *device, size_t worker_count
     if (status == BFLY_OK) {
         *started = self;
     } else {
-        end_workers(self);
+        workers_end(self);
         pool_free(self);
     }
     return status;
@@ -271,7 +75,7 @@ bfly_status pool_start(uv_loop_t *loop, bfly_device *device, size_t worker_count
 
 void pool_stop(pool *self)
 {
-    end_workers(self);
+    workers_end(self);
     uv_close((uv_handle_t *)&self->finished_signal, NULL);
 }
 
@@ -311,19 +115,20 @@ void pool_configure(pool *self, uint64_t max_batch_frames, uint64_t max_delay_us
 
 void pool_submit(pool *self, flow *from, work *item)
 {
+    uint64_t now_ns = uv_hrtime();
     uv_mutex_lock(&self->lock);
     if (item->error.status != BFLY_OK) {
         item->retired = true;
         list_append(&self->finished, &item->link);
     } else {
         if (self->max_delay_ns && run_queue_is_empty(&self->queue))
-            self->first_arrival_ns = uv_hrtime();
-        run_queue_add(&self->queue, from, item, pool_has_live_calls(self));
+            self->first_arrival_ns = now_ns;
+        run_queue_add(&self->queue, from, item, now_ns < self->live_until_ns);
         self->unannounced = true;
         if (item->indivisible && item->lane->is_small)
-            self->live_until_ns = uv_hrtime() + LIVE_NS;
+            self->live_until_ns = now_ns + LIVE_NS;
     }
-    unlock_and_signal(self);
+    workers_unlock_and_signal(self);
 }
 
 /* Called with the lock. */
@@ -356,14 +161,14 @@ void pool_flush(pool *self)
     list_init(&retired);
     uv_mutex_lock(&self->lock);
     if (is_all_brief(self))
-        take_turn(&self->workers[self->worker_count], true, &retired);
+        worker_take_turn(&self->workers[self->worker_count], true, &retired);
     uv_mutex_unlock(&self->lock);
-    finish_all(&retired);
+    workers_finish(&retired);
     hand_over(self, &retired);
 
     /* Those may have been followed by their streams' next chunks. */
     uv_mutex_lock(&self->lock);
-    bool more = has_batch(self);
+    bool more = workers_have_batch(self);
     uv_mutex_unlock(&self->lock);
     self->unannounced = false;
     if (more)
@@ -381,7 +186,7 @@ void pool_abort(pool *self, work *item, bfly_status why, bool force)
 {
     uv_mutex_lock(&self->lock);
     run_queue_abort(&self->queue, item, why, force, &self->finished);
-    unlock_and_signal(self);
+    workers_unlock_and_signal(self);
 }
 
 void pool_retire(pool *self, const bfly_error *error)
@@ -389,7 +194,7 @@ void pool_retire(pool *self, const bfly_error *error)
     uv_mutex_lock(&self->lock);
     self->retirement = *error;
     self->metrics.healthy = false;
-    unlock_and_signal(self);
+    workers_unlock_and_signal(self);
 }
 
 uint64_t pool_longest_batch_ms(pool *self)

@@ -11,6 +11,10 @@
 #include "daemon/ops/config.h"
 #include "proto/wire.h"
 
+enum {
+    RECENT_STREAMS = 8192
+};
+
 typedef struct server {
     uv_loop_t loop;
     const command_line *command_line;
@@ -32,6 +36,8 @@ typedef struct server {
     size_t unfreed_connections; /* those, and closed ones whose requests are still ending */
     size_t descriptor_limit;
     list awake; /* connections that are due a turn */
+    /* Open streams, by a hash. Searching a connection's tree misses the cache at every level. */
+    struct stream *recent_streams[RECENT_STREAMS];
     uv_check_t turns;
     uv_idle_t hurry; /* keeps the loop from sleeping while some are */
     uv_timer_t clock;

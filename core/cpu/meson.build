@@ -17,8 +17,8 @@ kernel_sources = files(
 instruction_sets = {'baseline': ['-DBFLY_LANES=4']}
 if host_machine.cpu_family() == 'x86_64'
   instruction_sets += {
-    'avx2': ['-DBFLY_LANES=8', '-mavx2', '-mfma'],
-    'avx512': ['-DBFLY_LANES=16', '-mavx512f', '-mfma'],
+    'avx2': ['-DBFLY_LANES=8', '-mavx2', '-mfma', '-mprfchw'],
+    'avx512': ['-DBFLY_LANES=16', '-mavx512f', '-mfma', '-mprfchw'],
   }
 endif
 

@@ -7,7 +7,7 @@
 #include "core/base/limits.h"
 
 enum {
-    SPARE_SAMPLES = 512 /* so that a call's usual chunks need no allocation */
+    SPARE_SAMPLES = 640 /* so that 40 ms at 16 kHz need no allocation, or 100 ms as s16 */
 };
 
 static int64_t resting_capacity(const bfly_settings *settings)
@@ -70,9 +70,21 @@ static bfly_status refuse_overlap(const bfly_feed *feed, bfly_error *error)
                      feed->next_frame);
 }
 
-static bfly_status resize(bfly_feed *feed, int64_t capacity, bfly_error *error)
+static size_t size_of(const bfly_feed *feed, int64_t count)
 {
-    float *samples = realloc(feed->samples, (size_t)capacity * sizeof *samples);
+    return (size_t)count * (feed->format == BFLY_S16 ? sizeof(int16_t) : sizeof(float));
+}
+
+static size_t resting_size(const bfly_feed *feed)
+{
+    int64_t count = resting_capacity(&feed->settings);
+    return bfly_settings_clip_length(&feed->settings) ? size_of(feed, count)
+                                                      : (size_t)count * sizeof(float);
+}
+
+static bfly_status resize(bfly_feed *feed, size_t capacity, bfly_error *error)
+{
+    char *samples = realloc(feed->samples, capacity);
     if (!samples)
         return BFLY_FAIL_MEMORY(error);
     feed->samples = samples;
@@ -84,13 +96,18 @@ bfly_status bfly_feed_open(bfly_feed *feed, const bfly_settings *settings,
                            const bfly_conversion *conversion, int64_t start_sample,
                            int64_t start_frame, bfly_error *error)
 {
-    *feed = (bfly_feed){.settings = *settings, .next_frame = start_frame};
+    bool keeps_s16 = conversion->pcm.format == BFLY_S16 && bfly_conversion_is_empty(conversion);
+    *feed = (bfly_feed){
+        .settings = *settings,
+        .next_frame = start_frame,
+        .format = keeps_s16 ? BFLY_S16 : BFLY_F32,
+    };
     BFLY_TRY(check_start(settings, conversion, start_sample, start_frame, error));
     BFLY_TRY(bfly_intake_open(&feed->intake, conversion, start_sample, error));
     feed->first = feed->intake.next_output;
     if (first_needed(feed, INT64_MAX) < feed->first)
         return refuse_overlap(feed, error);
-    return resize(feed, resting_capacity(settings), error);
+    return resize(feed, resting_size(feed), error);
 }
 
 void bfly_feed_close(bfly_feed *feed)
@@ -105,15 +122,28 @@ static int64_t held(const bfly_feed *feed)
     return feed->intake.next_output - feed->first;
 }
 
+static void *end_of_held(const bfly_feed *feed)
+{
+    return feed->samples + size_of(feed, held(feed));
+}
+
 bfly_status bfly_feed_begin(bfly_feed *feed, int64_t count, bfly_error *error)
 {
-    int64_t needed = held(feed) + bfly_intake_room(&feed->intake, count);
+    size_t needed = size_of(feed, held(feed) + bfly_intake_room(&feed->intake, count));
     return needed > feed->capacity ? resize(feed, needed, error) : BFLY_OK;
 }
 
 bfly_status bfly_feed_add(bfly_feed *feed, const void *bytes, int64_t count, bfly_error *error)
 {
-    return bfly_intake_add(&feed->intake, bytes, count, feed->samples + held(feed), error);
+    if (feed->format == BFLY_F32)
+        return bfly_intake_add(&feed->intake, bytes, count, end_of_held(feed), error);
+    if (bytes)
+        memcpy(end_of_held(feed), bytes, size_of(feed, count));
+    else
+        memset(end_of_held(feed), 0, size_of(feed, count));
+    feed->intake.next_input += count;
+    feed->intake.next_output += count;
+    return BFLY_OK;
 }
 
 static bfly_extent take_clips(const bfly_feed *feed, bool last)
@@ -121,8 +151,8 @@ static bfly_extent take_clips(const bfly_feed *feed, bool last)
     const bfly_settings *settings = &feed->settings;
     int64_t start = first_needed(feed, feed->intake.next_output);
     int64_t count = feed->intake.next_output - start;
-    bfly_extent extent =
-        bfly_extent_of_clips(settings, feed->samples + (start - feed->first), BFLY_F32, 1, count);
+    bfly_extent extent = bfly_extent_of_clips(
+        settings, feed->samples + size_of(feed, start - feed->first), feed->format, 1, count);
     if (!last)
         extent.clip_count = BFLY_MIN(extent.clip_count, count / extent.signal.length);
     if (settings->pad_to && feed->next_frame > 0)
@@ -136,7 +166,7 @@ static bfly_extent take_frames(const bfly_feed *feed, bool last)
     int64_t end = last ? bfly_frame_count(&feed->settings, length)
                        : bfly_frames_complete(&feed->settings, length);
     return (bfly_extent){
-        .signal = {feed->samples, BFLY_F32, feed->first, held(feed), length},
+        .signal = {feed->samples, feed->format, feed->first, held(feed), length},
         .clip_count = 1,
         .first_frame = feed->next_frame,
         .frame_count = BFLY_MAX(end - feed->next_frame, 0),
@@ -146,7 +176,7 @@ static bfly_extent take_frames(const bfly_feed *feed, bool last)
 bfly_status bfly_feed_take(bfly_feed *feed, bool last, bfly_extent *extent, bfly_error *error)
 {
     if (last)
-        BFLY_TRY(bfly_intake_flush(&feed->intake, feed->samples + held(feed), error));
+        BFLY_TRY(bfly_intake_flush(&feed->intake, end_of_held(feed), error));
     *extent = bfly_settings_clip_length(&feed->settings) ? take_clips(feed, last)
                                                          : take_frames(feed, last);
     /* A stream that was taken up part-way can end so soon that its edge folds back too far. */
@@ -161,9 +191,9 @@ void bfly_feed_end(bfly_feed *feed)
     int64_t dropped = BFLY_MAX(first_needed(feed, feed->intake.next_output) - feed->first, 0);
     feed->first += dropped;
     if (dropped)
-        memmove(feed->samples, feed->samples + dropped, (size_t)held(feed) * sizeof(float));
+        memmove(feed->samples, feed->samples + size_of(feed, dropped), size_of(feed, held(feed)));
 
-    int64_t capacity = BFLY_MAX(resting_capacity(&feed->settings), held(feed));
+    size_t capacity = BFLY_MAX(resting_size(feed), size_of(feed, held(feed)));
     if (feed->capacity > capacity)
         resize(feed, capacity, NULL); /* if it cannot shrink, it stays as it is */
 }

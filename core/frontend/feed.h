@@ -18,9 +18,10 @@ typedef struct bfly_feed {
     bfly_intake intake; /* intake.next_input counts the samples taken */
     int64_t next_frame;
 
-    float *samples; /* from `first` to intake.next_output */
+    bfly_format format; /* S16 if the chunks are, and need no conversion; otherwise F32 */
+    char *samples;      /* from `first` to intake.next_output */
     int64_t first;
-    int64_t capacity;
+    size_t capacity; /* bytes */
 } bfly_feed;
 
 /* The most converted samples that are held or held back between chunks. */

@@ -13,7 +13,8 @@ enum {
     /* Each way. Copying or encrypting this much takes about as long as a worker's batch. */
     PLAIN_TURN_BYTES = 512 * 1024,
     SECURE_TURN_BYTES = BFLY_MAX_RECORD_TEXT,
-    HURRIED_TURN_BYTES = 32 * 1024, /* while calls are live, at some cost to bulk transfers */
+    HURRIED_TURN_BYTES = 32 * 1024,  /* while calls are live, at some cost to bulk transfers */
+    CALLING_TURN_BYTES = 128 * 1024, /* for the calls themselves: a full push of them */
     LINGER_MS = 1000,
 };
 
@@ -176,9 +177,10 @@ static void fail(connection *self, const bfly_error *error)
 
 static size_t turn_bytes(const connection *self)
 {
-    if (pool_has_live_calls(self->server->devices.pools[DEVICE_CPU]))
-        return HURRIED_TURN_BYTES;
-    return self->transport.stage == TRANSPORT_PLAIN ? PLAIN_TURN_BYTES : SECURE_TURN_BYTES;
+    size_t most = self->transport.stage == TRANSPORT_PLAIN ? PLAIN_TURN_BYTES : SECURE_TURN_BYTES;
+    if (!pool_has_live_calls(self->server->devices.pools[DEVICE_CPU]))
+        return most;
+    return BFLY_MIN(most, self->is_calling ? CALLING_TURN_BYTES : HURRIED_TURN_BYTES);
 }
 
 static void take_reading_turn(connection *self)

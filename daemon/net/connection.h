@@ -48,6 +48,7 @@ typedef struct connection {
     size_t request_count;
     size_t unreserved_replies;
 
+    bool is_calling; /* its last audio was a push of small chunks */
     void *stream_tree;
     list streams;
     list uploads; /* loaded_models, the least recently named first */

@@ -70,6 +70,7 @@ static bfly_status check_fit(const bfly_settings *settings, const bfly_v1_Comput
 static bfly_status admit(request *self, const bfly_v1_Request *header, bfly_error *error)
 {
     const bfly_v1_Compute *compute = &header->body.compute;
+    self->connection->is_calling = false;
     feature_input input = {.shared_in = compute->has_input, .shared_out = compute->has_output};
     span in, out;
     BFLY_TRY(features_check_audio(&compute->audio, compute->frame_length != 0, &input.pcm, error));

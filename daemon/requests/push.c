@@ -9,18 +9,27 @@
 #include "daemon/requests/features.h"
 #include "daemon/requests/kinds.h"
 
-/* What one chunk asks of its stream. */
-typedef struct chunk_needs {
-    span input, output;
-    int64_t count; /* samples, without the gap */
-    double cost;
-    double scratch_bytes, reply_bytes;
-} chunk_needs;
+enum {
+    /* Of a small chunk's samples or frames. The frames of such chunks share one allocation. */
+    MAX_SMALL_BYTES = 32 * 1024
+};
 
 /* What the chunks so far come to, since the limits are those of a whole request. */
 typedef struct push_totals {
     double reply_bytes, work;
 } push_totals;
+
+/* What one chunk asks of its stream. */
+typedef struct chunk_needs {
+    stream *stream; /* NULL if there is none */
+    span input, output;
+    int64_t count; /* samples, without the gap */
+    double cost;
+    double scratch_bytes, reply_bytes;
+    push_totals totals; /* including this chunk, if it is valid */
+    size_t pooled_floats;
+    bool is_valid;
+} chunk_needs;
 
 static bfly_status no_such_stream(uint32_t id, bfly_error *error)
 {
@@ -51,13 +60,14 @@ static bfly_status measure(const request *self, const bfly_v1_Chunk *asked, cons
     return BFLY_OK;
 }
 
-static bfly_status check_chunk(const request *self, const stream *target,
-                               const bfly_v1_Chunk *asked, push_totals *totals, chunk_needs *needs,
-                               bfly_error *error)
+static bfly_status check_chunk(const request *self, const bfly_v1_Chunk *asked, push_totals before,
+                               chunk_needs *needs, bfly_error *error)
 {
-    *needs = (chunk_needs){0};
+    stream *target = stream_find(self->connection, asked->stream);
+    *needs = (chunk_needs){.stream = target, .totals = before};
     if (!target)
         return no_such_stream(asked->stream, error);
+    needs->is_valid = asked->abort;
     if (asked->abort)
         return BFLY_OK;
     const bfly_settings *settings = &target->plan->key.settings;
@@ -69,8 +79,8 @@ static bfly_status check_chunk(const request *self, const stream *target,
     double reply_bytes = frames * bfly_settings_frame_floats(settings) * sizeof(float);
     int64_t converted = bfly_conversion_length(conversion, count);
     double conversion_cost = (double)BFLY_MAX(count, converted) / WORK_SAMPLES_PER_FRAME;
-    push_totals sum = {totals->reply_bytes + reply_bytes + target->backlog_reply,
-                       totals->work + features_work(settings, frames, conversion_cost)};
+    push_totals sum = {before.reply_bytes + reply_bytes + target->backlog_reply,
+                       before.work + features_work(settings, frames, conversion_cost)};
     BFLY_TRY(features_check_size(self->server, settings, frames, conversion_cost, sum.reply_bytes,
                                  error));
     if (sum.work > (double)self->server->config.max_work)
@@ -78,10 +88,13 @@ static bfly_status check_chunk(const request *self, const stream *target,
                          "with the chunks before it, this one is over the max_work of %" PRIu64
                          "; push fewer at a time",
                          self->server->config.max_work);
-    *totals = sum;
+    needs->totals = sum;
     needs->cost = frames + conversion_cost;
     needs->scratch_bytes = (double)converted * sizeof(float);
     needs->reply_bytes = reply_bytes;
+    if (!needs->output.region && reply_bytes <= MAX_SMALL_BYTES)
+        needs->pooled_floats = (size_t)reply_bytes / sizeof(float);
+    needs->is_valid = true;
     return BFLY_OK;
 }
 
@@ -105,11 +118,9 @@ static bfly_status check_layout(const request *self, const bfly_v1_Push *asked, 
     return asked->chunks_count ? BFLY_OK : BFLY_FAIL(error, BFLY_INVALID, "a push needs a chunk");
 }
 
-static void fill_chunk(push *state, const bfly_v1_Chunk *asked, const uint8_t *bytes,
-                       stream *target, push_totals *totals)
+static chunk *add_chunk(push *state, const bfly_v1_Chunk *asked, stream *target)
 {
     chunk *made = &state->chunks[state->count++];
-    work *item = &made->job.work;
     made->push = state;
     made->stream_id = asked->stream;
     made->stream = target;
@@ -118,21 +129,23 @@ static void fill_chunk(push *state, const bfly_v1_Chunk *asked, const uint8_t *b
     made->first_sample = asked->first_sample;
     if (target)
         target->references++;
+    return made;
+}
 
-    chunk_needs needs;
-    if (check_chunk(state->request, target, asked, totals, &needs, &item->error) != BFLY_OK ||
-        !target)
-        return;
-    item->cost = (int64_t)needs.cost;
-    item->brief = item->cost <= WORK_BRIEF_COST && target->has_brief_chunks;
-    item->deadline_ns = state->request->deadline_ns;
-    made->job.stream = &target->state;
-    made->input = span_retain(needs.input);
-    made->output = span_retain(needs.output);
-    made->job.bytes = needs.input.region ? needs.input.bytes : bytes;
-    made->job.count = needs.count;
-    made->job.target = (float *)needs.output.bytes;
-    made->job.target_floats = needs.output.size / sizeof(float);
+static void fill_job(chunk *made, const bfly_v1_Chunk *asked, const chunk_needs *needs,
+                     const uint8_t *bytes, float *pooled)
+{
+    work *item = &made->job.work;
+    item->cost = (int64_t)needs->cost;
+    item->brief = item->cost <= WORK_BRIEF_COST && made->stream->has_brief_chunks;
+    item->deadline_ns = made->push->request->deadline_ns;
+    made->job.stream = &made->stream->state;
+    made->input = span_retain(needs->input);
+    made->output = span_retain(needs->output);
+    made->job.bytes = needs->input.region ? needs->input.bytes : bytes;
+    made->job.count = needs->count;
+    made->job.target = needs->output.region ? (float *)needs->output.bytes : pooled;
+    made->job.target_floats = needs->output.size / sizeof(float) + needs->pooled_floats;
     made->job.gap = (int64_t)asked->gap;
     made->job.reset = asked->reset;
     made->job.close = asked->close;
@@ -143,27 +156,39 @@ static bfly_status admit(request *self, const bfly_v1_Request *header, bfly_erro
     const bfly_v1_Push *asked = &header->body.push;
     BFLY_TRY(check_layout(self, asked, error));
 
-    stream *targets[BFLY_MAX_CHUNKS] = {0};
+    chunk_needs needs[BFLY_MAX_CHUNKS];
+    size_t count = asked->chunks_count;
     push_totals totals = {0};
     double extra = 0;
+    size_t pooled_floats = 0;
     self->ends_streams = self->payload_size == 0;
-    for (pb_size_t i = 0; i < asked->chunks_count; i++) {
-        chunk_needs needs;
-        targets[i] = stream_find(self->connection, asked->chunks[i].stream);
-        check_chunk(self, targets[i], &asked->chunks[i], &totals, &needs, NULL);
-        extra += needs.scratch_bytes + needs.reply_bytes;
-        self->ends_streams &= (asked->chunks[i].close || asked->chunks[i].abort) && extra == 0;
+    for (size_t i = 0; i < count; i++) {
+        const bfly_v1_Chunk *each = &asked->chunks[i];
+        check_chunk(self, each, totals, &needs[i], NULL);
+        totals = needs[i].totals;
+        extra += needs[i].scratch_bytes + needs[i].reply_bytes;
+        pooled_floats += needs[i].pooled_floats;
+        self->ends_streams &= (each->close || each->abort) && extra == 0;
     }
-    BFLY_TRY(request_reserve(self, sizeof(push) + asked->chunks_count * sizeof(chunk),
-                             (uint64_t)extra, false, error));
+    BFLY_TRY(
+        request_reserve(self, sizeof(push) + count * sizeof(chunk), (uint64_t)extra, false, error));
 
     push *state = self->state;
     state->request = self;
-    totals = (push_totals){0};
+    self->connection->is_calling = self->payload_size <= count * MAX_SMALL_BYTES;
+    float *pooled = state->pooled = malloc(pooled_floats * sizeof(float) + 1);
+    if (!pooled)
+        return BFLY_FAIL_MEMORY(error);
     const uint8_t *bytes = self->payload;
-    for (pb_size_t i = 0; i < asked->chunks_count; i++) {
-        fill_chunk(state, &asked->chunks[i], bytes, targets[i], &totals);
-        bytes += asked->chunks[i].size;
+    for (size_t i = 0; i < count; i++) {
+        const bfly_v1_Chunk *each = &asked->chunks[i];
+        chunk *made = add_chunk(state, each, needs[i].stream);
+        if (needs[i].is_valid)
+            fill_job(made, each, &needs[i], bytes, pooled);
+        else /* again, now that there is somewhere to put the reason */
+            check_chunk(self, each, needs[i].totals, &needs[i], &made->job.work.error);
+        bytes += each->size;
+        pooled += needs[i].pooled_floats;
     }
     return BFLY_OK;
 }
@@ -278,6 +303,7 @@ static void release(request *self)
         if (state->chunks[i].stream)
             stream_release(state->chunks[i].stream);
     }
+    free(state->pooled);
 }
 
 const request_kind push_kind = {

@@ -21,6 +21,7 @@ typedef struct chunk {
 
 typedef struct push {
     request *request;
+    float *pooled; /* room for the frames of small chunks */
     size_t unfinished;
     size_t count;
     chunk chunks[];

@@ -94,7 +94,7 @@ static void fill_result(const chunk *done, bfly_v1_Pushed *pushed, bfly_v1_Chunk
     result->frame_count = (uint32_t)bfly_extent_frames(&item->extent);
     result->frames_size = (uint64_t)result->frame_count *
                           (uint64_t)bfly_settings_frame_floats(&feed->settings) * sizeof(float);
-    result->shared = result->frames_size && !done->job.allocated;
+    result->shared = result->frames_size && done->output.region && !done->job.allocated;
     result->closing_size = (uint32_t)(done->job.closing_floats * sizeof(float));
     char warning[MESSAGE_SIZE];
     if (find_warning(done, warning))

@@ -15,9 +15,20 @@ static int compare_ids(const void *a, const void *b)
     return (first > second) - (first < second);
 }
 
+static stream **recent_slot(const connection *owner, uint32_t id)
+{
+    const uint64_t scatter = 0x9e3779b1; /* so that connections that count from 1 do not collide */
+    return &owner->server->recent_streams[(owner->number * scatter + id) % RECENT_STREAMS];
+}
+
 stream *stream_find(connection *owner, uint32_t id)
 {
+    stream **recent = recent_slot(owner, id);
+    if (*recent && (*recent)->id == id && (*recent)->connection == owner)
+        return *recent;
     stream **found = tfind(&id, &owner->stream_tree, compare_ids);
+    if (found)
+        *recent = *found;
     return found ? *found : NULL;
 }
 
@@ -37,6 +48,7 @@ void stream_close(stream *self)
     if (!self->open)
         return;
     self->open = false;
+    *recent_slot(self->connection, self->id) = NULL;
     tdelete(self, &self->connection->stream_tree, compare_ids);
     list_remove(&self->link);
     self->connection->server->metrics.streams--;

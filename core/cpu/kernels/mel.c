@@ -59,7 +59,7 @@ INLINE vector apply_bank(const bfly_cpu_program *program, bool takes_log, const 
         size_t index = (size_t)(band - program->bands);
         UNROLL
         for (size_t i = 0; i < LANES / 4; i++)
-            prefetch(outputs[index % 4 * (LANES / 4) + i] + index * BFLY_MEL_BAND_ROWS);
+            prefetch_to_write(outputs[index % 4 * (LANES / 4) + i] + index * BFLY_MEL_BAND_ROWS);
 
         vector sums[BFLY_MEL_BAND_ROWS];
         UNROLL

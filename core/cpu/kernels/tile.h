@@ -52,6 +52,12 @@ INLINE void prefetch(const void *address)
     __builtin_prefetch(address, 0, 2);
 }
 
+/* Also takes the line from the core that last read it. */
+INLINE void prefetch_to_write(void *address)
+{
+    __builtin_prefetch(address, 1, 2);
+}
+
 /* The samples that the next tile will add if it carries on from this one's last frame. The
  * processor's own prefetcher does not follow many overlapping streams, and a burst of requests
  * would stall it, so they are spread over a loop that has other work. */

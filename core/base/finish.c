@@ -151,12 +151,25 @@ void bfly_statistics_finisher(const bfly_statistics *statistics, float *finisher
     }
 }
 
+static bool is_uniform(const float *row, int32_t count)
+{
+    return memcmp(row, row + 1, (size_t)(count - 1) * sizeof *row) == 0;
+}
+
 void bfly_finisher_apply(const float *restrict finisher, int32_t mel_count, float *restrict frames,
                          int64_t frame_count)
 {
     const float *floors = finisher;
     const float *offsets = floors + mel_count;
     const float *gains = offsets + mel_count;
+    if (frame_count > 1 && is_uniform(floors, mel_count) && is_uniform(offsets, mel_count) &&
+        is_uniform(gains, mel_count)) {
+        /* The same arithmetic, with a quarter of the loads. */
+#pragma GCC unroll 4
+        for (int64_t i = 0; i < frame_count * mel_count; i++)
+            frames[i] = (BFLY_MAX(frames[i], floors[0]) + offsets[0]) * gains[0];
+        return;
+    }
     for (int64_t frame = 0; frame < frame_count; frame++, frames += mel_count)
         for (int32_t mel = 0; mel < mel_count; mel++)
             frames[mel] = (BFLY_MAX(frames[mel], floors[mel]) + offsets[mel]) * gains[mel];

@@ -1,4 +1,4 @@
-/* How the C library's heap holds on to freed memory. For the loop thread. */
+/* How the C library's heap holds on to freed memory. */
 #ifndef BFLY_DAEMON_BASE_HEAP_H
 #define BFLY_DAEMON_BASE_HEAP_H
 
@@ -6,7 +6,8 @@
 void heap_configure(void);
 
 /* Gives the kernel every free page. Otherwise holes below the last block in use stay resident, and
- * the daemon keeps the size of its busiest moment. Other threads' allocations wait meanwhile. */
+ * the daemon keeps the size of its busiest moment. Other threads' allocations wait meanwhile.
+ * Any thread. */
 void heap_trim(void);
 
 #endif

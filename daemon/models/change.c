@@ -196,8 +196,7 @@ static bfly_status acquire_plans(model_change *change, bfly_error *error)
 static bfly_status load(model_change *change, store *from, bfly_error *error)
 {
     if (change->kind == CHANGE_IMPORT) {
-        BFLY_TRY(bfly_checkpoint_decode(change->bytes, change->size, BFLY_MAX_CHECKPOINT_HEADER,
-                                        &change->checkpoint, error));
+        BFLY_TRY(model_decode(change->bytes, change->size, &change->checkpoint, error));
         return store_check_add(from, change->name.name, &change->checkpoint, change->flags, error);
     }
     BFLY_TRY(store_lock(from, error));

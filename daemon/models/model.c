@@ -3,10 +3,12 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "daemon/base/heap.h"
 #include "daemon/ops/log.h"
 
 enum {
-    ANY_RATE = 16000 /* a spectrum does not depend on it */
+    ANY_RATE = 16000, /* a spectrum does not depend on it */
+    LARGE_HEADER = 64 * BFLY_KIB,
 };
 
 static uint64_t checkpoint_size(const bfly_checkpoint *checkpoint)
@@ -89,14 +91,26 @@ bfly_status model_read_bytes(store *from, const store_version *version, void **b
     return status;
 }
 
+bfly_status model_decode(const void *bytes, size_t size, bfly_checkpoint *checkpoint,
+                         bfly_error *error)
+{
+    bfly_status status =
+        bfly_checkpoint_decode(bytes, size, BFLY_MAX_CHECKPOINT_HEADER, checkpoint, error);
+    /* JSON swells up to 80 times as it is parsed, and each thread's heap would keep that. */
+    uint64_t header_size = 0;
+    memcpy(&header_size, bytes, BFLY_MIN(size, sizeof header_size));
+    if (header_size > LARGE_HEADER && header_size < size)
+        heap_trim();
+    return status;
+}
+
 bfly_status model_read(store *from, const store_version *version, bfly_checkpoint *checkpoint,
                        bfly_error *error)
 {
     void *bytes = NULL;
     size_t size = 0;
     BFLY_TRY(model_read_bytes(from, version, &bytes, &size, error));
-    bfly_status status =
-        bfly_checkpoint_decode(bytes, size, BFLY_MAX_CHECKPOINT_HEADER, checkpoint, error);
+    bfly_status status = model_decode(bytes, size, checkpoint, error);
     free(bytes);
     return status;
 }

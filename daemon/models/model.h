@@ -32,6 +32,10 @@ bool model_matches(const loaded_model *model, const bfly_model_name *name);
 bfly_status model_own_settings(const bfly_checkpoint *checkpoint, bfly_settings *settings,
                                bfly_error *error);
 
+/* bfly_checkpoint_decode(), within the daemon's limits. Off the loop. */
+bfly_status model_decode(const void *bytes, size_t size, bfly_checkpoint *checkpoint,
+                         bfly_error *error);
+
 /* As store_read(), but it logs a version that turns out to be damaged. The second also decodes. */
 bfly_status model_read_bytes(store *from, const store_version *version, void **bytes, size_t *size,
                              bfly_error *error);

@@ -43,8 +43,8 @@ static bfly_status admit(request *self, const bfly_v1_Request *header, bfly_erro
 {
     model_change change = {0};
     BFLY_TRY(read_change(header, &change, error));
-    BFLY_TRY(request_reserve(self, sizeof(change_state),
-                             CHECKPOINT_SCRATCH_FACTOR * self->payload_size, false, error));
+    BFLY_TRY(request_reserve(self, sizeof(change_state), checkpoint_scratch(self->payload_size),
+                             false, error));
     *(change_state *)self->state = (change_state){change, self};
     return BFLY_OK;
 }

@@ -4,11 +4,15 @@
 
 #include "daemon/requests/request.h"
 
-enum {
-    /* Beside a checkpoint's own bytes: decoded from F16 it is twice as large, and it is encoded
-     * again for its hash. */
-    CHECKPOINT_SCRATCH_FACTOR = 4
-};
+/* Beside a checkpoint's own bytes: decoded from F16 it is twice as large, and it is encoded again
+ * for its hash. But no model is larger than that of the largest size with every tensor. */
+static inline uint64_t checkpoint_scratch(uint64_t size)
+{
+    uint64_t largest = BFLY_MAX_CHECKPOINT_HEADER;
+    for (bfly_tensor tensor = 0; tensor < BFLY_TENSOR_COUNT; tensor++)
+        largest += bfly_tensor_length(tensor, BFLY_MAX_N_FFT) * sizeof(float);
+    return 2 * BFLY_MIN(2 * size, largest);
+}
 
 static inline void model_version_fill(const store_version *version, bfly_v1_ModelVersion *filled)
 {

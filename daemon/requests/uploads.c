@@ -51,8 +51,7 @@ void uploads_drop_all(connection *owner)
 static bfly_status decode(upload_state *state, bfly_error *error)
 {
     const request *self = state->request;
-    BFLY_TRY(bfly_checkpoint_decode(self->payload, self->payload_size, BFLY_MAX_CHECKPOINT_HEADER,
-                                    &state->checkpoint, error));
+    BFLY_TRY(model_decode(self->payload, self->payload_size, &state->checkpoint, error));
     /* The hash is the one that the model would have if it were stored. */
     void *packed = NULL;
     size_t size = 0;
@@ -103,8 +102,8 @@ static void end(errand *job)
 static bfly_status admit(request *self, const bfly_v1_Request *header, bfly_error *error)
 {
     (void)header;
-    return request_reserve(self, sizeof(upload_state),
-                           CHECKPOINT_SCRATCH_FACTOR * self->payload_size, true, error);
+    return request_reserve(self, sizeof(upload_state), checkpoint_scratch(self->payload_size), true,
+                           error);
 }
 
 static bfly_status start(request *self, const bfly_v1_Request *header, bfly_error *error)

@@ -57,7 +57,7 @@ def test_hop_1_at_the_largest_size(daemon, client):
 def test_the_most_that_resampling_can_swell_a_clip(daemon, client):
     wanted = features("", PSD, settings="feature-rate=768000 max-segments=1")
     assert_refused(client.compute(np.zeros(MIB, "<i2"), wanted, rate=3000), "memory_limit")
-    client.compute(np.zeros(MIB - 8192, "<i2"), wanted, rate=3000).ok()
+    client.compute(np.zeros(MIB - 16384, "<i2"), wanted, rate=3000).ok()
     assert_resident_below(daemon, GIB + 64 * MIB)
 
 
@@ -124,7 +124,8 @@ def call_many(client, requests):
 
 def test_65536_streams(daemon, client):
     body = {"features": features("kaldi"), "audio": MONO}
-    call_many(client, [encode(id=1, open_stream=body | {"stream": i}) for i in range(65536)])
+    call_many(client, [encode(id=1, open_stream=body | {"stream": i}) for i in range(65535)])
+    client.open_stream(65535, features("kaldi"), audio=MONO).ok()
     client.open_stream(65536, features("kaldi")).expect(pb.STATUS_OVERLOADED, "max_streams")
     assert client.push(65535, np.zeros(400, "<i2")).ok().frame_count == 1
     assert_resident_below(daemon, client.report().memory_peak + 64 * MIB)

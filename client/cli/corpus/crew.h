@@ -1,0 +1,41 @@
+/* The threads that work through a corpus. Each worker has its own connection, and makes one result
+ * at a time. Nothing in the directory changes without the lock, so with the lock held the process
+ * can end at any moment and leave only whole results. */
+#ifndef BFLY_CLIENT_CLI_CORPUS_CREW_H
+#define BFLY_CLIENT_CLI_CORPUS_CREW_H
+
+#include <pthread.h>
+
+#include "client/cli/corpus/corpus.h"
+
+enum {
+    /* Entries join the archive in order. So many may wait, on disk, for an earlier one. */
+    MOST_PARKED = 256
+};
+
+typedef struct crew {
+    corpus *work;
+    int departures; /* an eventfd that counts the workers that have ended */
+    int64_t start_ms;
+    size_t total; /* items that were waiting at the start */
+
+    pthread_mutex_t lock; /* guards the rest */
+    pthread_cond_t advanced;
+    size_t next;             /* the first item that no worker has taken */
+    size_t next_entry;       /* the first item that may yet join the archive */
+    int parked[MOST_PARKED]; /* finished entries, by item modulo the size; else -1 */
+    size_t finished, failed;
+    bool has_manifest;
+    bfly_error failure; /* of the whole run */
+} crew;
+
+typedef struct worker {
+    crew *team;
+    invocation run; /* a copy, with a connection of its own */
+    pthread_t thread;
+} worker;
+
+/* A thread's function. Its argument is a worker. */
+void *worker_run(void *argument);
+
+#endif

@@ -29,7 +29,7 @@ endif
 # As in C, a multiply and an add are fused only where the source says so.
 nvcc_command = [
   nvcc, '--fatbin', '-std=c++17', '--fmad=false',
-  '-gencode=arch=compute_80,code=[sm_80,sm_90]', '-gencode=arch=compute_75,code=compute_75',
+  '-gencode=arch=compute_75,code=[compute_75,sm_80,sm_90]',
   '-I', meson.project_source_root(), '-I', meson.project_source_root() / 'core/base/public',
   '-MD', '-MF', '@DEPFILE@', '-o', '@OUTPUT@', '@INPUT@',
 ]
@@ -75,6 +75,7 @@ gpu_dep = declare_dependency(
     'backend/round.c',
     'backend/tables.c',
     'backend/transfer.c',
+    'backend/twiddles.c',
     'driver/driver.c',
     'driver/gpu.c',
     'train/device.c',

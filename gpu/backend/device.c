@@ -12,9 +12,8 @@
 extern const unsigned long long bfly_image_finish[], bfly_image_native[], bfly_image_general[],
     bfly_image_exact[], bfly_image_butterfly[];
 
-#define EXACT(size, columns, frames, blocks) {size, columns, frames, false, "exact_" #size, NULL},
-#define LEARNED(size, columns, frames, blocks)                                                     \
-    {size, columns, frames, true, "butterfly_" #size, NULL},
+#define EXACT(size, columns, frames, ...) {size, columns, frames, false, "exact_" #size, NULL},
+#define LEARNED(size, columns, frames, ...) {size, columns, frames, true, "butterfly_" #size, NULL},
 static const bfly_tuned_kernel tuned_kernels[] = {BFLY_GPU_EXACT_SHAPES(EXACT)
                                                       BFLY_GPU_BUTTERFLY_SHAPES(LEARNED)};
 _Static_assert(BFLY_COUNT(tuned_kernels) == BFLY_TUNED_KERNEL_COUNT, "one row for each shape");

@@ -18,6 +18,13 @@ static bfly_status launch_native(const bfly_cuda_program *program, bfly_gpu_argu
     return BFLY_OK;
 }
 
+/* As few whole waves of blocks as can take all the tiles. */
+static unsigned tuned_block_count(const bfly_cuda_program *program, int32_t tile_count)
+{
+    int32_t wave = program->resident_blocks;
+    return (unsigned)(wave * bfly_divide_up(tile_count, (int64_t)wave * BFLY_GPU_MAX_BLOCK_TILES));
+}
+
 static bfly_status launch_transform(const bfly_cuda_program *program,
                                     const bfly_gpu_arguments *arguments, CUstream stream,
                                     bfly_error *error)
@@ -25,6 +32,8 @@ static bfly_status launch_transform(const bfly_cuda_program *program,
     if (program->native)
         return launch_native(program, *arguments, stream, error);
     bfly_gpu_grid grid = program->grid;
+    if (program->tuned)
+        grid.columns = tuned_block_count(program, arguments->end_tile);
     grid.columns = BFLY_MIN(grid.columns, (unsigned)arguments->end_tile);
     CUfunction kernel = program->tuned ? program->tuned->function : program->device->general;
     return bfly_gpu_launch(&program->device->gpu, stream, kernel, grid, arguments, error);

@@ -4,6 +4,7 @@
 
 #include "core/base/limits.h"
 #include "gpu/backend/tables.h"
+#include "gpu/backend/twiddles.h"
 
 enum {
     POINTS_PER_THREAD = 8,     /* where a block has one frame */
@@ -38,12 +39,11 @@ static bool choose_tuned(bfly_cuda_program *program)
     if (!kernel || plan->settings.outputs & BFLY_FFT_OUTPUTS)
         return false;
 
-    /* Shared memory holds the frames, and later their powers and the mel bank. */
     int32_t rows = kernel->size / kernel->columns / (kernel->learned ? 1 : 2);
-    size_t frames = (size_t)kernel->frames;
-    size_t shared_bytes = BFLY_MAX(
-        frames * BFLY_GPU_FRAME_STRIDE(rows, kernel->columns) * sizeof(bfly_complex),
-        frames * plan->bin_count * sizeof(float) + bfly_cuda_mel_bytes(plan, kernel->frames));
+    int32_t twiddle_bytes = bfly_cuda_shared_twiddle_bytes(kernel);
+    size_t shared_bytes = (size_t)kernel->frames * BFLY_GPU_FRAME_STRIDE(rows, kernel->columns) *
+                              sizeof(bfly_complex) +
+                          (size_t)(twiddle_bytes + bfly_cuda_mel_bytes(plan, kernel->frames));
     if (!fits_in_shared_memory(program, shared_bytes))
         return false;
     program->tuned = kernel;
@@ -51,6 +51,17 @@ static bool choose_tuned(bfly_cuda_program *program)
     program->grid.threads = (unsigned)(rows * kernel->frames);
     program->grid.shared_bytes = (unsigned)shared_bytes;
     return true;
+}
+
+static bfly_status count_resident_blocks(bfly_cuda_program *program, bfly_error *error)
+{
+    bfly_gpu *gpu = &program->device->gpu;
+    int each = 0;
+    BFLY_TRY(BFLY_GPU_CALL(gpu, error, cuOccupancyMaxActiveBlocksPerMultiprocessor, &each,
+                           program->tuned->function, (int)program->grid.threads,
+                           program->grid.shared_bytes));
+    program->resident_blocks = BFLY_MAX(each, 1) * gpu->multiprocessor_count;
+    return BFLY_OK;
 }
 
 /* False if the size is odd, or has a prime factor above 5. */
@@ -71,7 +82,8 @@ static bool choose_general(bfly_cuda_program *program)
     if (!program->device->general || !choose_passes(&program->tables))
         return false;
     int32_t point_count = program->tables.point_count;
-    size_t frame_bytes = ((size_t)BFLY_GPU_SKEW(point_count) + 1) * sizeof(bfly_complex);
+    int32_t shift = program->tables.skew_shift = point_count & (point_count - 1) ? 31 : 4;
+    size_t frame_bytes = ((size_t)BFLY_GPU_SKEW(point_count, shift) + 1) * sizeof(bfly_complex);
     program->grid.threads = frame_threads(point_count);
     if (fits_in_shared_memory(program, frame_bytes)) {
         program->grid.shared_bytes = (unsigned)frame_bytes;
@@ -89,7 +101,9 @@ static bfly_status choose_kernel(bfly_cuda_program *program, bfly_error *error)
     program->tile_frames = 1;
     program->grid = (bfly_gpu_grid){.columns = INT32_MAX, .rows = 1};
     program->base.kernel = program->tables.learned ? "butterfly" : "exact";
-    if (choose_tuned(program) || choose_general(program))
+    if (choose_tuned(program))
+        return count_resident_blocks(program, error);
+    if (choose_general(program))
         return BFLY_OK;
     if (program->tables.learned)
         return BFLY_FAIL(error, BFLY_UNSUPPORTED,

@@ -15,8 +15,9 @@ typedef struct bfly_cuda_program {
     bfly_cufft_plan *native;
 
     int32_t tile_frames;
-    bfly_gpu_grid grid; /* `columns` is the most blocks that may be launched */
-    size_t work_bytes;  /* of the GPU's memory, that a launch must be lent */
+    bfly_gpu_grid grid;      /* `columns` is the most blocks that may be launched */
+    int32_t resident_blocks; /* of a tuned kernel, that the GPU runs at once */
+    size_t work_bytes;       /* of the GPU's memory, that a launch must be lent */
 
     bfly_gpu_tables tables;
     CUdeviceptr table_memory;

@@ -1,9 +1,12 @@
 #include "gpu/backend/tables.h"
 
+#include <float.h>
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "core/plan/network.h"
+#include "gpu/backend/twiddles.h"
 
 enum {
     TABLE_ALIGNMENT = 128,
@@ -24,12 +27,32 @@ static bfly_gpu_mel_row padded_row(const bfly_plan *plan, int32_t index, int32_t
     return (bfly_gpu_mel_row){.first_bin = BFLY_MIN(first, latest), .step_count = step_count};
 }
 
+static int32_t mel_weave(int32_t tile_frames)
+{
+    return tile_frames > 1 ? BFLY_GPU_MEL_WEAVE : 1;
+}
+
+/* Returns the number of entries, and writes the rows unless `rows` is NULL. */
+static int32_t lay_out_mel(const bfly_plan *plan, int32_t tile_frames, bfly_gpu_mel_row *rows)
+{
+    int32_t weave = mel_weave(tile_frames);
+    int32_t first = bfly_divide_up(plan->mel.row_count, weave) * weave;
+    int32_t end = first;
+    for (int32_t index = 0; index < plan->mel.row_count; index++) {
+        if (index % weave == 0)
+            first = end;
+        bfly_gpu_mel_row row = padded_row(plan, index, tile_frames);
+        row.first_step = first + index % weave;
+        end = BFLY_MAX(end, first + row.step_count * weave);
+        if (rows)
+            rows[index] = row;
+    }
+    return end;
+}
+
 int32_t bfly_cuda_mel_bytes(const bfly_plan *plan, int32_t tile_frames)
 {
-    int32_t count = plan->mel.row_count;
-    for (int32_t index = 0; index < plan->mel.row_count; index++)
-        count += padded_row(plan, index, tile_frames).step_count;
-    return count * (int32_t)sizeof(bfly_gpu_mel_row);
+    return lay_out_mel(plan, tile_frames, NULL) * (int32_t)sizeof(bfly_gpu_mel_row);
 }
 
 static int32_t mel_lanes_of(const bfly_mel_bank *bank)
@@ -40,11 +63,31 @@ static int32_t mel_lanes_of(const bfly_mel_bank *bank)
     return lanes;
 }
 
+/* The middle half of the window must follow from the rest to within its rounding. */
+static float window_sum_of(const bfly_plan *plan)
+{
+    int32_t size = plan->settings.n_fft;
+    if (plan->settings.win < size)
+        return 0;
+    float sum = plan->window[0] + plan->window[size / 2];
+    for (int32_t i = size / 4; i < size - size / 4; i++) {
+        float derived = sum - plan->window[(i + size / 2) % size];
+        if (!(fabsf(derived - plan->window[i]) <= FLT_EPSILON * fabsf(plan->window[i])))
+            return 0;
+    }
+    return sum;
+}
+
+/* See load_window() for a tuned kernel's order. */
 static void fill_window(const bfly_cuda_program *program, void *table)
 {
     const bfly_plan *plan = program->base.plan;
-    memcpy((float *)table + program->tables.window_offset, plan->window,
-           (size_t)plan->settings.win * sizeof *plan->window);
+    int32_t columns = program->tuned ? program->tuned->columns : 1;
+    for (int32_t i = 0; i < plan->settings.win; i++) {
+        int32_t row = (program->tables.window_offset + i) / columns;
+        int32_t column = (program->tables.window_offset + i) % columns;
+        ((float *)table)[(row / 4 * columns + column) * 4 + row % 4] = plan->window[i];
+    }
 }
 
 static void fill_corrections(const bfly_cuda_program *program, void *table)
@@ -57,92 +100,40 @@ static void fill_mel(const bfly_cuda_program *program, void *table)
 {
     const bfly_plan *plan = program->base.plan;
     bfly_gpu_mel_row *rows = table;
-    int32_t first_step = plan->mel.row_count;
+    float(*steps)[BFLY_GPU_MEL_STEP] = table;
+    lay_out_mel(plan, program->tile_frames, rows);
     for (int32_t index = 0; index < plan->mel.row_count; index++) {
         const bfly_mel_row *row = &plan->mel.rows[index];
-        rows[index] = padded_row(plan, index, program->tile_frames);
-        rows[index].first_step = first_step;
-        float *weights = (float *)(rows + first_step) + (row->first_bin - rows[index].first_bin);
-        memcpy(weights, plan->mel.weights + row->first_weight,
-               (size_t)row->bin_count * sizeof *weights);
-        first_step += rows[index].step_count;
-    }
-}
-
-/* A butterfly that no output depends on is treated as closed. Adding 0 turns -0 into 0. */
-static bfly_complex gated_twiddle(const bfly_plan *plan, int32_t stage, int32_t butterfly)
-{
-    size_t index = (size_t)stage * (size_t)(plan->settings.n_fft / 2) + (size_t)butterfly;
-    if (plan->gates[index] != BFLY_GATE_LIVE)
-        return (bfly_complex){-0.0F, 0};
-    return (bfly_complex){plan->twiddles[index].re + 0.0F, plan->twiddles[index].im};
-}
-
-/* See butterfly.cu. */
-static void fill_tuned_network(const bfly_plan *plan, int32_t columns, bfly_complex *next)
-{
-    int32_t rows = plan->settings.n_fft / columns;
-    int32_t column_bits = __builtin_ctz((unsigned)columns);
-    int32_t stage = 0;
-    for (; stage < plan->stage_count - column_bits; stage++) {
-        for (int32_t index = 0; index < rows / 2; index++) {
-            for (int32_t column = 0; column < columns; column++) {
-                int32_t group = (int32_t)bfly_bit_reverse((uint32_t)column, column_bits);
-                *next++ = gated_twiddle(plan, stage, group * rows / 2 + index);
-            }
+        for (int32_t i = 0; i < row->bin_count; i++) {
+            int32_t place = row->first_bin + i - rows[index].first_bin;
+            int32_t step = place / BFLY_GPU_MEL_STEP * mel_weave(program->tile_frames);
+            steps[rows[index].first_step + step][place % BFLY_GPU_MEL_STEP] =
+                plan->mel.weights[row->first_weight + i];
         }
-    }
-    for (; stage < plan->stage_count; stage++)
-        for (int32_t butterfly = 0; butterfly < plan->settings.n_fft / 2; butterfly++)
-            *next++ = gated_twiddle(plan, stage, butterfly);
-}
-
-static size_t twiddle_count(const bfly_cuda_program *program)
-{
-    const bfly_plan *plan = program->base.plan;
-    size_t size = (size_t)plan->settings.n_fft;
-    if (plan->twiddles)
-        return (size_t)plan->stage_count * size / 2;
-    return program->native ? 0 : program->tuned ? size / 2 - (size_t)program->tuned->columns : size;
-}
-
-static void fill_twiddles(const bfly_cuda_program *program, void *table)
-{
-    const bfly_plan *plan = program->base.plan;
-    int32_t size = plan->settings.n_fft;
-    int32_t columns = program->tuned ? program->tuned->columns : 0;
-    bfly_complex *twiddles = table;
-    if (plan->twiddles && columns) {
-        fill_tuned_network(plan, columns, twiddles);
-        return;
-    }
-    for (int32_t i = 0, count = (int32_t)twiddle_count(program); i < count; i++) {
-        if (plan->twiddles)
-            twiddles[i] = gated_twiddle(plan, i / (size / 2), i % (size / 2));
-        else if (columns) /* [row - 1][column] */
-            twiddles[i] = bfly_unit_root((int64_t)(i / columns + 1) * (i % columns), size);
-        else
-            twiddles[i] = bfly_unit_root(i, size);
     }
 }
 
 /* Each pass joins the transforms of the points that are equal modulo its radix. A network's passes
  * are made of radix-2 stages, however many go together. */
-static void fill_places(const bfly_cuda_program *program, void *table)
+static uint32_t place_of(const bfly_cuda_program *program, uint32_t point)
 {
     const bfly_gpu_tables *tables = &program->tables;
-    uint32_t *places = table;
-    for (uint32_t point = 0; point < (uint32_t)tables->point_count; point++) {
-        if (tables->learned) {
-            places[point] = bfly_bit_reverse(point, program->base.plan->stage_count);
-            continue;
-        }
-        uint32_t rest = point;
-        for (int32_t pass = tables->pass_count - 1; pass >= 0; pass--) {
-            uint32_t radix = (uint32_t)tables->radices[pass];
-            places[point] = places[point] * radix + rest % radix;
-            rest /= radix;
-        }
+    if (tables->learned)
+        return bfly_bit_reverse(point, program->base.plan->stage_count);
+    uint32_t place = 0;
+    for (int32_t pass = tables->pass_count - 1; pass >= 0; pass--) {
+        uint32_t radix = (uint32_t)tables->radices[pass];
+        place = place * radix + point % radix;
+        point /= radix;
+    }
+    return place;
+}
+
+static void fill_places(const bfly_cuda_program *program, void *table)
+{
+    for (uint32_t point = 0; point < (uint32_t)program->tables.point_count; point++) {
+        uint32_t place = place_of(program, point);
+        ((uint32_t *)table)[point] = BFLY_GPU_SKEW(place, program->tables.skew_shift);
     }
 }
 
@@ -152,6 +143,7 @@ bfly_status bfly_cuda_upload_tables(bfly_cuda_program *program, bfly_error *erro
     bfly_gpu_tables *tables = &program->tables;
     tables->mel_bytes = bfly_cuda_mel_bytes(plan, program->tile_frames);
     tables->mel_lanes = mel_lanes_of(&plan->mel);
+    tables->window_sum = window_sum_of(plan);
     bool general = !program->tuned && !program->native;
     const struct {
         uint64_t *address;
@@ -163,7 +155,8 @@ bfly_status bfly_cuda_upload_tables(bfly_cuda_program *program, bfly_error *erro
          plan->corrections ? (size_t)plan->bin_count * sizeof(bfly_correction) : 0,
          fill_corrections},
         {&tables->mel_rows, (size_t)tables->mel_bytes, fill_mel},
-        {&tables->twiddles, twiddle_count(program) * sizeof(bfly_complex), fill_twiddles},
+        {&tables->twiddles, bfly_cuda_twiddle_count(program) * sizeof(bfly_complex),
+         bfly_cuda_fill_twiddles},
         {&tables->places, general ? (size_t)tables->point_count * sizeof(uint32_t) : 0,
          fill_places},
     };

@@ -1,56 +1,59 @@
 /* Learned and gated networks at the tuned sizes, on the plan of tile.cuh.
  *
  * In bit-reversed order the samples of a column are neighbours, so the first log2(ROWS) stages stay
- * within columns and the others within rows. The twiddles are stored as [stage][butterfly][column]
- * and then as [stage][butterfly][row], so that a warp reads neighbouring ones. */
+ * within columns and the others within rows. The twiddles are stored two by two, as
+ * [stage][pair][column] and then as [stage][pair][row], so that a warp reads neighbouring ones. */
 #include "gpu/kernels/tile_load.cuh"
 #include "gpu/kernels/tile_store.cuh"
 
-template <typename Shape> INLINE void run_butterfly(const bfly_gpu_arguments &arguments)
+template <typename Shape> INLINE void run_butterfly(const tile<Shape> &own)
 {
     constexpr int ROWS = Shape::ROWS, COLUMNS = Shape::COLUMNS;
-    constexpr int COLUMN_TWIDDLES = log2_of(ROWS) * ROWS / 2;
-    const tile<Shape> own(arguments);
+    constexpr int COLUMN_PAIRS = log2_of(ROWS) * ROWS / 4;
+    using column = float[ROWS];
+    const float4 *pairs = reinterpret_cast<const float4 *>(own.tables.twiddles);
     witness seen;
 
-    const lane_table<Shape, float2, COLUMN_TWIDDLES> of_column(own.tables.twiddles);
-    for_each_column(own, [&](const float(&samples)[ROWS], float2 *area) {
+    auto transform_column = [&](const column &samples, const column &window, float2 *area) {
         float2 values[ROWS];
         unrolled<0, ROWS>([&](auto row) {
             constexpr int place = reversed(row, ROWS);
-            values[place] = {samples[row], 0};
-            seen.see(samples[row]); /* closed gates may keep it from every output */
+            values[place] = {samples[row] * window[row], 0};
+            seen.see(values[place].x); /* closed gates may keep it from every output */
         });
-        network(values, [&](int stage, int index) { return of_column[stage * ROWS / 2 + index]; });
+        network(values, [&](int stage, int index) {
+            return of_pair(__ldg(pairs + own.column() + (stage * ROWS / 4 + index / 2) * COLUMNS),
+                           index);
+        });
         unrolled<0, ROWS>([&](auto row) { area[row * COLUMNS + own.column()] = values[row]; });
-    });
-
-    seen.report(own.place);
+    };
+    for_each_column(own, transform_column);
 
     float2 by_column[COLUMNS], values[COLUMNS];
     own.take_row(by_column);
-    unrolled<0, COLUMNS>([&](auto column) {
-        constexpr int place = reversed(column, COLUMNS);
-        values[place] = by_column[column];
+    unrolled<0, COLUMNS>([&](auto i) {
+        constexpr int place = reversed(i, COLUMNS);
+        values[place] = by_column[i];
     });
     const int row = own.own_row();
-    const bfly_complex *twiddles = own.tables.twiddles + COLUMN_TWIDDLES * COLUMNS + row;
+    const float4 *of_row = pairs + COLUMN_PAIRS * COLUMNS + row;
     network(values, [&](int stage, int index) {
-        return load_complex(twiddles, (stage * COLUMNS / 2 + index) * ROWS);
+        return of_pair(__ldg(of_row + (stage * COLUMNS / 4 + index / 2) * ROWS), index);
     });
+    own.release_rows();
 
-    store_tile(own, [&](auto put) {
+    store_tile(own, seen, [&](auto put) {
         unrolled<0, COLUMNS / 2>([&](auto k) { put(row, ROWS * k, values[k]); });
         if (row == 0)
             put(0, Shape::SIZE / 2, values[COLUMNS / 2]);
     });
 }
 
-#define DEFINE(size, columns, frames, blocks)                                                      \
-    using shape_##size = tile_shape<size, columns, frames, false>;                                 \
+#define DEFINE(size, columns, frames, blocks, hop)                                                 \
+    using shape_##size = tile_shape<size, columns, frames, hop, false>;                            \
     KERNEL(butterfly_##size, shape_##size::THREADS, blocks)                                        \
     {                                                                                              \
-        run_butterfly<shape_##size>(arguments);                                                    \
+        for_each_tile<shape_##size>(arguments, [](const auto &own) { run_butterfly(own); });       \
     }
 
 BFLY_GPU_BUTTERFLY_SHAPES(DEFINE)

@@ -85,12 +85,17 @@ INLINE float filter_frame(const bfly_gpu_tables &tables, Bins bins, float *out, 
         int mel = first + group;
         float sum = 0;
         if (mel < tables.frame_floats) {
-            bfly_gpu_mel_row row = tables.mel_rows[mel];
-            const float *weights = (const float *)(tables.mel_rows + row.first_step);
-            int count = min(row.step_count * BFLY_GPU_MEL_STEP, tables.bin_count - row.first_bin);
-#pragma unroll 4
-            for (int i = lane; i < count; i += lanes)
-                sum = fmaf(__ldg(weights + i), bins[row.first_bin + i].x, sum);
+            const float4 *bank = reinterpret_cast<const float4 *>(tables.mel_rows);
+            int4 row = __ldg(reinterpret_cast<const int4 *>(bank) + mel); /* a bfly_gpu_mel_row */
+#pragma unroll 1
+            for (int step = lane; step < row.y; step += lanes) {
+                float4 four = __ldg(bank + row.z + step);
+                const float weights[] = {four.x, four.y, four.z, four.w};
+                unrolled<0, BFLY_GPU_MEL_STEP>([&](auto i) {
+                    int bin = min(row.x + step * BFLY_GPU_MEL_STEP + i, tables.bin_count - 1);
+                    sum = fmaf(weights[i], bins[bin].x, sum);
+                });
+            }
         }
         sum = across_lanes(sum, lanes, add());
         if (mel < tables.frame_floats && lane == 0) {

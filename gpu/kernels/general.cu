@@ -9,10 +9,11 @@ extern __shared__ float2 shared_points[];
 
 struct skewed_points {
     float2 *first;
+    int shift;
 
     INLINE float2 &operator[](int index) const
     {
-        return first[BFLY_GPU_SKEW(index)];
+        return first[BFLY_GPU_SKEW(index, shift)];
     }
 };
 
@@ -32,14 +33,13 @@ INLINE void run_pass(skewed_points points, int count, int span, Join join)
     }
 }
 
-/* The twiddles are the n_fft roots of unity. */
+/* The twiddles are stored as [pass][leg - 1][offset], and followed by those of split_pairs(). */
 template <int RADIX>
 INLINE void exact_pass(const bfly_gpu_tables &tables, skewed_points points, int span)
 {
-    int step = tables.settings.n_fft / (span * RADIX);
     run_pass<RADIX>(points, tables.point_count, span, [&](float2(&values)[RADIX], int, int offset) {
         unrolled<1, RADIX>([&](auto leg) {
-            values[leg] = values[leg] * load_complex(tables.twiddles, leg * offset * step);
+            values[leg] = values[leg] * load_complex(tables.twiddles, leg * span - 1 + offset);
         });
         dft(values);
     });
@@ -99,29 +99,25 @@ INLINE void split_pairs(const bfly_gpu_tables &tables, skewed_points points)
     for (int bin = threadIdx.x; 2 * bin <= count; bin += blockDim.x) {
         float2 low = points[bin];
         float2 high = points[bin == 0 ? 0 : count - bin];
-        split_pair(low, high, load_complex(tables.twiddles, bin));
+        split_pair(low, high, load_complex(tables.twiddles, count - 1 + bin));
         points[count - bin] = high;
         points[bin] = low;
     }
     __syncthreads();
 }
 
-KERNEL(general, BFLY_GPU_MAX_FRAME_THREADS, 2)
+INLINE void run_frames(const bfly_gpu_arguments &arguments, float2 *room)
 {
     const bfly_gpu_tables &tables = arguments.tables;
-    bool paired = tables.point_count < tables.settings.n_fft;
-    size_t room = BFLY_GPU_SKEW(tables.point_count) + 1;
-    skewed_points points = {arguments.work ? (float2 *)arguments.work + blockIdx.x * room
-                                           : shared_points};
-
+    const bool paired = tables.point_count < tables.settings.n_fft;
+    const skewed_points points = {room, tables.skew_shift};
     for (int tile = blockIdx.x; tile < arguments.end_tile; tile += gridDim.x) {
         tile_place place = find_tile(arguments, tile, 1);
-        load_frame(tables, place, [&](int index, float2 value) {
-            float2 &point = points[__ldg(tables.places + (index >> paired))];
-            if (paired)
-                (index % 2 ? point.y : point.x) = value.x;
-            else
-                point = value;
+        load_frame(tables, place, [&](unsigned index, float2 value) {
+            float *point = &room[__ldg(tables.places + (index >> paired))].x;
+            point[index & paired] = value.x;
+            if (!paired)
+                point[1] = value.y;
         });
         __syncthreads();
         transform(tables, points);
@@ -130,4 +126,14 @@ KERNEL(general, BFLY_GPU_MAX_FRAME_THREADS, 2)
         store_frame(tables, place, points);
         __syncthreads();
     }
+}
+
+/* It is compiled twice over, since shared memory is quicker where it is known to be that. */
+KERNEL(general, BFLY_GPU_MAX_FRAME_THREADS, 2)
+{
+    size_t room = BFLY_GPU_SKEW(arguments.tables.point_count, arguments.tables.skew_shift) + 1;
+    if (arguments.work)
+        run_frames(arguments, (float2 *)arguments.work + blockIdx.x * room);
+    else
+        run_frames(arguments, shared_points);
 }

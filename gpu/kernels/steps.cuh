@@ -19,22 +19,14 @@ struct tile_place {
     int first_frame; /* within the slice */
 };
 
-/* Each lane tries one candidate: first every 32nd slice, then the 32 from the one found. */
 INLINE tile_place find_tile(const bfly_gpu_arguments &arguments, int tile, int tile_frames)
 {
     int found = 0;
-    int first_tile = 0;
-#pragma unroll
-    for (int stride = WARP; stride > 0; stride /= WARP) {
-        int candidate = found + threadIdx.x % WARP * stride;
-        int first = candidate < arguments.slice_count ? __ldg(arguments.first_tiles + candidate)
-                                                      : INT32_MAX;
-        int lane = __popc(__ballot_sync(ALL_LANES, first <= tile)) - 1;
-        found += lane * stride;
-        first_tile = __shfl_sync(ALL_LANES, first, lane);
-    }
+    for (int count = arguments.slice_count; count > 1; count -= count / 2)
+        if (__ldg(arguments.first_tiles + found + count / 2) <= tile)
+            found += count / 2;
     return {arguments.slices + found, arguments.not_finite + found,
-            (tile - first_tile) * tile_frames};
+            (tile - __ldg(arguments.first_tiles + found)) * tile_frames};
 }
 
 /* Combines a value over each aligned group of `lanes` lanes, all of which get the same result. */
@@ -109,23 +101,27 @@ INLINE float2 load_complex(const bfly_complex *table, int index)
 }
 
 /* The last bit of 384 is worth 2^-15, so this scales as well, and is quicker than a conversion. */
-INLINE float load_sample(const int16_t *sample)
+INLINE float to_float(int16_t sample)
 {
-    return __int_as_float(__float_as_int(384) + __ldg(sample)) - 384;
+    return __int_as_float(__float_as_int(384) + sample) - 384;
 }
 
-INLINE float load_sample(const float *sample)
+INLINE float to_float(float sample)
 {
-    return __ldg(sample);
+    return sample;
 }
 
-INLINE float held_sample(const bfly_gpu_slice &slice, int64_t index)
+template <typename Sample> INLINE float load_sample(const Sample *sample)
 {
-    if (index < slice.first || index >= slice.end)
-        return 0;
-    index -= slice.first;
-    return slice.format == BFLY_S16 ? load_sample((const int16_t *)slice.samples + index)
-                                    : load_sample((const float *)slice.samples + index);
+    return to_float(__ldg(sample));
+}
+
+/* For an `index` that may be outside the `count` samples. */
+template <typename Sample>
+INLINE float sample_or_zero(const Sample *samples, int64_t index, int64_t count)
+{
+    bool held = (uint64_t)index < (uint64_t)count;
+    return to_float(held ? __ldg(samples + index) : Sample(0));
 }
 
 /* The index within the clip that one outside it stands for; -1 for a zero. */
@@ -144,16 +140,45 @@ INLINE int64_t fold(int32_t edges, int64_t index, int64_t length)
     return index < length ? index : period - index - repeats_edge;
 }
 
-/* Any sample of the padded clip, as bfly_signal_read() defines it. */
+/* Any samples of the padded clip, as bfly_signal_read() defines them. Their loads overlap. */
+template <int COUNT, typename Index>
+INLINE void padded_samples(const bfly_gpu_tables &tables, const bfly_gpu_slice &slice,
+                           Index index_of, float (&values)[COUNT])
+{
+    int64_t held[COUNT];
+    unrolled<0, COUNT>([&](auto i) {
+        int64_t index = index_of(i);
+        if (index < 0 || index >= slice.length)
+            index = fold(tables.settings.edges, index, slice.length);
+        held[i] = index - slice.first;
+    });
+    auto read = [&](int shift, float(&into)[COUNT]) {
+        int64_t count = slice.end - slice.first;
+        if (slice.format == BFLY_S16)
+            unrolled<0, COUNT>([&](auto i) {
+                into[i] = sample_or_zero((const int16_t *)slice.samples, held[i] + shift, count);
+            });
+        else
+            unrolled<0, COUNT>([&](auto i) {
+                into[i] = sample_or_zero((const float *)slice.samples, held[i] + shift, count);
+            });
+    };
+    read(0, values);
+    if (tables.clip_emphasis != 0) {
+        float before[COUNT];
+        read(-1, before);
+        unrolled<0, COUNT>(
+            [&](auto i) { values[i] = fmaf(-tables.clip_emphasis, before[i], values[i]); });
+    }
+}
+
 INLINE float padded_sample(const bfly_gpu_tables &tables, const bfly_gpu_slice &slice,
                            int64_t index)
 {
-    if (index < 0 || index >= slice.length)
-        index = fold(tables.settings.edges, index, slice.length);
-    float value = held_sample(slice, index);
-    if (tables.clip_emphasis != 0)
-        value = fmaf(-tables.clip_emphasis, held_sample(slice, index - 1), value);
-    return value;
+    float value[1];
+    padded_samples(
+        tables, slice, [&](int) { return index; }, value);
+    return value[0];
 }
 
 INLINE float2 corrected(const bfly_gpu_tables &tables, int bin, float2 value)

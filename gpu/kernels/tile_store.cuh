@@ -2,12 +2,10 @@
 #ifndef BFLY_GPU_KERNELS_TILE_STORE_CUH
 #define BFLY_GPU_KERNELS_TILE_STORE_CUH
 
-#include <cuda_pipeline.h>
-
 #include "gpu/kernels/tile.cuh"
 
-/* Shared memory holds the tile's powers, and after them a copy of the mel rows and weights. A
- * thread filters four frames at a time, with one row after another. */
+/* The tile's powers take the place of its frames in shared memory. A thread filters four frames at
+ * a time, with one row after another. */
 template <typename Shape> struct mel_stage {
     static constexpr int QUAD = 4;
     static constexpr int QUADS = Shape::FRAMES / QUAD;
@@ -19,20 +17,6 @@ template <typename Shape> struct mel_stage {
         return reinterpret_cast<float *>(shared_tile);
     }
 
-    static INLINE float4 *bank()
-    {
-        return shared_tile + Shape::BINS * QUADS;
-    }
-
-    INLINE void start_fetching_bank() const
-    {
-        const float4 *source = reinterpret_cast<const float4 *>(tables.mel_rows);
-#pragma unroll 1
-        for (int i = threadIdx.x; i < tables.mel_bytes / sizeof(float4); i += Shape::THREADS)
-            __pipeline_memcpy_async(bank() + i, source + i, sizeof(float4));
-        __pipeline_commit();
-    }
-
     INLINE void take_magnitudes() const
     {
         for (int i = threadIdx.x; i < Shape::BINS * Shape::FRAMES; i += Shape::THREADS)
@@ -42,11 +26,13 @@ template <typename Shape> struct mel_stage {
 
     INLINE void filter(int mel, int quad, float (&sums)[QUAD]) const
     {
-        int4 row = reinterpret_cast<const int4 *>(bank())[mel]; /* a bfly_gpu_mel_row */
+        int4 row = reinterpret_cast<const int4 *>(own.mel_bank())[mel]; /* a bfly_gpu_mel_row */
         const float4 *power = shared_tile + row.x * QUADS + quad;
-        const float4 *step = bank() + row.z;
-#pragma unroll 1
-        for (int left = row.y; left > 0; left--, step++, power += BFLY_GPU_MEL_STEP * QUADS) {
+        const float4 *step = own.mel_bank() + row.z;
+        constexpr int UNROLL = Shape::SIZE < 2048 ? 1 : 2; /* short rows lose by it */
+#pragma unroll UNROLL
+        for (int left = row.y; left > 0;
+             left--, step += BFLY_GPU_MEL_WEAVE, power += BFLY_GPU_MEL_STEP * QUADS) {
             const float weights[] = {step->x, step->y, step->z, step->w};
             unrolled<0, BFLY_GPU_MEL_STEP>([&](auto i) {
                 float4 of_frames = power[i * QUADS];
@@ -58,9 +44,9 @@ template <typename Shape> struct mel_stage {
         }
     }
 
-    INLINE float *output_of(int frame) const
+    INLINE unsigned offset_of(int frame) const
     {
-        return own.place.slice->frames + own.in_slice(frame) * tables.frame_floats;
+        return own.filled(frame) * tables.frame_floats;
     }
 
     INLINE void store(witness &seen) const
@@ -72,20 +58,24 @@ template <typename Shape> struct mel_stage {
             steps.shift = 0;
             steps.gain = 1;
         }
-        float *outputs[QUAD];
+        float *frames = own.note.frames;
+        unsigned offsets[QUAD];
         float maxima[QUAD];
         unrolled<0, QUAD>([&](auto i) {
-            outputs[i] = output_of(quad * QUAD + i);
+            offsets[i] = offset_of(quad * QUAD + i);
             maxima[i] = -INFINITY;
         });
-        __pipeline_wait_prior(0);
         __syncthreads();
         if (tables.settings.kind == BFLY_KIND_MAGNITUDE)
             take_magnitudes();
 
-        /* The widest rows first, so that the turn which leaves threads idle is the shortest. */
-        const int widest = tables.frame_floats - 1 - threadIdx.x / QUADS;
-        for (int mel = widest; mel >= 0; mel -= Shape::THREADS / QUADS) {
+        /* Rows widen upwards, so the warps swap their order after the first turn. The one that had
+         * the widest rows then gets the narrowest, or none. */
+        constexpr int ROWS_AT_ONCE = Shape::THREADS / QUADS;
+        const int rank = threadIdx.x / QUADS;
+        const int later_rank = rank ^ (ROWS_AT_ONCE - WARP / QUADS);
+        int next = tables.frame_floats - 1 - ROWS_AT_ONCE - later_rank;
+        for (int mel = tables.frame_floats - 1 - rank; mel >= 0; mel = next, next -= ROWS_AT_ONCE) {
             float values[QUAD] = {};
             filter(mel, quad, values);
             if (steps.log_scale != 0) {
@@ -98,12 +88,12 @@ template <typename Shape> struct mel_stage {
                 maxima[i] = fmaxf(maxima[i], values[i]);
                 float value = rescaled(steps, values[i]);
                 seen.see(value);
-                __stwb(outputs[i] + mel, value);
+                __stwb(frames + (offsets[i] + mel), value);
             });
         }
 
         if (tables.settings.clamp == BFLY_SPAN_CLIP)
-            offer_maximum(own.place.slice,
+            offer_maximum(own.place().slice,
                           fmaxf(fmaxf(maxima[0], maxima[1]), fmaxf(maxima[2], maxima[3])));
         if (floors_frames)
             floor_frames(maxima, seen);
@@ -124,12 +114,12 @@ template <typename Shape> struct mel_stage {
 
         constexpr int SHARERS = Shape::THREADS / Shape::FRAMES;
         int frame = threadIdx.x / SHARERS;
-        if (frame >= own.frame_count)
+        if (frame >= own.note.frame_count)
             return;
         float maximum = -INFINITY;
         unrolled<0, Shape::WARPS>([&](auto i) { maximum = fmaxf(maximum, of_warps[i][frame]); });
         float floor = maximum - tables.compression.frame_range;
-        float *out = output_of(frame);
+        float *out = own.note.frames + offset_of(frame);
         __builtin_assume(__isGlobal(out));
 #pragma unroll 5
         for (int mel = threadIdx.x % SHARERS; mel < tables.frame_floats; mel += SHARERS) {
@@ -141,30 +131,29 @@ template <typename Shape> struct mel_stage {
 
 template <typename Shape> INLINE void store_spectra(const tile<Shape> &own, witness &seen)
 {
-    float *frames = own.place.slice->frames;
-    float *powers = own.place.slice->powers;
+    float *frames = own.note.frames;
+    float *powers = own.place().slice->powers;
+    if (powers)
+        powers += (int64_t)own.note.first_frame * Shape::BINS;
     __syncthreads();
-    for (int frame = threadIdx.x / WARP; frame < own.frame_count; frame += Shape::WARPS)
+    for (int frame = threadIdx.x / WARP; frame < own.note.frame_count; frame += Shape::WARPS)
 #pragma unroll 1
         for (int bin = threadIdx.x % WARP; bin < Shape::BINS; bin += WARP)
-            store_bin(own.tables, frames, powers, own.in_slice(frame), bin,
-                      own.frame_area(frame)[bin], seen);
+            store_bin(own.tables, frames, powers, frame, bin, own.frame_area(frame)[bin], seen);
 }
 
 /* each_bin(put) is to call put(base, offset, value) for the bins that this thread holds. The bin
  * is base + offset, where the offset is a constant that costs no arithmetic. */
 template <typename Shape, typename EachBin>
-INLINE void store_tile(const tile<Shape> &own, EachBin each_bin)
+INLINE void store_tile(const tile<Shape> &own, witness seen, EachBin each_bin)
 {
     const bfly_gpu_tables &tables = own.tables;
-    witness seen;
     if (tables.settings.outputs == BFLY_MEL) {
         const mel_stage<Shape> mels{own};
         auto put_power = [&](int base, int offset, float2 value) {
             float *powers = mels.powers() + own.own_frame() + base * Shape::FRAMES;
             powers[offset * Shape::FRAMES] = power_of(value);
         };
-        mels.start_fetching_bank();
         if (tables.corrections)
             each_bin([&](int base, int offset, float2 value) {
                 put_power(base, offset, corrected(tables, base + offset, value));
@@ -177,7 +166,7 @@ INLINE void store_tile(const tile<Shape> &own, EachBin each_bin)
         each_bin([&](int base, int offset, float2 value) { (bins + base)[offset] = value; });
         store_spectra(own, seen);
     }
-    seen.report(own.place);
+    seen.report(own.place());
 }
 
 #endif

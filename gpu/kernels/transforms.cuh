@@ -3,7 +3,7 @@
 #ifndef BFLY_GPU_KERNELS_TRANSFORMS_CUH
 #define BFLY_GPU_KERNELS_TRANSFORMS_CUH
 
-#include <stdint.h>
+#include "gpu/kernels/arguments.h"
 
 #define INLINE __device__ __forceinline__
 
@@ -133,44 +133,86 @@ template <int SIZE> INLINE void prime_dft(float2 (&values)[SIZE])
     });
 }
 
-/* The DFT, by decimation in time, for sizes with no prime factor above 5. */
-template <int SIZE> INLINE void dft(float2 (&values)[SIZE])
+/* Decimation in time, for sizes with no prime factor above 5. join(size, k, legs) turns bin k of
+ * each part's transform into the bins of their whole, which has `size` points. */
+template <int SIZE, typename Join> INLINE void decimate(float2 (&values)[SIZE], Join join)
 {
     if constexpr (SIZE > 1) {
-        constexpr int RADIX = SIZE % 2 == 0 ? 2 : SIZE % 3 == 0 ? 3 : 5;
+        constexpr int RADIX = BFLY_GPU_RADIX(SIZE);
         constexpr int PART = SIZE / RADIX;
         float2 parts[RADIX][PART];
         unrolled<0, SIZE>([&](auto i) { parts[i % RADIX][i / RADIX] = values[i]; });
-        unrolled<0, RADIX>([&](auto leg) { dft(parts[leg]); });
+        unrolled<0, RADIX>([&](auto leg) { decimate(parts[leg], join); });
         unrolled<0, PART>([&](auto k) {
-            constexpr int K = k;
             float2 legs[RADIX];
-            unrolled<0, RADIX>([&](auto leg) {
-                legs[leg] = parts[leg][K];
-                if constexpr (RADIX > 2 && K * leg.value > 0)
-                    legs[leg] = legs[leg] * unit_root<K * leg.value, SIZE>();
-            });
-            if constexpr (RADIX == 2)
-                exact_butterfly<K, SIZE>(legs[0], legs[1]);
-            else
-                prime_dft(legs);
-            unrolled<0, RADIX>([&](auto leg) { values[K + leg * PART] = legs[leg]; });
+            unrolled<0, RADIX>([&](auto leg) { legs[leg] = parts[leg][k]; });
+            join(constant<SIZE>(), k, legs);
+            unrolled<0, RADIX>([&](auto leg) { values[k + leg * PART] = legs[leg]; });
         });
     }
 }
 
-/* Bins 1 to SIZE / 2 - 1 of the DFT of real samples, for a power of two. bins[0] gets the sums of
- * the even and of the odd samples, whose sum and difference are the two real bins. */
-template <int SIZE> INLINE void real_dft(const float (&samples)[SIZE], float2 (&bins)[SIZE / 2])
+template <int SIZE> INLINE void dft(float2 (&values)[SIZE])
 {
-    if constexpr (SIZE == 2) {
-        bins[0] = {samples[0], samples[1]};
+    decimate(values, [](auto size, auto k, auto &legs) {
+        constexpr int WHOLE = size, K = k, RADIX = BFLY_GPU_RADIX(WHOLE);
+        if constexpr (RADIX == 2) {
+            exact_butterfly<K, WHOLE>(legs[0], legs[1]);
+        } else {
+            unrolled<1, K ? RADIX : 1>(
+                [&](auto leg) { legs[leg] = legs[leg] * unit_root<K * leg.value, WHOLE>(); });
+            prime_dft(legs);
+        }
+    });
+}
+
+/* For all the passes of shifted_dft(). */
+__host__ __device__ constexpr int shifted_twiddle_count(int size)
+{
+    return size > 1
+               ? shifted_twiddle_count(size / BFLY_GPU_RADIX(size)) + BFLY_GPU_PASS_TWIDDLES(size)
+               : 0;
+}
+
+/* The DFT at the frequencies k + shift, which costs less than to turn the inputs first.
+ * twiddle(i) lists exp(-2 pi i leg (k + shift) / size) by size, then k, then leg from 1. */
+template <int SIZE, typename Twiddle>
+INLINE void shifted_dft(float2 (&values)[SIZE], Twiddle twiddle)
+{
+    decimate(values, [&](auto size, auto k, auto &legs) {
+        constexpr int WHOLE = size, K = k, RADIX = BFLY_GPU_RADIX(WHOLE);
+        constexpr int FIRST = shifted_twiddle_count(WHOLE / RADIX);
+        constexpr int STORED = BFLY_GPU_PASS_TWIDDLES(WHOLE);
+        if constexpr (RADIX == 2) {
+            float2 w = twiddle(FIRST + K % STORED);
+            butterfly(legs[0], legs[1], K < STORED ? w : times_minus_i(w));
+        } else {
+            unrolled<1, RADIX>([&](auto leg) {
+                legs[leg] = legs[leg] * twiddle(FIRST + K * (RADIX - 1) + leg - 1);
+            });
+            prime_dft(legs);
+        }
+    });
+}
+
+/* Bins 1 to SIZE / 2 - 1 of the DFT of real samples under a window, for a power of two. bins[0]
+ * gets the sums of the even and of the odd ones, whose sum and difference are the two real bins. */
+template <int SIZE, int FIRST = 0, int ALL>
+INLINE void real_dft(const float (&samples)[ALL], const float (&window)[ALL],
+                     float2 (&bins)[SIZE / 2])
+{
+    constexpr int STEP = ALL / SIZE;
+    if constexpr (SIZE == 4) {
+        float2 early = {samples[FIRST], samples[FIRST + STEP]};
+        float2 weights = {window[FIRST], window[FIRST + STEP]};
+        float2 late = {samples[FIRST + 2 * STEP] * window[FIRST + 2 * STEP],
+                       samples[FIRST + 3 * STEP] * window[FIRST + 3 * STEP]};
+        bins[0] = {fmaf(early.x, weights.x, late.x), fmaf(early.y, weights.y, late.y)};
+        bins[1] = {fmaf(early.x, weights.x, -late.x), fmaf(-early.y, weights.y, late.y)};
     } else {
-        float halves[2][SIZE / 2];
         float2 even[SIZE / 4], odd[SIZE / 4];
-        unrolled<0, SIZE>([&](auto i) { halves[i % 2][i / 2] = samples[i]; });
-        real_dft(halves[0], even);
-        real_dft(halves[1], odd);
+        real_dft<SIZE / 2, FIRST>(samples, window, even);
+        real_dft<SIZE / 2, FIRST + STEP>(samples, window, odd);
         bins[0] = {even[0].x + even[0].y, odd[0].x + odd[0].y};
         bins[SIZE / 4] = {even[0].x - even[0].y, odd[0].y - odd[0].x};
         unrolled<1, SIZE / 4>([&](auto k) {

@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #include "daemon/base/heap.h"
+#include "daemon/drain.h"
 #include "daemon/ops/service.h"
 #include "daemon/reload.h"
 #include "daemon/requests/stream.h"
@@ -95,66 +96,12 @@ void server_keep_time(server *self)
         uv_timer_start(&self->clock, check_time, CLOCK_MS, CLOCK_MS);
 }
 
-/* ---- Stopping ---- */
-
-static void close_handle(uv_handle_t *handle, void *unused)
-{
-    (void)unused;
-    if (!uv_is_closing(handle))
-        uv_close(handle, NULL);
-}
-
-/* With no connection left, ends whatever else keeps the loop running. */
-static void stop(server *self)
-{
-    listeners_close(&self->listeners);
-    monitor_stop(&self->monitor);
-    devices_stop(&self->devices);
-    uv_walk(&self->loop, close_handle, NULL);
-}
-
-static void close_connections(server *self)
-{
-    if (self->metrics.connections)
-        log_warning("closing %" PRIu64 " connections with %" PRIu64 " streams still open",
-                    self->metrics.connections, self->metrics.streams);
-    LIST_EACH (link, &self->connections)
-        connection_close(connection_at(link));
-}
-
-static void end_drain(uv_timer_t *timer)
-{
-    server *self = timer->loop->data;
-    close_connections(self);
-    jobs_stop(&self->jobs);
-    if (self->unfreed_connections == 0 && jobs_count(&self->jobs, JOB_RUNNING) == 0)
-        stop(self);
-}
+/* ---- Events ---- */
 
 static void on_jobs_stopped(server *self)
 {
     if (self->unfreed_connections == 0)
-        uv_timer_start(&self->drain_timer, end_drain, 0, 0);
-}
-
-static void drain(server *self)
-{
-    uint64_t drain_ms = self->config.drain_timeout_ms;
-    self->draining = true;
-    service_stopping(drain_ms);
-    log_info("stopping: draining %" PRIu64 " connections for up to %" PRIu64 " ms",
-             self->metrics.connections, drain_ms);
-    listeners_close(&self->listeners);
-    jobs_stop(&self->jobs);
-
-    bfly_v1_Reply *notice = server_reply(self, 0);
-    notice->which_body = bfly_v1_Reply_going_away_tag;
-    notice->body.going_away.drain_ms = (uint32_t)BFLY_MIN(drain_ms, UINT32_MAX);
-    LIST_EACH (link, &self->connections) {
-        connection_send(connection_at(link), notice, NULL, 0, NULL);
-        connection_wake(connection_at(link));
-    }
-    uv_timer_start(&self->drain_timer, end_drain, self->unfreed_connections ? drain_ms : 0, 0);
+        drain_end(self);
 }
 
 static void on_gpu_retired(void *context)
@@ -163,7 +110,7 @@ static void on_gpu_retired(void *context)
     if (self->config.on_gpu_failure != GPU_FAILURE_EXIT || self->draining)
         return;
     self->lost_gpu = true;
-    drain(self);
+    drain_begin(self);
 }
 
 /* Its client then retries on a new connection. */
@@ -179,9 +126,9 @@ static void on_signal(uv_signal_t *handle, int number)
     if (number == SIGHUP)
         reload_on_signal(self);
     else if (self->draining) /* whoever asks twice does not want to wait */
-        uv_timer_start(&self->drain_timer, end_drain, 0, 0);
+        drain_end(self);
     else
-        drain(self);
+        drain_begin(self);
 }
 
 /* ---- Connections ---- */
@@ -207,9 +154,8 @@ void server_remove_connection(server *self, list *link)
 
 void server_forget_connection(server *self)
 {
-    /* By way of the timer, since the caller may be in the middle of a pool's callback. */
     if (--self->unfreed_connections == 0 && (self->draining || server_is_private(self)))
-        uv_timer_start(&self->drain_timer, end_drain, 0, 0);
+        drain_end(self);
 }
 
 static void on_swap(void *context, loaded_model *model)
@@ -249,8 +195,7 @@ static bfly_status watch_signals(server *self, bfly_error *error)
     signal(SIGPIPE, SIG_IGN);
     signal(SIGXFSZ, SIG_IGN);
     for (size_t i = 0; i < BFLY_COUNT(numbers); i++) {
-        /* A terminal signals the whole group, and it is for the client to decide what that means.
-         */
+        /* A terminal signals the whole group, and the client decides what that means. */
         if (server_is_private(self) && numbers[i] != SIGTERM) {
             signal(numbers[i], SIG_IGN);
             continue;
@@ -329,7 +274,7 @@ bfly_status server_run(const command_line *line, const daemon_config *config, bf
 
     bfly_status status = start(self, error);
     if (status != BFLY_OK)
-        stop(self);
+        drain_stop_loop(self);
     uv_run(&self->loop, UV_RUN_DEFAULT);
     if (self->lost_gpu)
         status = BFLY_FAIL(error, BFLY_UNAVAILABLE, "stopped, since %s", self->devices.trouble);

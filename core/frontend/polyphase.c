@@ -34,16 +34,6 @@ struct bfly_polyphase {
     float history[]; /* the tap_count inputs before next_input */
 };
 
-static int32_t common_divisor(int32_t a, int32_t b)
-{
-    while (b) {
-        int32_t rest = a % b;
-        a = b;
-        b = rest;
-    }
-    return a;
-}
-
 /* The modified Bessel function I0, by its power series. */
 static double bessel(double x)
 {
@@ -70,7 +60,7 @@ static double response(double time)
 bfly_status bfly_phase_filter_create(int32_t from_rate, int32_t to_rate, bfly_phase_filter **filter,
                                      bfly_error *error)
 {
-    int32_t divisor = common_divisor(from_rate, to_rate);
+    int32_t divisor = bfly_common_divisor(from_rate, to_rate);
     int32_t up = to_rate / divisor;
     double stretch = fmax(1, (double)from_rate / to_rate); /* inputs per sample of the lower rate */
     int32_t tap_count = (int32_t)ceil(2 * REACH * stretch / TAP_GROUP) * TAP_GROUP;

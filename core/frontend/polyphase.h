@@ -17,6 +17,17 @@ typedef struct bfly_phase_filter bfly_phase_filter;
 /* One stream's position and recent inputs. It belongs to one thread at a time. */
 typedef struct bfly_polyphase bfly_polyphase;
 
+/* The greatest. Of two rates, it is how often a second their samples coincide. */
+static inline int32_t bfly_common_divisor(int32_t a, int32_t b)
+{
+    while (b) {
+        int32_t rest = a % b;
+        a = b;
+        b = rest;
+    }
+    return a;
+}
+
 bfly_status bfly_phase_filter_create(int32_t from_rate, int32_t to_rate, bfly_phase_filter **filter,
                                      bfly_error *error);
 void bfly_phase_filter_release(bfly_phase_filter *filter);

@@ -2,13 +2,13 @@
 #include <assert.h>
 #include <inttypes.h>
 #include <math.h>
-#include <stdlib.h>
 #include <string.h>
 
 #include "core/base/json.h"
 #include "daemon/jobs/job.h"
 #include "daemon/requests/job_reply.h"
 #include "daemon/requests/kinds.h"
+#include "daemon/requests/store_query.h"
 #include "daemon/store/job_files.h"
 
 enum {
@@ -20,17 +20,12 @@ static_assert((int)bfly_v1_JOB_STATE_QUEUED == JOB_QUEUED &&
               "job_state must match bfly.proto");
 
 typedef struct query {
-    errand errand;
-    request *request;
-    store *store;
-    bfly_error error;
-
+    store_query base;
     int64_t id;
     char path[PATH_MAX];
     store_job rows[PAGE_JOBS]; /* show has one */
     size_t row_count;
     bool more;
-    struct iovec payload; /* from malloc */
 } query;
 
 static void copy_clean(char *target, size_t capacity, const char *text)
@@ -78,121 +73,93 @@ void job_answer(request *self, const bfly_error *error, const store_job *row,
     request_send(self, reply, payload, payload != NULL);
 }
 
-static query *query_of(errand *chore)
-{
-    return CONTAINER_OF(chore, query, errand);
-}
-
 static bfly_status admit(request *self, const bfly_v1_Request *header, bfly_error *error)
 {
     (void)header;
     return request_reserve(self, sizeof(query), 0, false, error);
 }
 
-static bfly_status submit(request *self, uint64_t id, void (*run)(errand *), void (*end)(errand *))
+static bfly_status start(request *self, uint64_t id, store_reader *read, store_answerer *answer)
 {
-    query *state = self->state;
-    state->request = self;
-    state->store = self->server->registry.store;
-    state->id = job_id_of(id);
-    state->errand = (errand){.run = run, .end = end};
-    errands_add(&self->server->registry.errands, &state->errand);
-    return BFLY_OK;
-}
-
-static void release(request *self)
-{
-    free(((query *)self->state)->payload.iov_base);
+    ((query *)self->state)->id = job_id_of(id);
+    return store_query_start(self, read, answer);
 }
 
 /* ---- List ---- */
 
-static void run_list(errand *chore)
+static bfly_status read_list(request *self, store *from, bfly_error *error)
 {
-    query *state = query_of(chore);
-    store_job_list(state->store, state->id, state->rows, PAGE_JOBS, &state->row_count, &state->more,
-                   &state->error);
+    query *state = self->state;
+    return store_job_list(from, state->id, state->rows, PAGE_JOBS, &state->row_count, &state->more,
+                          error);
 }
 
-static void end_list(errand *chore)
+static void answer_list(request *self)
 {
-    query *state = query_of(chore);
-    if (state->error.status != BFLY_OK) {
-        request_fail(state->request, &state->error);
-        return;
-    }
-    bfly_v1_Reply *reply = request_reply(state->request, bfly_v1_Reply_job_list_tag);
+    const query *state = self->state;
+    bfly_v1_Reply *reply = request_reply(self, bfly_v1_Reply_job_list_tag);
     bfly_v1_JobList *page = &reply->body.job_list;
     page->more = state->more;
     page->jobs_count = (pb_size_t)state->row_count;
     for (size_t i = 0; i < state->row_count; i++)
-        fill_job(&state->request->server->jobs, &state->rows[i], &page->jobs[i]);
-    request_send(state->request, reply, NULL, 0);
+        fill_job(&self->server->jobs, &state->rows[i], &page->jobs[i]);
+    request_send(self, reply, NULL, 0);
 }
 
 static bfly_status start_list(request *self, const bfly_v1_Request *header, bfly_error *error)
 {
     (void)error;
-    return submit(self, header->body.list_jobs.after_id, run_list, end_list);
+    return start(self, header->body.list_jobs.after_id, read_list, answer_list);
 }
 
 const request_kind list_jobs_kind = {.name = "list_jobs", .admit = admit, .start = start_list};
 
 /* ---- Show ---- */
 
-static bfly_status read_details(query *state, bfly_error *error)
+static bfly_status read_show(request *self, store *from, bfly_error *error)
 {
+    query *state = self->state;
     json_t *details = NULL;
-    BFLY_TRY(store_job_find(state->store, state->id, state->rows, error));
+    BFLY_TRY(store_job_find(from, state->id, state->rows, error));
     bfly_json_begin_watch();
-    bfly_status status = store_job_details(state->store, state->id, &details, error);
+    bfly_status status = store_job_details(from, state->id, &details, error);
     char *text = json_dumps(details, JSON_COMPACT);
     json_decref(details);
-    state->payload = (struct iovec){text, text ? strlen(text) : 0};
+    state->base.payload = (struct iovec){text, text ? strlen(text) : 0};
     return bfly_json_end_watch() ? status : BFLY_FAIL_MEMORY(error);
 }
 
-static void run_show(errand *chore)
+static void answer_show(request *self)
 {
-    read_details(query_of(chore), &query_of(chore)->error);
-}
-
-static void end_show(errand *chore)
-{
-    query *state = query_of(chore);
-    request_reserve_payload(state->request, &state->payload, &state->error);
-    job_answer(state->request, &state->error, state->rows, &state->payload);
+    const query *state = self->state;
+    job_answer(self, NULL, state->rows, &state->base.payload);
 }
 
 static bfly_status start_show(request *self, const bfly_v1_Request *header, bfly_error *error)
 {
     (void)error;
-    return submit(self, header->body.show_job.id, run_show, end_show);
+    return start(self, header->body.show_job.id, read_show, answer_show);
 }
 
 const request_kind show_job_kind = {
-    .name = "show_job", .admit = admit, .start = start_show, .release = release};
+    .name = "show_job", .admit = admit, .start = start_show, .release = store_query_release};
 
 /* ---- Fetch a file ---- */
 
-static void run_fetch(errand *chore)
+static bfly_status read_fetch(request *self, store *from, bfly_error *error)
 {
-    query *state = query_of(chore);
-    if (store_job_find(state->store, state->id, state->rows, &state->error) == BFLY_OK &&
-        job_files_read(state->path, &state->payload.iov_base, &state->payload.iov_len,
-                       &state->error) == BFLY_NOT_FOUND)
-        bfly_error_set(&state->error, BFLY_NOT_FOUND, "job %" PRId64 " has kept no such file",
-                       state->id);
+    query *state = self->state;
+    struct iovec *payload = &state->base.payload;
+    BFLY_TRY(store_job_find(from, state->id, state->rows, error));
+    bfly_status status = job_files_read(state->path, &payload->iov_base, &payload->iov_len, error);
+    if (status == BFLY_NOT_FOUND)
+        return BFLY_FAIL(error, status, "job %" PRId64 " has kept no such file", state->id);
+    return status;
 }
 
-static void end_fetch(errand *chore)
+static void answer_fetch(request *self)
 {
-    query *state = query_of(chore);
-    request_reserve_payload(state->request, &state->payload, &state->error);
-    if (state->error.status != BFLY_OK)
-        request_fail(state->request, &state->error);
-    else
-        request_send(state->request, request_reply(state->request, 0), &state->payload, 1);
+    request_send(self, request_reply(self, 0), &((query *)self->state)->base.payload, 1);
 }
 
 static bfly_status start_fetch(request *self, const bfly_v1_Request *header, bfly_error *error)
@@ -201,8 +168,8 @@ static bfly_status start_fetch(request *self, const bfly_v1_Request *header, bfl
     const bfly_v1_JobFile *file = &header->body.fetch_job_file;
     job_output_path(((query *)self->state)->path, self->server->config.state_dir,
                     job_id_of(file->id), file->index);
-    return submit(self, file->id, run_fetch, end_fetch);
+    return start(self, file->id, read_fetch, answer_fetch);
 }
 
 const request_kind fetch_job_file_kind = {
-    .name = "fetch_job_file", .admit = admit, .start = start_fetch, .release = release};
+    .name = "fetch_job_file", .admit = admit, .start = start_fetch, .release = store_query_release};

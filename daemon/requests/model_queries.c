@@ -1,35 +1,25 @@
 /* The requests that read the registry: list, show and export. Each is one errand at the store. */
 #include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
 
 #include "core/plan/accuracy.h"
 #include "daemon/requests/kinds.h"
 #include "daemon/requests/model_reply.h"
+#include "daemon/requests/store_query.h"
 
 enum {
     PAGE_VERSIONS = pb_arraysize(bfly_v1_ModelList, versions)
 };
 
 typedef struct query {
-    errand errand;
-    request *request;
-    store *store;
-    bfly_error error;
-
+    store_query base;
     bfly_model_name name;
     bfly_v1_ListModels page;
     store_version versions[PAGE_VERSIONS]; /* show and export have one */
     size_t version_count;
     bool more;
     bfly_v1_ModelReport report;
-    struct iovec payload; /* from malloc */
 } query;
-
-static query *query_of(errand *job)
-{
-    return CONTAINER_OF(job, query, errand);
-}
 
 static bfly_status admit(request *self, const bfly_v1_Request *header, bfly_error *error)
 {
@@ -37,44 +27,25 @@ static bfly_status admit(request *self, const bfly_v1_Request *header, bfly_erro
     return request_reserve(self, sizeof(query), 0, false, error);
 }
 
-static bfly_status submit(request *self, void (*run)(errand *), void (*end)(errand *))
-{
-    query *state = self->state;
-    state->request = self;
-    state->store = self->server->registry.store;
-    state->errand = (errand){.run = run, .end = end};
-    errands_add(&self->server->registry.errands, &state->errand);
-    return BFLY_OK;
-}
-
-static void release(request *self)
-{
-    free(((query *)self->state)->payload.iov_base);
-}
-
 /* ---- List ---- */
 
-static void run_list(errand *job)
+static bfly_status read_list(request *self, store *from, bfly_error *error)
 {
-    query *state = query_of(job);
-    store_list(state->store, state->page.name, state->page.after_name, state->page.after_version,
-               state->versions, PAGE_VERSIONS, &state->version_count, &state->more, &state->error);
+    query *state = self->state;
+    return store_list(from, state->page.name, state->page.after_name, state->page.after_version,
+                      state->versions, PAGE_VERSIONS, &state->version_count, &state->more, error);
 }
 
-static void end_list(errand *job)
+static void answer_list(request *self)
 {
-    query *state = query_of(job);
-    if (state->error.status != BFLY_OK) {
-        request_fail(state->request, &state->error);
-        return;
-    }
-    bfly_v1_Reply *reply = request_reply(state->request, bfly_v1_Reply_model_list_tag);
+    const query *state = self->state;
+    bfly_v1_Reply *reply = request_reply(self, bfly_v1_Reply_model_list_tag);
     bfly_v1_ModelList *page = &reply->body.model_list;
     page->more = state->more;
     page->versions_count = (pb_size_t)state->version_count;
     for (size_t i = 0; i < state->version_count; i++)
         model_version_fill(&state->versions[i], &page->versions[i]);
-    request_send(state->request, reply, NULL, 0);
+    request_send(self, reply, NULL, 0);
 }
 
 static bfly_status start_list(request *self, const bfly_v1_Request *header, bfly_error *error)
@@ -83,37 +54,36 @@ static bfly_status start_list(request *self, const bfly_v1_Request *header, bfly
     state->page = header->body.list_models;
     if (state->page.name[0])
         BFLY_TRY(bfly_model_name_check(state->page.name, error));
-    return submit(self, run_list, end_list);
+    return store_query_start(self, read_list, answer_list);
 }
 
 const request_kind list_models_kind = {.name = "list_models", .admit = admit, .start = start_list};
 
 /* ---- Export ---- */
 
-static void run_export(errand *job)
+static bfly_status read_export(request *self, store *from, bfly_error *error)
 {
-    query *state = query_of(job);
-    if (store_find(state->store, &state->name, state->versions, &state->error) == BFLY_OK)
-        model_read_bytes(state->store, state->versions, &state->payload.iov_base,
-                         &state->payload.iov_len, &state->error);
+    query *state = self->state;
+    struct iovec *payload = &state->base.payload;
+    BFLY_TRY(store_find(from, &state->name, state->versions, error));
+    return model_read_bytes(from, state->versions, &payload->iov_base, &payload->iov_len, error);
 }
 
-static void end_export(errand *job)
+static void answer_export(request *self)
 {
-    query *state = query_of(job);
-    request_reserve_payload(state->request, &state->payload, &state->error);
-    model_answer(state->request, &state->error, state->versions, &state->payload);
+    const query *state = self->state;
+    model_answer(self, &state->base.error, state->versions, &state->base.payload);
 }
 
 static bfly_status start_export(request *self, const bfly_v1_Request *header, bfly_error *error)
 {
     BFLY_TRY(
         model_parse_stored(header->body.export_model.model, &((query *)self->state)->name, error));
-    return submit(self, run_export, end_export);
+    return store_query_start(self, read_export, answer_export);
 }
 
 const request_kind export_model_kind = {
-    .name = "export_model", .admit = admit, .start = start_export, .release = release};
+    .name = "export_model", .admit = admit, .start = start_export, .release = store_query_release};
 
 /* ---- Show ---- */
 
@@ -154,42 +124,37 @@ static bfly_status report_model(bfly_device *cpu, const bfly_checkpoint *checkpo
     return bfly_model_error(cpu, checkpoint, BFLY_INVERSE_FFT, &report->inverse_error, error);
 }
 
-static void run_show(errand *job)
+static bfly_status read_show(request *self, store *from, bfly_error *error)
 {
-    query *state = query_of(job);
-    bfly_device *cpu = pool_device(state->request->server->devices.pools[DEVICE_CPU]);
-    bfly_checkpoint checkpoint = {0};
-    if (store_find(state->store, &state->name, state->versions, &state->error) == BFLY_OK &&
-        model_read(state->store, state->versions, &checkpoint, &state->error) == BFLY_OK &&
-        report_model(cpu, &checkpoint, &state->report, &state->error) == BFLY_OK &&
-        checkpoint.training) {
-        state->payload = (struct iovec){checkpoint.training, strlen(checkpoint.training)};
-        checkpoint.training = NULL;
-    }
+    query *state = self->state;
+    bfly_checkpoint checkpoint;
+    BFLY_TRY(store_find(from, &state->name, state->versions, error));
+    BFLY_TRY(model_read(from, state->versions, &checkpoint, error));
+    bfly_device *cpu = pool_device(self->server->devices.pools[DEVICE_CPU]);
+    bfly_status status = report_model(cpu, &checkpoint, &state->report, error);
+    if (checkpoint.training)
+        state->base.payload = (struct iovec){checkpoint.training, strlen(checkpoint.training)};
+    checkpoint.training = NULL;
     bfly_checkpoint_clear(&checkpoint);
+    return status;
 }
 
-static void end_show(errand *job)
+static void answer_show(request *self)
 {
-    query *state = query_of(job);
-    request_reserve_payload(state->request, &state->payload, &state->error);
-    if (state->error.status != BFLY_OK) {
-        request_fail(state->request, &state->error);
-        return;
-    }
-    bfly_v1_Reply *reply = request_reply(state->request, bfly_v1_Reply_model_report_tag);
+    const query *state = self->state;
+    bfly_v1_Reply *reply = request_reply(self, bfly_v1_Reply_model_report_tag);
     reply->body.model_report = state->report;
     reply->body.model_report.has_version = true;
     model_version_fill(state->versions, &reply->body.model_report.version);
-    request_send(state->request, reply, &state->payload, 1);
+    request_send(self, reply, &state->base.payload, 1);
 }
 
 static bfly_status start_show(request *self, const bfly_v1_Request *header, bfly_error *error)
 {
     BFLY_TRY(
         model_parse_stored(header->body.show_model.model, &((query *)self->state)->name, error));
-    return submit(self, run_show, end_show);
+    return store_query_start(self, read_show, answer_show);
 }
 
 const request_kind show_model_kind = {
-    .name = "show_model", .admit = admit, .start = start_show, .release = release};
+    .name = "show_model", .admit = admit, .start = start_show, .release = store_query_release};

@@ -41,8 +41,7 @@ static void thin_out(bfly_tracks *tracks)
     tracks->count = BFLY_MAX_TRAINING_TRACKS;
 }
 
-/* Frames are taken back from their spectra, so that they are framed by the very code that serves.
- */
+/* Frames are taken back from their spectra, so that the very code that serves frames them. */
 static bfly_status open_rows(bfly_corpus *corpus, bfly_error *error)
 {
     char front_end[BFLY_SETTINGS_TEXT_SIZE];

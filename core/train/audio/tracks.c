@@ -116,16 +116,6 @@ int64_t bfly_clip_length(const bfly_train_clip *clip, const bfly_settings *setti
     return bfly_conversion_length(&(bfly_conversion){clip->pcm, settings->rate, NULL}, clip->count);
 }
 
-static int32_t common_divisor(int32_t a, int32_t b)
-{
-    while (b) {
-        int32_t rest = a % b;
-        a = b;
-        b = rest;
-    }
-    return a;
-}
-
 /* Converts `count` of the clip's own samples into a new array, which the caller frees. */
 static bfly_status convert(const bfly_train_clip *clip, const bfly_settings *settings,
                            int64_t first, int64_t count, float **out, bfly_error *error)
@@ -162,7 +152,7 @@ bfly_status bfly_clip_read(const bfly_train_clip *clip, const bfly_settings *set
     if (begin >= end)
         return BFLY_OK;
 
-    int32_t divisor = common_divisor(clip->pcm.rate, settings->rate);
+    int32_t divisor = bfly_common_divisor(clip->pcm.rate, settings->rate);
     int64_t from = clip->pcm.rate / divisor;
     int64_t to = settings->rate / divisor;
     assert(from > 0 && to > 0);

@@ -11,8 +11,7 @@ static const double scale_pace = 0.1;
 static const double bias_pace = 4;
 static const double gate_pace = 0.3;
 
-/* A bias keeps gains from being folded into the mel bank, so it must cut the error by this share.
- */
+/* A bias keeps gains from being folded into the mel bank, so it must cut this share of error. */
 static const double least_bias_benefit = 0.02;
 
 static bool has_twiddles(const bfly_checkpoint *model)

@@ -1,6 +1,6 @@
 /* With G the gradient at a value, an open butterfly (p, q) -> (p + w q, p - w q) has
- *     D = G_top - G_bottom     G_w = sum of D conj(q)     G_p = G_top + G_bottom     G_q = D
- * conj(w)
+ *     D = G_top - G_bottom       G_w = sum of D conj(q)
+ *     G_p = G_top + G_bottom     G_q = D conj(w)
  *
  * Without gates a pass takes two stages, which halves the tape. Going backwards it computes the
  * one butterfly again whose outputs the second stage's gradients need. */

@@ -70,7 +70,6 @@ static bool allocate_all(bfly_cpu_stepper *stepper)
     stepper->reversed = allocate(stepper, n, sizeof *stepper->reversed, &failed);
 
     /* A pass takes two stages, unless they have gates. */
-
     int32_t pass_count =
         shape->parameters & BFLY_STEP_GATES ? stepper->stage_count : (stepper->stage_count + 1) / 2;
     for (int32_t i = 0; i <= pass_count; i++) {

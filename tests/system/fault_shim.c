@@ -15,9 +15,11 @@
 #include <unistd.h>
 
 enum {
+    CALL_SPARED = -1,
     CALL_ALLOCATION = 1,
     CALL_DISK = 2,
     CALL_LISTEN = 3,
+    CALL_SQLITE_ALLOCATION = 4,
     EFFECT_ONCE = 0,
     EFFECT_LASTING = 1, /* later calls fail too */
     EFFECT_KILL = 2,
@@ -39,22 +41,21 @@ __attribute__((constructor)) static void map_plan(void)
     close(file);
 }
 
-/* FFTW aborts when it gets no memory, and soxr does not check. */
-static bool is_spared(const void *caller)
+/* FFTW aborts when it gets no memory, and soxr does not check, so they are spared. SQLite makes so
+ * many allocations that they are counted apart. */
+static int kind_of_allocation(const void *caller)
 {
-    static const char *const libraries[] = {"libfftw3", "libsoxr"};
     Dl_info place;
-    if (!dladdr(caller, &place))
-        return false;
-    for (size_t i = 0; i < sizeof libraries / sizeof *libraries; i++)
-        if (strstr(place.dli_fname, libraries[i]))
-            return true;
-    return false;
+    const char *file = dladdr(caller, &place) ? place.dli_fname : "";
+    if (strstr(file, "libfftw3") || strstr(file, "libsoxr"))
+        return CALL_SPARED;
+    return strstr(file, "libsqlite3") ? CALL_SQLITE_ALLOCATION : CALL_ALLOCATION;
 }
 
 static bool fails(int call, const void *caller)
 {
-    if (!plan || plan->watched != call || is_spared(caller))
+    if (!plan || !plan->watched ||
+        plan->watched != (call == CALL_ALLOCATION ? kind_of_allocation(caller) : call))
         return false;
     int64_t number = ++plan->count;
     if (number < plan->target || (number > plan->target && plan->effect != EFFECT_LASTING))

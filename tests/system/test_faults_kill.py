@@ -3,6 +3,7 @@ whole."""
 
 import contextlib
 import copy
+import os
 import random
 import signal
 import threading
@@ -10,6 +11,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from functools import partial
+from pathlib import Path
 
 import pytest
 from harness import jobs, scenarios
@@ -199,3 +201,36 @@ def test_a_socket_that_is_about_to_listen_is_not_taken_for_stale(start_daemon, h
     first.wait_until_ready()
     assert first.connect(address).report().process_id == first.process.pid
     second.wait(status=1)
+
+
+def stopped_child(daemon):
+    children = Path(f"/proc/{daemon.process.pid}/task").glob("*/children")
+    processes = [int(word) for path in children for word in path.read_text().split()]
+    return next((each for each in processes if jobs.process_fields(each)[3:4] == ["T"]), None)
+
+
+@pytest.mark.parametrize("how", ["cancels", "leaves"])
+def test_a_submission_that_is_given_up_takes_its_process_along(start_daemon, home, how):
+    faults = Faults(home)
+    daemon = start_daemon(env=faults.env)
+    client = daemon.connect()
+    jobs.draft(client, jobs.BRIEF).ok()
+    with faults.at(DISK, 1, STOP):
+        pending = client.send(submit_job={})
+        process = jobs.eventually(lambda: stopped_child(daemon))
+    if how == "cancels":
+        client.call(cancel={"target_id": pending}).ok()
+        client.receive(pending).expect(pb.STATUS_CANCELLED)
+    client.close()
+    jobs.eventually(lambda: not jobs.process_fields(process) and not jobs.job_files(daemon))
+    assert not daemon.connect().call(list_jobs={}).ok().job_list.jobs
+
+
+@pytest.mark.slow
+def test_a_job_that_hangs_does_not_hold_up_a_stop(start_daemon, daemon, client):
+    job = jobs.submit(client, jobs.ENDLESS)
+    process = jobs.until_stepping(client, job).process_id
+    os.kill(process, signal.SIGSTOP)
+    daemon.stop()
+    assert not jobs.process_fields(process)
+    jobs.until_stepping(start_daemon(state_dir=daemon.state_dir).connect(), job, resumes=1)

@@ -48,8 +48,9 @@ def test_a_full_disk_refuses_changes_but_not_the_deletions_that_free_it(start_da
         with pytest.raises(OSError, match="No space"), ballast.open("ab") as file:
             file.write(bytes(1 << 20))
 
-    fill()
-    assert "No space" in jobs.until_ended(client, job, pb.JOB_STATE_FAILED).message
+    # Again and again, since each save of the job's frees the room of the one before.
+    ended = jobs.watch(client, job, lambda job: fill() or job.state == pb.JOB_STATE_FAILED)
+    assert "No space" in ended.message
     fill()
     client.import_model("mic", checkpoint(3)).expect(pb.STATUS_SYSTEM, "No space")
     jobs.draft(client, jobs.BRIEF).expect(pb.STATUS_SYSTEM, "No space")

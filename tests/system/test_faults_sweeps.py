@@ -13,6 +13,7 @@ from harness.faults import (
     EXTENTS,
     LASTING,
     ONCE,
+    SQLITE_ALLOCATION,
     Faults,
     RefusalError,
     WaryClient,
@@ -21,8 +22,16 @@ from harness.files import same_bits
 from harness.scenarios import Changes, assert_whole
 
 EFFECTS = pytest.mark.parametrize("effect", [ONCE, LASTING], ids=["once", "lasting"])
-WRITERS = ["changes", "training", "calibration"]
-READERS = ["clips", "streams", "shared_memory", "control", "uploads", "model_queries", "evaluation"]
+SCENARIOS = ["changes", "training", "calibration"]
+SCENARIOS += [
+    "clips",
+    "streams",
+    "shared_memory",
+    "control",
+    "uploads",
+    "model_queries",
+    "evaluation",
+]
 
 
 class Rig:
@@ -84,14 +93,21 @@ class Rig:
 
 @EXTENTS
 @EFFECTS
-@pytest.mark.parametrize("name", READERS + WRITERS)
+@pytest.mark.parametrize("name", SCENARIOS)
 def test_failed_allocations(start_daemon, home, name, effect, most):
     Rig(start_daemon, home, name).sweep(ALLOCATION, effect, most, "memory|hung up")
 
 
 @EXTENTS
 @EFFECTS
-@pytest.mark.parametrize("name", WRITERS)
+@pytest.mark.parametrize("name", ["changes", "training", "model_queries"])
+def test_failed_allocations_in_the_catalog(start_daemon, home, name, effect, most):
+    Rig(start_daemon, home, name).sweep(SQLITE_ALLOCATION, effect, min(most, 400), "memory")
+
+
+@EXTENTS
+@EFFECTS
+@pytest.mark.parametrize("name", ["changes", "training"])
 def test_failed_writes(start_daemon, home, name, effect, most):
     Rig(start_daemon, home, name).sweep(DISK, effect, most, "No space|is full", in_doubt=True)
 

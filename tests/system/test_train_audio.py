@@ -6,7 +6,7 @@ import re
 import numpy as np
 import pytest
 from harness.files import sox, wav
-from harness.jobs import handset, job_files, speech
+from harness.jobs import details, handset, job_files, speech, submit, until_ended
 
 CALIBRATE = ["train", "calibrate", "--preset", "kaldi", "--name", "m", "--steps", 300, "--wait"]
 FOLDERS = ["--input", "handset", "--target", "clean/"]
@@ -143,3 +143,33 @@ def test_a_private_daemon_measures_beside_the_owner_of_its_models(run, daemon):
     assert json.loads(run("model", "eval", "m", *private, "--json").stdout)["forward_error"] < 1e-5
     assert "round trip" in run("model", "eval", "m", *private).stdout
     assert "no version 2" in run("model", "eval", "m@2", *private, status=1).stderr
+
+
+def calibrate(client, pair, options):
+    job = submit(client, f"preset=kaldi batch=8 {options}", pair, kind="calibrate")
+    until_ended(client, job)
+    return details(client, job)["report"]
+
+
+def test_a_long_pair_is_lined_up_where_it_is_loud(client):
+    def after_a_pause(samples, seed):
+        return np.concatenate([speech(9, seed) // 100, samples])
+
+    pair = after_a_pause(handset(speech(), delay=321), 1), after_a_pause(speech(), 2)
+    assert calibrate(client, pair, "steps=1")["delays"][0]["samples"] == 321
+
+
+def test_calibration_stops_when_its_error_is_flat(client):
+    options = "steps=100000 until-converged=on min-steps=20 converge-every=5 converge-delta=0.1"
+    report = calibrate(client, (handset(speech()), speech()), options)
+    assert report["converged"] and 45 <= report["steps"] < 1000
+    assert report["held_out_error"] < report["no_model_error"] / 10
+
+
+def test_unrelated_recordings_are_no_pair_unless_the_user_insists(run, client, save):
+    save("handset/one.wav", handset(speech(seed=1)))
+    save("clean/one.wav", speech(seed=2))
+    assert "--unpaired" in run(*CALIBRATE, *FOLDERS, status=1).stderr
+    assert client.list_models() == []
+    run(*CALIBRATE, *FOLDERS, "--max-delay", 0)
+    assert "1 of the 1 pairs" in run("model", "eval", "m", *FOLDERS, status=1).stderr

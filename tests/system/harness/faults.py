@@ -11,7 +11,7 @@ import pytest
 from .programs import BUILD
 from .wire import Answer, Client, pb
 
-ALLOCATION, DISK, LISTEN = 1, 2, 3
+ALLOCATION, DISK, LISTEN, SQLITE_ALLOCATION = 1, 2, 3, 4
 ONCE, LASTING, KILL, STOP = 0, 1, 2, 3
 NEVER = 2**62
 

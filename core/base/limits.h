@@ -26,6 +26,7 @@
 #define BFLY_MAX_HEADER 65535                     /* bytes of protobuf */
 #define BFLY_DEFAULT_MAX_PAYLOAD (256 * BFLY_MIB) /* in, and out */
 #define BFLY_DEFAULT_MAX_WORK (INT64_C(1) << 36)  /* frames x n log2 n */
+#define BFLY_LEAST_WORK_N_FFT 64 /* a smaller frame takes about as long, and counts as this */
 
 /* Models */
 #define BFLY_MAX_CHECKPOINT (256 * BFLY_MIB)

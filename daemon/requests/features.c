@@ -156,6 +156,7 @@ bfly_conversion features_conversion(const cached_plan *entry, const bfly_pcm *pc
 
 static double transform_work(double frames, int32_t n_fft)
 {
+    n_fft = BFLY_MAX(n_fft, BFLY_LEAST_WORK_N_FFT);
     return frames * n_fft * log2(n_fft);
 }
 

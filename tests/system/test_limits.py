@@ -129,6 +129,9 @@ def test_the_work_of_a_clip_and_of_a_whole_push(start_daemon):
     wanted = features("", [PSD], settings="n-fft=1024 hop=1")
     client.compute(noise_clip(1023 + 1000), wanted).ok()
     assert_refused(client.compute(noise_clip(1023 + 1001), wanted), "max_work")
+    tiny, most = features("", [PSD], settings="n-fft=4 hop=1"), 1000 * 1024 * 10 // (64 * 6)
+    client.compute(noise_clip(3 + most), tiny).ok()
+    assert_refused(client.compute(noise_clip(4 + most), tiny), "max_work")
 
     wanted = features("", [PSD], settings="n-fft=1024 hop=8")
     for stream in range(3):

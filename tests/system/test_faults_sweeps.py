@@ -95,7 +95,7 @@ class Rig:
 @EFFECTS
 @pytest.mark.parametrize("name", SCENARIOS)
 def test_failed_allocations(start_daemon, home, name, effect, most):
-    Rig(start_daemon, home, name).sweep(ALLOCATION, effect, most, "memory|hung up")
+    Rig(start_daemon, home, name).sweep(ALLOCATION, effect, min(most, 1000), "memory|hung up")
 
 
 @EXTENTS

@@ -1,6 +1,7 @@
 /* jansson 2.14 carries on after some failed allocations: it drops bytes of a token, and may then
  * read past its end. A watch fails every allocation after the first that fails, and tells of it.
- * Each thread has its own. */
+ * Each thread has its own. No watch helps with one assertion of its parser, which fails if the
+ * buffer for tokens cannot grow in the middle of a long number. */
 #ifndef BFLY_CORE_BASE_JSON_H
 #define BFLY_CORE_BASE_JSON_H
 

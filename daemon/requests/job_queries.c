@@ -4,7 +4,6 @@
 #include <math.h>
 #include <string.h>
 
-#include "core/base/json.h"
 #include "daemon/jobs/job.h"
 #include "daemon/requests/job_reply.h"
 #include "daemon/requests/kinds.h"
@@ -119,14 +118,10 @@ const request_kind list_jobs_kind = {.name = "list_jobs", .admit = admit, .start
 static bfly_status read_show(request *self, store *from, bfly_error *error)
 {
     query *state = self->state;
-    json_t *details = NULL;
-    BFLY_TRY(store_job_find(from, state->id, state->rows, error));
-    bfly_json_begin_watch();
-    bfly_status status = store_job_details(from, state->id, &details, error);
-    char *text = json_dumps(details, JSON_COMPACT);
-    json_decref(details);
+    char *text = NULL;
+    bfly_status status = store_job_details(from, state->id, state->rows, &text, error);
     state->base.payload = (struct iovec){text, text ? strlen(text) : 0};
-    return bfly_json_end_watch() ? status : BFLY_FAIL_MEMORY(error);
+    return status;
 }
 
 static void answer_show(request *self)

@@ -5,6 +5,7 @@
 #include "daemon/requests/push.h"
 
 #include <inttypes.h>
+#include <stdlib.h>
 
 #include "daemon/requests/features.h"
 #include "daemon/requests/kinds.h"

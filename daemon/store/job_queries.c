@@ -3,7 +3,10 @@
 
 #include <inttypes.h>
 #include <math.h>
+#include <stdlib.h>
+#include <string.h>
 
+#include "core/base/json.h"
 #include "daemon/store/lock.h"
 
 #define SELECT_JOBS                                                                                \
@@ -98,11 +101,6 @@ bfly_status store_job_list(store *self, int64_t after_id, store_job *rows, size_
     return BFLY_OK;
 }
 
-static void read_record(sqlite3_stmt *row, void *details)
-{
-    json_object_update_new(details, json_loads(text_of(row, 0), 0, NULL));
-}
-
 static void read_result(sqlite3_stmt *row, void *results)
 {
     json_array_append_new(
@@ -114,31 +112,44 @@ static void read_result(sqlite3_stmt *row, void *results)
                   "reason", text_of(row, 7), "final", sqlite3_column_int(row, 8)));
 }
 
-static bfly_status read_details(store *self, int64_t id, json_t *details, bfly_error *error)
+/* Gives a JSON array, which the caller frees. */
+static bfly_status list_results(store *self, int64_t id, char **json, bfly_error *error)
 {
-    BFLY_TRY(catalog_select(self->catalog,
-                            SQL("SELECT record FROM jobs WHERE id = ?1", SQL_INTEGER(id)),
-                            read_record, details, error));
-    if (json_object_set_new(details, "results", json_array()) != 0)
-        return BFLY_FAIL_MEMORY(error);
-    return catalog_select(self->catalog,
-                          SQL("SELECT name, version, hash, activated, step, error, rival_error,"
-                              " reason, final FROM job_results WHERE job = ?1 ORDER BY id",
-                              SQL_INTEGER(id)),
-                          read_result, json_object_get(details, "results"), error);
+    bfly_json_begin_watch();
+    json_t *results = json_array();
+    bfly_status status =
+        catalog_select(self->catalog,
+                       SQL("SELECT name, version, hash, activated, step, error, rival_error,"
+                           " reason, final FROM job_results WHERE job = ?1 ORDER BY id",
+                           SQL_INTEGER(id)),
+                       read_result, results, error);
+    *json = json_dumps(results, JSON_COMPACT);
+    json_decref(results);
+    return bfly_json_end_watch() && *json ? status : BFLY_FAIL_MEMORY(error);
 }
 
-bfly_status store_job_details(store *self, int64_t id, json_t **details, bfly_error *error)
+static void copy_text(sqlite3_stmt *row, void *copy)
 {
-    store_job row;
-    BFLY_TRY(store_job_find(self, id, &row, error));
-    *details = json_object();
-    bfly_status status = read_details(self, id, *details, error);
-    if (status != BFLY_OK) {
-        json_decref(*details);
-        *details = NULL;
-    }
-    return status;
+    const char *text = text_of(row, 0);
+    *(char **)copy = text ? strdup(text) : NULL;
+}
+
+/* SQLite joins the two, and leaves the record's numbers as they were written. */
+bfly_status store_job_details(store *self, int64_t id, store_job *row, char **json,
+                              bfly_error *error)
+{
+    *json = NULL;
+    BFLY_TRY(store_job_find(self, id, row, error));
+    char *results = NULL;
+    bfly_status status = list_results(self, id, &results, error);
+    if (status == BFLY_OK)
+        status = catalog_select(
+            self->catalog,
+            SQL("SELECT json_set(record, '$.results', json(?2)) FROM jobs WHERE id = ?1",
+                SQL_INTEGER(id), SQL_TEXT(results)),
+            copy_text, json, error);
+    free(results);
+    return status == BFLY_OK && !*json ? BFLY_FAIL_MEMORY(error) : status;
 }
 
 bfly_status store_job_has_result(store *self, const job_result *result, bool *found,

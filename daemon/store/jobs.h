@@ -2,8 +2,6 @@
 #ifndef BFLY_DAEMON_STORE_JOBS_H
 #define BFLY_DAEMON_STORE_JOBS_H
 
-#include <jansson.h>
-
 #include "daemon/store/store.h"
 
 /* The values are those of the catalog, and of bfly.proto. */
@@ -61,8 +59,10 @@ bfly_status store_job_find(store *self, int64_t id, store_job *found, bfly_error
 bfly_status store_job_list(store *self, int64_t after_id, store_job *rows, size_t capacity,
                            size_t *count, bool *more, bfly_error *error);
 
-/* The job's record, with its results under "results". The caller releases `*details`. */
-bfly_status store_job_details(store *self, int64_t id, json_t **details, bfly_error *error);
+/* The job, and its record with its results under "results". Whatever the result, the caller frees
+ * `*json`. */
+bfly_status store_job_details(store *self, int64_t id, store_job *row, char **json,
+                              bfly_error *error);
 
 /* Whether the job has already published that name's final result, or else the one of that step. */
 bfly_status store_job_has_result(store *self, const job_result *result, bool *found,

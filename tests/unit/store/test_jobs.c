@@ -1,5 +1,7 @@
 /* Jobs in the catalog, and their results. */
+#include <jansson.h>
 #include <math.h>
+#include <stdlib.h>
 #include <unistd.h>
 
 #include "daemon/store/job_files.h"
@@ -56,8 +58,10 @@ START_TEST(results_are_bounded_and_the_forgotten_are_not_published_again)
     job_result result = {.job = add_job().id, .name = "mic"};
     for (result.step = 1; result.step <= BFLY_KEPT_JOB_RESULTS + 2; result.step++)
         ASSERT_OK(publish(&result));
-    json_t *details = NULL;
-    ASSERT_OK(store_job_details(models, result.job, &details, &test_error));
+    char *text = NULL;
+    ASSERT_OK(store_job_details(models, result.job, &(store_job){0}, &text, &test_error));
+    json_t *details = json_loads(text, 0, NULL);
+    free(text);
     ck_assert_uint_eq(json_array_size(json_object_get(details, "results")), BFLY_KEPT_JOB_RESULTS);
     json_decref(details);
     ck_assert(!is_published(&result));

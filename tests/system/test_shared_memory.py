@@ -3,6 +3,7 @@
 import fcntl
 import os
 import socket
+import subprocess
 import threading
 from pathlib import Path
 
@@ -143,7 +144,11 @@ def test_a_region_outlives_its_release_and_its_owner(daemon, client, memory):
         for _ in range(4):
             dying.send(compute=body)
         dying.call(ping={}).ok()
+        owner = subprocess.Popen(["sleep", "infinity"], pass_fds=[dying.socket.fileno()])
+    owner.kill()  # By now, it alone holds the connection.
+    owner.wait()
     daemon.wait_for_report(lambda report: report.memory_used < MIB and not mapped_regions(daemon))
+    assert client.compute(CLIP, SLOW).ok().payload == expected
 
 
 @pytest.mark.parametrize(

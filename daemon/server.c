@@ -60,6 +60,7 @@ void server_schedule(server *self, list *awake_link)
 static void give_turns(uv_check_t *turns)
 {
     server *self = turns->loop->data;
+    self->polled_count = 0;
     list due;
     list_init(&due);
     list_splice(&due, &self->awake);
@@ -68,6 +69,15 @@ static void give_turns(uv_check_t *turns)
     devices_flush(&self->devices);
     if (list_is_empty(&self->awake))
         uv_idle_stop(&self->hurry);
+}
+
+void server_count_event(server *self)
+{
+    /* After a full batch of events, libuv polls again before it ends the round, up to 48 times.
+     * Sockets that had not been read meanwhile would be reported every time. */
+    const size_t full_batch = 1024;
+    if (++self->polled_count == full_batch)
+        give_turns(&self->turns);
 }
 
 static void check_time(uv_timer_t *clock)

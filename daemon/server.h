@@ -38,6 +38,7 @@ typedef struct server {
     list awake; /* connections that are due a turn */
     /* Open streams, by a hash. Searching a connection's tree misses the cache at every level. */
     struct stream *recent_streams[RECENT_STREAMS];
+    size_t polled_count; /* sockets' events since the last turns */
     uv_check_t turns;
     uv_idle_t hurry; /* keeps the loop from sleeping while some are */
     uv_timer_t clock;
@@ -74,6 +75,9 @@ void server_add_connection(server *self, list *link);
 void server_remove_connection(server *self, list *link);
 void server_forget_connection(server *self);
 void server_schedule(server *self, list *awake_link);
+
+/* Ends the handling of a socket's event. Any connection may get its turn within this call. */
+void server_count_event(server *self);
 
 /* Starts the clock that checks timeouts. It stops by itself when there is nothing to check. */
 void server_keep_time(server *self);

@@ -5,6 +5,7 @@ enum {
     VECTOR_FRAMES = 16,   /* fill the widest vectors */
     THIN_SLICES = 4,      /* to a batch */
     MAX_LOOKED_AT = 1024, /* items, in filling one batch */
+    MAX_MISFITS = 8,      /* small lanes whose work is too large for what is left of a batch */
 };
 
 void flow_init(flow *self)
@@ -148,17 +149,21 @@ static void fill(run_queue *queue, bool only_small, uint64_t now_ns, int64_t roo
                  list *retired)
 {
     int looked_at = 0;
+    int misfits = 0;
     LIST_EACH (turn, &queue->ring) {
         if (only_small && !CONTAINER_OF(turn, lane, turn)->is_small)
             continue;
         LIST_EACH (link, &CONTAINER_OF(turn, lane, turn)->waiting) {
-            if (room <= 0 || next->claim_count == BATCH_MAX_CLAIMS || ++looked_at > MAX_LOOKED_AT)
+            if (room <= 0 || misfits == MAX_MISFITS || next->claim_count == BATCH_MAX_CLAIMS ||
+                ++looked_at > MAX_LOOKED_AT)
                 return;
             work *item = CONTAINER_OF(link, work, link);
             if (item->program != next->program)
                 continue;
-            if (remaining_cost(item) > room)
+            if (remaining_cost(item) > room) {
+                misfits += item->lane->is_small;
                 break; /* the lane stays in order */
+            }
             if (!expire(queue, item, now_ns, retired))
                 room -= claim_work(queue, item, now_ns, next);
         }

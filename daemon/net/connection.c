@@ -45,6 +45,7 @@ static void on_poll(uv_poll_t *poll, int status, int events)
     self->transport.readable |= (events & (UV_READABLE | UV_DISCONNECT)) != 0;
     self->transport.writable |= (events & UV_WRITABLE) != 0;
     connection_wake(self);
+    server_count_event(self->server);
 }
 
 static void update_poll(connection *self)

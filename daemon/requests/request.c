@@ -138,8 +138,6 @@ void request_abort(request *self, bfly_status why, bool force)
 void request_check_time(request *self, uint64_t now_ns)
 {
     bool late = self->deadline_ns && now_ns >= self->deadline_ns;
-    if (late)
-        request_abort(self, BFLY_DEADLINE, false);
     if (late && self->waiting && !self->expired) {
         self->expired = true;
         connection_wake(self->connection);
@@ -148,6 +146,8 @@ void request_check_time(request *self, uint64_t now_ns)
         list_remove(&self->wanted.waiter.link);
         connection_wake(self->connection);
     }
+    if (late) /* last, since an answer may free the request */
+        request_abort(self, BFLY_DEADLINE, false);
 }
 
 /* ---- Answering ---- */

@@ -2,11 +2,13 @@
 its usual result or names the cause, the daemon stays up, and nothing is lost or left behind."""
 
 import contextlib
+import os
 import re
 import resource
+import signal
 
 import pytest
-from harness import scenarios
+from harness import jobs, scenarios
 from harness.faults import (
     ALLOCATION,
     DISK,
@@ -110,6 +112,21 @@ def test_failed_allocations_in_the_catalog(start_daemon, home, name, effect, mos
 @pytest.mark.parametrize("name", ["changes", "training"])
 def test_failed_writes(start_daemon, home, name, effect, most):
     Rig(start_daemon, home, name).sweep(DISK, effect, most, "No space|is full", in_doubt=True)
+
+
+def test_a_reply_that_is_lost_at_its_deadline_ends_only_its_connection(start_daemon, home):
+    faults = Faults(home)
+    daemon = start_daemon(env=faults.env)
+    client, other = daemon.connect(), daemon.connect()
+    running = jobs.submit(other, jobs.ENDLESS)
+    queued = jobs.submit(other, jobs.BRIEF)
+    os.kill(jobs.until_stepping(other, running).process_id, signal.SIGSTOP)
+    pending = client.send(watch_job={"id": queued})
+    client.call(ping={}).ok()
+    with faults.at(ALLOCATION, 1, LASTING), contextlib.suppress(EOFError):
+        client.receive(pending).ok()  # only if this test was held up for a second
+    other.call(cancel_job={"id": running}).ok()
+    jobs.until_ended(other, queued)
 
 
 @contextlib.contextmanager

@@ -33,6 +33,8 @@ class Faults:
             "FAULT_PLAN": str(path),
             "LD_PRELOAD": str(BUILD / "tests/system/libfault_shim.so"),
             "ASAN_OPTIONS": os.environ.get("ASAN_OPTIONS", "") + ":verify_asan_link_order=0",
+            # Each of the many processes would otherwise linger for a second.
+            "TSAN_OPTIONS": os.environ.get("TSAN_OPTIONS", "") + ":atexit_sleep_ms=0",
         }
 
     @contextlib.contextmanager

@@ -179,11 +179,9 @@ bool bfly_fft_tables_build(bfly_fft_tables *fft, int32_t size, int32_t lanes, bo
     return built;
 }
 
-size_t bfly_fft_reading_order(const bfly_fft_tables *fft, size_t sample)
+size_t bfly_fft_reading_order(const bfly_fft_tables *fft, size_t width, size_t sample)
 {
-    if (!fft->strips)
-        return sample;
-    size_t point = sample / BFLY_STRIP_COUNT;
+    size_t point = sample / width;
     size_t turn = point % fft->leaf_count * (size_t)fft->leaf_size + point / fft->leaf_count;
-    return turn * BFLY_STRIP_COUNT + sample % BFLY_STRIP_COUNT;
+    return turn * width + sample % width;
 }

@@ -50,7 +50,7 @@ bool bfly_fft_supports(int32_t size);
 bool bfly_fft_tables_build(bfly_fft_tables *fft, int32_t size, int32_t lanes, bool wants_strips,
                            const bfly_correction *corrections, bfly_arena *arena);
 
-/* Strips' leaves read the samples in this order. Without strips, it is the samples' own. */
-size_t bfly_fft_reading_order(const bfly_fft_tables *fft, size_t sample);
+/* The turn in which the leaves read a sample, if each of their points has `width` samples. */
+size_t bfly_fft_reading_order(const bfly_fft_tables *fft, size_t width, size_t sample);
 
 #endif

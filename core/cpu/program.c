@@ -87,6 +87,14 @@ static bool build_native(bfly_cpu_program *program)
     return program->native != NULL;
 }
 
+static size_t window_place(const bfly_cpu_program *program, size_t sample)
+{
+    const bfly_fft_tables *fft = &program->fft;
+    if (program->transform == BFLY_TRANSFORM_WIDE)
+        return bfly_fft_reading_order(fft, fft->lanes, sample);
+    return fft->strips ? bfly_fft_reading_order(fft, BFLY_STRIP_COUNT, sample) : sample;
+}
+
 static bool build_window(bfly_cpu_program *program)
 {
     const bfly_plan *plan = program->base.plan;
@@ -94,7 +102,7 @@ static bool build_window(bfly_cpu_program *program)
         bfly_arena_array(&program->tables, (size_t)plan->settings.n_fft, sizeof *program->window);
     size_t offset = (size_t)bfly_window_offset(&plan->settings);
     for (size_t i = 0; program->window && i < (size_t)plan->settings.win; i++)
-        program->window[bfly_fft_reading_order(&program->fft, offset + i)] = plan->window[i];
+        program->window[window_place(program, offset + i)] = plan->window[i];
     return program->window != NULL;
 }
 
@@ -102,24 +110,20 @@ static bool build_transform(bfly_cpu_program *program, int32_t lanes)
 {
     const bfly_plan *plan = program->base.plan;
     bfly_arena *arena = &program->tables;
-    const bfly_correction *corrections = program->mirrors ? NULL : plan->corrections;
-    if (program->transform == BFLY_TRANSFORM_EXACT &&
-        !bfly_fft_tables_build(&program->fft, plan->settings.n_fft, lanes, true, corrections,
-                               arena))
-        return false;
-    if (!build_window(program))
-        return false;
     switch (program->transform) {
+    case BFLY_TRANSFORM_EXACT:
+        return bfly_fft_tables_build(&program->fft, plan->settings.n_fft, lanes, true,
+                                     program->mirrors ? NULL : plan->corrections, arena) &&
+               build_window(program);
     case BFLY_TRANSFORM_DENSE:
-        return bfly_dense_tables_build(&program->dense, plan, program->window, arena);
+        return build_window(program) &&
+               bfly_dense_tables_build(&program->dense, plan, program->window, arena);
     case BFLY_TRANSFORM_BUTTERFLY:
-        return bfly_schedule_build(&program->schedule, plan, lanes, arena);
+        return bfly_schedule_build(&program->schedule, plan, lanes, arena) && build_window(program);
     case BFLY_TRANSFORM_WIDE:
-        return build_wide(program, lanes);
-    case BFLY_TRANSFORM_NATIVE:
-        return build_native(program);
+        return build_wide(program, lanes) && build_window(program);
     default:
-        return true;
+        return build_native(program) && build_window(program);
     }
 }
 

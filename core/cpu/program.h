@@ -31,7 +31,7 @@ typedef enum bfly_area {
     BFLY_AREA_MELS,     /* mel frames as a tile */
     BFLY_AREA_STAGED,   /* samples that cannot be read where they lie */
     BFLY_AREA_FILTERED, /* frames that were detrended, pre-emphasised or padded */
-    BFLY_AREA_FRAME,    /* one windowed frame, for the row transforms */
+    BFLY_AREA_FRAME,    /* NATIVE's windowed frame, or the spectra of WIDE's lanes */
     BFLY_AREA_ROWS,     /* spectra as rows, on their way to an output */
     BFLY_AREA_SPARE,    /* a row: for idle lanes to write to, or a row transform's complex bins */
     BFLY_AREA_SUMS,     /* Welch's sums for the whole task in progress */
@@ -55,7 +55,7 @@ typedef struct bfly_cpu_program {
     int32_t frame_floats; /* of the output */
 
     int32_t filtered_rows; /* of BFLY_AREA_FILTERED; none if frames only need their window */
-    float *window;         /* padded to n_fft; for strips, in the order that the leaves read it */
+    float *window;         /* padded to n_fft; in the order that any leaves read it */
 
     bfly_fft_tables fft;     /* EXACT and WIDE */
     float *lane_twiddles;    /* WIDE */

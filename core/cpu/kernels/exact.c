@@ -67,7 +67,8 @@ INLINE void run_real_columns(int radix, const bfly_fft_pass *pass, complex_vecto
     size_t stride = pass->stride * sizeof *work;
     complex_vector values[MAX_DFT_SIZE], results[MAX_DFT_SIZE];
     if (radix % 2 == 0) {
-        real_dft(radix, (points){.values = &work->re, .stride = 2 * (size_t)pass->stride}, results);
+        const char *row = (const char *)work;
+        real_dft(radix, (points){PLAIN_POINTS, &row, .stride = stride}, results);
     } else {
         UNROLL
         for (int i = 0; i < radix; i++)
@@ -173,17 +174,15 @@ static void run_last_pass(const bfly_fft_tables *fft, destination to, complex_ve
         run_pass(TO_COMPLEX_BINS, fft, last, work, bins, ahead);
 }
 
-/* All that comes before the last pass, for one sequence in each lane. */
-static void run_lanes(const bfly_fft_tables *fft, const vector *samples, complex_vector *work,
-                      bfly_lookahead *ahead)
+/* From the leaves to the spectra that the last pass merges, for one sequence in each lane. */
+static void run_lanes(const bfly_fft_tables *fft, complex_vector *work, bfly_lookahead *ahead)
 {
     int32_t last = fft->pass_count - 1;
-    bfly_leaves_of_vectors(fft, samples, work);
     for (size_t i = 0; i < (size_t)fft->passes[last].radix; i++)
         run_passes(fft, last, work + i * fft->passes[last].stride, ahead);
 }
 
-/* The same for a tile's frames, as strips. */
+/* The same from a tile's samples, as strips. */
 static void run_strips(const bfly_tile *tile, bfly_part part, complex_vector *work,
                        bfly_lookahead *ahead)
 {
@@ -209,16 +208,19 @@ vector *bfly_exact_tile(bfly_tile *tile, bfly_part part)
         run_strips(tile, part, work, &ahead);
     } else {
         bfly_load_tile(tile, part, NULL, bins);
-        run_lanes(fft, bins, work, &ahead);
+        bfly_leaves_of_vectors(fft, bins, work);
+        run_lanes(fft, work, &ahead);
     }
     run_last_pass(fft, last_destination(tile), work, bins, &ahead);
     return bins;
 }
 
-void bfly_exact_lanes(const bfly_fft_tables *fft, const vector *samples, complex_vector *work,
-                      complex_vector *bins)
+void bfly_exact_lanes(const bfly_tile *tile, const float *frame, complex_vector *bins)
 {
-    bfly_lookahead nothing = {.next = (const char *)work};
-    run_lanes(fft, samples, work, &nothing);
-    run_last_pass(fft, TO_COMPLEX_BINS, work, (vector *)bins, &nothing);
+    const bfly_fft_tables *fft = &tile->program->fft;
+    complex_vector *work = tile_area(tile, BFLY_AREA_WORK);
+    bfly_lookahead ahead = bfly_look_ahead(tile, tile->count == 1 ? fft->column_count : 0);
+    bfly_leaves_of_frame(fft, tile->program->window, frame, work);
+    run_lanes(fft, work, &ahead);
+    run_last_pass(fft, TO_COMPLEX_BINS, work, (vector *)bins, &ahead);
 }

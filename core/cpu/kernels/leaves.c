@@ -7,12 +7,10 @@ INLINE void run_leaves_of_size(int size, const bfly_fft_tables *fft, points x, c
     const uint32_t *end = fft->leaf_places + fft->leaf_count;
     for (const uint32_t *place = fft->leaf_places; place < end; place++) {
         real_dft(size, x, (complex_vector *)vector_at(work, *place));
-        if (x.rows) {
-            x.offset += QUAD * sizeof(float);
-            x.window += (ptrdiff_t)size * QUAD;
-        } else {
-            x.values++;
-        }
+        size_t width = x.kind == STRIP_POINTS ? QUAD : LANES;
+        x.offset += width * sizeof(float);
+        if (x.kind != PLAIN_POINTS)
+            x.window += (size_t)size * width;
     }
 }
 
@@ -32,7 +30,16 @@ INLINE void run_leaves(const bfly_fft_tables *fft, points x, complex_vector *wor
 
 void bfly_leaves_of_vectors(const bfly_fft_tables *fft, const vector *samples, complex_vector *work)
 {
-    run_leaves(fft, (points){.values = samples, .stride = fft->leaf_count}, work);
+    const char *row = (const char *)samples;
+    run_leaves(fft, (points){PLAIN_POINTS, &row, .stride = fft->leaf_count * sizeof(vector)}, work);
+}
+
+void bfly_leaves_of_frame(const bfly_fft_tables *fft, const float *window, const float *frame,
+                          complex_vector *work)
+{
+    const char *row = (const char *)frame;
+    run_leaves(fft, (points){FRAME_POINTS, &row, 0, fft->leaf_count * sizeof(vector), window},
+               work);
 }
 
 INLINE bool run_if_shaped(int size, size_t count, const bfly_fft_tables *fft, points x,
@@ -52,7 +59,7 @@ void bfly_leaves_of_strip(const bfly_fft_tables *fft, const float *window,
     UNROLL
     for (int i = 0; i < LANES; i += QUAD)
         rows[i] = frames[i];
-    points x = {.rows = rows, .window = window, .stride = fft->leaf_count * QUAD * sizeof(float)};
+    points x = {STRIP_POINTS, rows, 0, fft->leaf_count * QUAD * sizeof(float), window};
 
     /* The usual sizes get a constant stride, which saves a register for each point. */
     if (!run_if_shaped(16, 4, fft, x, work) && !run_if_shaped(20, 5, fft, x, work) &&

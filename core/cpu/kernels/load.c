@@ -75,7 +75,8 @@ bfly_lookahead bfly_look_ahead(const bfly_tile *tile, size_t step_count)
     const bfly_lane *last = &tile->lanes[tile->count - 1];
     const bfly_signal *signal = &last->task->signal;
     int64_t first = last->start + settings->win - signal->first;
-    int64_t count = BFLY_MIN((int64_t)LANES * settings->hop, signal->count - first);
+    int64_t count =
+        BFLY_MIN((int64_t)tile->program->tile_frames * settings->hop, signal->count - first);
     if (first < 0 || count <= 0 || step_count == 0)
         return (bfly_lookahead){tile->scratch, 0};
     int64_t width = sample_width(signal);
@@ -139,7 +140,7 @@ void bfly_load_tile(const bfly_tile *tile, bfly_part part, const uint32_t *place
     transpose_frames(tile, rows, places, target);
 }
 
-void bfly_load_row(const bfly_tile *tile, int lane, bfly_part part, float *restrict row)
+const float *bfly_load_frame(const bfly_tile *tile, int lane, bfly_part part)
 {
     const bfly_settings *settings = &tile->plan->settings;
     const float *samples = find_in_place(settings, &tile->lanes[lane]);
@@ -150,8 +151,5 @@ void bfly_load_row(const bfly_tile *tile, int lane, bfly_part part, float *restr
     }
     float means[LANES];
     bfly_frame_means(tile, &samples, 1, means);
-    const float *frame = bfly_filter_frame(tile, samples, means[0], 0);
-    const float *window = tile->program->window;
-    for (int32_t i = 0, size = settings->n_fft; i < size; i++)
-        row[i] = frame[i] * window[i];
+    return bfly_filter_frame(tile, samples, means[0], 0);
 }

@@ -25,12 +25,20 @@ static void point_at_scratch(const bfly_tile *tile, bfly_part part, float *rows[
         rows[i] = i < tile->count ? first + (size_t)i * program->row_stride : idle;
 }
 
+static void transform_natively(const bfly_tile *tile, const float *frame, bfly_complex *spectrum)
+{
+    float *restrict windowed = tile_area(tile, BFLY_AREA_FRAME);
+    const float *window = tile->program->window;
+    for (int32_t i = 0, size = tile->plan->settings.n_fft; i < size; i++)
+        windowed[i] = frame[i] * window[i];
+    fftwf_execute_dft_r2c(tile->program->native, windowed, (fftwf_complex *)spectrum);
+}
+
 static void transform_row(bfly_tile *tile, int lane, bfly_part part, float *bins)
 {
     const bfly_cpu_program *program = tile->program;
     bool corrects = tile->plan->corrections && !program->mirrors;
-    float *frame = tile_area(tile, BFLY_AREA_FRAME);
-    bfly_load_row(tile, lane, part, frame);
+    const float *frame = bfly_load_frame(tile, lane, part);
     if (program->transform == BFLY_TRANSFORM_WIDE && !corrects) {
         bfly_wide_row(tile, frame, program->complex_bins, bins);
         return;
@@ -40,7 +48,7 @@ static void transform_row(bfly_tile *tile, int lane, bfly_part part, float *bins
     if (program->transform == BFLY_TRANSFORM_WIDE)
         bfly_wide_row(tile, frame, true, (float *)spectrum);
     else
-        fftwf_execute_dft_r2c(program->native, frame, (fftwf_complex *)spectrum);
+        transform_natively(tile, frame, spectrum);
     if (corrects)
         bfly_row_correct(tile->plan, spectrum);
     if (program->complex_bins)

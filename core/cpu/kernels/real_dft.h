@@ -5,34 +5,46 @@
 
 #include "core/cpu/kernels/dft.h"
 
-/* The points of a DFT. Which kind they are must be a constant at the call. */
-typedef struct points {
-    /* Either vectors, */
-    const vector *values;
-    /* or a quad of samples from each of a strip's frames, still to be windowed. */
-    const char *const *rows;
-    size_t offset;
-    const float *window; /* a quad for each point */
+typedef enum points_kind {
+    PLAIN_POINTS, /* vectors, which need no window */
+    FRAME_POINTS, /* neighbouring samples of one frame */
+    STRIP_POINTS, /* a quad of samples from each of a strip's frames */
+} points_kind;
 
-    size_t stride; /* in vectors, or in bytes of a row */
+/* The points of a DFT. Their kind must be a constant at the call. */
+typedef struct points {
+    points_kind kind;
+    const char *const *rows; /* one, or as quads_gather() reads them */
+    size_t offset, stride;   /* in bytes */
+    const float *window;     /* each point's weights in turn */
 } points;
+
+INLINE vector point_at(points x, size_t index)
+{
+    size_t offset = x.offset + index * x.stride;
+    return x.kind == STRIP_POINTS ? quads_gather(x.rows, offset) : vector_load(x.rows[0] + offset);
+}
+
+INLINE vector weight_at(points x, size_t index)
+{
+    return x.kind == STRIP_POINTS ? quads_of(x.window + index * QUAD)
+                                  : vector_load(x.window + index * LANES);
+}
 
 /* The DFT of two of the points. A window costs it one operation more, rather than two. */
 INLINE void real_dft2(points x, size_t first, size_t second, complex_vector *bins)
 {
-    if (!x.rows) {
-        vector a = x.values[first * x.stride];
-        vector b = x.values[second * x.stride];
+    vector a =
+        x.kind != PLAIN_POINTS ? point_at(x, first) * weight_at(x, first) : point_at(x, first);
+    vector b = point_at(x, second);
+    if (x.kind != PLAIN_POINTS) {
+        vector weight = weight_at(x, second);
+        bins[0] = (complex_vector){.re = vector_fma(b, weight, a)};
+        bins[1] = (complex_vector){.re = vector_fnma(b, weight, a)};
+    } else {
         bins[0] = (complex_vector){.re = a + b};
         bins[1] = (complex_vector){.re = a - b};
-        return;
     }
-    vector a =
-        quads_gather(x.rows, x.offset + first * x.stride) * quads_of(x.window + first * QUAD);
-    vector b = quads_gather(x.rows, x.offset + second * x.stride);
-    vector weight = quads_of(x.window + second * QUAD);
-    bins[0] = (complex_vector){.re = vector_fma(b, weight, a)};
-    bins[1] = (complex_vector){.re = vector_fnma(b, weight, a)};
 }
 
 /* As merge(), for real points: each spectrum is its bins from DC to Nyquist. */

@@ -92,9 +92,10 @@ INLINE complex_vector complex_correct(complex_vector value, const bfly_correctio
 #define bfly_filter_frame BFLY_PER_ISA(bfly_filter_frame)
 #define bfly_look_ahead BFLY_PER_ISA(bfly_look_ahead)
 #define bfly_leaves_of_vectors BFLY_PER_ISA(bfly_leaves_of_vectors)
+#define bfly_leaves_of_frame BFLY_PER_ISA(bfly_leaves_of_frame)
 #define bfly_leaves_of_strip BFLY_PER_ISA(bfly_leaves_of_strip)
 #define bfly_load_tile BFLY_PER_ISA(bfly_load_tile)
-#define bfly_load_row BFLY_PER_ISA(bfly_load_row)
+#define bfly_load_frame BFLY_PER_ISA(bfly_load_frame)
 #define bfly_exact_tile BFLY_PER_ISA(bfly_exact_tile)
 #define bfly_exact_lanes BFLY_PER_ISA(bfly_exact_lanes)
 #define bfly_dense_tile BFLY_PER_ISA(bfly_dense_tile)
@@ -116,10 +117,12 @@ void bfly_find_samples(const bfly_tile *tile, bfly_part part, const float *sampl
 /* For a loop that will call prefetch_step() `step_count` times. */
 bfly_lookahead bfly_look_ahead(const bfly_tile *tile, size_t step_count);
 
-/* These find, filter and window frames. Value i of a tile goes to target[i] or, if there are
+/* Finds, filters and windows the frames. Value i of a tile goes to target[i] or, if there are
  * `places`, to vector_at(target, places[i]). Those must be in bit-reversed order. */
 void bfly_load_tile(const bfly_tile *tile, bfly_part part, const uint32_t *places, vector *target);
-void bfly_load_row(const bfly_tile *tile, int lane, bfly_part part, float *row);
+
+/* Finds and filters one lane's frame. */
+const float *bfly_load_frame(const bfly_tile *tile, int lane, bfly_part part);
 
 /* filter.c */
 
@@ -138,6 +141,8 @@ const float *bfly_filter_frame(const bfly_tile *tile, const float *samples, floa
 
 void bfly_leaves_of_vectors(const bfly_fft_tables *fft, const vector *samples,
                             complex_vector *work);
+void bfly_leaves_of_frame(const bfly_fft_tables *fft, const float *window, const float *frame,
+                          complex_vector *work);
 void bfly_leaves_of_strip(const bfly_fft_tables *fft, const float *window,
                           const char *const frames[LANES], complex_vector *work);
 
@@ -147,12 +152,10 @@ vector *bfly_exact_tile(bfly_tile *tile, bfly_part part);
 vector *bfly_dense_tile(bfly_tile *tile);
 vector *bfly_butterfly_tile(bfly_tile *tile);
 
-/* Bins 0 to size / 2 of each lane of `samples`. `bins` may overlap `samples`. */
-void bfly_exact_lanes(const bfly_fft_tables *fft, const vector *samples, complex_vector *work,
-                      complex_vector *bins);
-
-/* Bins 0 to n_fft / 2 of a loaded row, which is overwritten, without corrections. */
-void bfly_wide_row(const bfly_tile *tile, float *row, bool complex_bins, float *bins);
+/* These take a filtered frame, and give bins 0 to size / 2 without corrections: of the sequence in
+ * each lane, or of the whole frame. */
+void bfly_exact_lanes(const bfly_tile *tile, const float *frame, complex_vector *bins);
+void bfly_wide_row(const bfly_tile *tile, const float *frame, bool complex_bins, float *bins);
 
 /* mel.c: from powers, which are overwritten, to mel frames as a tile. Meanwhile it fetches
  * the `outputs` that they will go to. */

@@ -34,6 +34,7 @@ typedef struct server {
 
     list connections;           /* oldest first */
     size_t unfreed_connections; /* those, and closed ones whose requests are still ending */
+    size_t wide_connections;
     size_t descriptor_limit;
     list awake; /* connections that are due a turn */
     /* Open streams, by a hash. Searching a connection's tree misses the cache at every level. */

@@ -2,6 +2,7 @@
 
 #include <inttypes.h>
 #include <stdlib.h>
+#include <sys/socket.h>
 #include <unistd.h>
 
 #include "daemon/jobs/draft.h"
@@ -15,6 +16,8 @@ enum {
     SECURE_TURN_BYTES = BFLY_MAX_RECORD_TEXT,
     HURRIED_TURN_BYTES = 32 * 1024,  /* while calls are live, at some cost to bulk transfers */
     CALLING_TURN_BYTES = 128 * 1024, /* for the calls themselves: a full push of them */
+    WIDE_SOCKET_BYTES = 1024 * 1024,
+    MAX_WIDE = 32,
     LINGER_MS = 1000,
 };
 
@@ -130,11 +133,25 @@ void connection_close(connection *self)
     server_remove_connection(self->server, &self->link);
     uv_close((uv_handle_t *)&self->poll, on_poll_closed);
     transport_close(&self->transport);
+    self->server->wide_connections -= self->is_wide;
     outbox_drop(&self->outbox);
     drop_work(self);
     uploads_drop_all(self);
     regions_drop_all(self);
     draft_discard(self->draft);
+}
+
+/* A long reply crosses a Unix socket in fewer turns if the socket holds all of it. That memory is
+ * the kernel's, and outside memory_limit, so only a few connections get it. TCP tunes its own. */
+static void widen_for(connection *self, const struct iovec *payload, size_t part_count)
+{
+    if (self->is_wide || self->kind == CONNECTION_TCP || part_count == 0 ||
+        payload[0].iov_len < PLAIN_TURN_BYTES || self->server->wide_connections == MAX_WIDE)
+        return;
+    int size = WIDE_SOCKET_BYTES;
+    setsockopt(self->transport.descriptor, SOL_SOCKET, SO_SNDBUF, &size, sizeof size);
+    self->is_wide = true;
+    self->server->wide_connections++;
 }
 
 void connection_send(connection *self, const bfly_v1_Reply *reply, const struct iovec *payload,
@@ -144,6 +161,7 @@ void connection_send(connection *self, const bfly_v1_Reply *reply, const struct 
         self->sending_ms = now_ms(self);
     bool open = self->stage == CONNECTION_OPEN && transport_is_established(&self->transport);
     if (open && outbox_add(&self->outbox, reply, payload, part_count, owner)) {
+        widen_for(self, payload, part_count);
         connection_wake(self);
         return;
     }

@@ -33,6 +33,7 @@ typedef struct connection {
     uv_poll_t poll;
     int polled_events;
     bool poll_closed;
+    bool is_wide; /* its socket has a larger buffer */
     transport transport;
     reader reader;
     outbox outbox;

@@ -4,6 +4,7 @@
 #include <dlfcn.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <pthread.h>
 #include <signal.h>
 #include <stdatomic.h>
 #include <stdbool.h>
@@ -13,6 +14,9 @@
 #include <string.h>
 #include <sys/mman.h>
 #include <unistd.h>
+
+#define EXPORT __attribute__((visibility("default")))
+#define NEXT(like, name) ((__typeof__(like) *)dlsym(RTLD_NEXT, name))
 
 enum {
     CALL_SPARED = -1,
@@ -41,6 +45,18 @@ __attribute__((constructor)) static void map_plan(void)
     close(file);
 }
 
+static _Thread_local bool sparing __attribute__((tls_model("initial-exec")));
+
+/* A sanitizer calls this as each thread starts, and aborts if it gets no memory. */
+EXPORT int sparing_getattr(pthread_t thread, pthread_attr_t *details) __asm__("pthread_getattr_np");
+int sparing_getattr(pthread_t thread, pthread_attr_t *details)
+{
+    sparing = true;
+    int cause = NEXT(sparing_getattr, "pthread_getattr_np")(thread, details);
+    sparing = false;
+    return cause;
+}
+
 /* FFTW aborts when it gets no memory, and soxr does not check, so they are spared. SQLite makes so
  * many allocations that they are counted apart. */
 static int kind_of_allocation(const void *caller)
@@ -54,7 +70,7 @@ static int kind_of_allocation(const void *caller)
 
 static bool fails(int call, const void *caller)
 {
-    if (!plan || !plan->watched ||
+    if (!plan || !plan->watched || sparing ||
         plan->watched != (call == CALL_ALLOCATION ? kind_of_allocation(caller) : call))
         return false;
     int64_t number = ++plan->count;
@@ -68,12 +84,12 @@ static bool fails(int call, const void *caller)
 
 /* Defines `name` to return `failure` when its turn has come, and otherwise to do as it would. */
 #define INTERPOSE(call, failure, type, name, parameters, ...)                                      \
-    __attribute__((visibility("default"))) type faulty_##name parameters __asm__(#name);           \
+    EXPORT type faulty_##name parameters __asm__(#name);                                           \
     type faulty_##name parameters                                                                  \
     {                                                                                              \
         static __typeof__(faulty_##name) *_Atomic real;                                            \
         if (!real)                                                                                 \
-            real = (__typeof__(faulty_##name) *)dlsym(RTLD_NEXT, #name);                           \
+            real = NEXT(faulty_##name, #name);                                                     \
         return fails(call, __builtin_return_address(0)) ? (failure) : real(__VA_ARGS__);           \
     }
 #define ALLOCATION(...) INTERPOSE(CALL_ALLOCATION, NULL, void *, __VA_ARGS__)

@@ -1,5 +1,8 @@
 #include "tests/unit/kernels/devices.h"
 
+#include <sys/mman.h>
+#include <unistd.h>
+
 #include "core/cpu/cpu.h"
 #include "core/cpu/program.h"
 
@@ -22,9 +25,36 @@ static bool has_instruction_set(const char *name)
     return true;
 }
 
+/* The scratch is one allocation, so no sanitizer sees one area run into the next. Here each starts
+ * as NaNs, and ends at a page that cannot be touched. */
+static void run_fenced(const bfly_cpu_program *program, char *scratch, bfly_task *tasks,
+                       size_t task_count)
+{
+    size_t page = (size_t)sysconf(_SC_PAGESIZE);
+    size_t total = program->areas[BFLY_AREA_COUNT] + 2 * page * BFLY_AREA_COUNT;
+    (void)scratch;
+    char *fenced = mmap(NULL, total, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    ck_assert(fenced != MAP_FAILED);
+
+    bfly_cpu_program moved = *program;
+    size_t fence = 0;
+    for (int area = 0; area < BFLY_AREA_COUNT; area++, fence += page) {
+        size_t size = program->areas[area + 1] - program->areas[area];
+        fence += bfly_round_up(size, page);
+        moved.areas[area] = fence - size;
+        memset(fenced + moved.areas[area], 0xff, size);
+        if (mprotect(fenced + fence, page, PROT_NONE) != 0)
+            ck_abort_msg("cannot protect a page");
+    }
+    bfly_kernels_portable.run(&moved, fenced, tasks, task_count);
+    munmap(fenced, total);
+}
+
 static bfly_status open_portable(const char *name, bfly_device **device, bfly_error *error)
 {
-    return bfly_cpu_open_kernels(name, &bfly_kernels_portable, device, error);
+    static bfly_kernels kernels = {.run = run_fenced};
+    kernels.lanes = bfly_kernels_portable.lanes;
+    return bfly_cpu_open_kernels(name, &kernels, device, error);
 }
 
 static const device_kind kinds[] = {

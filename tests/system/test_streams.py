@@ -30,6 +30,11 @@ def audio(samples, rate=16000, **fields):
     return {"format": FORMATS[samples.dtype], "rate": rate, **fields}
 
 
+def as_type(samples, dtype):
+    """A stream keeps s16 as it came, unless it resamples, and everything else as floats."""
+    return (samples * 32767).astype(dtype) if dtype == np.int16 else samples
+
+
 def random_cuts(length, seed):
     sizes = np.random.default_rng(seed).choice([0, 1, 1, 1, 2, 159, 160, 161, 700, 3001], 40)
     return [cut for cut in np.cumsum(sizes) if cut < length]
@@ -176,9 +181,10 @@ def test_a_refused_chunk_consumes_nothing(client, bad, fields, status, cause):
     assert_same_bits(neighbour.ok().frames, whole)
 
 
+@pytest.mark.parametrize("dtype", [np.float32, np.int16])
 @pytest.mark.parametrize("rate", [16000, 8000])
-def test_a_gap_is_silence(client, rate):
-    samples = noise_clip(60000)
+def test_a_gap_is_silence(client, rate, dtype):
+    samples = as_type(noise_clip(60000), dtype)
     samples[1000:51000] = 0
     client.open_stream(1, features("kaldi"), audio=audio(samples, rate)).ok()
     chunks = [
@@ -214,8 +220,9 @@ def test_running_statistics_and_their_reset(client):
 
 @pytest.mark.parametrize("settings", ["segment=0.25", "pad-to=5000", "pad-to=20000"])
 @pytest.mark.parametrize("length", [12000, 12001])
-def test_segments_stream_exactly(client, settings, length):
-    samples = noise_clip(length) * np.geomspace(1, 1e-6, length, dtype=np.float32)
+@pytest.mark.parametrize("dtype", [np.float32, np.int16])
+def test_segments_stream_exactly(client, settings, length, dtype):
+    samples = as_type(noise_clip(length) * np.geomspace(1, 1e-6, length, dtype=np.float32), dtype)
     wanted = features("whisper", settings=settings)
     whole = client.compute(samples, wanted).array().reshape(-1, 80)
     chunks = streamed(client, samples, wanted, random_cuts(length, 2), mode=pb.CLIP_MODE_UNSET)
@@ -266,10 +273,12 @@ def test_max_streams(start_daemon):
 
 
 @pytest.mark.parametrize("preset", ["kaldi", "icefall", "hifigan", "nemo"])
-@pytest.mark.parametrize("rate", [0, 8000, 44100])
-def test_a_call_moves_to_another_daemon(start_daemon, client, preset, rate):
+@pytest.mark.parametrize(
+    ("rate", "dtype"), [(0, np.float32), (0, np.int16), (8000, np.int16), (44100, np.float32)]
+)
+def test_a_call_moves_to_another_daemon(start_daemon, client, preset, rate, dtype):
     rate = rate or PRESETS[preset]
-    samples = noise_clip(rate)
+    samples = as_type(noise_clip(rate), dtype)
     wanted = features(preset, settings="resampler=live")
     opening = {"audio": audio(samples, rate), "clip_mode": pb.CLIP_MODE_DEFERRED}
     expected = np.concatenate([each.frames for each in streamed(client, samples, wanted, [], rate)])

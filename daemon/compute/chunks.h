@@ -29,7 +29,7 @@ typedef struct chunk_work {
     stream_state *stream;
     const uint8_t *bytes;
     int64_t gap, count; /* samples */
-    float *target;      /* for the frames, if they fit; NULL to allocate them */
+    float *target;      /* for the frames, if they fit; otherwise they are allocated */
     size_t target_floats;
     bool reset, close;
 

@@ -15,7 +15,7 @@ enum {
     PLAIN_TURN_BYTES = 512 * 1024,
     SECURE_TURN_BYTES = BFLY_MAX_RECORD_TEXT,
     HURRIED_TURN_BYTES = 32 * 1024,  /* while calls are live, at some cost to bulk transfers */
-    CALLING_TURN_BYTES = 128 * 1024, /* for the calls themselves: a full push of them */
+    CALLING_TURN_BYTES = 128 * 1024, /* for the calls: a full push of 20 ms chunks */
     WIDE_SOCKET_BYTES = 1024 * 1024,
     MAX_WIDE = 32,
     LINGER_MS = 1000,

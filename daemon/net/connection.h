@@ -1,7 +1,8 @@
 /* One client: its socket, and everything that it has asked for. For the loop thread.
  *
  * Events only wake a connection. Once per round of the loop, each that is awake gets a bounded turn
- * of reading and writing, so replies go out in bulk and no client can hold the loop. */
+ * of reading and writing, so replies go out in bulk and no client can hold the loop. A round with
+ * very many events has turns in between: see server_count_event(). */
 #ifndef BFLY_DAEMON_NET_CONNECTION_H
 #define BFLY_DAEMON_NET_CONNECTION_H
 

@@ -97,7 +97,7 @@ const vector *bfly_mel_tile(bfly_tile *tile, vector *powers, float *const output
     int32_t count = plan->mel.row_count;
     vector *mels = tile_area(tile, BFLY_AREA_MELS);
 
-    /* Bin 0 of an exact transform depends on every sample, whichever bins the bank reads. */
+    /* Bin 0 of an exact or dense transform depends on every sample, whatever the bank reads. */
     vector witness = vector_witness(tile->witness, powers[0]);
     if (plan->settings.kind == BFLY_KIND_MAGNITUDE)
         take_magnitudes(plan, powers);

@@ -1,4 +1,4 @@
-/* A tile is the frames that go through the pipeline together, one in each vector lane. Lanes never
+/* A tile is the frames that go through the pipeline together, one in each vector lane. Frames never
  * mix, so a frame's bits do not depend on its neighbours, and these may belong to any task.
  *
  * Data "as a tile" is an array of vectors; "as rows" it is one array of floats per frame.

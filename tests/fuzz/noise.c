@@ -2,6 +2,7 @@
  * An input chooses the key, damages the handshake or not, and then lists steps: either end writes,
  * or what is on its way is delivered, damaged, dropped, repeated or added to. Each end may only
  * ever read the start of what the other wrote, and on an honest network all of it. */
+#include <poll.h>
 #include <string.h>
 #include <sys/socket.h>
 #include <unistd.h>
@@ -69,8 +70,10 @@ static bool read_text(size_t towards, size_t piece)
 {
     static uint8_t got[MOST_TEXT];
     direction *way = &ways[towards];
-    /* An empty record gives nothing, though more may follow. */
-    for (size_t count = 1, idle = 0; idle < 3; idle += count == 0) {
+    /* As the loop does: it reads on until it gets nothing and the socket has no more. */
+    struct pollfd end = {towards == TO_DAEMON ? daemon_end.descriptor : client_end.descriptor,
+                         POLLIN, 0};
+    for (size_t count = 1; count || poll(&end, 1, 0) != 0;) {
         daemon_end.readable = true;
         client_end.drained = false;
         if (!ACCEPTS(towards == TO_DAEMON

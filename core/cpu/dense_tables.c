@@ -7,6 +7,7 @@
 enum {
     QUAD = 4,
     MIN_SIZE = 16,
+    MAX_SIZE = 8192, /* beyond it, reading the twiddles for each strip costs more than is saved */
 };
 
 bool bfly_dense_suits(const bfly_plan *plan)
@@ -15,7 +16,8 @@ bool bfly_dense_suits(const bfly_plan *plan)
     int64_t count = (int64_t)plan->stage_count * settings->n_fft / 2;
     /* Below this share, dropping the unused ones saves more than strips do. */
     bool mostly_live = 4 * plan->live_butterflies >= 3 * count;
-    return settings->n_fft >= MIN_SIZE && !(settings->outputs & BFLY_FFT_OUTPUTS) && mostly_live &&
+    return settings->n_fft >= MIN_SIZE && settings->n_fft <= MAX_SIZE &&
+           !(settings->outputs & BFLY_FFT_OUTPUTS) && mostly_live &&
            !memchr(plan->gates, BFLY_GATE_CLOSED, (size_t)count);
 }
 

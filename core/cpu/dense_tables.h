@@ -24,7 +24,8 @@ typedef struct bfly_dense_tables {
     bfly_correction *corrections; /* one per bin */
 } bfly_dense_tables;
 
-/* Whether the plan's network suits: real input, no closed gate, and few unused butterflies. */
+/* Whether the plan's network suits, by its size, its input, its gates and its unused butterflies.
+ */
 bool bfly_dense_suits(const bfly_plan *plan);
 
 /* `window` has n_fft values. False if there is no memory. */

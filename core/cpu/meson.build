@@ -22,8 +22,8 @@ if host_machine.cpu_family() == 'x86_64'
   }
 endif
 
-# Instrumenting the unrolled kernels would take minutes.
-compact = get_option('b_sanitize') == 'none' ? [] : ['-DBFLY_COMPACT_KERNELS']
+# Instrumenting the unrolled kernels would take minutes, except for threads.
+compact = get_option('b_sanitize') in ['none', 'thread'] ? [] : ['-DBFLY_COMPACT_KERNELS']
 
 foreach name, arguments : instruction_sets
   core_libraries += static_library(

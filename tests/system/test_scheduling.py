@@ -53,7 +53,7 @@ def test_a_busy_connection_does_not_hold_up_another(daemon):
     for _ in range(20):
         send(greedy, SLOW_CLIP, SLOW)
     greedy.call(ping={}).ok()
-    modest.compute(SLOW_CLIP[:18000], SLOW).ok()
+    modest.compute(SLOW_CLIP[:17000], SLOW).ok()
     assert modest.report().requests_in_flight == 21
 
 

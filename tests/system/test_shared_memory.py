@@ -9,12 +9,14 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from harness.programs import SANITIZED
 from harness.wire import compute_body, encode, features, noise_clip, pb, sealed_memory, span
 
 MIB = 1 << 20
 NOTHING = np.zeros(0, np.float32)
 CLIP = noise_clip(100_000)
-SLOW = features("", [pb.OUTPUT_PSD], settings="n-fft=4096 hop=4")
+# A sanitizer makes each frame 20 to 100 times as slow.
+SLOW = features("", [pb.OUTPUT_PSD], settings=f"n-fft=4096 hop={64 if SANITIZED else 4}")
 
 
 def mapped_regions(daemon):

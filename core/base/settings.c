@@ -118,10 +118,7 @@ static bfly_status gather(const bfly_settings_request *request, settings_draft *
                           bfly_error *error)
 {
     bfly_settings *settings = draft->settings;
-    *settings = (bfly_settings){.outputs = request->outputs};
-    for (size_t row = 0; row < bfly_setting_count; row++)
-        bfly_setting_set(&bfly_setting_table[row], settings, bfly_setting_table[row].neutral);
-
+    *settings = bfly_settings_neutral(request->outputs);
     const char *base = NULL;
     uint64_t from_base = 0;
     BFLY_TRY(find_base(request, &base, error));

@@ -1,5 +1,5 @@
 /* Every setting, once. A new one needs a field in bfly_settings and a row here, and its neutral
- * value must change nothing. */
+ * value must change nothing: while it has that value, texts and hashes leave it out. */
 #include "core/base/limits.h"
 #include "core/base/settings.h"
 

@@ -26,6 +26,14 @@ void bfly_setting_set(const bfly_setting *setting, bfly_settings *settings, doub
         *(int32_t *)field = (int32_t)value;
 }
 
+bfly_settings bfly_settings_neutral(int32_t outputs)
+{
+    bfly_settings settings = {.outputs = outputs};
+    for (size_t row = 0; row < bfly_setting_count; row++)
+        bfly_setting_set(&bfly_setting_table[row], &settings, bfly_setting_table[row].neutral);
+    return settings;
+}
+
 static bool is_number(const bfly_setting *setting)
 {
     return setting->type == BFLY_SETTING_INTEGER || setting->type == BFLY_SETTING_REAL;
@@ -138,22 +146,46 @@ void bfly_setting_format(const bfly_setting *setting, const bfly_settings *setti
         snprintf(text, capacity, "%.*s", (int)length, word);
         return;
     }
-    /* The fewest digits that read back as the same number. */
+    /* The fewest digits that read back as the same number, and a point in any locale. */
+    locale_t plain = newlocale(LC_ALL_MASK, "C", (locale_t)0);
+    locale_t callers = uselocale(plain);
     for (int digits = 15; digits <= 17; digits++) {
         snprintf(text, capacity, "%.*g", digits, value);
         if (strtod(text, NULL) == value)
             break;
     }
+    uselocale(callers);
+    if (plain)
+        freelocale(plain);
 }
 
-static void format(const bfly_settings *settings, bool with_neutral, char *text, size_t capacity)
+/* The settings of 0.1.0, whose programs and files have all of them in every text. The list is
+ * closed: those programs refuse any other name, so a later setting appears only where it is used.
+ */
+static const char always_written[] =
+    "feature-rate|resampler|pad-to|segment|n-fft|win|hop|overlap|align|edges|pad|drop-last|"
+    "input-scale|detrend|preemphasis|preemphasis-span|window|kind|magnitude-epsilon|gate-threshold|"
+    "n-mels|fmin|fmax|mel-scale|mel-sides|mel-norm|log|log-offset|log-floor|clamp|clamp-range|"
+    "shift|divisor|normalize|scaling|max-segments|k|local-maxima";
+
+static bool is_always_written(const bfly_setting *setting)
+{
+    size_t length = strlen(setting->name);
+    for (const char *at = always_written; (at = strstr(at, setting->name)); at += length)
+        if ((at == always_written || at[-1] == '|') && (at[length] == '|' || at[length] == '\0'))
+            return true;
+    return false;
+}
+
+static void format(const bfly_settings *settings, bool for_hash, char *text, size_t capacity)
 {
     size_t length = 0;
     text[0] = '\0';
     for (size_t row = 0; row < bfly_setting_count; row++) {
         const bfly_setting *setting = &bfly_setting_table[row];
         bool neutral = bfly_setting_get(setting, settings) == setting->neutral;
-        if (!(setting->outputs & settings->outputs) || (neutral && !with_neutral))
+        if (!(setting->outputs & settings->outputs) ||
+            (neutral && (for_hash || !is_always_written(setting))))
             continue;
         char value[32];
         bfly_setting_format(setting, settings, value, sizeof value);
@@ -165,7 +197,7 @@ static void format(const bfly_settings *settings, bool with_neutral, char *text,
 
 void bfly_settings_format(const bfly_settings *settings, char text[BFLY_SETTINGS_TEXT_SIZE])
 {
-    format(settings, true, text, BFLY_SETTINGS_TEXT_SIZE);
+    format(settings, false, text, BFLY_SETTINGS_TEXT_SIZE);
 }
 
 void bfly_settings_hash(const bfly_settings *settings, char hash[BFLY_SETTINGS_HASH_SIZE])
@@ -173,7 +205,7 @@ void bfly_settings_hash(const bfly_settings *settings, char hash[BFLY_SETTINGS_H
     char text[BFLY_SETTINGS_TEXT_SIZE];
     char whole_hash[BFLY_HASH_TEXT_SIZE];
     size_t length = (size_t)snprintf(text, sizeof text, "%d:", settings->outputs);
-    format(settings, false, text + length, sizeof text - length);
+    format(settings, true, text + length, sizeof text - length);
     bfly_hash(text, strlen(text), whole_hash);
     bfly_text_copy(hash, BFLY_SETTINGS_HASH_SIZE, whole_hash);
 }

@@ -7,6 +7,9 @@
 double bfly_setting_get(const bfly_setting *setting, const bfly_settings *settings);
 void bfly_setting_set(const bfly_setting *setting, bfly_settings *settings, double value);
 
+/* What any text is laid over, since it may leave out a setting that is neutral. */
+bfly_settings bfly_settings_neutral(int32_t outputs);
+
 /* Applies name=value pairs, and sets the bit of `*given` for the row of each. */
 bfly_status bfly_settings_parse(const char *text, bfly_settings *settings, uint64_t *given,
                                 bfly_error *error);

@@ -37,6 +37,9 @@ bfly_status model_create(bfly_checkpoint *checkpoint, const store_version *versi
     *model = (loaded_model){
         .checkpoint = *checkpoint, .version = *version, .references = 1, .memory = memory};
     model->version.active = false;
+    bfly_settings front_end;
+    if (checkpoint->front_end[0] && model_own_settings(checkpoint, &front_end, NULL) == BFLY_OK)
+        bfly_settings_hash(&front_end, model->front_end_hash);
     *checkpoint = (bfly_checkpoint){0};
     *created = model;
     return BFLY_OK;

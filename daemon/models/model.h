@@ -9,6 +9,7 @@
 typedef struct loaded_model {
     bfly_checkpoint checkpoint;
     store_version version; /* an upload has no name or number; `active` is kept up to date */
+    char front_end_hash[BFLY_SETTINGS_HASH_SIZE]; /* empty if it records none */
     int references;
     list link; /* among the registry's models, or a connection's uploads, while it can be named */
     bool retiring;       /* swapped out or deleted, so its idle plans are not worth keeping */

@@ -89,10 +89,10 @@ cached_plan *stream_current_plan(stream *self)
 /* A running stream keeps its settings, so a version that needs others does not reach it. */
 static bool can_take(const stream *self, const loaded_model *model)
 {
-    const bfly_checkpoint *present = &self->plan->key.model->checkpoint;
-    return model->checkpoint.n_fft == present->n_fft &&
+    const loaded_model *present = self->plan->key.model;
+    return model->checkpoint.n_fft == present->checkpoint.n_fft &&
            (!self->uses_model_front_end ||
-            strcmp(model->checkpoint.front_end, present->front_end) == 0);
+            strcmp(model->front_end_hash, present->front_end_hash) == 0);
 }
 
 static void follow_swap(stream *self, loaded_model *model)

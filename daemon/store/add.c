@@ -20,7 +20,7 @@ static bfly_status resolve_front_end(const char *text, bfly_settings *settings, 
     return bfly_settings_resolve(&request, settings, error);
 }
 
-/* By meaning and not by text, which grows when a release adds a setting. */
+/* By meaning, since one front end can be written in many ways. */
 static bfly_status compare_front_ends(const char *name, const char *bound, const char *offered,
                                       bfly_error *error)
 {

@@ -199,7 +199,9 @@ bfly_status manifest_check(const corpus *work, bfly_error *error)
                          "the same, or " REMEDY,
                          work->directory, shown(work->earlier, "model"),
                          shown(work->manifest, "model"));
-    BFLY_TRY(compare(work, "settings", error));
+    /* Settings that follow each file's rate have no one hash. */
+    if (!*text_at(work->manifest, "settings_hash") || !agree_on(work, "settings_hash"))
+        BFLY_TRY(compare(work, "settings", error));
     if (work->run->texts[FLAG_SKIP_EXISTING] && !agree_on(work, "root"))
         return BFLY_FAIL(error, BFLY_CONFLICT,
                          "the names in %s may stand for other files: their root was %s, and is now "

@@ -89,7 +89,7 @@ bfly_status extraction_describe(extraction *job, bfly_reply **reply, bfly_error 
         extraction_warn(job, (*reply)->warnings[i]);
     /* A newer daemon may have settings that are unknown here, which matters only to the notes. */
     uint64_t given = 0;
-    job->notes.settings.outputs = (int32_t)job->request.outputs;
+    job->notes.settings = bfly_settings_neutral((int32_t)job->request.outputs);
     bfly_settings_parse((*reply)->description->settings, &job->notes.settings, &given, NULL);
     return BFLY_OK;
 }

@@ -88,7 +88,8 @@ class StreamState:
         opened.link, opened.number = link, opening.stream
         try:
             description = (yield from link.ask(request)).reply.description
-            if self.description and description.settings != self.description.settings:
+            before = self.description
+            if before and description.origin.settings_hash != before.origin.settings_hash:
                 raise ConflictError("that daemon would compute the stream with other settings")
             self.release()
             self.link, self.number, opened.number = link, opened.number, 0

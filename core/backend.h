@@ -27,7 +27,7 @@ typedef struct bfly_device {
 typedef struct bfly_program {
     bfly_device *device;
     const bfly_plan *plan;
-    const char *kernel; /* "exact", "butterfly" or "native" */
+    const char *kernel; /* "exact", "butterfly", "native" or "bluestein" */
     size_t memory;      /* bytes held */
 } bfly_program;
 
@@ -37,9 +37,13 @@ typedef struct bfly_task {
     int64_t first_frame;
     int64_t frame_count;
 
-    /* The task is all of its clip, so the backend also takes the clip-wide step and writes `psd`
-     * and `peaks`. Otherwise it leaves the frames raw, and adds to `power_sums`. */
+    /* The task is all of its clip, but for `padding_count` more frames that equal its last. The
+     * backend then writes `psd` and `peaks`; otherwise it adds to `power_sums`. */
     bool whole;
+    int64_t padding_count;
+
+    /* Set by a backend that has also taken a whole task through the stages. */
+    bool fused_stages;
 
     /* Set by the backend if a sample under these frames is not finite, or a result overflows.
      * The task's outputs are then undefined; other tasks are not affected. */

@@ -1,16 +1,15 @@
 subdir('base')
+subdir('stages')
 
-# The threads library has no pkg-config file. It holds the lock for FFTW's planner.
-fftw_dep = [dependency('fftw3f'), cc.find_library('fftw3f_threads')]
-
+# The engine and all that it stands on. None of it links FFTW.
 core_sources = []
 core_libraries = []
 subdir('frontend')
 subdir('plan')
 subdir('cpu')
-subdir('train')
+subdir('engine')
 
-core_dependencies = [base_dep, fftw_dep, dependency('soxr'), threads_dep]
+core_dependencies = [stages_dep, dependency('soxr'), threads_dep]
 core_dep = declare_dependency(
   link_with: static_library(
     'core', core_sources,
@@ -19,3 +18,6 @@ core_dep = declare_dependency(
   ),
   dependencies: core_dependencies,
 )
+
+subdir('fftw')
+subdir('train')

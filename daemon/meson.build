@@ -6,8 +6,6 @@ daemon_sources = files(
   'base/heap.c',
   'base/memory.c',
   'compute/batch.c',
-  'compute/chunks.c',
-  'compute/clips.c',
   'compute/devices.c',
   'compute/faults.c',
   'compute/placement.c',
@@ -65,7 +63,7 @@ daemon_sources = files(
   'server.c',
 )
 
-daemon_dependencies = [core_dep, gpu_dep, ops_dep, store_dep]
+daemon_dependencies = [train_dep, gpu_dep, ops_dep, store_dep]
 daemon_dep = declare_dependency(
   link_with: static_library('daemon', daemon_sources, dependencies: daemon_dependencies),
   dependencies: daemon_dependencies,

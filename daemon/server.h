@@ -4,6 +4,7 @@
 
 #include <uv.h>
 
+#include "core/engine/request.h"
 #include "daemon/jobs/queue.h"
 #include "daemon/models/registry.h"
 #include "daemon/monitor.h"
@@ -24,6 +25,7 @@ typedef struct server {
 
     memory_budget memory;
     device_set devices;
+    bfly_resolution_cache resolutions;
     plan_cache plans;
     registry registry;
     job_queue jobs;

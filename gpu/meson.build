@@ -19,8 +19,8 @@ summary('CUDA backend', have_cuda, bool_yn: true)
 
 if not have_cuda
   gpu_dep = declare_dependency(
-    link_with: static_library('gpu', 'disabled.c', dependencies: core_dep),
-    dependencies: core_dep,
+    link_with: static_library('gpu', 'disabled.c', dependencies: train_dep),
+    dependencies: train_dep,
   )
   subdir_done()
 endif
@@ -62,7 +62,7 @@ foreach source, arguments : modules
   )
 endforeach
 
-gpu_dependencies = [core_dep, cc.find_library('dl', required: false)]
+gpu_dependencies = [train_dep, cc.find_library('dl', required: false)]
 gpu_dep = declare_dependency(
   link_with: static_library(
     'gpu', images,

@@ -182,7 +182,7 @@ static void plan_workers(job *work, const char *preset, worker *workers, long th
     bfly_error error;
     if (bfly_settings_resolve(&request, &settings, &error) != BFLY_OK ||
         bfly_plan_compile(&settings, NULL, &work->plan, &error) != BFLY_OK ||
-        bfly_cpu_open(NULL, &device, &error) != BFLY_OK)
+        bfly_cpu_open(NULL, NULL, &device, &error) != BFLY_OK)
         errx(EXIT_FAILURE, "%s", error.message);
     work->frame_count = bfly_frame_count(&settings, work->sample_count);
     for (long i = 0; i < thread_count; i++) {

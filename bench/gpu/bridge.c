@@ -3,6 +3,8 @@
 #include <err.h>
 #include <stdlib.h>
 
+#include "core/engine/batch.h"
+#include "core/engine/clips.h"
 #include "gpu/backend/program.h"
 #include "gpu/cuda.h"
 
@@ -20,17 +22,17 @@ EXPORTED bfly_device *bench_open(void);
 EXPORTED bfly_executor *bench_executor(bfly_device *device);
 EXPORTED void bench_pin(bfly_device *device, void *bytes, size_t size);
 
-/* A mel program. `twiddles` may be NULL. */
-EXPORTED bfly_program *bench_compile(bfly_device *device, const char *preset, const char *overrides,
-                                     float *twiddles, int32_t n_fft);
+/* A mel extractor. `twiddles` may be NULL. */
+EXPORTED bfly_extractor *bench_compile(bfly_device *device, const char *preset,
+                                       const char *overrides, float *twiddles, int32_t n_fft);
 
 /* Host to host, `repeats` times. */
-EXPORTED void bench_run(bfly_executor *executor, const bfly_program *program,
+EXPORTED void bench_run(bfly_executor *executor, const bfly_extractor *extractor,
                         const bench_clips *clips, int repeats);
 
 /* For clips that are on the GPU, and stay there. bench_launch() uses the default stream. */
-EXPORTED bfly_cuda_batch *bench_batch(const bfly_cuda_program *program, const bench_clips *clips);
-EXPORTED void bench_launch(const bfly_cuda_program *program, const bfly_cuda_batch *batch);
+EXPORTED bfly_cuda_batch *bench_batch(const bfly_extractor *extractor, const bench_clips *clips);
+EXPORTED void bench_launch(const bfly_extractor *extractor, const bfly_cuda_batch *batch);
 
 #define REQUIRE(call)                                                                              \
     do {                                                                                           \
@@ -66,43 +68,46 @@ void bench_pin(bfly_device *device, void *bytes, size_t size)
     REQUIRE(device->backend->pin(device, bytes, size, &error));
 }
 
-bfly_program *bench_compile(bfly_device *device, const char *preset, const char *overrides,
-                            float *twiddles, int32_t n_fft)
+bfly_extractor *bench_compile(bfly_device *device, const char *preset, const char *overrides,
+                              float *twiddles, int32_t n_fft)
 {
     bfly_settings_request request = {BFLY_MEL, preset, overrides, .input_rate = 16000};
     bfly_checkpoint model = {.n_fft = n_fft, .tensors[BFLY_TENSOR_TWIDDLES] = twiddles};
     bfly_settings settings;
-    bfly_plan *plan = NULL;
-    bfly_program *program = NULL;
+    bfly_extractor *extractor = allocate(1, sizeof *extractor);
     REQUIRE(bfly_settings_resolve(&request, &settings, &error));
-    REQUIRE(bfly_plan_compile(&settings, twiddles ? &model : NULL, &plan, &error));
-    REQUIRE(device->backend->compile(device, plan, &program, &error));
-    return program;
+    REQUIRE(bfly_extractor_open(extractor, &settings, 0, twiddles ? &model : NULL, device, &error));
+    return extractor;
 }
 
-static bfly_task task_of(const bfly_settings *settings, const bench_clips *clips, int64_t index)
+/* One slice with all the clips. Nothing reads them yet, so they may be on the GPU. */
+static bfly_slice start_pass(bfly_clip_pass *pass, const bfly_extractor *extractor,
+                             const bench_clips *clips)
 {
-    int64_t width = clips->format == BFLY_S16 ? sizeof(int16_t) : sizeof(float);
-    int64_t frame_count = bfly_frame_count(settings, clips->length);
-    return (bfly_task){
-        .signal = {(char *)clips->samples + index * clips->length * width,
-                   (bfly_format)clips->format, 0, clips->length, clips->length},
-        .frame_count = frame_count,
-        .whole = true,
-        .frames = clips->frames + index * frame_count * settings->n_mels,
-    };
+    bfly_pcm pcm = {(bfly_format)clips->format, extractor->plan->settings.rate, .channels = 1};
+    bfly_clips all = {{pcm, pcm.rate, NULL}, clips->samples, clips->count, clips->length, true};
+    bfly_clip_pass_start(pass, extractor, &all, clips->frames);
+    while (!pass->base.prepared)
+        REQUIRE(bfly_pass_prepare(&pass->base, &error));
+    return bfly_pass_slice(&pass->base, INT64_MAX);
 }
 
-void bench_run(bfly_executor *executor, const bfly_program *program, const bench_clips *clips,
+void bench_run(bfly_executor *executor, const bfly_extractor *extractor, const bench_clips *clips,
                int repeats)
 {
-    bfly_task *tasks = allocate((size_t)clips->count, sizeof *tasks);
-    for (int64_t i = 0; i < clips->count; i++)
-        tasks[i] = task_of(&program->plan->settings, clips, i);
-    while (repeats-- > 0)
-        REQUIRE(
-            program->device->backend->run(executor, program, tasks, (size_t)clips->count, &error));
-    free(tasks);
+    while (repeats-- > 0) {
+        bfly_clip_pass pass;
+        bfly_slice slice = start_pass(&pass, extractor, clips);
+        bfly_batch batch;
+        bfly_batch_begin(&batch, extractor, executor);
+        bfly_batch_add(&batch, &slice);
+        bfly_batch_end(&batch);
+        if (slice.failed)
+            errx(EXIT_FAILURE, "%s", batch.error.message);
+        bfly_pass_return(&slice);
+        REQUIRE(bfly_pass_finish(&pass.base, &error));
+        bfly_clip_pass_clear(&pass);
+    }
 }
 
 static CUdeviceptr upload(bfly_gpu *gpu, const void *bytes, size_t size)
@@ -113,8 +118,9 @@ static CUdeviceptr upload(bfly_gpu *gpu, const void *bytes, size_t size)
     return address;
 }
 
-bfly_cuda_batch *bench_batch(const bfly_cuda_program *program, const bench_clips *clips)
+bfly_cuda_batch *bench_batch(const bfly_extractor *extractor, const bench_clips *clips)
 {
+    const bfly_cuda_program *program = (const bfly_cuda_program *)extractor->program;
     const bfly_settings *settings = &program->tables.settings;
     bfly_gpu *gpu = &program->device->gpu;
     size_t count = (size_t)clips->count;
@@ -125,8 +131,10 @@ bfly_cuda_batch *bench_batch(const bfly_cuda_program *program, const bench_clips
     bfly_gpu_slice *slices = allocate(count, sizeof *slices);
     int32_t first_tiles[BFLY_GPU_MAX_SLICES];
     const int32_t not_finite[BFLY_GPU_MAX_SLICES] = {0};
+    bfly_clip_pass pass;
+    bfly_slice all = start_pass(&pass, extractor, clips);
     for (size_t i = 0; i < count; i++) {
-        bfly_task task = task_of(settings, clips, (int64_t)i);
+        bfly_task task = bfly_slice_task(&all, (int64_t)i * pass.base.clip_frames);
         slices[i] = (bfly_gpu_slice){
             .samples = (uintptr_t)task.signal.samples,
             .end = clips->length,
@@ -135,7 +143,7 @@ bfly_cuda_batch *bench_batch(const bfly_cuda_program *program, const bench_clips
             .format = clips->format,
             .frame_count = (int32_t)task.frame_count,
             .frames = (uintptr_t)task.frames,
-            .finishes = bfly_settings_clip_wide(settings),
+            .finishes = extractor->chain.spans_clip,
             .maximum = INT32_MIN,
         };
         first_tiles[i] = batch->tile_count;
@@ -147,10 +155,11 @@ bfly_cuda_batch *bench_batch(const bfly_cuda_program *program, const bench_clips
     batch->first_tiles = upload(gpu, first_tiles, count * sizeof *first_tiles);
     batch->not_finite = upload(gpu, not_finite, sizeof not_finite);
     free(slices);
+    bfly_clip_pass_clear(&pass);
     return batch;
 }
 
-void bench_launch(const bfly_cuda_program *program, const bfly_cuda_batch *batch)
+void bench_launch(const bfly_extractor *extractor, const bfly_cuda_batch *batch)
 {
-    REQUIRE(bfly_cuda_launch(program, batch, NULL, &error));
+    REQUIRE(bfly_cuda_launch((const bfly_cuda_program *)extractor->program, batch, NULL, &error));
 }

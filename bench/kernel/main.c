@@ -10,6 +10,7 @@
 #include "bench/kernel/measure.h"
 #include "bench/kernel/mkl.h"
 #include "core/cpu/cpu.h"
+#include "core/fftw/rows.h"
 
 static const char usage[] =
     "Usage: bench_kernel [--json FILE] [--wisdom FILE] [--mkl FILE] [TEXT]\n"
@@ -80,7 +81,7 @@ static json_t *run_cases(const char *filter)
 {
     bfly_device *device = NULL;
     bfly_error error;
-    if (bfly_cpu_open(getenv("BFLY_ISA"), &device, &error) != BFLY_OK)
+    if (bfly_cpu_open(getenv("BFLY_ISA"), &bfly_fftw_rows, &device, &error) != BFLY_OK)
         errx(EXIT_FAILURE, "%s", error.message);
 
     json_t *results = json_array();

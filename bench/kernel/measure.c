@@ -11,6 +11,8 @@
 #include "bench/kernel/peer.h"
 #include "bench/timing.h"
 #include "core/base/limits.h"
+#include "core/engine/batch.h"
+#include "core/engine/clips.h"
 #include "core/plan/network.h"
 
 enum {
@@ -26,17 +28,12 @@ enum {
 #define PERTURBATION 2e-6F
 #define MAX_DIFFERENCE 1e-4
 
-typedef struct compiled {
-    bfly_plan *plan;
-    bfly_program *program;
-} compiled;
-
 typedef struct fixture {
     const bench_case *what;
     bfly_device *device;
     bfly_executor *executor;
     bfly_settings settings;
-    compiled with_model, exact;
+    bfly_extractor with_model, exact;
     peer fftw;
     mkl_transform *mkl; /* NULL without MKL */
     bfly_signal clip;
@@ -122,19 +119,10 @@ static float *make_tensor(fixture *bench, bfly_tensor tensor, unsigned short see
     return values;
 }
 
-static compiled compile(fixture *bench, const bfly_checkpoint *model)
+static void compile(fixture *bench, const bfly_checkpoint *model, bfly_extractor *extractor)
 {
-    compiled made = {0};
-    require(bench, bfly_plan_compile(&bench->settings, model, &made.plan, &bench->error));
-    require(bench, bench->device->backend->compile(bench->device, made.plan, &made.program,
-                                                   &bench->error));
-    return made;
-}
-
-static void discard(const fixture *bench, compiled made)
-{
-    bench->device->backend->destroy_program(made.program);
-    bfly_plan_destroy(made.plan);
+    require(bench, bfly_extractor_open(extractor, &bench->settings, 0, model, bench->device,
+                                       &bench->error));
 }
 
 /* Returns the time from a checkpoint's bytes to a program. */
@@ -154,11 +142,11 @@ static double load_model(fixture *bench)
 
     double times[LOAD_ROUNDS];
     for (int round = 0; round < LOAD_ROUNDS; round++) {
-        discard(bench, bench->with_model);
+        bfly_extractor_close(&bench->with_model);
         double start = now();
         require(bench, bfly_checkpoint_decode(bytes, size, BFLY_MAX_CHECKPOINT_HEADER, &model,
                                               &bench->error));
-        bench->with_model = compile(bench, &model);
+        compile(bench, &model, &bench->with_model);
         times[round] = now() - start;
         bfly_checkpoint_clear(&model);
     }
@@ -167,28 +155,38 @@ static double load_model(fixture *bench)
 }
 
 /* In batches of the size that the daemon's workers take. */
-static void run_bfly(fixture *bench, const bfly_program *program)
+static void run_bfly(fixture *bench, const bfly_extractor *extractor)
 {
     int64_t task_frames = bench->what->task_frames ? bench->what->task_frames : BATCH_FRAMES;
-    int64_t width = bfly_settings_frame_floats(&bench->settings);
-    for (int64_t first = 0; first < bench->frame_count; first += BATCH_FRAMES) {
-        bfly_task tasks[BATCH_FRAMES];
-        size_t count = 0;
-        int64_t end = BFLY_MIN(first + BATCH_FRAMES, bench->frame_count);
-        for (int64_t frame = first; frame < end; frame += task_frames)
-            tasks[count++] = (bfly_task){bench->clip, frame, BFLY_MIN(task_frames, end - frame),
-                                         .frames = bench->ours + frame * width};
-        require(bench,
-                bench->device->backend->run(bench->executor, program, tasks, count, &bench->error));
+    bfly_pcm pcm = {bench->clip.format, RATE, .channels = 1};
+    bfly_clips clips = {{pcm, RATE, NULL}, bench->clip.samples, 1, bench->clip.length, false};
+    bfly_clip_pass clip;
+    bfly_pass *pass = &clip.base;
+    bfly_clip_pass_start(&clip, extractor, &clips, bench->ours);
+    while (!pass->prepared)
+        require(bench, bfly_pass_prepare(pass, &bench->error));
+    while (!bfly_pass_is_handed_out(pass)) {
+        bfly_slice slices[BATCH_FRAMES];
+        bfly_batch batch;
+        bfly_batch_begin(&batch, extractor, bench->executor);
+        for (int64_t i = 0; i * task_frames < BATCH_FRAMES && bfly_pass_frames_left(pass); i++) {
+            slices[i] = bfly_pass_slice(pass, task_frames);
+            bfly_batch_add(&batch, &slices[i]);
+        }
+        bfly_batch_end(&batch);
+        if (batch.error.status != BFLY_OK)
+            errx(EXIT_FAILURE, "%s: %s", bench->what->name, batch.error.message);
     }
+    require(bench, bfly_pass_finish(pass, &bench->error));
+    bfly_clip_pass_clear(&clip);
 }
 
 static void run_contender(fixture *bench, bench_contender contender)
 {
     if (contender == CONTENDER_BFLY && bench->with_model.program)
-        run_bfly(bench, bench->with_model.program);
+        run_bfly(bench, &bench->with_model);
     else if (contender == CONTENDER_BFLY || contender == CONTENDER_EXACT)
-        run_bfly(bench, bench->exact.program);
+        run_bfly(bench, &bench->exact);
     else if (contender == CONTENDER_LOOP)
         bench->fftw.loop(&bench->fftw, bench->clip.samples, bench->clip.format, bench->frame_count,
                          bench->theirs);
@@ -240,7 +238,7 @@ bench_result bench_measure(bfly_device *device, const bench_case *what)
     resolve_settings(&bench);
     make_clip(&bench);
     require(&bench, device->backend->create_executor(device, &bench.executor, &bench.error));
-    bench.exact = compile(&bench, NULL);
+    compile(&bench, NULL, &bench.exact);
     if (what->model != MODEL_NONE)
         result.load_nanoseconds = load_model(&bench);
     result.kernel = (bench.with_model.program ? bench.with_model : bench.exact).program->kernel;
@@ -264,8 +262,8 @@ bench_result bench_measure(bfly_device *device, const bench_case *what)
 
     mkl_destroy(bench.mkl);
     peer_close(&bench.fftw);
-    discard(&bench, bench.with_model);
-    discard(&bench, bench.exact);
+    bfly_extractor_close(&bench.with_model);
+    bfly_extractor_close(&bench.exact);
     device->backend->destroy_executor(bench.executor);
     bfly_arena_clear(&bench.memory);
     return result;

@@ -8,7 +8,7 @@ foreach name, arguments : instruction_sets
   )
 endforeach
 
-peer_dep = declare_dependency(sources: files('peer_setup.c'), link_with: peers, dependencies: core_dep)
+peer_dep = declare_dependency(sources: files('peer_setup.c'), link_with: peers, dependencies: fftw_glue_dep)
 
 executable(
   'bench_kernel', 'main.c', 'measure.c', 'mkl.c',

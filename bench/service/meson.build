@@ -1,5 +1,5 @@
 executable('round_trip', 'round_trip.c', dependencies: library_dep)
 executable(
   'drive', 'drive.c', 'reference.c', 'senders.c',
-  dependencies: [core_dep, library_dep],
+  dependencies: [fftw_glue_dep, library_dep],
 )

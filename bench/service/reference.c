@@ -1,9 +1,12 @@
-/* The clip through the CPU backend in this process: the answer to expect, and the rate to reach. */
+/* The clip through the engine in this process: the answer to expect, and the rate to reach. */
 #include "bench/service/drive.h"
 #include "bench/timing.h"
 #include "core/cpu/cpu.h"
+#include "core/engine/clips.h"
+#include "core/engine/runner.h"
+#include "core/fftw/rows.h"
 
-static bfly_task describe_clip(workload *work)
+static void describe_clip(workload *work)
 {
     const bfly_request *request = &work->request;
     bfly_settings_request wanted = {.outputs = (int32_t)request->outputs,
@@ -15,50 +18,39 @@ static bfly_task describe_clip(workload *work)
     if ((uint32_t)work->settings.rate != request->rate)
         errx(EXIT_FAILURE, "%s needs audio at %d Hz", request->preset, work->settings.rate);
 
-    int64_t length = (int64_t)work->sample_count;
-    bfly_task task = {.signal = {work->samples, request->format, .count = length, .length = length},
-                      .frame_count = bfly_frame_count(&work->settings, length),
-                      .whole = work->stream_count == 0};
-    bool is_psd = request->outputs == BFLY_PSD;
-    size_t floats =
-        (size_t)(is_psd ? bfly_settings_bin_count(&work->settings)
-                        : task.frame_count * bfly_settings_frame_floats(&work->settings));
-    work->frame_count = (size_t)task.frame_count;
-    work->expected = allocate(floats, sizeof *work->expected);
-    work->expected_size = floats * sizeof *work->expected;
-    *(is_psd ? &task.psd : &task.frames) = work->expected;
-    return task;
+    bfly_pcm pcm = {request->format, work->settings.rate, .channels = 1};
+    bfly_clips clips = {{pcm, pcm.rate, NULL}, .count = 1, .length = (int64_t)work->sample_count};
+    bfly_clip_sizes sizes = bfly_clips_sizes(&work->settings, &clips);
+    work->frame_count = (size_t)sizes.frames;
+    work->expected_size = (size_t)sizes.result_bytes;
+    work->expected = allocate(work->expected_size, 1);
 }
 
 timings drive_kernel(workload *work, size_t turns)
 {
-    bfly_task task = describe_clip(work);
+    describe_clip(work);
     bfly_error error;
     bfly_device *device = NULL;
-    bfly_plan *plan = NULL;
-    bfly_program *program = NULL;
-    bfly_executor *executor = NULL;
-    require(bfly_cpu_open(getenv("BFLY_ISA"), &device, &error), &error);
-    const bfly_backend *backend = device->backend;
-    require(bfly_plan_compile(&work->settings, NULL, &plan, &error), &error);
-    require(backend->compile(device, plan, &program, &error), &error);
-    require(backend->create_executor(device, &executor, &error), &error);
-    require(backend->run(executor, program, &task, 1, &error), &error);
+    bfly_runner runner;
+    require(bfly_cpu_open(getenv("BFLY_ISA"), &bfly_fftw_rows, &device, &error), &error);
+    require(bfly_runner_open(&runner, device, &work->settings, NULL, &error), &error);
+    /* A deferred stream's frames stop before the stages. */
+    runner.extractor.chain.spans_clip &= work->stream_count == 0;
 
     timings result = {.frames = turns * work->frame_count};
-    double *times = allocate(turns, sizeof *times);
-    for (size_t turn = 0; turn < turns; turn++) {
+    double *times = allocate(1 + turns, sizeof *times);
+    for (size_t turn = 0; turn <= turns; turn++) {
         double start = bench_nanoseconds(CLOCK_MONOTONIC);
-        require(backend->run(executor, program, &task, 1, &error), &error);
+        require(bfly_runner_compute(&runner, work->request.format, work->samples,
+                                    (int64_t)work->sample_count, work->expected, NULL, &error),
+                &error);
         times[turn] = bench_nanoseconds(CLOCK_MONOTONIC) - start;
-        result.total_ns += times[turn];
+        result.total_ns += turn > 0 ? times[turn] : 0; /* the first only warms the caches */
     }
-    result.median_ns = bench_median(times, turns);
+    result.median_ns = bench_median(times + 1, turns);
 
     free(times);
-    backend->destroy_executor(executor);
-    backend->destroy_program(program);
-    bfly_plan_destroy(plan);
-    backend->close(device);
+    bfly_runner_close(&runner);
+    device->backend->close(device);
     return result;
 }

@@ -8,7 +8,8 @@
 
 #include "bench/timing.h"
 #include "core/cpu/cpu.h"
-#include "core/train/serving.h"
+#include "core/engine/runner.h"
+#include "core/fftw/rows.h"
 #include "core/train/step.h"
 #include "core/train/train.h"
 #include "gpu/cuda.h"
@@ -77,22 +78,22 @@ static bfly_status time_serving(benchmark *bench, const bfly_checkpoint *model, 
     bfly_pcm_decode(&bench->clip.pcm, bench->samples, bench->clip.count, samples,
                     &(bfly_mix_energy){0});
 
-    bfly_serving servers[2] = {0};
+    bfly_runner servers[2] = {0};
     double best[2] = {INFINITY, INFINITY};
     bool finite = true;
-    bfly_status status = bfly_serving_open(&servers[0], bench->serving, settings, NULL, error);
+    bfly_status status = bfly_runner_open(&servers[0], bench->serving, settings, NULL, error);
     if (status == BFLY_OK)
-        status = bfly_serving_open(&servers[1], bench->serving, settings, model, error);
+        status = bfly_runner_open(&servers[1], bench->serving, settings, model, error);
     for (int turn = 0; status == BFLY_OK && turn < 2 * SERVING_ROUNDS; turn++) {
         double start = seconds_on(CLOCK_THREAD_CPUTIME_ID);
-        status = bfly_serving_run(&servers[turn % 2], samples, bench->clip.count,
-                                  samples + bench->clip.count, &finite, error);
+        status = bfly_runner_compute(&servers[turn % 2], BFLY_F32, samples, bench->clip.count,
+                                     samples + bench->clip.count, &finite, error);
         best[turn % 2] = fmin(best[turn % 2], seconds_on(CLOCK_THREAD_CPUTIME_ID) - start);
     }
     json_object_set_new(bench->result, "exact_ns", json_real(1e9 * best[0] / (double)frame_count));
     json_object_set_new(bench->result, "model_ns", json_real(1e9 * best[1] / (double)frame_count));
-    bfly_serving_close(&servers[0]);
-    bfly_serving_close(&servers[1]);
+    bfly_runner_close(&servers[0]);
+    bfly_runner_close(&servers[1]);
     free(samples);
     return status;
 }
@@ -161,7 +162,7 @@ static bfly_status measure(benchmark *bench, char **arguments, bfly_error *error
         setup.data = (bfly_train_data){&bench->clip, 1};
     }
     BFLY_TRY(bfly_train_data_check(&bench->options, &setup.data, error));
-    BFLY_TRY(bfly_cpu_open(setup.isa, &bench->serving, error));
+    BFLY_TRY(bfly_cpu_open(setup.isa, &bfly_fftw_rows, &bench->serving, error));
     BFLY_TRY(bfly_step_open_cpu(setup.isa, &bench->cpu, error));
     BFLY_TRY(open_device(bench, arguments[0], error));
     setup.device = bench->device;

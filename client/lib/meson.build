@@ -25,7 +25,7 @@ libbfly = both_libraries(
   ),
   c_args: '-DBFLY_BINDIR="@0@"'.format(get_option('prefix') / get_option('bindir')),
   include_directories: library_include,
-  dependencies: proto_dep,
+  dependencies: [proto_dep, stages_dep],
   # nanopb's archive was not compiled with hidden symbols.
   link_args: '-Wl,--exclude-libs,ALL',
   version: meson.project_version(),
@@ -36,7 +36,7 @@ libbfly = both_libraries(
 library_dep = declare_dependency(
   link_with: libbfly.get_static_lib(),
   include_directories: library_include,
-  dependencies: proto_dep,
+  dependencies: [proto_dep, stages_dep],
 )
 
 install_headers('public/bfly/bfly.h', subdir: 'bfly')

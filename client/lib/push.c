@@ -7,7 +7,7 @@
 #include "client/lib/request.h"
 #include "client/lib/retry.h"
 #include "client/lib/stream.h"
-#include "core/base/finish.h"
+#include "core/stages/stage.h"
 
 static_assert((int)BFLY_CHUNKS_PER_PUSH <= (int)BFLY_MAX_CHUNKS, "a push must fit its message");
 

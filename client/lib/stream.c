@@ -9,7 +9,8 @@
 #include "client/lib/reconnect.h"
 #include "client/lib/request.h"
 #include "client/lib/uploads.h"
-#include "core/base/finish.h"
+#include "core/base/outputs.h"
+#include "core/stages/chain.h"
 
 static size_t format_size(bfly_format format)
 {
@@ -175,9 +176,9 @@ static bfly_status finish_whole(const bfly_stream *stream, float *frames, uint64
                                      .model_front_end = stream->description.settings};
     bfly_settings settings;
     BFLY_TRY(bfly_settings_resolve(&request, &settings, error));
-    if ((uint32_t)settings.n_mels != stream->description.width)
+    if ((uint32_t)bfly_settings_frame_floats(&settings) != stream->description.width)
         return BFLY_FAIL(error, BFLY_PROTOCOL, "the daemon's settings do not fit its frames");
-    bfly_finish_clip(&settings, frames, (int64_t)count);
+    bfly_chain_run_clip(&settings, frames, (int64_t)count, 0);
     return BFLY_OK;
 }
 

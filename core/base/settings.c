@@ -7,6 +7,7 @@
 #include <strings.h>
 
 #include "core/base/limits.h"
+#include "core/base/outputs.h"
 #include "core/base/settings_text.h"
 
 enum {
@@ -53,26 +54,12 @@ static bool is_empty(const char *text)
     return !text || !text[0];
 }
 
-static const char *outputs_word(int32_t outputs)
-{
-    if (outputs & BFLY_WELCH_OUTPUTS)
-        return outputs & BFLY_PEAKS ? "peaks" : "Welch";
-    return outputs == BFLY_MEL ? "mel" : outputs == BFLY_SPECTRUM ? "a spectrum" : "an FFT";
-}
-
-static bfly_status check_outputs(int32_t outputs, bfly_error *error)
-{
-    bool alone = outputs == BFLY_MEL || outputs == BFLY_FFT || outputs == BFLY_INVERSE_FFT;
-    if (alone || (outputs && !(outputs & ~(BFLY_SPECTRUM | BFLY_WELCH_OUTPUTS))))
-        return BFLY_OK;
-    return BFLY_FAIL(error, BFLY_INVALID,
-                     "the outputs must be mel, or an FFT in one direction, or any of spectrum, "
-                     "PSD and peaks");
-}
-
 static bool preset_fits(const bfly_preset *preset, int32_t outputs)
 {
-    return preset->outputs & (outputs & BFLY_WELCH_OUTPUTS ? BFLY_WELCH_OUTPUTS : outputs);
+    /* A spectrum that comes with Welch's outputs is framed as they are. */
+    if (bfly_outputs_have(outputs, BFLY_SUMS_POWERS))
+        return bfly_outputs_have(preset->outputs, BFLY_SUMS_POWERS);
+    return preset->outputs & outputs;
 }
 
 static bfly_status refuse_preset(const char *name, int32_t outputs, bfly_error *error)
@@ -88,7 +75,7 @@ static bfly_status refuse_preset(const char *name, int32_t outputs, bfly_error *
                          "mel needs a preset, or a model that records one; the presets are %s",
                          names);
     return BFLY_FAIL(error, BFLY_INVALID, "there is no preset \"%.64s\" for %s%s%s", name,
-                     outputs_word(outputs), length ? "; the presets are " : "", names);
+                     bfly_outputs_noun(outputs), length ? "; the presets are " : "", names);
 }
 
 /* The text that the overrides are laid over. */
@@ -97,7 +84,8 @@ static bfly_status find_base(const bfly_settings_request *request, const char **
 {
     bool named = !is_empty(request->preset);
     if (!named && !is_empty(request->model_front_end) &&
-        (request->outputs == BFLY_MEL || request->outputs == BFLY_SPECTRUM)) {
+        bfly_outputs_have(request->outputs, BFLY_TAKES_FRONT_END) &&
+        !bfly_outputs_have(request->outputs, BFLY_SUMS_POWERS)) {
         *base = request->model_front_end;
         return BFLY_OK;
     }
@@ -105,7 +93,7 @@ static bfly_status find_base(const bfly_settings_request *request, const char **
         const bfly_preset *preset = &bfly_preset_table[i];
         if (preset_fits(preset, request->outputs) &&
             (named ? strcasecmp(preset->name, request->preset) == 0
-                   : request->outputs != BFLY_MEL)) {
+                   : !bfly_outputs_have(request->outputs, BFLY_USES_BANK))) {
             *base = preset->settings;
             return BFLY_OK;
         }
@@ -123,7 +111,7 @@ static bfly_status gather(const bfly_settings_request *request, settings_draft *
     uint64_t from_base = 0;
     BFLY_TRY(find_base(request, &base, error));
     BFLY_TRY(bfly_settings_parse(base, settings, &from_base, error));
-    if (request->outputs != BFLY_MEL)
+    if (!bfly_outputs_have(request->outputs, BFLY_USES_BANK))
         settings->rate = 0;
     if (is_empty(request->preset) && (request->model_n_fft || request->row_length))
         settings->n_fft = request->model_n_fft ? request->model_n_fft : request->row_length;
@@ -135,10 +123,10 @@ static bfly_status gather(const bfly_settings_request *request, settings_draft *
             continue;
         if (draft->given >> row & 1)
             return BFLY_FAIL(error, BFLY_INVALID, "%s is not a setting of %s", setting->name,
-                             outputs_word(request->outputs));
+                             bfly_outputs_noun(request->outputs));
         bfly_setting_set(setting, settings, setting->neutral);
     }
-    if (request->outputs == BFLY_MEL && settings->n_mels == 0)
+    if (bfly_outputs_have(request->outputs, BFLY_USES_BANK) && settings->n_mels == 0)
         return refuse_preset(NULL, BFLY_MEL, error);
     return BFLY_OK;
 }
@@ -146,7 +134,7 @@ static bfly_status gather(const bfly_settings_request *request, settings_draft *
 static bfly_status derive_hop(settings_draft *draft, bfly_error *error)
 {
     bfly_settings *settings = draft->settings;
-    if (!(settings->outputs & BFLY_WELCH_OUTPUTS)) {
+    if (!bfly_outputs_have(settings->outputs, BFLY_SUMS_POWERS)) {
         if (settings->hop < 0)
             settings->hop = BFLY_MAX(settings->win / 4, 1);
         return BFLY_OK;
@@ -215,7 +203,7 @@ static bfly_status adapt_to_rows(settings_draft *draft, int32_t row_length, bfly
     for (size_t i = 0; i < BFLY_COUNT(clip_fields); i++)
         BFLY_TRY(switch_off(draft, clip_fields[i], "on ready-made frames", error));
     settings->hop = row_length;
-    if (settings->outputs & BFLY_WELCH_OUTPUTS)
+    if (bfly_outputs_have(settings->outputs, BFLY_SUMS_POWERS))
         settings->overlap = 0;
     if (settings->preemphasis_span == BFLY_SPAN_CLIP)
         settings->preemphasis_span = BFLY_SPAN_FRAME;
@@ -227,7 +215,8 @@ static bfly_status derive_clip(const bfly_settings_request *request, bfly_settin
 {
     if (settings->rate == 0)
         settings->rate = request->input_rate;
-    bool needs_rate = !request->row_length || settings->outputs == BFLY_MEL ||
+    bool needs_rate = !request->row_length ||
+                      bfly_outputs_have(settings->outputs, BFLY_USES_BANK) ||
                       settings->scaling == BFLY_SCALING_DENSITY;
     if (settings->rate == 0 && needs_rate)
         return BFLY_FAIL(error, BFLY_INVALID, "the audio's rate is missing");
@@ -286,7 +275,8 @@ static bfly_status derive_compression(settings_draft *draft, bfly_error *error)
                          "clamp clip without a log needs a divisor of at least 1; raise "
                          "input-scale instead");
 
-    /* The fixed-point sums of finish.h hold values up to 128, which these two logs never pass. */
+    /* The fixed-point sums of normalising hold values up to 128, which these two logs never pass.
+     */
     bool bounded = settings->log == BFLY_LOG_LN || settings->log == BFLY_LOG_LOG10;
     bool plain =
         settings->clamp == BFLY_SPAN_NONE && settings->shift == 0 && settings->divisor == 1;
@@ -300,10 +290,10 @@ bfly_status bfly_settings_resolve(const bfly_settings_request *request, bfly_set
                                   bfly_error *error)
 {
     settings_draft draft = {settings, 0};
-    BFLY_TRY(check_outputs(request->outputs, error));
+    BFLY_TRY(bfly_outputs_check(request->outputs, error));
     BFLY_TRY(gather(request, &draft, error));
 
-    bool rows_only = request->outputs & BFLY_FFT_OUTPUTS;
+    bool rows_only = bfly_outputs_have(request->outputs, BFLY_TAKES_ROWS);
     if (rows_only && !request->row_length)
         return BFLY_FAIL(error, BFLY_INVALID, "an FFT takes rows, and needs their frame_length");
     if (rows_only)
@@ -315,21 +305,10 @@ bfly_status bfly_settings_resolve(const bfly_settings_request *request, bfly_set
         return BFLY_OK;
 
     BFLY_TRY(derive_clip(request, settings, error));
-    if (request->outputs != BFLY_MEL)
+    if (!bfly_outputs_have(request->outputs, BFLY_USES_BANK))
         return BFLY_OK;
     BFLY_TRY(derive_bands(settings, error));
     return derive_compression(&draft, error);
-}
-
-int32_t bfly_settings_frame_floats(const bfly_settings *settings)
-{
-    if (settings->outputs & BFLY_MEL)
-        return settings->n_mels;
-    if (settings->outputs & BFLY_FFT_OUTPUTS)
-        return 2 * settings->n_fft;
-    if (settings->outputs & BFLY_SPECTRUM)
-        return bfly_settings_bin_count(settings) * (settings->kind == BFLY_KIND_COMPLEX ? 2 : 1);
-    return 0;
 }
 
 int64_t bfly_settings_clip_length(const bfly_settings *settings)

@@ -149,9 +149,6 @@ void bfly_setting_format(const bfly_setting *setting, const bfly_settings *setti
  * changes no hash. */
 void bfly_settings_hash(const bfly_settings *settings, char hash[BFLY_SETTINGS_HASH_SIZE]);
 
-/* Floats in one frame of the mel, spectrum or FFT output; 0 if only PSD and peaks are wanted. */
-int32_t bfly_settings_frame_floats(const bfly_settings *settings);
-
 /* The length that pad-to or segment gives each clip, in samples; 0 if neither is set. */
 int64_t bfly_settings_clip_length(const bfly_settings *settings);
 
@@ -161,12 +158,6 @@ int64_t bfly_frame_count(const bfly_settings *settings, int64_t length);
 static inline int32_t bfly_settings_bin_count(const bfly_settings *settings)
 {
     return settings->n_fft / 2 + 1;
-}
-
-/* Whether a step depends on the whole clip. If so, kernels stop after the log: see finish.h. */
-static inline bool bfly_settings_clip_wide(const bfly_settings *settings)
-{
-    return settings->clamp == BFLY_SPAN_CLIP || settings->normalize != BFLY_NORMALIZE_NONE;
 }
 
 #endif

@@ -4,7 +4,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "core/base/finish.h"
 #include "core/cpu/denormals.h"
 #include "core/cpu/program.h"
 
@@ -13,6 +12,7 @@ extern const bfly_kernels bfly_kernels_baseline, bfly_kernels_avx2, bfly_kernels
 typedef struct cpu_device {
     bfly_device base;
     const bfly_kernels *kernels;
+    const bfly_row_transforms *row_transforms;
 } cpu_device;
 
 struct bfly_executor {
@@ -29,7 +29,8 @@ static bfly_status compile(bfly_device *device, const bfly_plan *plan, bfly_prog
                            bfly_error *error)
 {
     bfly_cpu_program *built = NULL;
-    BFLY_TRY(bfly_cpu_program_create(plan, kernels_of(device)->lanes, &built, error));
+    BFLY_TRY(bfly_cpu_program_create(plan, kernels_of(device)->lanes,
+                                     ((cpu_device *)device)->row_transforms, &built, error));
     built->base.device = device;
     *program = &built->base;
     return BFLY_OK;
@@ -73,12 +74,6 @@ static bfly_status run(bfly_executor *executor, const bfly_program *program, bfl
     uint64_t mode = bfly_denormals_flush();
     kernels_of(program->device)->run(compiled, executor->scratch, tasks, task_count);
     bfly_denormals_restore(mode);
-
-    /* In the caller's own mode, so the bits are those of a clip that is finished elsewhere. */
-    const bfly_settings *settings = &program->plan->settings;
-    for (size_t i = 0; bfly_settings_clip_wide(settings) && i < task_count; i++)
-        if (tasks[i].whole && !tasks[i].not_finite)
-            bfly_finish_clip(settings, tasks[i].frames, tasks[i].frame_count);
     return BFLY_OK;
 }
 
@@ -88,7 +83,8 @@ static void close_device(bfly_device *device)
 }
 
 bfly_status bfly_cpu_open_kernels(const char *name, const bfly_kernels *kernels,
-                                  bfly_device **device, bfly_error *error)
+                                  const bfly_row_transforms *row_transforms, bfly_device **device,
+                                  bfly_error *error)
 {
     static const bfly_backend backend = {
         .compile = compile,
@@ -101,13 +97,16 @@ bfly_status bfly_cpu_open_kernels(const char *name, const bfly_kernels *kernels,
     cpu_device *opened = malloc(sizeof *opened);
     if (!opened)
         return BFLY_FAIL_MEMORY(error);
-    *opened = (cpu_device){.base = {.backend = &backend, .name = "cpu"}, .kernels = kernels};
+    *opened = (cpu_device){.base = {.backend = &backend, .name = "cpu"},
+                           .kernels = kernels,
+                           .row_transforms = row_transforms};
     bfly_text_copy(opened->base.detail, sizeof opened->base.detail, name);
     *device = &opened->base;
     return BFLY_OK;
 }
 
-bfly_status bfly_cpu_open(const char *isa, bfly_device **device, bfly_error *error)
+bfly_status bfly_cpu_open(const char *isa, const bfly_row_transforms *row_transforms,
+                          bfly_device **device, bfly_error *error)
 {
     /* The best comes first. */
     const struct {
@@ -128,7 +127,8 @@ bfly_status bfly_cpu_open(const char *isa, bfly_device **device, bfly_error *err
         if (!sets[i].present)
             continue;
         if (!isa || !*isa || strcmp(isa, sets[i].name) == 0)
-            return bfly_cpu_open_kernels(sets[i].name, sets[i].kernels, device, error);
+            return bfly_cpu_open_kernels(sets[i].name, sets[i].kernels, row_transforms, device,
+                                         error);
         size_t used = strlen(offered);
         snprintf(offered + used, sizeof offered - used, "%s%s", used ? ", " : "", sets[i].name);
     }

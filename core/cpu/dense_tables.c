@@ -17,7 +17,7 @@ bool bfly_dense_suits(const bfly_plan *plan)
     /* Below this share, dropping the unused ones saves more than strips do. */
     bool mostly_live = 4 * plan->live_butterflies >= 3 * count;
     return settings->n_fft >= MIN_SIZE && settings->n_fft <= MAX_SIZE &&
-           !(settings->outputs & BFLY_FFT_OUTPUTS) && mostly_live &&
+           !bfly_outputs_have(settings->outputs, BFLY_TAKES_ROWS) && mostly_live &&
            !memchr(plan->gates, BFLY_GATE_CLOSED, (size_t)count);
 }
 

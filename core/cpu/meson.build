@@ -1,7 +1,15 @@
-core_sources += files('cpu.c', 'dense_tables.c', 'fft_tables.c', 'program.c', 'schedule.c')
+core_sources += files(
+  'bluestein_tables.c',
+  'cpu.c',
+  'dense_tables.c',
+  'fft_tables.c',
+  'program.c',
+  'schedule.c',
+)
 
 # One source, compiled once for each instruction set. cpu.c picks among them at run time.
 kernel_sources = files(
+  'kernels/bluestein.c',
   'kernels/butterfly.c',
   'kernels/dense.c',
   'kernels/exact.c',
@@ -29,6 +37,6 @@ foreach name, arguments : instruction_sets
   core_libraries += static_library(
     'kernels_' + name, kernel_sources,
     c_args: ['-DBFLY_ISA=' + name, arguments, compact],
-    dependencies: [base_headers_dep, fftw_dep],
+    dependencies: base_headers_dep,
   )
 endforeach

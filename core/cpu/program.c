@@ -9,13 +9,14 @@ enum {
     MIN_WIDE_SIZE = 4096
 };
 
-static bfly_transform choose_transform(const bfly_plan *plan, int32_t lanes)
+static bfly_transform choose_transform(const bfly_cpu_program *program, int32_t lanes)
 {
+    const bfly_plan *plan = program->base.plan;
     int32_t size = plan->settings.n_fft;
     if (plan->twiddles)
         return bfly_dense_suits(plan) ? BFLY_TRANSFORM_DENSE : BFLY_TRANSFORM_BUTTERFLY;
     if (!bfly_fft_supports(size))
-        return BFLY_TRANSFORM_NATIVE;
+        return program->row_transforms ? BFLY_TRANSFORM_NATIVE : BFLY_TRANSFORM_BLUESTEIN;
     bool wide = size >= MIN_WIDE_SIZE && size % (2 * lanes) == 0;
     return wide ? BFLY_TRANSFORM_WIDE : BFLY_TRANSFORM_EXACT;
 }
@@ -25,17 +26,18 @@ static void choose_shape(bfly_cpu_program *program, int32_t lanes)
     static const char *const kernel_names[] = {
         [BFLY_TRANSFORM_EXACT] = "exact",         [BFLY_TRANSFORM_DENSE] = "butterfly",
         [BFLY_TRANSFORM_BUTTERFLY] = "butterfly", [BFLY_TRANSFORM_WIDE] = "exact",
-        [BFLY_TRANSFORM_NATIVE] = "native",
+        [BFLY_TRANSFORM_NATIVE] = "native",       [BFLY_TRANSFORM_BLUESTEIN] = "bluestein",
     };
     const bfly_plan *plan = program->base.plan;
     const bfly_settings *settings = &plan->settings;
-    bool all_bins = settings->outputs & BFLY_FFT_OUTPUTS;
+    bool all_bins = bfly_outputs_have(settings->outputs, BFLY_TAKES_ROWS);
 
-    program->transform = choose_transform(plan, lanes);
+    program->transform = choose_transform(program, lanes);
     program->base.kernel = kernel_names[program->transform];
-    program->tile_frames = bfly_takes_rows(program) && settings->outputs != BFLY_MEL ? 1 : lanes;
-    program->complex_bins =
-        all_bins || (settings->outputs & BFLY_SPECTRUM && settings->kind == BFLY_KIND_COMPLEX);
+    program->uses_bank = bfly_outputs_have(settings->outputs, BFLY_USES_BANK);
+    program->sums_powers = bfly_outputs_have(settings->outputs, BFLY_SUMS_POWERS);
+    program->tile_frames = bfly_takes_rows(program) && !program->uses_bank ? 1 : lanes;
+    program->complex_bins = bfly_frame_shape(settings).format == BFLY_C64;
     program->mirrors = all_bins && !plan->twiddles;
     program->bin_count = program->mirrors ? bfly_settings_bin_count(settings) : plan->bin_count;
     program->frame_floats = bfly_settings_frame_floats(settings);
@@ -45,9 +47,8 @@ static void choose_shape(bfly_cpu_program *program, int32_t lanes)
 
 /* For each block of bins k and each lane l but the first: exp(-2 pi i l k / n), as a vector of
  * real parts and one of imaginary parts. */
-static bool build_wide(bfly_cpu_program *program, int32_t lanes)
+static bool build_wide(bfly_cpu_program *program, int32_t size, int32_t lanes)
 {
-    int32_t size = program->base.plan->settings.n_fft;
     if (!bfly_fft_tables_build(&program->fft, size / lanes, lanes, false, NULL, &program->tables))
         return false;
     int32_t block_count = bfly_wide_block_count(&program->fft, lanes);
@@ -69,22 +70,6 @@ static bool build_wide(bfly_cpu_program *program, int32_t lanes)
         }
     }
     return true;
-}
-
-/* One frame at a time and no measuring, because FFTW's bits depend on the batch and the plan. */
-static bool build_native(bfly_cpu_program *program)
-{
-    int32_t size = program->base.plan->settings.n_fft;
-    float *frame = fftwf_alloc_real((size_t)size);
-    fftwf_complex *spectrum = fftwf_alloc_complex((size_t)program->bin_count);
-    fftwf_make_planner_thread_safe(); /* puts planning and destroying under FFTW's own lock */
-    if (frame && spectrum)
-        program->native = fftwf_plan_dft_r2c_1d(size, frame, spectrum, FFTW_ESTIMATE);
-    fftwf_free(frame);
-    fftwf_free(spectrum);
-    /* FFTW does not tell what it holds. This is about right for its costliest sizes, the primes. */
-    program->base.memory += 4 * (size_t)size * sizeof(fftwf_complex);
-    return program->native != NULL;
 }
 
 static size_t window_place(const bfly_cpu_program *program, size_t sample)
@@ -121,9 +106,14 @@ static bool build_transform(bfly_cpu_program *program, int32_t lanes)
     case BFLY_TRANSFORM_BUTTERFLY:
         return bfly_schedule_build(&program->schedule, plan, lanes, arena) && build_window(program);
     case BFLY_TRANSFORM_WIDE:
-        return build_wide(program, lanes) && build_window(program);
+        return build_wide(program, plan->settings.n_fft, lanes) && build_window(program);
+    case BFLY_TRANSFORM_BLUESTEIN:
+        return build_wide(program, bfly_bluestein_size(plan->settings.n_fft, lanes), lanes) &&
+               bfly_bluestein_tables_build(&program->bluestein, plan, &program->fft, arena);
     default:
-        return build_native(program) && build_window(program);
+        program->native =
+            program->row_transforms->create(plan->settings.n_fft, &program->base.memory);
+        return program->native && build_window(program);
     }
 }
 
@@ -197,9 +187,10 @@ static void lay_out_scratch(bfly_cpu_program *program, size_t lanes)
     size_t tile_rows = (size_t)program->tile_frames * program->row_stride;
     bool by_rows = bfly_takes_rows(program);
     bool learned = program->transform == BFLY_TRANSFORM_BUTTERFLY;
-    bool mel = settings->outputs == BFLY_MEL;
-    bool welch = settings->outputs & BFLY_WELCH_OUTPUTS;
-    size_t imaginary_parts = settings->outputs & BFLY_FFT_OUTPUTS ? lanes * size : 0;
+    bool mel = program->uses_bank;
+    bool welch = program->sums_powers;
+    size_t imaginary_parts =
+        bfly_outputs_have(settings->outputs, BFLY_TAKES_ROWS) ? lanes * size : 0;
     size_t transposed = by_rows || takes_strips(program) ? 0 : lanes * size;
 
     size_t floats[BFLY_AREA_COUNT] = {
@@ -210,7 +201,9 @@ static void lay_out_scratch(bfly_cpu_program *program, size_t lanes)
         [BFLY_AREA_MELS] = lanes * (size_t)program->band_count * BFLY_MEL_BAND_ROWS,
         [BFLY_AREA_STAGED] = (by_rows ? 1 : lanes) * (size_t)settings->win,
         [BFLY_AREA_FILTERED] = (size_t)program->filtered_rows * size,
-        [BFLY_AREA_FRAME] = by_rows ? size + 2 * lanes : 0,
+        [BFLY_AREA_FRAME] =
+            by_rows ? BFLY_MAX(size, (size_t)program->bluestein.size) + 2 * lanes : 0,
+        [BFLY_AREA_CONVOLUTION] = BFLY_BLUESTEIN_ROWS * program->bluestein.row_stride,
         [BFLY_AREA_ROWS] = program->mirrors            ? 2 * tile_rows
                            : welch || (mel && by_rows) ? tile_rows
                                                        : 0,
@@ -223,12 +216,14 @@ static void lay_out_scratch(bfly_cpu_program *program, size_t lanes)
 }
 
 bfly_status bfly_cpu_program_create(const bfly_plan *plan, int32_t lanes,
+                                    const bfly_row_transforms *row_transforms,
                                     bfly_cpu_program **program, bfly_error *error)
 {
     bfly_cpu_program *built = calloc(1, sizeof *built);
     if (!built)
         return BFLY_FAIL_MEMORY(error);
     built->base.plan = plan;
+    built->row_transforms = row_transforms;
     choose_shape(built, lanes);
     if (!build_transform(built, lanes) || !build_mel_bands(built)) {
         bfly_cpu_program_destroy(built);
@@ -246,7 +241,7 @@ void bfly_cpu_program_destroy(bfly_cpu_program *program)
     if (!program)
         return;
     if (program->native)
-        fftwf_destroy_plan(program->native);
+        program->row_transforms->destroy(program->native);
     bfly_arena_clear(&program->tables);
     free(program);
 }

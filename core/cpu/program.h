@@ -3,11 +3,11 @@
 #ifndef BFLY_CORE_CPU_PROGRAM_H
 #define BFLY_CORE_CPU_PROGRAM_H
 
-#include <fftw3.h>
-
 #include "core/backend.h"
+#include "core/cpu/bluestein_tables.h"
 #include "core/cpu/dense_tables.h"
 #include "core/cpu/fft_tables.h"
+#include "core/cpu/row_transforms.h"
 #include "core/cpu/schedule.h"
 
 enum {
@@ -21,20 +21,22 @@ typedef enum bfly_transform {
     BFLY_TRANSFORM_BUTTERFLY,
     /* These take one frame at a time, as a row. */
     BFLY_TRANSFORM_WIDE,
-    BFLY_TRANSFORM_NATIVE,
+    BFLY_TRANSFORM_NATIVE,    /* any size, by the device's row transforms */
+    BFLY_TRANSFORM_BLUESTEIN, /* any size, where it has none */
 } bfly_transform;
 
 /* The parts of the scratch memory. */
 typedef enum bfly_area {
-    BFLY_AREA_WORK,     /* the transform's own */
-    BFLY_AREA_BINS,     /* spectra as a tile, and before them any input that needs room */
-    BFLY_AREA_MELS,     /* mel frames as a tile */
-    BFLY_AREA_STAGED,   /* samples that cannot be read where they lie */
-    BFLY_AREA_FILTERED, /* frames that were detrended, pre-emphasised or padded */
-    BFLY_AREA_FRAME,    /* NATIVE's windowed frame, or the spectra of WIDE's lanes */
-    BFLY_AREA_ROWS,     /* spectra as rows, on their way to an output */
-    BFLY_AREA_SPARE,    /* a row: for idle lanes to write to, or a row transform's complex bins */
-    BFLY_AREA_SUMS,     /* Welch's sums for the whole task in progress */
+    BFLY_AREA_WORK,        /* the transform's own */
+    BFLY_AREA_BINS,        /* spectra as a tile, and before them any input that needs room */
+    BFLY_AREA_MELS,        /* mel frames as a tile */
+    BFLY_AREA_STAGED,      /* samples that cannot be read where they lie */
+    BFLY_AREA_FILTERED,    /* frames that were detrended, pre-emphasised or padded */
+    BFLY_AREA_FRAME,       /* NATIVE's windowed frame, or the spectra of WIDE's lanes */
+    BFLY_AREA_CONVOLUTION, /* BLUESTEIN's own rows */
+    BFLY_AREA_ROWS,        /* spectra as rows, on their way to an output */
+    BFLY_AREA_SPARE, /* a row: for idle lanes to write to, or a row transform's complex bins */
+    BFLY_AREA_SUMS,  /* Welch's sums for the whole task in progress */
     BFLY_AREA_COUNT,
 } bfly_area;
 
@@ -47,21 +49,24 @@ typedef struct bfly_mel_band {
 typedef struct bfly_cpu_program {
     bfly_program base;
     bfly_transform transform;
-    int32_t tile_frames;  /* frames that go through the pipeline together */
-    bool complex_bins;    /* the transform gives (re, im) pairs, not powers */
-    bool mirrors;         /* it gives half of a spectrum that is wanted whole */
-    int32_t bin_count;    /* that it gives */
-    size_t row_stride;    /* floats from one row of BFLY_AREA_ROWS to the next */
-    int32_t frame_floats; /* of the output */
+    int32_t tile_frames;         /* frames that go through the pipeline together */
+    bool uses_bank, sums_powers; /* the outputs' traits, at hand for each frame */
+    bool complex_bins;           /* the transform gives (re, im) pairs, not powers */
+    bool mirrors;                /* it gives half of a spectrum that is wanted whole */
+    int32_t bin_count;           /* that it gives */
+    size_t row_stride;           /* floats from one row of BFLY_AREA_ROWS to the next */
+    int32_t frame_floats;        /* of the output */
 
     int32_t filtered_rows; /* of BFLY_AREA_FILTERED; none if frames only need their window */
     float *window;         /* padded to n_fft; in the order that any leaves read it */
 
-    bfly_fft_tables fft;     /* EXACT and WIDE */
-    float *lane_twiddles;    /* WIDE */
-    bfly_dense_tables dense; /* DENSE */
-    bfly_schedule schedule;  /* BUTTERFLY */
-    fftwf_plan native;       /* NATIVE */
+    bfly_fft_tables fft;             /* EXACT, WIDE and BLUESTEIN */
+    float *lane_twiddles;            /* WIDE and BLUESTEIN */
+    bfly_dense_tables dense;         /* DENSE */
+    bfly_schedule schedule;          /* BUTTERFLY */
+    bfly_bluestein_tables bluestein; /* BLUESTEIN */
+    void *native;                    /* NATIVE: one of these */
+    const bfly_row_transforms *row_transforms;
 
     int32_t band_count;
     bfly_mel_band *bands;
@@ -74,12 +79,14 @@ typedef struct bfly_cpu_program {
 /* The kernels, as compiled for one instruction set. */
 typedef struct bfly_kernels {
     int32_t lanes;
-    /* Does all but the clip-wide step. `scratch` starts on a cache line. */
+    /* `scratch` starts on a cache line. */
     void (*run)(const bfly_cpu_program *program, char *scratch, bfly_task *tasks,
                 size_t task_count);
 } bfly_kernels;
 
+/* `row_transforms` may be NULL. */
 bfly_status bfly_cpu_program_create(const bfly_plan *plan, int32_t lanes,
+                                    const bfly_row_transforms *row_transforms,
                                     bfly_cpu_program **program, bfly_error *error);
 
 void bfly_cpu_program_destroy(bfly_cpu_program *program);

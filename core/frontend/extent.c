@@ -20,14 +20,37 @@ bfly_extent bfly_extent_of_clips(const bfly_settings *settings, const void *samp
     return extent;
 }
 
+/* The samples that a whole clip has before its padding. */
+static int64_t held_count(const bfly_extent *extent, int64_t clip)
+{
+    return BFLY_MIN(extent->signal.count - clip * extent->clip_stride,
+                    BFLY_MIN(extent->clip_stride, extent->signal.length));
+}
+
 bfly_signal bfly_extent_clip(const bfly_extent *extent, int64_t clip)
 {
     bfly_signal signal = extent->signal;
     if (!extent->whole)
         return signal;
-    int64_t offset = clip * extent->clip_stride;
     bfly_pcm pcm = {.format = signal.format, .channels = 1};
-    signal.samples = (const char *)signal.samples + (size_t)offset * bfly_pcm_stride(&pcm);
-    signal.count = BFLY_MIN(signal.count - offset, BFLY_MIN(extent->clip_stride, signal.length));
+    signal.samples =
+        (const char *)signal.samples + (size_t)(clip * extent->clip_stride) * bfly_pcm_stride(&pcm);
+    signal.count = held_count(extent, clip);
     return signal;
+}
+
+int64_t bfly_extent_distinct_frames(const bfly_settings *settings, const bfly_extent *extent,
+                                    int64_t clip)
+{
+    int64_t length = extent->signal.length;
+    int64_t held = extent->whole ? held_count(extent, clip) : length;
+    if (held == length || bfly_outputs_have(settings->outputs, BFLY_SUMS_POWERS))
+        return extent->frame_count;
+    /* Pre-emphasis carries the last sample one further, and the far edge may fold back to it. */
+    int64_t distance =
+        held + (bfly_clip_preemphasis(settings) != 0) - bfly_frame_start(settings, 0);
+    int64_t silent = BFLY_MAX(distance + settings->hop - 1, 0) / settings->hop;
+    if (bfly_first_sample_needed(settings, silent, length) < held)
+        return extent->frame_count;
+    return BFLY_MIN(silent + 1, extent->frame_count);
 }

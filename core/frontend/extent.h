@@ -24,6 +24,11 @@ bfly_extent bfly_extent_of_clips(const bfly_settings *settings, const void *samp
 
 bfly_signal bfly_extent_clip(const bfly_extent *extent, int64_t clip);
 
+/* A clip's frames up to and including the first that lies wholly in the zeros of pad-to or segment.
+ * The rest equal that one. Welch's segments all count. Every clip but the last has as many. */
+int64_t bfly_extent_distinct_frames(const bfly_settings *settings, const bfly_extent *extent,
+                                    int64_t clip);
+
 static inline int64_t bfly_extent_frames(const bfly_extent *extent)
 {
     return extent->clip_count * extent->frame_count;

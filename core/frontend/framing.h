@@ -10,7 +10,7 @@
 #include <stdint.h>
 #include <string.h>
 
-#include "core/base/settings.h"
+#include "core/base/outputs.h"
 
 #define BFLY_S16_SCALE 0x1p-15F
 

@@ -1,1 +1,1 @@
-core_sources += files('accuracy.c', 'arena.c', 'network.c', 'plan.c', 'welch.c')
+core_sources += files('arena.c', 'network.c', 'plan.c', 'welch.c')

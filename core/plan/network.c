@@ -38,7 +38,7 @@ uint32_t bfly_bit_reverse(uint32_t index, int32_t stage_count)
 static source choose_direction(const bfly_settings *settings, const bfly_checkpoint *checkpoint)
 {
     float *const *tensors = checkpoint->tensors;
-    bool inverse = settings->outputs == BFLY_INVERSE_FFT;
+    bool inverse = bfly_outputs_have(settings->outputs, BFLY_INVERTS);
     const float *own =
         tensors[inverse ? BFLY_TENSOR_DECODER_TWIDDLES : BFLY_TENSOR_ENCODER_TWIDDLES];
     double threshold =
@@ -92,7 +92,7 @@ static bool is_exact(const source *from)
 
 static void mark_needed_bins(const bfly_plan *plan, bool *needed)
 {
-    if (plan->settings.outputs != BFLY_MEL)
+    if (!bfly_outputs_have(plan->settings.outputs, BFLY_USES_BANK))
         memset(needed, true, (size_t)plan->bin_count);
     for (int32_t index = 0; index < plan->mel.row_count; index++) {
         const bfly_mel_row *row = &plan->mel.rows[index];
@@ -107,7 +107,7 @@ static void mark_needed_bins(const bfly_plan *plan, bool *needed)
 static void bake(bfly_plan *plan, const source *from, bool *needed)
 {
     /* conj(network(conj(x))) is the same network with conjugated twiddles. */
-    float sign = plan->settings.outputs == BFLY_INVERSE_FFT ? -1 : 1;
+    float sign = bfly_outputs_have(plan->settings.outputs, BFLY_INVERTS) ? -1 : 1;
     mark_needed_bins(plan, needed);
     for (int32_t stage = from->stage_count - 1; stage >= 0; stage--) {
         for (size_t butterfly = 0; butterfly < from->width; butterfly++) {

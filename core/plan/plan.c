@@ -7,6 +7,7 @@
 
 #include "core/frontend/window.h"
 #include "core/plan/network.h"
+#include "core/stages/chain.h"
 
 /* Scaling commutes with detrending and pre-emphasis, so the window can carry the input scale. */
 static bfly_status compile_window(bfly_plan *plan, bfly_error *error)
@@ -94,8 +95,8 @@ static bfly_status compile_corrections_and_mel(bfly_plan *plan, const bfly_check
                                                bfly_error *error)
 {
     const bfly_settings *settings = &plan->settings;
-    bool mel = settings->outputs == BFLY_MEL;
-    bool corrects = checkpoint && settings->outputs != BFLY_INVERSE_FFT;
+    bool mel = bfly_outputs_have(settings->outputs, BFLY_USES_BANK);
+    bool corrects = checkpoint && !bfly_outputs_have(settings->outputs, BFLY_INVERTS);
     correction_kind kind = corrects ? classify_corrections(plan, checkpoint) : CORRECTS_NOTHING;
     if (mel && kind == CORRECTS_MAGNITUDE && settings->magnitude_epsilon == 0)
         return fold_gains_into_mel(plan, checkpoint, error);
@@ -119,7 +120,8 @@ static bfly_compression compile_compression(const bfly_settings *settings)
         [BFLY_LOG_LOG10] = M_LOG10E,
         [BFLY_LOG_DB] = 10 * M_LOG10E,
     };
-    bool affine = settings->outputs == BFLY_MEL && !bfly_settings_clip_wide(settings);
+    bool affine = bfly_outputs_have(settings->outputs, BFLY_USES_BANK) &&
+                  !bfly_chain_shape_of(settings).spans_clip;
     return (bfly_compression){
         .log_offset = (float)settings->log_offset,
         .log_floor = fmaxf((float)settings->log_floor, FLT_MIN), /* kernels flush denormals */
@@ -134,8 +136,9 @@ static bfly_status compile_tables(bfly_plan *plan, const bfly_checkpoint *checkp
                                   bfly_error *error)
 {
     const bfly_settings *settings = &plan->settings;
-    plan->bin_count =
-        settings->outputs & BFLY_FFT_OUTPUTS ? settings->n_fft : bfly_settings_bin_count(settings);
+    plan->bin_count = bfly_outputs_have(settings->outputs, BFLY_TAKES_ROWS)
+                          ? settings->n_fft
+                          : bfly_settings_bin_count(settings);
     plan->compression = compile_compression(settings);
     BFLY_TRY(compile_window(plan, error));
     BFLY_TRY(compile_corrections_and_mel(plan, checkpoint, error));

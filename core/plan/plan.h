@@ -7,7 +7,7 @@
 #include <stdint.h>
 
 #include "core/base/checkpoint.h"
-#include "core/base/settings.h"
+#include "core/base/outputs.h"
 #include "core/frontend/mel_bank.h"
 #include "core/plan/arena.h"
 

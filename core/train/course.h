@@ -7,9 +7,9 @@
 #ifndef BFLY_CORE_TRAIN_COURSE_H
 #define BFLY_CORE_TRAIN_COURSE_H
 
-#include "core/train/serving.h"
 #include "core/train/stopping.h"
 #include "core/train/trainee.h"
+#include "core/train/transform_errors.h"
 
 typedef enum bfly_phase {
     BFLY_PHASE_ENCODER,

@@ -3,8 +3,10 @@
 #include <stdlib.h>
 
 #include "core/cpu/cpu.h"
+#include "core/fftw/rows.h"
 #include "core/train/audio/verdict.h"
 #include "core/train/run.h"
+#include "core/train/transform_errors.h"
 
 typedef struct evaluation {
     bfly_train_options options;
@@ -59,7 +61,7 @@ bfly_status bfly_train_evaluate(const bfly_checkpoint *model, const char *option
                                 bfly_error *error)
 {
     bfly_device *device = NULL;
-    BFLY_TRY(bfly_cpu_open(isa, &device, error));
+    BFLY_TRY(bfly_cpu_open(isa, &bfly_fftw_rows, &device, error));
     evaluation *work = calloc(1, sizeof *work);
     bfly_status status = BFLY_OK;
     if (!work) {

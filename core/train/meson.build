@@ -1,4 +1,4 @@
-core_sources += files(
+train_sources = files(
   'audio/check.c',
   'audio/corpus.c',
   'audio/delay.c',
@@ -26,15 +26,25 @@ core_sources += files(
   'optimizers/sgd.c',
   'report.c',
   'run.c',
-  'serving.c',
   'state.c',
   'trainee.c',
+  'transform_errors.c',
 )
 
+step_libraries = []
 foreach name, arguments : instruction_sets
-  core_libraries += static_library(
+  step_libraries += static_library(
     'step_' + name, 'cpu/kernels.c', 'cpu/passes.c',
     c_args: ['-DBFLY_ISA=' + name, arguments],
     dependencies: base_headers_dep,
   )
 endforeach
+
+train_dep = declare_dependency(
+  link_with: static_library(
+    'train', train_sources,
+    link_whole: step_libraries,
+    dependencies: fftw_glue_dep,
+  ),
+  dependencies: fftw_glue_dep,
+)

@@ -9,6 +9,7 @@
 #include <string.h>
 
 #include "core/cpu/cpu.h"
+#include "core/fftw/rows.h"
 
 static const bfly_recipe *const recipes[BFLY_TRAIN_KIND_COUNT] = {
     [BFLY_TRAIN_FFT] = &bfly_recipe_fft,
@@ -36,7 +37,7 @@ static bfly_status open_run(bfly_train_run *run, const bfly_train_setup *setup, 
     for (size_t i = 0; i < BFLY_COUNT(run->final_errors); i++)
         run->final_errors[i] = NAN;
 
-    BFLY_TRY(bfly_cpu_open(setup->isa, &run->serving, error));
+    BFLY_TRY(bfly_cpu_open(setup->isa, &bfly_fftw_rows, &run->serving, error));
     BFLY_TRY(bfly_step_open_cpu(setup->isa, &run->cpu, error));
     run->device = setup->device ? setup->device : run->cpu;
     run->work = calloc(1, run->recipe->work_size);

@@ -114,13 +114,14 @@ static bfly_status update_stepper(bfly_trainee *trainee, bfly_error *error)
     return BFLY_OK;
 }
 
-static bfly_status attempt(bfly_trainee *trainee, bfly_pass *pass, void *context, bfly_error *error)
+static bfly_status attempt(bfly_trainee *trainee, bfly_training_pass *pass, void *context,
+                           bfly_error *error)
 {
     BFLY_TRY(update_stepper(trainee, error));
     return pass(trainee, context, error);
 }
 
-bfly_status bfly_trainee_run(bfly_trainee *trainee, bfly_pass *pass, void *context,
+bfly_status bfly_trainee_run(bfly_trainee *trainee, bfly_training_pass *pass, void *context,
                              bfly_error *error)
 {
     bfly_train_run *run = trainee->run;

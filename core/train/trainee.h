@@ -30,11 +30,11 @@ void bfly_trainee_start(bfly_trainee *trainee);
 void bfly_trainee_touch(bfly_trainee *trainee, bfly_tensor tensor, size_t first, size_t count);
 
 /* Work on a stepper that can be done again from its start. */
-typedef bfly_status bfly_pass(bfly_trainee *trainee, void *context, bfly_error *error);
+typedef bfly_status bfly_training_pass(bfly_trainee *trainee, void *context, bfly_error *error);
 
 /* Brings the stepper up to date, and runs `pass`. If the device fails, the run moves to the CPU
  * with a note, and the pass is taken there. */
-bfly_status bfly_trainee_run(bfly_trainee *trainee, bfly_pass *pass, void *context,
+bfly_status bfly_trainee_run(bfly_trainee *trainee, bfly_training_pass *pass, void *context,
                              bfly_error *error);
 
 /* For a pass: brings a range of the gradient to the host. */

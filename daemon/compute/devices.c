@@ -5,6 +5,7 @@
 
 #include "core/base/limits.h"
 #include "core/cpu/cpu.h"
+#include "core/fftw/rows.h"
 #include "daemon/compute/faults.h"
 #include "daemon/ops/log.h"
 #include "gpu/cuda.h"
@@ -38,14 +39,10 @@ static void on_finished(void *context, work *item)
     if (item->device_failed && item->error.status == BFLY_UNAVAILABLE)
         devices_retire(devices, item->device, item->error.message);
     if (!item->device_failed || !item->fallback || item->aborted) {
-        item->kind->done(item);
+        item->done(item);
         return;
     }
-    item->moved_from = item->program->device->name;
-    item->moved_for = item->error.status;
-    work_rewind(item);
-    item->program = item->fallback;
-    item->fallback = NULL;
+    work_fall_back(item);
     item->device = DEVICE_CPU;
     devices_submit(devices, item);
 }
@@ -67,7 +64,7 @@ bfly_status devices_start(device_set *devices, uv_loop_t *loop, size_t cpu_worke
     devices->loop = loop;
     devices->cpu_workers = cpu_workers;
     bfly_device *cpu = NULL;
-    bfly_status status = bfly_cpu_open(getenv("BFLY_ISA"), &cpu, error);
+    bfly_status status = bfly_cpu_open(getenv("BFLY_ISA"), &bfly_fftw_rows, &cpu, error);
     if (status != BFLY_OK)
         return BFLY_FAIL(error, status, "BFLY_ISA: %s", error->message);
     BFLY_TRY(add(devices, cpu, cpu_workers, error));

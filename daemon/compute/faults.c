@@ -7,6 +7,7 @@
 
 #include "core/base/limits.h"
 #include "core/cpu/cpu.h"
+#include "core/fftw/rows.h"
 
 enum {
     FREEZE_MS = BFLY_DEVICE_TIMEOUT_MS + 3000 /* until after the daemon has given up on it */
@@ -156,7 +157,7 @@ static bfly_status set_up(faulty_device *self, const char *text, bfly_error *err
                                : (bfly_device){.name = "cuda:0", .detail = "simulated on the CPU"};
     self->device.backend = &faulty_backend;
     if (!self->inner)
-        BFLY_TRY(bfly_cpu_open("baseline", &self->inner, error));
+        BFLY_TRY(bfly_cpu_open("baseline", &bfly_fftw_rows, &self->inner, error));
     return faults_parse(text, &self->fault, &self->threshold, error);
 }
 

@@ -28,12 +28,6 @@ static void forget(cached_plan *entry)
     entry->cache->count--;
 }
 
-static void destroy_program(bfly_program *program)
-{
-    if (program)
-        program->device->backend->destroy_program(program);
-}
-
 static uint64_t idle_size_of(const cached_plan *entry)
 {
     return entry->memory.size + (entry->key.model ? entry->key.model->memory.size : 0);
@@ -46,10 +40,8 @@ static void destroy(cached_plan *entry)
     list_remove(&entry->link);
     if (entry->error.status == BFLY_OK)
         forget(entry);
-    destroy_program(entry->cpu_program);
-    destroy_program(entry->gpu_program);
-    bfly_plan_destroy(entry->plan);
-    bfly_phase_filter_release(entry->filter);
+    bfly_extractor_close(&entry->gpu);
+    bfly_extractor_close(&entry->cpu);
     memory_release(&entry->memory);
     model_release(entry->key.model);
     free(entry);
@@ -91,53 +83,28 @@ void plan_cache_evict(plan_cache *cache, const loaded_model *model)
     }
 }
 
-/* Runs one frame of silence, so that whatever a device sets up lazily is set up now, and a program
- * that cannot run fails here and not in a request. */
-static bfly_status warm(pool *target, const bfly_program *program, bfly_error *error)
+static bfly_status warm(const cached_plan *entry, size_t device, bfly_extractor *extractor,
+                        bfly_error *error)
 {
-    const bfly_settings *settings = &program->plan->settings;
-    float sample = 0;
-    bfly_task task = {
-        .signal = {&sample, BFLY_F32, 0, 1, settings->n_fft + 2 * (int64_t)settings->hop},
-        .frame_count = 1,
-        .frames = calloc((size_t)bfly_settings_frame_floats(settings) + 1, sizeof(float)),
-        .power_sums = calloc((size_t)bfly_settings_bin_count(settings), sizeof(double)),
-    };
-    bfly_status status = task.frames && task.power_sums
-                             ? pool_rehearse(target, program, &task, error)
-                             : BFLY_FAIL_MEMORY(error);
-    free(task.frames);
-    free(task.power_sums);
-    return status;
-}
-
-static bfly_status build_program(const cached_plan *entry, size_t index, bfly_program **program,
-                                 bfly_error *error)
-{
-    pool *target = entry->cache->devices->pools[index];
-    bfly_device *device = pool_device(target);
-    bfly_program *compiled = NULL;
-    BFLY_TRY(device->backend->compile(device, entry->plan, &compiled, error));
-    bfly_status status = warm(target, compiled, error);
-    if (status == BFLY_OK)
-        *program = compiled;
-    else
-        destroy_program(compiled);
+    bfly_status status = pool_warm(entry->cache->devices->pools[device], extractor, error);
+    if (status != BFLY_OK)
+        bfly_extractor_close(extractor);
     return status;
 }
 
 static bfly_status build(cached_plan *entry, bfly_error *error)
 {
     const plan_key *key = &entry->key;
-    bfly_settings_hash(&key->settings, entry->settings_hash);
-    if (key->live_rate)
-        BFLY_TRY(
-            bfly_phase_filter_create(key->live_rate, key->settings.rate, &entry->filter, error));
-    BFLY_TRY(bfly_plan_compile(&key->settings, key->model ? &key->model->checkpoint : NULL,
-                               &entry->plan, error));
-    if (key->device != DEVICE_CPU)
-        build_program(entry, key->device, &entry->gpu_program, &entry->gpu_error);
-    return build_program(entry, DEVICE_CPU, &entry->cpu_program, error);
+    pool *const *pools = entry->cache->devices->pools;
+    BFLY_TRY(bfly_extractor_open(&entry->cpu, &key->settings, key->live_rate,
+                                 key->model ? &key->model->checkpoint : NULL,
+                                 pool_device(pools[DEVICE_CPU]), error));
+    BFLY_TRY(warm(entry, DEVICE_CPU, &entry->cpu, error));
+    if (key->device != DEVICE_CPU &&
+        bfly_extractor_open_beside(&entry->gpu, &entry->cpu, pool_device(pools[key->device]),
+                                   &entry->gpu_error) == BFLY_OK)
+        warm(entry, key->device, &entry->gpu, &entry->gpu_error);
+    return BFLY_OK;
 }
 
 static void compile(uv_work_t *compilation)
@@ -150,9 +117,7 @@ static void reserve_memory(cached_plan *entry)
 {
     memory_claim memory = {
         .account = &entry->cache->account,
-        .size = sizeof *entry + entry->plan->memory + entry->cpu_program->memory +
-                (entry->gpu_program ? entry->gpu_program->memory : 0) +
-                (entry->filter ? bfly_phase_filter_size(entry->filter) : 0),
+        .size = sizeof *entry + entry->cpu.memory + entry->gpu.memory,
         .lasting = true,
     };
     while (!memory_reserve(&memory)) {
@@ -170,7 +135,7 @@ static void report_gpu_error(const cached_plan *entry)
     device_set *devices = entry->cache->devices;
     log_limited(&entry->cache->log, uv_now(devices->loop), LOG_LEVEL_WARNING,
                 "%s cannot run the plan %s, which falls back to the CPU: %s",
-                pool_device(devices->pools[entry->key.device])->name, entry->settings_hash,
+                pool_device(devices->pools[entry->key.device])->name, entry->cpu.settings_hash,
                 entry->gpu_error.message);
     if (entry->gpu_error.status == BFLY_UNAVAILABLE)
         devices_retire(devices, entry->key.device, entry->gpu_error.message);
@@ -282,15 +247,14 @@ bfly_status plan_check(const cached_plan *entry, plan_route route, bfly_error *e
     return cause->status;
 }
 
-const bfly_program *plan_program(const cached_plan *entry, plan_route route)
+const bfly_extractor *plan_extractor(const cached_plan *entry, plan_route route)
 {
-    return entry->gpu_program && route != ROUTE_CPU ? entry->gpu_program : entry->cpu_program;
+    return entry->gpu.program && route != ROUTE_CPU ? &entry->gpu : &entry->cpu;
 }
 
 void plan_assign(const cached_plan *entry, plan_route route, work *item)
 {
-    item->program = plan_program(entry, route);
-    bool on_gpu = item->program == entry->gpu_program;
+    bool on_gpu = plan_extractor(entry, route) == &entry->gpu;
     item->device = on_gpu ? entry->key.device : DEVICE_CPU;
-    item->fallback = on_gpu && route == ROUTE_KEY ? entry->cpu_program : NULL;
+    item->fallback = on_gpu && route == ROUTE_KEY ? &entry->cpu : NULL;
 }

@@ -7,7 +7,7 @@
 
 #include <uv.h>
 
-#include "core/frontend/polyphase.h"
+#include "core/engine/extractor.h"
 #include "daemon/compute/devices.h"
 #include "daemon/models/model.h"
 #include "daemon/ops/log.h"
@@ -17,7 +17,7 @@ typedef struct plan_key {
     bfly_settings settings;
     loaded_model *model; /* or NULL */
     uint32_t device;     /* its index in the device_set */
-    int32_t live_rate;   /* the audio's rate if the live resampler is to change it; otherwise 0 */
+    int32_t live_rate;   /* as in bfly_resolution */
 } plan_key;
 
 typedef struct cached_plan {
@@ -27,12 +27,9 @@ typedef struct cached_plan {
 
     /* Valid once it is compiled. The rest is meaningless if `error` has a status. */
     bfly_error error;
-    bfly_plan *plan;
-    bfly_program *cpu_program; /* always, so that work can leave a GPU at once */
-    bfly_program *gpu_program; /* if the key names a GPU, unless that could not compile it */
-    bfly_error gpu_error;      /* why not */
-    bfly_phase_filter *filter; /* NULL without a live_rate */
-    char settings_hash[BFLY_SETTINGS_HASH_SIZE];
+    bfly_extractor cpu;   /* always, so that work can leave a GPU at once */
+    bfly_extractor gpu;   /* open if the key names a GPU, unless that could not compile it */
+    bfly_error gpu_error; /* why not */
 
     struct plan_cache *cache;
     int references;
@@ -86,9 +83,9 @@ typedef enum plan_route {
 /* Whether a plan that has been compiled can be used by this route. */
 bfly_status plan_check(const cached_plan *entry, plan_route route, bfly_error *error);
 
-const bfly_program *plan_program(const cached_plan *entry, plan_route route);
+const bfly_extractor *plan_extractor(const cached_plan *entry, plan_route route);
 
-/* Sets the work's device, program and fallback. */
+/* Sets the work's device and fallback, for a pass through plan_extractor(). */
 void plan_assign(const cached_plan *entry, plan_route route, work *item);
 
 #endif

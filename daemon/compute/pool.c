@@ -95,11 +95,10 @@ bfly_device *pool_device(const pool *self)
     return self->device;
 }
 
-bfly_status pool_rehearse(pool *self, const bfly_program *program, bfly_task *task,
-                          bfly_error *error)
+bfly_status pool_warm(pool *self, const bfly_extractor *extractor, bfly_error *error)
 {
     uv_mutex_lock(&self->rehearsal_lock);
-    bfly_status status = self->device->backend->run(self->understudy, program, task, 1, error);
+    bfly_status status = bfly_extractor_warm(extractor, self->understudy, error);
     uv_mutex_unlock(&self->rehearsal_lock);
     return status;
 }

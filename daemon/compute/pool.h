@@ -26,9 +26,8 @@ void pool_free(pool *self);
 
 bfly_device *pool_device(const pool *self);
 
-/* Runs one task on the calling thread, which must not be the loop's, beside the workers. */
-bfly_status pool_rehearse(pool *self, const bfly_program *program, bfly_task *task,
-                          bfly_error *error);
+/* bfly_extractor_warm() on the calling thread, which must not be the loop's, beside the workers. */
+bfly_status pool_warm(pool *self, const bfly_extractor *extractor, bfly_error *error);
 
 /* A worker waits up to `max_delay_us` for a batch to fill. */
 void pool_configure(pool *self, uint64_t max_batch_frames, uint64_t max_delay_us);

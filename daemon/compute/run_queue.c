@@ -28,16 +28,15 @@ static int64_t in_vectors(int64_t frames, int64_t most)
 }
 
 /* Larger transforms get fewer frames a batch, so as to take about the same time. */
-static int64_t frame_limit(const run_queue *queue, const bfly_program *program)
+static int64_t frame_limit(const run_queue *queue, const bfly_extractor *extractor)
 {
     int64_t most = queue->max_batch_frames;
-    return in_vectors(most * WORK_USUAL_N_FFT / program->plan->settings.n_fft, most);
+    return in_vectors(most * BFLY_USUAL_N_FFT / extractor->plan->settings.n_fft, most);
 }
 
 static int64_t remaining_cost(const work *item)
 {
-    return item->prepared ? bfly_extent_frames(&item->extent) - item->claimed_frames
-                          : BFLY_MAX(item->cost, 1);
+    return item->pass->prepared ? bfly_pass_frames_left(item->pass) : BFLY_MAX(item->cost, 1);
 }
 
 static void count_cost(run_queue *queue, work *item, int64_t cost)
@@ -67,7 +66,7 @@ static void dequeue(run_queue *queue, work *item)
 
 void run_queue_add(run_queue *queue, flow *from, work *item, bool beside_calls)
 {
-    int64_t limit = frame_limit(queue, item->program);
+    int64_t limit = frame_limit(queue, item->pass->extractor);
     item->slice_frames = limit;
     if (beside_calls && item->cost > limit)
         item->slice_frames = in_vectors(limit / THIN_SLICES, limit);
@@ -75,17 +74,12 @@ void run_queue_add(run_queue *queue, flow *from, work *item, bool beside_calls)
     enqueue(queue, item, false);
 }
 
-static bool is_complete(const work *item)
-{
-    return item->prepared && (item->not_finite || remaining_cost(item) == 0);
-}
-
 /* Ends work that has no open claim. */
 static void retire(run_queue *queue, work *item, list *retired)
 {
     dequeue(queue, item);
     item->retired = true;
-    if (item->error.status == BFLY_OK && !is_complete(item))
+    if (item->error.status == BFLY_OK && !bfly_pass_is_handed_out(item->pass))
         work_explain_stop(item, item->aborted);
     list_append(retired, &item->link);
 }
@@ -100,40 +94,24 @@ void run_queue_abort(run_queue *queue, work *item, bfly_status why, bool force, 
         retire(queue, item, retired);
 }
 
-/* Claims a slice: whole clips if one fits, and otherwise part of one. */
-static void claim_frames(work *item, claim *made)
-{
-    int64_t limit = item->slice_frames;
-    int64_t clip_frames = item->extent.frame_count;
-    int64_t done_in_clip = item->claimed_frames % clip_frames;
-    made->first = item->claimed_frames;
-    if (clip_frames <= limit && !item->sliced) {
-        made->count = BFLY_MIN(limit - limit % clip_frames, remaining_cost(item));
-    } else {
-        made->count = BFLY_MIN(limit, clip_frames - done_in_clip);
-        item->sliced = true;
-    }
-    item->claimed_frames += made->count;
-}
-
 /* Returns the cost that it added to the batch. */
 static int64_t claim_work(run_queue *queue, work *item, uint64_t now_ns, batch *next)
 {
     claim *made = &next->claims[next->claim_count++];
-    *made = (claim){.work = item};
+    bfly_pass *pass = item->pass;
+    *made = (claim){.work = item, .slice.pass = pass};
     item->open_claims++;
     if (!item->begun_ns)
         item->begun_ns = now_ns;
 
-    if (item->prepared)
-        claim_frames(item, made);
-    /* A Welch row is summed in order, which keeps its bits the same for any number of workers. */
-    made->exclusive = !item->prepared || (item->power_sums && item->sliced);
+    if (pass->prepared)
+        made->slice = bfly_pass_slice(pass, item->slice_frames);
+    made->exclusive = !pass->prepared || (pass->power_sums && pass->is_cut);
     if (made->exclusive || remaining_cost(item) == 0)
         dequeue(queue, item);
     else
         count_cost(queue, item, remaining_cost(item));
-    return item->prepared ? made->count : remaining_cost(item);
+    return pass->prepared ? made->slice.count : remaining_cost(item);
 }
 
 /* Whether it was past its deadline, and has left its lane. */
@@ -144,7 +122,7 @@ static bool expire(run_queue *queue, work *item, uint64_t now_ns, list *retired)
     return item->aborted != BFLY_OK;
 }
 
-/* Fills the rest of a batch with work of its program that fits whole, from any lane. */
+/* Fills the rest of a batch with work of its extractor that fits whole, from any lane. */
 static void fill(run_queue *queue, bool only_small, uint64_t now_ns, int64_t room, batch *next,
                  list *retired)
 {
@@ -158,7 +136,7 @@ static void fill(run_queue *queue, bool only_small, uint64_t now_ns, int64_t roo
                 ++looked_at > MAX_LOOKED_AT)
                 return;
             work *item = CONTAINER_OF(link, work, link);
-            if (item->program != next->program)
+            if (item->pass->extractor != next->extractor)
                 continue;
             if (remaining_cost(item) > room) {
                 misfits += item->lane->is_small;
@@ -186,7 +164,7 @@ void run_queue_claim(run_queue *queue, bool only_small, uint64_t now_ns, batch *
         work *lead = CONTAINER_OF(first->waiting.next, work, link);
         if (expire(queue, lead, now_ns, retired))
             continue;
-        next->program = lead->program;
+        next->extractor = lead->pass->extractor;
         next->is_bulk = !first->is_small;
         int64_t room = lead->slice_frames - claim_work(queue, lead, now_ns, next);
         fill(queue, only_small, now_ns, room, next, retired);
@@ -222,15 +200,12 @@ void run_queue_return(run_queue *queue, const batch *done, list *retired)
         const claim *held = &done->claims[i];
         work *item = held->work;
         item->open_claims--;
-        item->not_finite |= held->not_finite;
-        item->claimed_frames = BFLY_MAX(item->claimed_frames, held->first + held->count);
-        item->bytes_read_back += held->bytes_read_back;
-        if (held->failed) {
-            blame_device(item, &done->error);
-            item->claimed_frames = held->first;
-        }
+        bfly_pass_return(&held->slice);
+        if (held->slice.failed)
+            blame_device(item, &done->tasks.error);
 
-        bool over = item->error.status != BFLY_OK || item->aborted || is_complete(item);
+        bool over =
+            item->error.status != BFLY_OK || item->aborted || bfly_pass_is_handed_out(item->pass);
         if (over && item->open_claims == 0)
             retire(queue, item, retired);
         else if (over)

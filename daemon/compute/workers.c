@@ -38,11 +38,12 @@ static void count_batch(device_metrics *metrics, const batch *done)
     uint64_t frames = 0;
     size_t sources = 0;
     for (size_t i = 0; i < done->claim_count; i++) {
-        if (done->claims[i].failed)
+        const bfly_slice *slice = &done->claims[i].slice;
+        if (slice->failed)
             continue;
-        frames += (uint64_t)done->claims[i].count;
-        metrics->read_back_bytes += done->claims[i].bytes_read_back;
-        sources += done->claims[i].count > 0;
+        frames += (uint64_t)slice->count;
+        metrics->read_back_bytes += slice->bytes_read_back;
+        sources += slice->count > 0;
     }
     if (frames == 0)
         return;
@@ -54,8 +55,11 @@ static void count_batch(device_metrics *metrics, const batch *done)
 
 void workers_finish(list *retired)
 {
-    LIST_EACH (link, retired)
-        batch_finish_work(CONTAINER_OF(link, work, link));
+    LIST_EACH (link, retired) {
+        work *item = CONTAINER_OF(link, work, link);
+        if (item->error.status == BFLY_OK)
+            bfly_pass_finish(item->pass, &item->error);
+    }
     uint64_t now_ns = uv_hrtime();
     LIST_EACH (link, retired)
         CONTAINER_OF(link, work, link)->ended_ns = now_ns;

@@ -7,7 +7,6 @@
 /* The dense matrix can be large, so it is filled off the loop. */
 typedef struct describe_state {
     uv_work_t filling;
-    bfly_v1_Features features;
     float *matrix;
 } describe_state;
 
@@ -25,7 +24,7 @@ static bfly_status admit(request *self, const bfly_v1_Request *header, bfly_erro
     BFLY_TRY(features_admit(self, &describe->features, &input, error));
 
     const bfly_settings *settings = &self->plan->key.settings;
-    if (describe->filters && settings->outputs != BFLY_MEL)
+    if (describe->filters && !bfly_outputs_have(settings->outputs, BFLY_USES_BANK))
         return BFLY_FAIL(error, BFLY_INVALID, "only mel has filters");
     size_t size = describe->filters ? matrix_size(settings) : 0;
     BFLY_TRY(features_check_size(self->server, settings, 0, 0, (double)size, error));
@@ -35,7 +34,7 @@ static bfly_status admit(request *self, const bfly_v1_Request *header, bfly_erro
 static void fill(uv_work_t *filling)
 {
     const request *self = filling->data;
-    bfly_plan_mel_matrix(self->plan->plan, ((describe_state *)self->state)->matrix);
+    bfly_plan_mel_matrix(self->plan->cpu.plan, ((describe_state *)self->state)->matrix);
 }
 
 static void answer(uv_work_t *filling, int cancelled)
@@ -44,13 +43,12 @@ static void answer(uv_work_t *filling, int cancelled)
     request *self = filling->data;
     describe_state *state = self->state;
     struct iovec payload = {state->matrix, matrix_size(&self->plan->key.settings)};
-    request_send(self, features_describe(self, &state->features), &payload, state->matrix != NULL);
+    request_send(self, features_describe(self), &payload, state->matrix != NULL);
 }
 
 static bfly_status start(request *self, const bfly_v1_Request *header, bfly_error *error)
 {
     describe_state *state = self->state;
-    state->features = header->body.describe.features;
     state->filling.data = self;
     if (!header->body.describe.filters) {
         answer(&state->filling, 0);

@@ -4,34 +4,15 @@
 #include <math.h>
 #include <stdlib.h>
 
-#include "daemon/compute/clips.h"
+#include "core/engine/stream.h"
 #include "daemon/compute/placement.h"
 #include "daemon/requests/uploads.h"
 
 bfly_status features_check_audio(const bfly_v1_Audio *audio, bool rows, bfly_pcm *pcm,
                                  bfly_error *error)
 {
-    uint32_t channels = audio->channels ? audio->channels : 1;
-    if (audio->format < bfly_v1_FORMAT_S16 || audio->format > bfly_v1_FORMAT_C64)
-        return BFLY_FAIL(error, BFLY_INVALID,
-                         "the audio's format must be s16, s32, f32, mu-law or A-law");
-    if (audio->rate == 0 && !rows)
-        return BFLY_FAIL(error, BFLY_INVALID, "the audio's rate is missing");
-    if (audio->rate > BFLY_MAX_RATE)
-        return BFLY_FAIL(error, BFLY_TOO_LARGE, "a rate of %u Hz is over the limit of %d",
-                         audio->rate, BFLY_MAX_RATE);
-    if (channels > BFLY_MAX_CHANNELS)
-        return BFLY_FAIL(error, BFLY_TOO_LARGE, "%u channels are over the limit of %d", channels,
-                         BFLY_MAX_CHANNELS);
-    if (audio->channel > channels)
-        return BFLY_FAIL(error, BFLY_INVALID,
-                         "there is no channel %u, counting from 1: the audio has %u",
-                         audio->channel, channels);
-    if (audio->format == bfly_v1_FORMAT_C64 && (!rows || channels != 1))
-        return BFLY_FAIL(error, BFLY_INVALID, "complex values must be FFT rows of one channel");
-    *pcm = (bfly_pcm){(bfly_format)audio->format, (int32_t)audio->rate, (int32_t)channels,
-                      (int32_t)audio->channel};
-    return BFLY_OK;
+    bfly_audio_format format = {audio->format, audio->rate, audio->channels, audio->channel};
+    return bfly_audio_format_check(&format, rows, pcm, error);
 }
 
 static bfly_status find_model(request *self, const char *text, loaded_model **model,
@@ -58,54 +39,26 @@ static bfly_status find_model(request *self, const char *text, loaded_model **mo
     return ADMIT_LATER;
 }
 
-static bfly_settings_request settings_request(const bfly_v1_Features *features,
-                                              const loaded_model *model)
-{
-    bfly_settings_request asked = {.preset = features->preset, .overrides = features->settings};
-    for (pb_size_t i = 0; i < features->outputs_count; i++)
-        asked.outputs |= (int32_t)features->outputs[i];
-    if (model) {
-        asked.model_front_end = model->checkpoint.front_end;
-        asked.model_n_fft = model->checkpoint.n_fft;
-    }
-    return asked;
-}
-
-static bfly_status check_resampling(int32_t from_rate, int32_t to_rate, int32_t row_length,
-                                    bfly_error *error)
-{
-    if (row_length)
-        return BFLY_FAIL(error, BFLY_INVALID,
-                         "ready-made frames at %d Hz cannot be resampled to the settings' %d Hz",
-                         from_rate, to_rate);
-    if (BFLY_MAX(from_rate, to_rate) > BFLY_MIN(from_rate, to_rate) * BFLY_MAX_RESAMPLING_RATIO)
-        return BFLY_FAIL(error, BFLY_TOO_LARGE,
-                         "resampling from %d to %d Hz is over the limit of a ratio of %d",
-                         from_rate, to_rate, BFLY_MAX_RESAMPLING_RATIO);
-    return BFLY_OK;
-}
-
 static workload estimate(const plan_key *key, const feature_input *input)
 {
     const bfly_settings *settings = &key->settings;
     const bfly_checkpoint *model = key->model ? &key->model->checkpoint : NULL;
     int32_t rate = input->pcm.rate && settings->rate ? settings->rate : input->pcm.rate;
     int64_t history = input->is_stream ? settings->n_fft : 0;
-    clip_audio audio = {{input->pcm, rate, NULL}, NULL, input->clip_count, history + input->length};
-    bfly_extent extent = clips_extent(settings, &audio);
-    clip_sizes sizes = clips_sizes(settings, &audio);
+    bfly_clips clips = {
+        {input->pcm, rate, NULL}, .count = input->clip_count, .length = history + input->length};
+    bfly_clip_sizes sizes = bfly_clips_sizes(settings, &clips);
 
-    bool converted = !bfly_conversion_is_empty(&audio.conversion);
-    double in = (double)extent.signal.count *
-                (double)(converted ? sizeof(float) : bfly_pcm_stride(&input->pcm));
-    double out = (sizes.frames + sizes.psd + sizes.peaks) * sizeof(float);
+    bool converted = !bfly_conversion_is_empty(&clips.conversion);
+    double in = sizes.input_bytes;
+    double out = sizes.result_bytes * (sizes.frames ? sizes.computed_frames / sizes.frames : 1);
     double shared = (input->shared_in && !converted ? in : 0) + (input->shared_out ? out : 0);
     return (workload){
-        .frames = (double)extent.clip_count * (double)extent.frame_count,
+        .frames = sizes.computed_frames,
         .n_fft = settings->n_fft,
         .learned = model && (model->tensors[BFLY_TENSOR_TWIDDLES] ||
                              model->tensors[BFLY_TENSOR_ENCODER_TWIDDLES]),
-        .conversion_cost = clips_conversion_cost(settings, &audio),
+        .conversion_cost = sizes.conversion_cost,
         .shared_bytes = shared,
         .staged_bytes = in + out - shared,
     };
@@ -118,15 +71,18 @@ static bfly_status acquire(request *self, const bfly_v1_Features *features,
     if (features->model[0])
         BFLY_TRY(find_model(self, features->model, &key.model, error));
 
-    int32_t input_rate = input->pcm.rate;
-    bfly_settings_request asked = settings_request(features, key.model);
-    asked.input_rate = input_rate;
-    asked.row_length = input->row_length;
-    BFLY_TRY(bfly_settings_resolve(&asked, &key.settings, error));
-    if (input_rate && key.settings.rate && input_rate != key.settings.rate) {
-        BFLY_TRY(check_resampling(input_rate, key.settings.rate, input->row_length, error));
-        key.live_rate = key.settings.resampler == BFLY_RESAMPLER_LIVE ? input_rate : 0;
-    }
+    bfly_settings_request asked = {.preset = features->preset,
+                                   .overrides = features->settings,
+                                   .input_rate = input->pcm.rate,
+                                   .row_length = input->row_length};
+    for (pb_size_t i = 0; i < features->outputs_count; i++)
+        asked.outputs |= (int32_t)features->outputs[i];
+    bfly_request_use_model(&asked, key.model ? &key.model->checkpoint : NULL);
+    bfly_resolution resolved;
+    BFLY_TRY(bfly_resolve_cached(&self->server->resolutions, &asked, &resolved, error));
+    key.settings = resolved.settings;
+    key.live_rate = resolved.live_rate;
+    self->moves_bands = resolved.moves_bands;
 
     size_t device = DEVICE_CPU;
     workload load = estimate(&key, input);
@@ -148,12 +104,6 @@ bfly_status features_admit(request *self, const bfly_v1_Features *features,
     return ADMIT_LATER;
 }
 
-bfly_conversion features_conversion(const cached_plan *entry, const bfly_pcm *pcm)
-{
-    int32_t rate = entry->key.settings.rate;
-    return (bfly_conversion){*pcm, pcm->rate && rate ? rate : pcm->rate, entry->filter};
-}
-
 static double transform_work(double frames, int32_t n_fft)
 {
     n_fft = BFLY_MAX(n_fft, BFLY_LEAST_WORK_N_FFT);
@@ -163,7 +113,7 @@ static double transform_work(double frames, int32_t n_fft)
 double features_work(const bfly_settings *settings, double frames, double conversion_cost)
 {
     return fmax(transform_work(frames, settings->n_fft),
-                transform_work(conversion_cost, WORK_USUAL_N_FFT));
+                transform_work(conversion_cost, BFLY_USUAL_N_FFT));
 }
 
 bfly_status features_check_size(const server *owner, const bfly_settings *settings, double frames,
@@ -180,7 +130,7 @@ bfly_status features_check_size(const server *owner, const bfly_settings *settin
                          "%.0f frames of n-fft %d are over the max_work of %" PRIu64
                          " (frames x n log2 n); send less audio at a time, or raise hop",
                          frames, settings->n_fft, config->max_work);
-    if (transform_work(conversion_cost, WORK_USUAL_N_FFT) > (double)config->max_work)
+    if (transform_work(conversion_cost, BFLY_USUAL_N_FFT) > (double)config->max_work)
         return BFLY_FAIL(
             error, BFLY_TOO_LARGE,
             "resampling so much audio, or so many clips, is over the max_work of %" PRIu64
@@ -189,26 +139,11 @@ bfly_status features_check_size(const server *owner, const bfly_settings *settin
     return BFLY_OK;
 }
 
-bool features_emptied_bands(const bfly_v1_Features *features, const cached_plan *entry)
+void features_warn(const request *self, bfly_warnings *warnings, bfly_v1_Reply *reply)
 {
-    if (entry->plan->empty_mel_count == 0 || !features->settings[0])
-        return false;
-    bfly_settings_request asked = settings_request(features, entry->key.model);
-    asked.overrides = NULL;
-    bfly_settings plain;
-    const bfly_settings *used = &entry->key.settings;
-    return bfly_settings_resolve(&asked, &plain, NULL) != BFLY_OK || plain.rate != used->rate ||
-           plain.n_fft != used->n_fft || plain.n_mels != used->n_mels ||
-           plain.mel_scale != used->mel_scale || plain.fmin != used->fmin ||
-           plain.fmax != used->fmax;
-}
-
-void features_warn_of_bands(bfly_v1_Reply *reply, const cached_plan *entry)
-{
-    reply_warn(reply,
-               "%d of the %d mel bands are empty, as no bin falls in them; lower n-mels or "
-               "raise n-fft",
-               entry->plan->empty_mel_count, entry->key.settings.n_mels);
+    bfly_warn_of_empty_bands(warnings, self->plan->cpu.plan, self->moves_bands);
+    for (size_t i = 0; i < warnings->count; i++)
+        reply_warn(reply, "%s", warnings->texts[i]);
 }
 
 bool features_explain_move(const cached_plan *entry, const work *item, char *text, size_t capacity)
@@ -222,10 +157,12 @@ bool features_explain_move(const cached_plan *entry, const work *item, char *tex
     return item->moved_from || entry->gpu_error.status != BFLY_OK;
 }
 
-void features_origin(const cached_plan *entry, const bfly_program *program, bfly_v1_Origin *origin)
+void features_origin(const cached_plan *entry, const bfly_extractor *extractor,
+                     bfly_v1_Origin *origin)
 {
+    const bfly_program *program = extractor->program;
     *origin = (bfly_v1_Origin){0};
-    bfly_text_copy(origin->settings_hash, sizeof origin->settings_hash, entry->settings_hash);
+    bfly_text_copy(origin->settings_hash, sizeof origin->settings_hash, extractor->settings_hash);
     bfly_text_copy(origin->device, sizeof origin->device, program->device->name);
     bfly_text_copy(origin->kernel, sizeof origin->kernel, program->kernel);
     if (entry->key.model) {
@@ -236,11 +173,11 @@ void features_origin(const cached_plan *entry, const bfly_program *program, bfly
     }
 }
 
-bfly_v1_Reply *features_describe(request *self, const bfly_v1_Features *features)
+bfly_v1_Reply *features_describe(request *self)
 {
+    const bfly_extractor *extractor = plan_extractor(self->plan, self->route);
     const bfly_settings *settings = &self->plan->key.settings;
-    int64_t clip_length = bfly_settings_clip_length(settings);
-    bool complex = features_are_complex(settings);
+    bfly_matrix frame = bfly_frame_shape(settings);
     bfly_v1_Reply *reply = request_reply(self, bfly_v1_Reply_description_tag);
     bfly_v1_Description *description = &reply->body.description;
     *description = (bfly_v1_Description){
@@ -248,16 +185,15 @@ bfly_v1_Reply *features_describe(request *self, const bfly_v1_Features *features
         .rate = (uint32_t)settings->rate,
         .n_fft = (uint32_t)settings->n_fft,
         .hop = (uint32_t)settings->hop,
-        .width = (uint32_t)bfly_settings_frame_floats(settings) / (complex ? 2 : 1),
-        .format = complex ? bfly_v1_FORMAT_C64 : bfly_v1_FORMAT_F32,
-        .clip_wide = bfly_settings_clip_wide(settings) && !clip_length,
-        .segment_frames = (uint64_t)bfly_frame_count(settings, clip_length),
+        .width = (uint32_t)frame.columns,
+        .format = (bfly_v1_Format)frame.format,
+        .clip_wide = bfly_stream_needs_clip_mode(extractor),
+        .segment_frames = (uint64_t)bfly_frame_count(settings, bfly_settings_clip_length(settings)),
         .peak_count = (uint32_t)settings->peak_count,
     };
-    features_origin(self->plan, plan_program(self->plan, self->route), &description->origin);
+    features_origin(self->plan, extractor, &description->origin);
     bfly_settings_format(settings, description->settings);
-    if (features_emptied_bands(features, self->plan))
-        features_warn_of_bands(reply, self->plan);
+    features_warn(self, &(bfly_warnings){0}, reply);
     return reply;
 }
 

@@ -3,8 +3,7 @@
 #ifndef BFLY_DAEMON_REQUESTS_FEATURES_H
 #define BFLY_DAEMON_REQUESTS_FEATURES_H
 
-#include "core/frontend/framing.h"
-#include "core/frontend/intake.h"
+#include "core/engine/clips.h"
 #include "daemon/requests/request.h"
 
 /* Ready-made `rows` may leave out their rate. */
@@ -26,8 +25,6 @@ typedef struct feature_input {
 bfly_status features_admit(request *self, const bfly_v1_Features *features,
                            const feature_input *input, bfly_error *error);
 
-bfly_conversion features_conversion(const cached_plan *entry, const bfly_pcm *pcm);
-
 /* What counts against max_work. */
 double features_work(const bfly_settings *settings, double frames, double conversion_cost);
 
@@ -36,26 +33,20 @@ double features_work(const bfly_settings *settings, double frames, double conver
 bfly_status features_check_size(const server *owner, const bfly_settings *settings, double frames,
                                 double conversion_cost, double reply_bytes, bfly_error *error);
 
-/* Whether the request's own overrides left mel bands empty. Some presets have such by definition.
- */
-bool features_emptied_bands(const bfly_v1_Features *features, const cached_plan *entry);
-void features_warn_of_bands(bfly_v1_Reply *reply, const cached_plan *entry);
+/* Adds them to the reply, and then any about the request's settings. */
+void features_warn(const request *self, bfly_warnings *warnings, bfly_v1_Reply *reply);
 
 /* Says why the work did not run on the GPU that it was placed on. False if it did, or had none. */
 bool features_explain_move(const cached_plan *entry, const work *item, char *text, size_t capacity);
 
-void features_origin(const cached_plan *entry, const bfly_program *program, bfly_v1_Origin *origin);
+void features_origin(const cached_plan *entry, const bfly_extractor *extractor,
+                     bfly_v1_Origin *origin);
 
 /* The scratch reply, with the Description of the request's plan. */
-bfly_v1_Reply *features_describe(request *self, const bfly_v1_Features *features);
+bfly_v1_Reply *features_describe(request *self);
 
 /* Fills in the times of a request whose work ran between two moments, and counts them. */
 void features_time(request *self, uint64_t begun_ns, uint64_t ended_ns, uint32_t *queue_us,
                    uint32_t *compute_us);
-
-static inline bool features_are_complex(const bfly_settings *settings)
-{
-    return settings->kind == BFLY_KIND_COMPLEX || settings->outputs & BFLY_FFT_OUTPUTS;
-}
 
 #endif

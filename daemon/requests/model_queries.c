@@ -2,7 +2,7 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "core/plan/accuracy.h"
+#include "core/fftw/accuracy.h"
 #include "daemon/requests/kinds.h"
 #include "daemon/requests/model_reply.h"
 #include "daemon/requests/store_query.h"
@@ -91,21 +91,16 @@ static bfly_status report_kernel(bfly_device *cpu, const bfly_checkpoint *checkp
                                  bfly_v1_ModelReport *report, bfly_error *error)
 {
     bfly_settings settings;
-    bfly_plan *plan = NULL;
-    bfly_program *program = NULL;
+    bfly_extractor extractor;
     BFLY_TRY(model_own_settings(checkpoint, &settings, error));
-    BFLY_TRY(bfly_plan_compile(&settings, checkpoint, &plan, error));
-    bfly_status status = cpu->backend->compile(cpu, plan, &program, error);
-    if (status == BFLY_OK) {
-        bfly_text_copy(report->kernel, sizeof report->kernel, program->kernel);
-        cpu->backend->destroy_program(program);
-    }
+    BFLY_TRY(bfly_extractor_open(&extractor, &settings, 0, checkpoint, cpu, error));
+    bfly_text_copy(report->kernel, sizeof report->kernel, extractor.program->kernel);
     uint64_t n_fft = (uint64_t)checkpoint->n_fft;
     if ((n_fft & (n_fft - 1)) == 0)
         report->total_butterflies = n_fft / 2 * (uint64_t)__builtin_ctzll(n_fft);
-    report->live_butterflies = (uint64_t)plan->live_butterflies;
-    bfly_plan_destroy(plan);
-    return status;
+    report->live_butterflies = (uint64_t)extractor.plan->live_butterflies;
+    bfly_extractor_close(&extractor);
+    return BFLY_OK;
 }
 
 static bfly_status report_model(bfly_device *cpu, const bfly_checkpoint *checkpoint,

@@ -45,19 +45,12 @@ static bfly_status measure(const request *self, const bfly_v1_Chunk *asked, cons
     BFLY_TRY(span_check_input(self, needs->input, asked->size, error));
     BFLY_TRY(span_find(owner, asked->has_output ? &asked->output : NULL, sizeof(float),
                        &needs->output, error));
-    uint64_t size = needs->input.size + asked->size;
-    uint64_t stride = bfly_pcm_stride(pcm);
-    if (size % stride)
-        return BFLY_FAIL(error, BFLY_INVALID,
-                         "a chunk of %" PRIu64 " bytes is not a whole number of %" PRIu64
-                         "-byte samples",
-                         size, stride);
-    if (asked->gap > self->server->config.max_payload / stride)
+    BFLY_TRY(bfly_chunk_measure(pcm, needs->input.size + asked->size, &needs->count, error));
+    if (asked->gap > self->server->config.max_payload / bfly_pcm_stride(pcm))
         return BFLY_FAIL(error, BFLY_TOO_LARGE,
                          "a gap of %" PRIu64
                          " samples is over the max_payload; declare it in parts",
                          asked->gap);
-    needs->count = (int64_t)(size / stride);
     return BFLY_OK;
 }
 
@@ -76,10 +69,10 @@ static bfly_status check_chunk(const request *self, const bfly_v1_Chunk *asked, 
     BFLY_TRY(measure(self, asked, &conversion->pcm, needs, error));
 
     int64_t count = needs->count + (int64_t)asked->gap;
-    double frames = stream_frames_of(settings, conversion, (double)count);
-    double reply_bytes = frames * bfly_settings_frame_floats(settings) * sizeof(float);
+    double frames = bfly_stream_frames_of(settings, conversion, (double)count);
+    double reply_bytes = frames * target->plan->cpu.frame_floats * sizeof(float);
     int64_t converted = bfly_conversion_length(conversion, count);
-    double conversion_cost = (double)BFLY_MAX(count, converted) / WORK_SAMPLES_PER_FRAME;
+    double conversion_cost = (double)BFLY_MAX(count, converted) / BFLY_SAMPLES_PER_FRAME;
     push_totals sum = {before.reply_bytes + reply_bytes + target->backlog_reply,
                        before.work + features_work(settings, frames, conversion_cost)};
     BFLY_TRY(features_check_size(self->server, settings, frames, conversion_cost, sum.reply_bytes,
@@ -133,23 +126,23 @@ static chunk *add_chunk(push *state, const bfly_v1_Chunk *asked, stream *target)
     return made;
 }
 
-static void fill_job(chunk *made, const bfly_v1_Chunk *asked, const chunk_needs *needs,
-                     const uint8_t *bytes, float *pooled)
+static void fill_pass(chunk *made, const bfly_v1_Chunk *asked, const chunk_needs *needs,
+                      const uint8_t *bytes, float *pooled)
 {
-    work *item = &made->job.work;
+    work *item = &made->work;
     item->cost = (int64_t)needs->cost;
     item->brief = item->cost <= WORK_BRIEF_COST && made->stream->has_brief_chunks;
     item->deadline_ns = made->push->request->deadline_ns;
-    made->job.stream = &made->stream->state;
+    made->pass.stream = &made->stream->state;
     made->input = span_retain(needs->input);
     made->output = span_retain(needs->output);
-    made->job.bytes = needs->input.region ? needs->input.bytes : bytes;
-    made->job.count = needs->count;
-    made->job.target = needs->output.region ? (float *)needs->output.bytes : pooled;
-    made->job.target_floats = needs->output.size / sizeof(float) + needs->pooled_floats;
-    made->job.gap = (int64_t)asked->gap;
-    made->job.reset = asked->reset;
-    made->job.close = asked->close;
+    made->pass.bytes = needs->input.region ? needs->input.bytes : bytes;
+    made->pass.count = needs->count;
+    made->pass.target = needs->output.region ? (float *)needs->output.bytes : pooled;
+    made->pass.target_floats = needs->output.size / sizeof(float) + needs->pooled_floats;
+    made->pass.gap = (int64_t)asked->gap;
+    made->pass.reset = asked->reset;
+    made->pass.close = asked->close;
 }
 
 static bfly_status admit(request *self, const bfly_v1_Request *header, bfly_error *error)
@@ -185,9 +178,9 @@ static bfly_status admit(request *self, const bfly_v1_Request *header, bfly_erro
         const bfly_v1_Chunk *each = &asked->chunks[i];
         chunk *made = add_chunk(state, each, needs[i].stream);
         if (needs[i].is_valid)
-            fill_job(made, each, &needs[i], bytes, pooled);
+            fill_pass(made, each, &needs[i], bytes, pooled);
         else /* again, now that there is somewhere to put the reason */
-            check_chunk(self, each, needs[i].totals, &needs[i], &made->job.work.error);
+            check_chunk(self, each, needs[i].totals, &needs[i], &made->work.error);
         bytes += each->size;
         pooled += needs[i].pooled_floats;
     }
@@ -215,13 +208,14 @@ static void chunk_done(work *item);
 
 static void submit(chunk *next)
 {
-    static const work_kind kind = {chunk_prepare, chunk_finish, chunk_done};
-    work *item = &next->job.work;
+    work *item = &next->work;
     next->abort &= item->error.status == BFLY_OK && next->stream->open;
     if (item->error.status == BFLY_OK)
         check_turn(next, &item->error);
     next->plan = stream_current_plan(next->stream);
-    item->kind = &kind;
+    bfly_chunk_pass_start(&next->pass, plan_extractor(next->plan, next->stream->route));
+    item->pass = &next->pass.base;
+    item->done = chunk_done;
     item->flows = next->stream->connection->flows;
     item->indivisible = true;
     plan_assign(next->plan, next->stream->route, item);
@@ -248,7 +242,7 @@ static void answer(push *state)
 
 static void chunk_done(work *item)
 {
-    chunk *done = CONTAINER_OF(item, chunk, job.work);
+    chunk *done = CONTAINER_OF(item, chunk, work);
     if (done->abort)
         item->error.status = BFLY_OK;
     bool failed = item->error.status != BFLY_OK;
@@ -256,7 +250,7 @@ static void chunk_done(work *item)
     done->has_moved = !failed && left_gpu && done->stream->route == ROUTE_KEY;
     if (done->has_moved)
         done->stream->route = ROUTE_CPU;
-    if (done->abort || (failed ? done->job.consumed : done->job.close))
+    if (done->abort || (failed ? done->pass.consumed : done->pass.close))
         stream_close(done->stream);
     if (--done->push->unfinished == 0)
         answer(done->push);
@@ -288,9 +282,9 @@ static void abort_chunks(request *self, bfly_status why, bool force)
     for (size_t i = 0; i < state->count; i++) {
         chunk *each = &state->chunks[i];
         if (each->plan)
-            devices_abort(&self->server->devices, &each->job.work, why, force);
-        else if (each->job.work.error.status == BFLY_OK)
-            work_explain_stop(&each->job.work, why);
+            devices_abort(&self->server->devices, &each->work, why, force);
+        else if (each->work.error.status == BFLY_OK)
+            work_explain_stop(&each->work, why);
     }
 }
 
@@ -298,7 +292,7 @@ static void release(request *self)
 {
     push *state = self->state;
     for (size_t i = 0; i < state->count; i++) {
-        chunk_clear(&state->chunks[i].job);
+        bfly_chunk_pass_clear(&state->chunks[i].pass);
         span_release(state->chunks[i].input);
         span_release(state->chunks[i].output);
         if (state->chunks[i].stream)

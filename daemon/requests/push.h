@@ -6,7 +6,8 @@
 #include "daemon/requests/stream.h"
 
 typedef struct chunk {
-    chunk_work job;
+    work work;
+    bfly_chunk_pass pass;
     struct push *push;
     uint32_t stream_id;
     stream *stream;     /* NULL if there was none */

@@ -1,8 +1,6 @@
 /* The reply to a Push. Its chunks are done, so their streams' state is the loop's to read. */
-#include <stdio.h>
 #include <string.h>
 
-#include "daemon/compute/wording.h"
 #include "daemon/requests/features.h"
 #include "daemon/requests/push.h"
 
@@ -30,51 +28,39 @@ static uint32_t add_message(bfly_v1_Pushed *pushed, const char *message)
     return pushed->messages_count;
 }
 
-/* `programs` are those of the origins so far. */
-static uint32_t add_origin(bfly_v1_Pushed *pushed, const bfly_program *programs[MAX_ORIGINS],
+/* `extractors` are those of the origins so far. */
+static uint32_t add_origin(bfly_v1_Pushed *pushed, const bfly_extractor *extractors[MAX_ORIGINS],
                            const chunk *done)
 {
-    const bfly_program *program = done->job.work.program;
+    const bfly_extractor *extractor = done->pass.base.extractor;
     for (pb_size_t i = 0; i < pushed->origins_count; i++)
-        if (programs[i] == program)
+        if (extractors[i] == extractor)
             return i;
     if (pushed->origins_count == MAX_ORIGINS)
         return MAX_ORIGINS - 1;
     pb_size_t index = pushed->origins_count++;
-    programs[index] = index == MAX_ORIGINS - 1 ? NULL : program;
+    extractors[index] = index == MAX_ORIGINS - 1 ? NULL : extractor;
     pushed->origins[index] = (bfly_v1_Origin){0};
-    if (programs[index])
-        features_origin(done->plan, program, &pushed->origins[index]);
+    if (extractors[index])
+        features_origin(done->plan, extractor, &pushed->origins[index]);
     return index;
 }
 
-/* False if there is nothing to warn of. */
-static bool find_warning(const chunk *done, char text[MESSAGE_SIZE])
+/* As add_message(), or 0 if there is nothing to warn of. */
+static uint32_t add_warning(bfly_v1_Pushed *pushed, const chunk *done)
 {
-    stream_state *state = &done->stream->state;
-    const bfly_feed *feed = &state->feed;
-    const bfly_intake *intake = &feed->intake;
-    const bfly_pcm *pcm = &intake->conversion.pcm;
-    bool close = done->job.close;
-
-    if (done->has_moved)
-        return features_explain_move(done->plan, &done->job.work, text, MESSAGE_SIZE);
-    bool heard_enough = close || intake->next_input >= pcm->rate;
-    if (heard_enough && !state->warned_of_mix && bfly_mix_cancels(pcm, &intake->energy)) {
-        state->warned_of_mix = true;
-        return snprintf(text, MESSAGE_SIZE, MIX_CANCELS_WARNING) > 0;
-    }
-    if (close && feed->next_frame == 0)
-        return snprintf(text, MESSAGE_SIZE, NO_FRAMES_WARNING, intake->next_output) > 0;
-    if (close && feed->settings.pad_to && intake->next_output > feed->settings.pad_to)
-        return snprintf(text, MESSAGE_SIZE, CUT_WARNING, intake->next_output,
-                        feed->settings.pad_to) > 0;
-    return false;
+    char moved[MESSAGE_SIZE];
+    if (done->has_moved && features_explain_move(done->plan, &done->work, moved, sizeof moved))
+        return add_message(pushed, moved);
+    bfly_warnings warnings;
+    warnings.count = 0;
+    bfly_chunk_pass_warn(&done->pass, &warnings);
+    return warnings.count ? add_message(pushed, warnings.texts[0]) : 0;
 }
 
 static void fill_result(const chunk *done, bfly_v1_Pushed *pushed, bfly_v1_ChunkResult *result)
 {
-    const work *item = &done->job.work;
+    const work *item = &done->work;
     *result = (bfly_v1_ChunkResult){
         .stream = done->stream_id,
         .status = (bfly_v1_Status)item->error.status,
@@ -86,19 +72,18 @@ static void fill_result(const chunk *done, bfly_v1_Pushed *pushed, bfly_v1_Chunk
         return;
 
     const bfly_feed *feed = &done->stream->state.feed;
-    result->first_frame = (uint64_t)(done->job.consumed ? done->job.first_frame : feed->next_frame);
+    result->first_frame =
+        (uint64_t)(done->pass.consumed ? done->pass.first_frame : feed->next_frame);
     result->next_sample = (uint64_t)feed->intake.next_input;
     result->resume_sample = (uint64_t)bfly_feed_resume_sample(feed);
     if (item->error.status != BFLY_OK || done->abort)
         return;
-    result->frame_count = (uint32_t)bfly_extent_frames(&item->extent);
-    result->frames_size = (uint64_t)result->frame_count *
-                          (uint64_t)bfly_settings_frame_floats(&feed->settings) * sizeof(float);
-    result->shared = result->frames_size && done->output.region && !done->job.allocated;
-    result->closing_size = (uint32_t)(done->job.closing_floats * sizeof(float));
-    char warning[MESSAGE_SIZE];
-    if (find_warning(done, warning))
-        result->message = add_message(pushed, warning);
+    result->frame_count = (uint32_t)bfly_extent_frames(&done->pass.base.extent);
+    result->frames_size =
+        (uint64_t)result->frame_count * (uint64_t)done->plan->cpu.frame_floats * sizeof(float);
+    result->shared = result->frames_size && done->output.region && !done->pass.allocated;
+    result->closing_size = (uint32_t)(done->pass.closing_floats * sizeof(float));
+    result->message = add_warning(pushed, done);
 }
 
 bfly_v1_Reply *push_reply(push *done, struct iovec *payload, size_t *part_count)
@@ -109,21 +94,21 @@ bfly_v1_Reply *push_reply(push *done, struct iovec *payload, size_t *part_count)
     pushed->messages_count = pushed->origins_count = 0;
     pushed->bytes_read_back = 0;
 
-    const bfly_program *programs[MAX_ORIGINS] = {0};
+    const bfly_extractor *extractors[MAX_ORIGINS] = {0};
     uint64_t begun_ns = UINT64_MAX;
     uint64_t ended_ns = 0;
     for (size_t i = 0; i < done->count; i++) {
         const chunk *each = &done->chunks[i];
-        const work *item = &each->job.work;
+        const work *item = &each->work;
         bfly_v1_ChunkResult *result = &pushed->results[i];
         fill_result(each, pushed, result);
         if (each->plan)
-            result->origin = add_origin(pushed, programs, each);
-        pushed->bytes_read_back += item->bytes_read_back;
+            result->origin = add_origin(pushed, extractors, each);
+        pushed->bytes_read_back += each->pass.base.bytes_read_back;
         if (result->frames_size && !result->shared)
-            payload[(*part_count)++] = (struct iovec){item->frames, result->frames_size};
+            payload[(*part_count)++] = (struct iovec){each->pass.base.frames, result->frames_size};
         if (result->closing_size)
-            payload[(*part_count)++] = (struct iovec){each->job.closing, result->closing_size};
+            payload[(*part_count)++] = (struct iovec){each->pass.closing, result->closing_size};
         if (item->begun_ns) {
             begun_ns = BFLY_MIN(begun_ns, item->begun_ns);
             ended_ns = BFLY_MAX(ended_ns, item->ended_ns);

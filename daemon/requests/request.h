@@ -63,6 +63,7 @@ struct request {
     model_lookup *lookup;
     cached_plan *plan;
     plan_route route;
+    bool moves_bands;    /* as in bfly_resolution */
     memory_claim wanted; /* while it waits for memory */
     bool ends_streams;   /* and brings no audio, so it frees more than it needs */
     uint64_t patience_ns;

@@ -36,7 +36,7 @@ void stream_release(stream *self)
 {
     if (--self->references > 0)
         return;
-    stream_state_close(&self->state);
+    bfly_stream_state_close(&self->state);
     plan_release(self->plan);
     plan_release(self->next_plan);
     memory_release(&self->memory);
@@ -127,22 +127,21 @@ typedef struct opening {
     double backlog_reply;
 } opening;
 
-static bfly_status check_streamable(const bfly_settings *settings, const bfly_v1_OpenStream *open,
-                                    bfly_error *error)
+static bfly_stream_start start_of(const bfly_v1_OpenStream *open)
 {
-    bool fixed_clips = bfly_settings_clip_length(settings) > 0;
-    if (settings->outputs & BFLY_WELCH_OUTPUTS && fixed_clips)
-        return BFLY_FAIL(error, BFLY_UNSUPPORTED,
-                         "Welch with segment or pad-to takes whole clips, not a stream");
-    if (settings->outputs & BFLY_WELCH_OUTPUTS && (open->start_sample || open->start_frame))
-        return BFLY_FAIL(error, BFLY_UNSUPPORTED, "a Welch stream cannot be taken up part-way");
-    bool chosen = open->clip_mode == bfly_v1_CLIP_MODE_DEFERRED ||
-                  open->clip_mode == bfly_v1_CLIP_MODE_RUNNING;
-    if (bfly_settings_clip_wide(settings) && !fixed_clips && !chosen)
-        return BFLY_FAIL(error, BFLY_INVALID,
-                         "these settings have a step that needs the whole clip, so a stream must "
-                         "choose a clip mode: deferred (exact, finished at close) or running");
-    return BFLY_OK;
+    return (bfly_stream_start){(bfly_clip_mode)open->clip_mode,
+                               (int64_t)BFLY_MIN(open->start_sample, INT64_MAX),
+                               (int64_t)BFLY_MIN(open->start_frame, INT64_MAX)};
+}
+
+/* Whether a short chunk always takes little time: it never ends a segment or a block of soxr's. */
+static bool is_steady(const bfly_settings *settings, const bfly_conversion *conversion)
+{
+    int64_t backlog_frames =
+        (bfly_feed_backlog(settings, conversion) + settings->pad) / settings->hop;
+    return settings->n_fft <= BFLY_USUAL_N_FFT && backlog_frames <= WORK_BRIEF_COST &&
+           !bfly_settings_clip_length(settings) &&
+           (conversion->filter || !bfly_conversion_resamples(conversion));
 }
 
 static bfly_status check_room(const request *self, uint32_t id, bfly_error *error)
@@ -164,30 +163,30 @@ static bfly_status admit(request *self, const bfly_v1_Request *header, bfly_erro
     BFLY_TRY(check_room(self, open->stream, error));
     BFLY_TRY(features_check_audio(&open->audio, false, &input.pcm, error));
     BFLY_TRY(features_admit(self, &open->features, &input, error));
-    const bfly_settings *settings = &self->plan->key.settings;
-    BFLY_TRY(check_streamable(settings, open, error));
+    const bfly_extractor *extractor = &self->plan->cpu;
+    bfly_stream_start start = start_of(open);
+    BFLY_TRY(bfly_stream_check(extractor, &start, error));
     if (self->plan->references == 1 && !list_is_empty(&self->connection->streams) &&
         plan_cache_is_crowded(&self->server->plans))
         return BFLY_FAIL(error, BFLY_OVERLOADED,
                          "open streams hold too many different settings and models for this "
                          "connection to add another; close some, or raise memory_limit");
 
-    bfly_conversion conversion = features_conversion(self->plan, &input.pcm);
-    stream_sizes sizes = stream_state_sizes(settings, &conversion);
-    BFLY_TRY(features_check_size(self->server, settings, sizes.backlog_frames, 0,
-                                 sizes.backlog_reply, error));
-    uint64_t size = sizeof(stream) + (uint64_t)(sizes.state + sizes.backlog_reply);
+    bfly_conversion conversion = bfly_extractor_conversion(extractor, &input.pcm);
+    bfly_stream_sizes sizes = bfly_stream_sizes_of(extractor, &conversion);
+    BFLY_TRY(features_check_size(self->server, &self->plan->key.settings, sizes.backlog_frames, 0,
+                                 sizes.backlog_bytes, error));
+    uint64_t size = sizeof(stream) + (uint64_t)(sizes.state + sizes.backlog_bytes);
     BFLY_TRY(request_reserve(self, sizeof(opening), size, true, error));
-    *(opening *)self->state = (opening){conversion, size, sizes.backlog_reply};
+    *(opening *)self->state = (opening){conversion, size, sizes.backlog_bytes};
     return BFLY_OK;
 }
 
 static bfly_status set_up(stream *self, const bfly_v1_OpenStream *open, bfly_error *error)
 {
-    BFLY_TRY(bfly_feed_open(&self->state.feed, &self->plan->key.settings, &self->conversion,
-                            (int64_t)BFLY_MIN(open->start_sample, INT64_MAX),
-                            (int64_t)BFLY_MIN(open->start_frame, INT64_MAX), error));
-    BFLY_TRY(stream_state_start(&self->state, (bfly_clip_mode)open->clip_mode, error));
+    bfly_stream_start start = start_of(open);
+    BFLY_TRY(
+        bfly_stream_state_open(&self->state, &self->plan->cpu, &self->conversion, &start, error));
     if (!tsearch(self, &self->connection->stream_tree, compare_ids))
         return BFLY_FAIL_MEMORY(error);
     self->open = true;
@@ -212,7 +211,7 @@ static bfly_status start(request *self, const bfly_v1_Request *header, bfly_erro
         .backlog_reply = admitted->backlog_reply,
         .plan = plan_retain(self->plan),
         .route = self->route,
-        .has_brief_chunks = stream_is_steady(&self->plan->key.settings, &admitted->conversion),
+        .has_brief_chunks = is_steady(&self->plan->key.settings, &admitted->conversion),
         .follows_swaps = model[0] && !strchr(model, '@') && !open->pin_model,
         .uses_model_front_end = !open->features.preset[0],
         .conversion = admitted->conversion,
@@ -231,7 +230,7 @@ static bfly_status start(request *self, const bfly_v1_Request *header, bfly_erro
         if (active)
             follow_swap(made, active);
     }
-    request_send(self, features_describe(self, &open->features), NULL, 0);
+    request_send(self, features_describe(self), NULL, 0);
     return BFLY_OK;
 }
 

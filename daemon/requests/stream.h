@@ -2,7 +2,7 @@
 #ifndef BFLY_DAEMON_REQUESTS_STREAM_H
 #define BFLY_DAEMON_REQUESTS_STREAM_H
 
-#include "daemon/compute/chunks.h"
+#include "core/engine/stream.h"
 #include "daemon/requests/request.h"
 
 typedef struct stream {
@@ -23,7 +23,7 @@ typedef struct stream {
 
     list chunks; /* in order; only the first has been submitted */
     bfly_conversion conversion;
-    stream_state state;
+    bfly_stream_state state;
 } stream;
 
 /* NULL if there is none. */

@@ -190,7 +190,8 @@ static bfly_status drain(bfly_executor *executor, bfly_status failure, bfly_erro
 
 static bool adds_to_sums(const bfly_plan *plan, const bfly_task *task)
 {
-    return plan->settings.outputs & BFLY_WELCH_OUTPUTS && !task->whole && task->frame_count > 0;
+    return bfly_outputs_have(plan->settings.outputs, BFLY_SUMS_POWERS) && !task->whole &&
+           task->frame_count > 0;
 }
 
 bfly_status bfly_cuda_run(bfly_executor *executor, const bfly_program *program, bfly_task *tasks,

@@ -66,8 +66,8 @@ bfly_status bfly_cuda_launch(const bfly_cuda_program *program, const bfly_cuda_b
          bfly_divide_up((int64_t)batch->longest_clip * settings->n_mels, BFLY_GPU_FLOOR_VALUES)},
         {finishes && settings->normalize == BFLY_NORMALIZE_PER_MEL, device->normalize_clips,
          BFLY_GPU_FINISH_THREADS, bfly_divide_up(settings->n_mels, BFLY_GPU_NORMALIZE_MELS)},
-        {settings->outputs & BFLY_WELCH_OUTPUTS, device->sum_powers, BFLY_GPU_WELCH_THREADS,
-         bfly_divide_up(program->tables.bin_count, BFLY_GPU_WELCH_THREADS)},
+        {bfly_outputs_have(settings->outputs, BFLY_SUMS_POWERS), device->sum_powers,
+         BFLY_GPU_WELCH_THREADS, bfly_divide_up(program->tables.bin_count, BFLY_GPU_WELCH_THREADS)},
         {batch->selects_peaks, device->select_peaks, BFLY_GPU_WELCH_THREADS, 1},
     };
     for (size_t i = 0; i < BFLY_COUNT(steps); i++) {

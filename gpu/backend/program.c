@@ -36,7 +36,7 @@ static bool choose_tuned(bfly_cuda_program *program)
 {
     const bfly_plan *plan = program->base.plan;
     const bfly_tuned_kernel *kernel = find_tuned(program);
-    if (!kernel || plan->settings.outputs & BFLY_FFT_OUTPUTS)
+    if (!kernel || bfly_outputs_have(plan->settings.outputs, BFLY_TAKES_ROWS))
         return false;
 
     int32_t rows = kernel->size / kernel->columns / (kernel->learned ? 1 : 2);
@@ -69,7 +69,7 @@ static bool choose_passes(bfly_gpu_tables *tables)
 {
     static const int32_t radices[] = {5, 3, 8, 4, 2};
     int32_t size = tables->settings.n_fft;
-    bool paired = !tables->learned && !(tables->settings.outputs & BFLY_FFT_OUTPUTS);
+    bool paired = !tables->learned && !bfly_outputs_have(tables->settings.outputs, BFLY_TAKES_ROWS);
     int32_t left = tables->point_count = paired ? size / 2 : size;
     for (size_t i = 0; i < BFLY_COUNT(radices); i++)
         for (; left % radices[i] == 0; left /= radices[i])

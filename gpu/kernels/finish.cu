@@ -1,9 +1,9 @@
 /* The steps that need all of a clip. Streams take them on the host, so these must give the bits of
- * core/base/finish.c and core/plan/welch.c: the same operations in the same order, and denormals
+ * core/stages/ and core/plan/welch.c: the same operations in the same order, and denormals
  * kept. In each kernel blockIdx.y is the slice. */
 #include <float.h>
 
-#include "core/base/finish.h"
+#include "core/stages/normalize.h"
 #include "gpu/kernels/steps.cuh"
 
 INLINE float finished(float value, float floor, float offset, float gain)

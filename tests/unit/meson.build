@@ -4,6 +4,8 @@ runner_dep = declare_dependency(
   dependencies: [dependency('check'), base_dep],
 )
 
-foreach folder : ['base', 'frontend', 'kernels', 'gpu', 'train', 'proto', 'store', 'daemon', 'client']
+foreach folder : [
+  'base', 'frontend', 'kernels', 'engine', 'gpu', 'train', 'proto', 'store', 'daemon', 'client',
+]
   subdir(folder)
 endforeach

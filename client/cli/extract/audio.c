@@ -5,6 +5,7 @@
 #include <strings.h>
 
 #include "client/cli/extract/extract.h"
+#include "core/base/outputs.h"
 
 /* Bytes, of a request or of its reply, whichever is larger. */
 enum {
@@ -245,7 +246,8 @@ bfly_status extract_audio(extraction *job, bfly_error *error)
     pacing pace = plan_pacing(job, reply->description);
     bfly_reply_free(reply);
 
-    if (job->request.outputs & BFLY_WELCH_OUTPUTS && pace.clip_length && !run->texts[FLAG_CHUNK])
+    if (bfly_outputs_have(job->request.outputs, BFLY_SUMS_POWERS) && pace.clip_length &&
+        !run->texts[FLAG_CHUNK])
         return compute_segments(job, &pace, error);
 
     const char *mode = run->texts[FLAG_CLIP_MODE];

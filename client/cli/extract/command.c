@@ -4,10 +4,12 @@
 #include "client/cli/corpus/corpus.h"
 #include "client/cli/extract/extract.h"
 #include "client/cli/print.h"
+#include "core/base/outputs.h"
 
 static bfly_status check_flags(invocation *run, bfly_output output, bfly_error *error)
 {
-    if (output == BFLY_MEL && !run->texts[FLAG_PRESET] && !run->texts[FLAG_MODEL])
+    if (bfly_outputs_have(output, BFLY_USES_BANK) && !run->texts[FLAG_PRESET] &&
+        !run->texts[FLAG_MODEL])
         return FAIL_USAGE(run, error, "mel needs --preset NAME; bfly presets lists them");
     if (run->texts[FLAG_RAW] && !run->texts[FLAG_RATE])
         return FAIL_USAGE(run, error, "--raw needs --rate, since bare samples do not tell theirs");
@@ -69,7 +71,8 @@ bfly_status extract(invocation *run, bfly_output output, const table_layout *tab
         BFLY_TRY(array_target_from_flags(run, &task.target, error));
     const char *mode = run->texts[FLAG_CLIP_MODE];
     bool wants_deferred = mode && strcasecmp(mode, "deferred") == 0;
-    task.target.may_be_live = output & (BFLY_MEL | BFLY_SPECTRUM) && !wants_deferred;
+    task.target.may_be_live = bfly_outputs_have(output, BFLY_BY_FRAME) &&
+                              !bfly_outputs_have(output, BFLY_TAKES_ROWS) && !wants_deferred;
 
     extraction job;
     bfly_status status = extraction_run(&job, run, &task, error);

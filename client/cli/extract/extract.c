@@ -6,6 +6,7 @@
 
 #include "client/cli/daemon.h"
 #include "client/cli/print.h"
+#include "core/base/outputs.h"
 #include "core/base/settings_text.h"
 
 enum {
@@ -138,8 +139,8 @@ static bfly_status check_input(invocation *run, const audio_input *input, bfly_o
                                bfly_error *error)
 {
     const char *name = input->source.name;
-    bool is_fft = output & BFLY_FFT_OUTPUTS;
-    bool is_frames = input->row_length && !(output & BFLY_WELCH_OUTPUTS);
+    bool is_fft = bfly_outputs_have(output, BFLY_TAKES_ROWS);
+    bool is_frames = input->row_length && !bfly_outputs_have(output, BFLY_SUMS_POWERS);
     if (is_fft && input->kind != INPUT_ARRAY)
         return BFLY_FAIL(error, BFLY_INVALID,
                          "%s is audio, and fft takes rows in a .npy file; see bfly spectrum", name);
@@ -178,7 +179,7 @@ static bfly_status open_input(extraction *job, bfly_error *error)
 {
     const extraction_task *task = job->task;
     input_request wanted = input_request_from_flags(job->run, task->path);
-    wanted.as_numbers = task->output & BFLY_FFT_OUTPUTS;
+    wanted.as_numbers = bfly_outputs_have(task->output, BFLY_TAKES_ROWS);
     BFLY_TRY(input_open(&job->input, &wanted, error));
     BFLY_TRY(check_input(job->run, &job->input, task->output, error));
     if (task->start > 0 || task->end > 0)
@@ -210,7 +211,8 @@ static bfly_status make_request(extraction *job, bfly_error *error)
         request->channel = (uint32_t)run->numbers[FLAG_CHANNEL] + 1;
     if (task->model)
         request->model = task->model;
-    if (task->output & BFLY_WELCH_OUTPUTS && task->target.path && task->target.format->is_picture)
+    if (bfly_outputs_have(task->output, BFLY_SUMS_POWERS) && task->target.path &&
+        task->target.format->is_picture)
         request_picture(job);
     return BFLY_OK;
 }
@@ -237,7 +239,7 @@ bfly_status extraction_run(extraction *job, invocation *run, const extraction_ta
     BFLY_TRY(open_output(job, error));
     BFLY_TRY(open_input(job, error));
     BFLY_TRY(make_request(job, error));
-    job->notes.of_rows = job->input.row_length || task->output & BFLY_FFT_OUTPUTS;
+    job->notes.of_rows = job->input.row_length || bfly_outputs_have(task->output, BFLY_TAKES_ROWS);
     BFLY_TRY(job->notes.of_rows ? extract_rows(job, error) : extract_audio(job, error));
     return finish_output(job, error);
 }

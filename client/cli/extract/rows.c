@@ -3,6 +3,7 @@
 #include <inttypes.h>
 
 #include "client/cli/extract/extract.h"
+#include "core/base/outputs.h"
 
 enum {
     BATCH_SIZE = 4 << 20, /* bytes of rows, were they complex */
@@ -14,7 +15,7 @@ static bfly_status compute_batch(extraction *job, uint64_t first, uint64_t count
     size_t samples = count * row_length;
     while (job->sample_count < samples)
         BFLY_TRY(extraction_read(job, samples, error));
-    if (job->request.outputs & BFLY_WELCH_OUTPUTS)
+    if (bfly_outputs_have(job->request.outputs, BFLY_SUMS_POWERS))
         job->request.clip_count = (uint32_t)count;
     else
         job->request.frame_length = (uint32_t)row_length;
@@ -46,11 +47,12 @@ bfly_status extract_rows(extraction *job, bfly_error *error)
     const char *name = input->source.name;
     uint64_t limit = bfly_server_of(job->run->client)->max_payload;
     uint64_t row_length = input->row_length ? input->row_length : input->length;
-    if (input->length == 0 && (row_length == 0 || job->request.outputs & BFLY_WELCH_OUTPUTS))
+    if (input->length == 0 &&
+        (row_length == 0 || bfly_outputs_have(job->request.outputs, BFLY_SUMS_POWERS)))
         return BFLY_FAIL(error, BFLY_INVALID, "%s: the array is empty", name);
     uint64_t rows = input->length / row_length;
     uint64_t batch = BFLY_MAX(1, BFLY_MIN(BATCH_SIZE, limit / 2) / sizeof(double) / row_length);
-    if (job->request.outputs == BFLY_MEL)
+    if (bfly_outputs_have(job->request.outputs, BFLY_USES_BANK))
         batch = rows;
     if (row_length > UINT32_MAX || batch * row_length * input_sample_size(input) > limit)
         return BFLY_FAIL(error, BFLY_TOO_LARGE,

@@ -1,14 +1,15 @@
 #include <stdlib.h>
 
 #include "client/cli/picture/plot.h"
+#include "core/base/outputs.h"
 
 bfly_status encode_picture(const finished_array *array, FILE *target, bfly_error *error)
 {
     canvas *picture = canvas_create();
     if (!picture)
         return BFLY_FAIL_MEMORY(error);
-    bool is_curve =
-        array->notes->settings.outputs & BFLY_WELCH_OUTPUTS && finished_array_rows(array) == 1;
+    bool is_curve = bfly_outputs_have(array->notes->settings.outputs, BFLY_SUMS_POWERS) &&
+                    finished_array_rows(array) == 1;
     plot_title(picture, array);
     bfly_status status =
         is_curve ? draw_density(picture, array, error) : draw_spectrogram(picture, array, error);

@@ -5,6 +5,7 @@
 
 #include "client/cli/picture/plot.h"
 #include "core/base/mel_scale.h"
+#include "core/base/outputs.h"
 
 enum {
     DEPTH_DB = 90,       /* the most that the colours span */
@@ -93,7 +94,7 @@ static double depth(const bfly_settings *settings)
 
 static const char *level_label(const bfly_settings *settings)
 {
-    if (settings->outputs & BFLY_WELCH_OUTPUTS)
+    if (bfly_outputs_have(settings->outputs, BFLY_SUMS_POWERS))
         return density_label(settings);
     if (settings->normalize != BFLY_NORMALIZE_NONE)
         return "Deviations from the band's mean";
@@ -147,7 +148,7 @@ static plot_axis time_axis(const heat_map *map)
 static plot_axis frequency_axis(const heat_map *map)
 {
     const bfly_settings *settings = map->settings;
-    if (settings->outputs == BFLY_MEL) {
+    if (bfly_outputs_have(settings->outputs, BFLY_USES_BANK)) {
         double low = bfly_mel_from_hz(settings, settings->fmin);
         double high = bfly_mel_from_hz(settings, settings->fmax);
         double half_band = (high - low) / (settings->n_mels + 1) / 2;

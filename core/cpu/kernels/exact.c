@@ -215,12 +215,13 @@ vector *bfly_exact_tile(bfly_tile *tile, bfly_part part)
     return bins;
 }
 
-void bfly_exact_lanes(const bfly_tile *tile, const float *frame, complex_vector *bins)
+void bfly_exact_lanes(const bfly_tile *tile, const float *window, const float *frame,
+                      complex_vector *bins)
 {
     const bfly_fft_tables *fft = &tile->program->fft;
     complex_vector *work = tile_area(tile, BFLY_AREA_WORK);
     bfly_lookahead ahead = bfly_look_ahead(tile, tile->count == 1 ? fft->column_count : 0);
-    bfly_leaves_of_frame(fft, tile->program->window, frame, work);
+    bfly_leaves_of_frame(fft, window, frame, work);
     run_lanes(fft, work, &ahead);
     run_last_pass(fft, TO_COMPLEX_BINS, work, (vector *)bins, &ahead);
 }

@@ -31,7 +31,7 @@ static void transform_natively(const bfly_tile *tile, const float *frame, bfly_c
     const float *window = tile->program->window;
     for (int32_t i = 0, size = tile->plan->settings.n_fft; i < size; i++)
         windowed[i] = frame[i] * window[i];
-    fftwf_execute_dft_r2c(tile->program->native, windowed, (fftwf_complex *)spectrum);
+    tile->program->row_transforms->run(tile->program->native, windowed, spectrum);
 }
 
 static void transform_row(bfly_tile *tile, int lane, bfly_part part, float *bins)
@@ -40,13 +40,15 @@ static void transform_row(bfly_tile *tile, int lane, bfly_part part, float *bins
     bool corrects = tile->plan->corrections && !program->mirrors;
     const float *frame = bfly_load_frame(tile, lane, part);
     if (program->transform == BFLY_TRANSFORM_WIDE && !corrects) {
-        bfly_wide_row(tile, frame, program->complex_bins, bins);
+        bfly_wide_row(tile, program->window, frame, program->complex_bins, bins);
         return;
     }
 
     bfly_complex *spectrum = tile_area(tile, BFLY_AREA_SPARE);
     if (program->transform == BFLY_TRANSFORM_WIDE)
-        bfly_wide_row(tile, frame, true, (float *)spectrum);
+        bfly_wide_row(tile, program->window, frame, true, (float *)spectrum);
+    else if (program->transform == BFLY_TRANSFORM_BLUESTEIN)
+        bfly_bluestein_row(tile, frame, spectrum);
     else
         transform_natively(tile, frame, spectrum);
     if (corrects)
@@ -118,7 +120,7 @@ static void run_tile(bfly_tile *tile)
         point_at_scratch(tile, BFLY_REAL_PART, rows);
 
     tile->witness = vector_of(0);
-    if (tile->plan->settings.outputs == BFLY_MEL) {
+    if (program->uses_bank) {
         vector *powers = transform_to_tile(tile);
         const vector *mels = bfly_mel_tile(tile, powers, rows);
         bfly_tile_to_rows(mels, (size_t)program->frame_floats, rows);

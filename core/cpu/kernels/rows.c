@@ -57,7 +57,7 @@ INLINE void mirror(const bfly_plan *plan, const bfly_complex *of_real, bool comp
                    const bfly_complex *of_imaginary, bfly_complex *restrict bins)
 {
     size_t size = (size_t)plan->bin_count;
-    float sign = plan->settings.outputs == BFLY_INVERSE_FFT ? -1 : 1;
+    float sign = bfly_outputs_have(plan->settings.outputs, BFLY_INVERTS) ? -1 : 1;
     for (size_t bin = 0; bin <= size / 2; bin++) {
         bfly_complex a = of_real[bin];
         bfly_complex b = complex_input ? of_imaginary[bin] : (bfly_complex){0};
@@ -124,9 +124,9 @@ void bfly_row_finish(const bfly_tile *tile, const bfly_lane *lane, float *row)
     const bfly_settings *settings = &tile->plan->settings;
     size_t count = (size_t)tile->plan->bin_count;
     lane->task->not_finite |= !is_finite(row, tile->program->complex_bins ? 2 * count : count);
-    if (settings->outputs & BFLY_WELCH_OUTPUTS)
+    if (tile->program->sums_powers)
         add_segment(tile, lane, row);
-    if (settings->outputs & BFLY_SPECTRUM && settings->kind == BFLY_KIND_MAGNITUDE) {
+    if (settings->kind == BFLY_KIND_MAGNITUDE) {
         float epsilon = (float)settings->magnitude_epsilon;
         for (size_t bin = 0; bin < count; bin++)
             row[bin] = sqrtf(row[bin] + epsilon);

@@ -66,11 +66,12 @@ INLINE void merge_lanes(const bfly_cpu_program *program, const complex_vector *l
     }
 }
 
-void bfly_wide_row(const bfly_tile *tile, const float *frame, bool complex_bins, float *bins)
+void bfly_wide_row(const bfly_tile *tile, const float *window, const float *frame,
+                   bool complex_bins, float *bins)
 {
     const bfly_cpu_program *program = tile->program;
     complex_vector *lane_bins = tile_area(tile, BFLY_AREA_FRAME);
-    bfly_exact_lanes(tile, frame, lane_bins);
+    bfly_exact_lanes(tile, window, frame, lane_bins);
     if (complex_bins)
         merge_lanes(program, lane_bins, true, bins);
     else

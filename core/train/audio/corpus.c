@@ -51,7 +51,7 @@ static bfly_status open_rows(bfly_corpus *corpus, bfly_error *error)
                                      .input_rate = corpus->settings.rate};
     bfly_settings settings;
     BFLY_TRY(bfly_settings_resolve(&request, &settings, error));
-    BFLY_TRY(bfly_serving_open(&corpus->spectrum_server, corpus->device, &settings, NULL, error));
+    BFLY_TRY(bfly_runner_open(&corpus->spectrum_runner, corpus->device, &settings, NULL, error));
     corpus->rows.width = (size_t)bfly_settings_frame_floats(&settings);
     if (!corpus->needs.frames)
         return BFLY_OK;
@@ -85,7 +85,7 @@ bfly_status bfly_corpus_open(bfly_corpus *corpus, const bfly_corpus_needs *needs
             bfly_tracks_list(data, role, needs->pairing, front_end, &corpus->tracks[role], error));
         thin_out(&corpus->tracks[role]);
     }
-    BFLY_TRY(bfly_serving_open(&corpus->level_server, device, &corpus->settings, NULL, error));
+    BFLY_TRY(bfly_runner_open(&corpus->level_runner, device, &corpus->settings, NULL, error));
     return needs->held_out < 1 ? open_rows(corpus, error) : BFLY_OK;
 }
 
@@ -93,8 +93,8 @@ void bfly_corpus_close(bfly_corpus *corpus)
 {
     if (corpus->to_frame)
         fftwf_destroy_plan(corpus->to_frame);
-    bfly_serving_close(&corpus->level_server);
-    bfly_serving_close(&corpus->spectrum_server);
+    bfly_runner_close(&corpus->level_runner);
+    bfly_runner_close(&corpus->spectrum_runner);
     free(corpus->tracks[BFLY_ROLE_INPUT].items);
     free(corpus->tracks[BFLY_ROLE_TARGET].items);
     bfly_arena_clear(&corpus->arena);
@@ -190,8 +190,8 @@ static bfly_status read_levels(bfly_corpus *corpus, const bfly_excerpt *excerpt,
                  bfly_noise_key(0, BFLY_DRAW_COLOUR, excerpt - corpus->excerpts));
 
     bool finite = true;
-    BFLY_TRY(
-        bfly_serving_run(&corpus->level_server, corpus->samples, length, levels, &finite, error));
+    BFLY_TRY(bfly_runner_compute(&corpus->level_runner, BFLY_F32, corpus->samples, length, levels,
+                                 &finite, error));
     if (!finite)
         return BFLY_FAIL(error, BFLY_INVALID,
                          "the features of \"%.160s\" overflow; scale audio to +-1", clip->name);
@@ -226,8 +226,8 @@ static bfly_status load(bfly_corpus *corpus, const bfly_excerpt *excerpt, bfly_e
 
     bool finite = true; /* as its levels were */
     bfly_level_sums_add(&corpus->sums[BFLY_ROLE_INPUT], settings, corpus->levels, frame_count);
-    BFLY_TRY(bfly_serving_run(&corpus->spectrum_server, corpus->samples, excerpt->length,
-                              corpus->spectra, &finite, error));
+    BFLY_TRY(bfly_runner_compute(&corpus->spectrum_runner, BFLY_F32, corpus->samples,
+                                 excerpt->length, corpus->spectra, &finite, error));
     add_rows(corpus, target_levels, (size_t)frame_count);
     return BFLY_OK;
 }

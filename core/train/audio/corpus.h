@@ -8,8 +8,8 @@
 
 #include <fftw3.h>
 
+#include "core/engine/runner.h"
 #include "core/train/audio/tracks.h"
-#include "core/train/serving.h"
 
 typedef struct bfly_corpus_needs {
     bfly_pairing pairing;
@@ -60,7 +60,7 @@ typedef struct bfly_corpus {
 
     /* For building it; `levels` also for measuring */
     size_t aligned_count, loaded_count;
-    bfly_serving level_server, spectrum_server;
+    bfly_runner level_runner, spectrum_runner;
     fftwf_plan to_frame;
     float *samples, *levels, *target_levels, *spectra, *frame;
     bfly_arena arena;
@@ -91,7 +91,7 @@ static inline double bfly_mean_level(const bfly_level_sums *total, int32_t band)
 
 static inline const bfly_mel_bank *bfly_corpus_bank(const bfly_corpus *corpus)
 {
-    return &corpus->level_server.plan->mel;
+    return &corpus->level_runner.extractor.plan->mel;
 }
 
 #endif

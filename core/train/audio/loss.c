@@ -75,7 +75,7 @@ static void take_bins(bfly_audio_batch *batch, const bfly_settings *settings, si
 static void take_bands(bfly_audio_batch *batch, const bfly_corpus *corpus)
 {
     const bfly_mel_bank *bank = bfly_corpus_bank(corpus);
-    const bfly_compression *compression = &corpus->level_server.plan->compression;
+    const bfly_compression *compression = &corpus->level_runner.extractor.plan->compression;
     float *band = batch->bands;
     for (size_t row = 0; row < batch->row_count; row++) {
         take_bins(batch, &corpus->settings, row);
@@ -148,7 +148,7 @@ static double spectrum_and_peaks(bfly_audio_batch *batch, const bfly_corpus *cor
     double *own = batch->mean_powers[BFLY_ROLE_INPUT];
     double *wanted = batch->mean_powers[BFLY_ROLE_TARGET];
     for (size_t bin = 0; bin < bin_count; bin++)
-        own[bin] = wanted[bin] = corpus->level_server.plan->compression.log_floor;
+        own[bin] = wanted[bin] = corpus->level_runner.extractor.plan->compression.log_floor;
     for (size_t row = 0; row < batch->row_count; row++) {
         for (size_t bin = 0; bin < bin_count; bin++) {
             own[bin] += power_of(batch->spectra[row * bin_count + bin]);

@@ -46,7 +46,7 @@ static void add_differences(const bfly_corpus *corpus, const float *levels, cons
     }
 }
 
-static bfly_status measure_with(bfly_corpus *corpus, bfly_serving *server, bfly_band_errors *errors,
+static bfly_status measure_with(bfly_corpus *corpus, bfly_runner *runner, bfly_band_errors *errors,
                                 bfly_error *error)
 {
     const bfly_settings *settings = &corpus->settings;
@@ -58,8 +58,8 @@ static bfly_status measure_with(bfly_corpus *corpus, bfly_serving *server, bfly_
         if (!excerpt->samples)
             continue;
         int64_t frame_count = bfly_frame_count(settings, excerpt->length);
-        BFLY_TRY(bfly_serving_run(server, excerpt->samples, excerpt->length, corpus->levels,
-                                  &finite, error));
+        BFLY_TRY(bfly_runner_compute(runner, BFLY_F32, excerpt->samples, excerpt->length,
+                                     corpus->levels, &finite, error));
         if (unpaired) {
             bfly_level_sums_add(&totals, settings, corpus->levels, frame_count);
         } else {
@@ -81,12 +81,11 @@ static bfly_status measure_with(bfly_corpus *corpus, bfly_serving *server, bfly_
 bfly_status bfly_corpus_measure(bfly_corpus *corpus, const bfly_checkpoint *model,
                                 bfly_band_errors *errors, bfly_error *error)
 {
-    bfly_serving server;
-    bfly_status status =
-        bfly_serving_open(&server, corpus->device, &corpus->settings, model, error);
+    bfly_runner runner;
+    bfly_status status = bfly_runner_open(&runner, corpus->device, &corpus->settings, model, error);
     if (status == BFLY_OK)
-        status = measure_with(corpus, &server, errors, error);
-    bfly_serving_close(&server);
+        status = measure_with(corpus, &runner, errors, error);
+    bfly_runner_close(&runner);
     return status;
 }
 

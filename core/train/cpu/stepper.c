@@ -6,6 +6,7 @@
 
 #include "core/cpu/cpu.h"
 #include "core/cpu/denormals.h"
+#include "core/fftw/rows.h"
 #include "core/plan/network.h"
 
 extern const bfly_step_kernels bfly_step_kernels_baseline, bfly_step_kernels_avx2,
@@ -212,7 +213,7 @@ bfly_status bfly_step_open_cpu(const char *isa, bfly_step_device **device, bfly_
     };
     /* Training uses the instruction set that serving would. */
     bfly_device *serving = NULL;
-    BFLY_TRY(bfly_cpu_open(isa, &serving, error));
+    BFLY_TRY(bfly_cpu_open(isa, &bfly_fftw_rows, &serving, error));
     cpu_device *opened = malloc(sizeof *opened);
     if (opened) {
         *opened = (cpu_device){{&backend, "cpu", ""}, kernels_named(serving->detail)};

@@ -3,7 +3,6 @@ test(
   executable(
     'test_base',
     'test_checkpoint.c',
-    'test_finish.c',
     'test_settings.c',
     'test_safetensors.c',
     dependencies: runner_dep,

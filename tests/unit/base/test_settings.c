@@ -45,8 +45,7 @@ START_TEST(derived_values_follow_overrides)
     ASSERT_OK(resolve(BFLY_PSD, NULL, "n-fft=101", &settings));
     ck_assert(settings.overlap == 50 && settings.hop == 51 && settings.rate == 44100);
     ASSERT_OK(resolve(BFLY_SPECTRUM, "whisper", NULL, &settings));
-    ck_assert(settings.rate == 44100 && settings.n_mels == 0 &&
-              !bfly_settings_clip_wide(&settings));
+    ck_assert(settings.rate == 44100 && settings.n_mels == 0 && settings.clamp == BFLY_SPAN_NONE);
 }
 END_TEST
 

@@ -2,8 +2,8 @@
 #include "daemon/compute/run_queue.h"
 #include "tests/unit/runner.h"
 
-static const bfly_plan plan = {.settings.n_fft = 512};
-static const bfly_program programs[2] = {{.plan = &plan}, {.plan = &plan}};
+static bfly_plan plan = {.settings.n_fft = 512};
+static const bfly_extractor extractors[2] = {{.plan = &plan}, {.plan = &plan}};
 
 static run_queue queue;
 static flow flows[2];
@@ -19,12 +19,16 @@ static void set_up(void)
     list_init(&retired);
 }
 
-static void add(work *item, int flow_index, int program, int64_t clips, int64_t frames)
+static void add(work *item, int flow_index, int extractor, int64_t clips, int64_t frames)
 {
-    *item = (work){.program = &programs[program],
-                   .cost = clips * frames,
-                   .prepared = true,
-                   .extent = {.clip_count = clips, .frame_count = frames, .whole = true}};
+    static bfly_pass passes[16];
+    static size_t count;
+    bfly_pass *pass = &passes[count++ % BFLY_COUNT(passes)];
+    *pass = (bfly_pass){.extractor = &extractors[extractor],
+                        .prepared = true,
+                        .clip_frames = frames,
+                        .frame_count = clips * frames};
+    *item = (work){.pass = pass, .cost = clips * frames};
     run_queue_add(&queue, &flows[flow_index], item, false);
 }
 
@@ -46,12 +50,12 @@ START_TEST(connections_alternate_however_much_each_has_queued)
         ck_assert_ptr_eq(run_one_batch(), &greedy[0]);
         ck_assert_ptr_eq(run_one_batch(), &modest);
     }
-    ck_assert(greedy[0].retired && modest.retired && greedy[1].claimed_frames == 0);
+    ck_assert(greedy[0].retired && modest.retired && greedy[1].pass->next_frame == 0);
     ck_assert_int_eq(queue.cost, 7680);
 }
 END_TEST
 
-START_TEST(a_batch_is_filled_with_work_of_its_program)
+START_TEST(a_batch_is_filled_with_work_of_its_extractor)
 {
     static work items[4];
     add(&items[0], 0, 0, 1, 40);
@@ -69,12 +73,12 @@ START_TEST(slices_run_side_by_side_except_those_of_a_welch_row)
     static work item;
     static double sums;
     add(&item, 0, 0, 1, 250);
-    item.power_sums = _i ? &sums : NULL;
+    item.pass->power_sums = _i ? &sums : NULL;
     run_queue_claim(&queue, false, 1, &next, &retired);
     ck_assert_int_eq(run_queue_is_empty(&queue), _i);
     run_queue_return(&queue, &next, &retired);
     run_one_batch();
-    ck_assert(next.claims[0].first == 96 && next.claims[0].count == 96);
+    ck_assert(next.claims[0].slice.first == 96 && next.claims[0].slice.count == 96);
 }
 END_TEST
 
@@ -85,7 +89,8 @@ START_TEST(a_new_batch_size_does_not_recut_work_under_way)
     run_one_batch();
     queue.max_batch_frames = 16;
     run_one_batch();
-    ck_assert(next.claims[0].first == 80 && next.claims[0].count == 80 && !item.sliced);
+    ck_assert(next.claims[0].slice.first == 80 && next.claims[0].slice.count == 80 &&
+              !item.pass->is_cut);
 }
 END_TEST
 
@@ -105,7 +110,7 @@ TEST_SUITE(run_queue)
 {
     tcase_add_checked_fixture(tests, set_up, NULL);
     tcase_add_test(tests, connections_alternate_however_much_each_has_queued);
-    tcase_add_test(tests, a_batch_is_filled_with_work_of_its_program);
+    tcase_add_test(tests, a_batch_is_filled_with_work_of_its_extractor);
     tcase_add_loop_test(tests, slices_run_side_by_side_except_those_of_a_welch_row, 0, 2);
     tcase_add_test(tests, a_new_batch_size_does_not_recut_work_under_way);
     tcase_add_test(tests, cancelled_work_comes_back_only_when_no_worker_holds_it);

@@ -5,13 +5,15 @@
 
 #include "core/cpu/cpu.h"
 #include "core/cpu/program.h"
+#include "core/fftw/rows.h"
 
 /* The kernels in plain C at AVX-512's width, so that any machine tests the 16-lane logic. */
 extern const bfly_kernels bfly_kernels_portable;
 
 typedef struct device_kind {
     const char *name;
-    bfly_status (*open)(const char *name, bfly_device **device, bfly_error *error);
+    bfly_status (*open)(const char *name, const bfly_row_transforms *rows, bfly_device **device,
+                        bfly_error *error);
     /* Also called before Check forks, so it must not start anything that a fork would break. */
     bool (*is_present)(const char *name);
 } device_kind;
@@ -19,7 +21,7 @@ typedef struct device_kind {
 static bool has_instruction_set(const char *name)
 {
     bfly_device *device = NULL;
-    if (bfly_cpu_open(name, &device, NULL) != BFLY_OK)
+    if (bfly_cpu_open(name, NULL, &device, NULL) != BFLY_OK)
         return false;
     device->backend->close(device);
     return true;
@@ -50,11 +52,12 @@ static void run_fenced(const bfly_cpu_program *program, char *scratch, bfly_task
     munmap(fenced, total);
 }
 
-static bfly_status open_portable(const char *name, bfly_device **device, bfly_error *error)
+static bfly_status open_portable(const char *name, const bfly_row_transforms *rows,
+                                 bfly_device **device, bfly_error *error)
 {
     static bfly_kernels kernels = {.run = run_fenced};
     kernels.lanes = bfly_kernels_portable.lanes;
-    return bfly_cpu_open_kernels(name, &kernels, device, error);
+    return bfly_cpu_open_kernels(name, &kernels, rows, device, error);
 }
 
 static const device_kind kinds[] = {
@@ -80,11 +83,21 @@ int test_device_count(void)
     return count;
 }
 
-bfly_device *test_device_open(int index)
+static bfly_device *open_device(int index, const bfly_row_transforms *rows)
 {
     const device_kind *kind = find_kind(index);
     ck_assert_ptr_nonnull(kind);
     bfly_device *device = NULL;
-    ASSERT_OK(kind->open(kind->name, &device, &test_error));
+    ASSERT_OK(kind->open(kind->name, rows, &device, &test_error));
     return device;
+}
+
+bfly_device *test_device_open(int index)
+{
+    return open_device(index, &bfly_fftw_rows);
+}
+
+bfly_device *test_device_open_without_fftw(int index)
+{
+    return open_device(index, NULL);
 }

@@ -11,4 +11,7 @@
 int test_device_count(void);
 bfly_device *test_device_open(int index);
 
+/* Only in the CPU's list. */
+bfly_device *test_device_open_without_fftw(int index);
+
 #endif

@@ -6,7 +6,7 @@ portable_kernels = static_library(
     '-Wno-psabi',
   ],
   override_options: ['optimization=1'],
-  dependencies: [base_headers_dep, fftw_dep],
+  dependencies: base_headers_dep,
 )
 
 # These run on any device, so ../gpu/ links them too.
@@ -20,8 +20,8 @@ kernel_test_sources = files(
   'test_welch.c',
 )
 kernel_tests = executable(
-  'test_kernels', 'devices.c', kernel_test_sources,
+  'test_kernels', 'devices.c', 'test_bluestein.c', kernel_test_sources,
   link_with: portable_kernels,
-  dependencies: [runner_dep, core_dep],
+  dependencies: [runner_dep, fftw_glue_dep],
 )
 test('kernels', kernel_tests, suite: ['unit', 'numerical'], timeout: 600)

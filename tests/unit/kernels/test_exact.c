@@ -133,8 +133,8 @@ START_TEST(takes_logarithms_over_the_whole_range)
 START_TEST(names_the_instruction_sets_that_it_has)
 {
     bfly_device *device = NULL;
-    ASSERT_FAILS(bfly_cpu_open("mmx", &device, &test_error), BFLY_UNSUPPORTED, "baseline");
-    ASSERT_OK(bfly_cpu_open(NULL, &device, &test_error));
+    ASSERT_FAILS(bfly_cpu_open("mmx", NULL, &device, &test_error), BFLY_UNSUPPORTED, "baseline");
+    ASSERT_OK(bfly_cpu_open(NULL, NULL, &device, &test_error));
     ck_assert_str_eq(device->name, "cpu");
     device->backend->close(device);
 }

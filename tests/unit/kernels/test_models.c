@@ -1,7 +1,7 @@
 /* Compiled models match the plain network, and the compiler simplifies what it should. */
 #include <math.h>
 
-#include "core/plan/accuracy.h"
+#include "core/fftw/accuracy.h"
 #include "tests/unit/kernels/reference.h"
 #include "tests/unit/kernels/rig.h"
 

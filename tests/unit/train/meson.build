@@ -14,7 +14,7 @@ test(
     'test_prune.c',
     'test_run.c',
     'test_twiddles.c',
-    dependencies: [runner_dep, core_dep],
+    dependencies: [runner_dep, train_dep],
   ),
   suite: ['unit', 'numerical'],
   timeout: 600,

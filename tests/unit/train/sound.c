@@ -4,7 +4,8 @@
 #include <stdlib.h>
 
 #include "core/cpu/cpu.h"
-#include "core/train/serving.h"
+#include "core/engine/runner.h"
+#include "core/fftw/rows.h"
 #include "tests/unit/runner.h"
 
 /* Check runs each test in a process of its own. */
@@ -109,14 +110,14 @@ static float *features_of(const bfly_settings *settings, const bfly_checkpoint *
 {
     float *features = calloc(count, sizeof *features);
     bfly_device *device = NULL;
-    bfly_serving serving;
+    bfly_runner serving;
     bool finite = true;
-    ASSERT_OK(bfly_cpu_open(NULL, &device, &test_error));
-    ASSERT_OK(bfly_serving_open(&serving, device, settings, model, &test_error));
-    ASSERT_OK(
-        bfly_serving_run(&serving, audio->samples, audio->count, features, &finite, &test_error));
+    ASSERT_OK(bfly_cpu_open(NULL, &bfly_fftw_rows, &device, &test_error));
+    ASSERT_OK(bfly_runner_open(&serving, device, settings, model, &test_error));
+    ASSERT_OK(bfly_runner_compute(&serving, BFLY_F32, audio->samples, audio->count, features,
+                                  &finite, &test_error));
     ck_assert(finite);
-    bfly_serving_close(&serving);
+    bfly_runner_close(&serving);
     device->backend->close(device);
     return features;
 }

@@ -1,7 +1,7 @@
 #include <math.h>
 #include <stdlib.h>
 
-#include "core/base/finish.h"
+#include "core/stages/chain.h"
 #include "tests/unit/runner.h"
 
 enum {
@@ -29,7 +29,7 @@ static bfly_settings prepare(const char *preset)
 START_TEST(normalising_matches_the_formula)
 {
     bfly_settings settings = prepare("nemo");
-    bfly_finish_clip(&settings, finished[0], FRAMES);
+    bfly_chain_run_clip(&settings, finished[0], FRAMES, 0);
     int wrong = 0;
     for (int mel = 1; mel < MELS; mel++) {
         double mean = 0;
@@ -50,7 +50,7 @@ END_TEST
 START_TEST(one_frame_normalises_to_zeros)
 {
     bfly_settings settings = prepare("nemo");
-    bfly_finish_clip(&settings, finished[0], 1);
+    bfly_chain_run_clip(&settings, finished[0], 1, 0);
     for (int mel = 0; mel < MELS; mel++)
         ck_assert_float_eq(finished[0][mel], 0);
 }
@@ -61,32 +61,44 @@ static const char *const presets[] = {"whisper", "librosa", "nemo"};
 START_TEST(the_order_of_frames_does_not_matter)
 {
     bfly_settings settings = prepare(presets[_i]);
-    bfly_finish_clip(&settings, finished[0], FRAMES);
+    bfly_chain_run_clip(&settings, finished[0], FRAMES, 0);
 
-    bfly_statistics *statistics = bfly_statistics_create(&settings);
+    bfly_chain *chain = bfly_chain_create(&settings);
     for (int end = FRAMES; end > 0; end -= 7)
-        bfly_statistics_add(statistics, raw[BFLY_MAX(end - 7, 0)], BFLY_MIN(end, 7));
+        bfly_chain_observe(chain, raw[BFLY_MAX(end - 7, 0)], BFLY_MIN(end, 7));
     float finisher[BFLY_FINISHER_ROWS * MELS];
-    bfly_statistics_finisher(statistics, finisher);
+    bfly_chain_finisher(chain, finisher);
     bfly_finisher_apply(finisher, MELS, raw[0], FRAMES);
     ck_assert(memcmp((void *)raw, (void *)finished, sizeof raw) == 0);
-    free(statistics);
+    free(chain);
 }
 END_TEST
 
 START_TEST(a_running_frame_is_the_last_of_the_clip_so_far)
 {
     bfly_settings settings = prepare(presets[_i]);
-    bfly_statistics *statistics = bfly_statistics_create(&settings);
-    bfly_finish_running(statistics, finished[0], 40);
-    bfly_finish_clip(&settings, raw[0], 23);
+    bfly_chain *chain = bfly_chain_create(&settings);
+    bfly_chain_run_frames(chain, finished[0], 40);
+    bfly_chain_run_clip(&settings, raw[0], 23, 0);
     ck_assert_mem_eq(finished[22], raw[22], sizeof raw[0]);
-    free(statistics);
+    free(chain);
 }
 END_TEST
 
-TEST_SUITE(finish)
+START_TEST(the_last_frame_can_stand_for_its_repeats)
 {
+    bfly_settings settings = prepare(presets[_i]);
+    for (int frame = 100; frame < FRAMES; frame++)
+        memcpy(raw[frame], raw[99], sizeof raw[0]);
+    bfly_chain_run_clip(&settings, raw[0], FRAMES, 0);
+    bfly_chain_run_clip(&settings, finished[0], 100, FRAMES - 100);
+    ck_assert(memcmp((void *)raw, (void *)finished, 100 * sizeof raw[0]) == 0);
+}
+END_TEST
+
+TEST_SUITE(stages)
+{
+    tcase_add_loop_test(tests, the_last_frame_can_stand_for_its_repeats, 0, BFLY_COUNT(presets));
     tcase_add_test(tests, normalising_matches_the_formula);
     tcase_add_test(tests, one_frame_normalises_to_zeros);
     tcase_add_loop_test(tests, the_order_of_frames_does_not_matter, 0, BFLY_COUNT(presets));

@@ -1,8 +1,10 @@
-#include "core/plan/accuracy.h"
+#include "core/fftw/accuracy.h"
 
 #include <fftw3.h>
 #include <math.h>
 #include <stdlib.h>
+
+#include "core/engine/runner.h"
 
 enum {
     NOISE_SAMPLES = 32768 /* in as many rows as that makes, and at least one */
@@ -17,33 +19,19 @@ static void fill_with_noise(bfly_complex *values, size_t count, bool complex_noi
     }
 }
 
-static bfly_status run_model(bfly_device *device, const bfly_checkpoint *checkpoint,
-                             bfly_output direction, bfly_task *task, bfly_error *error)
+bfly_status bfly_model_transform(bfly_device *device, const bfly_checkpoint *checkpoint,
+                                 bfly_output direction, const bfly_complex *in, size_t count,
+                                 bfly_complex *out, bool *finite, bfly_error *error)
 {
-    const bfly_backend *backend = device->backend;
-    bfly_settings_request request = {
-        .outputs = (int32_t)direction,
-        .model_n_fft = checkpoint->n_fft,
-        .row_length = checkpoint->n_fft,
-    };
+    bfly_settings_request request = {.outputs = (int32_t)direction,
+                                     .row_length = checkpoint->n_fft};
     bfly_settings settings;
-    bfly_plan *plan = NULL;
-    bfly_program *program = NULL;
-    bfly_executor *executor = NULL;
-
-    bfly_status status = bfly_settings_resolve(&request, &settings, error);
+    BFLY_TRY(bfly_settings_resolve(&request, &settings, error));
+    bfly_runner runner;
+    bfly_status status = bfly_runner_open(&runner, device, &settings, checkpoint, error);
     if (status == BFLY_OK)
-        status = bfly_plan_compile(&settings, checkpoint, &plan, error);
-    if (status == BFLY_OK)
-        status = backend->compile(device, plan, &program, error);
-    if (status == BFLY_OK)
-        status = backend->create_executor(device, &executor, error);
-    if (status == BFLY_OK)
-        status = backend->run(executor, program, task, 1, error);
-
-    backend->destroy_executor(executor);
-    backend->destroy_program(program);
-    bfly_plan_destroy(plan);
+        status = bfly_runner_compute(&runner, BFLY_C64, in, (int64_t)count, out, finite, error);
+    bfly_runner_close(&runner);
     return status;
 }
 
@@ -87,17 +75,13 @@ bfly_status bfly_model_error(bfly_device *device, const bfly_checkpoint *checkpo
     bfly_complex *outputs = rows + count;
     fill_with_noise(rows, count, direction == BFLY_INVERSE_FFT);
 
-    bfly_task task = {
-        .signal = {rows, BFLY_C64, .count = (int64_t)count, .length = (int64_t)count},
-        .frame_count = row_count,
-        .whole = true,
-        .frames = (float *)outputs,
-    };
-    bfly_status status = run_model(device, checkpoint, direction, &task, error);
+    bool finite = true;
+    bfly_status status =
+        bfly_model_transform(device, checkpoint, direction, rows, count, outputs, &finite, error);
     if (status == BFLY_OK)
         status = run_fftw_in_place(rows, checkpoint->n_fft, row_count, direction, error);
     if (status == BFLY_OK)
-        *relative_error = task.not_finite ? INFINITY : relative_distance(outputs, rows, count);
+        *relative_error = finite ? relative_distance(outputs, rows, count) : INFINITY;
     free(rows);
     return status;
 }

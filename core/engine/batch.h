@@ -1,0 +1,30 @@
+/* Slices of any passes through one extractor, computed together so that they share the device's
+ * vectors or launches. A batch belongs to one thread. */
+#ifndef BFLY_CORE_ENGINE_BATCH_H
+#define BFLY_CORE_ENGINE_BATCH_H
+
+#include "core/engine/pass.h"
+
+enum {
+    BFLY_BATCH_TASKS = 256 /* in one call of the backend */
+};
+
+typedef struct bfly_batch {
+    const bfly_program *program;
+    bfly_executor *executor;
+    bfly_error error; /* the device's last */
+
+    size_t task_count;
+    bfly_task tasks[BFLY_BATCH_TASKS];
+    bfly_slice *slices[BFLY_BATCH_TASKS];
+} bfly_batch;
+
+/* `executor` is one of the extractor's device. */
+void bfly_batch_begin(bfly_batch *batch, const bfly_extractor *extractor, bfly_executor *executor);
+
+/* The slice must stay where it is until bfly_batch_end(), and has its outcome then. */
+void bfly_batch_add(bfly_batch *batch, bfly_slice *slice);
+
+void bfly_batch_end(bfly_batch *batch);
+
+#endif

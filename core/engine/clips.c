@@ -1,0 +1,311 @@
+#include "core/engine/clips.h"
+
+#include <float.h>
+#include <inttypes.h>
+#include <stdlib.h>
+
+#include "core/engine/request.h"
+
+enum {
+    FILTER_DESIGN_COST = 2048, /* soxr's, once for each clip, in frames */
+    CHECKS_PER_CONVERSION = 8, /* samples that are checked in the time that one is converted */
+};
+
+static int64_t converted_length(const bfly_clips *clips)
+{
+    return bfly_conversion_length(&clips->conversion, clips->length);
+}
+
+static bfly_extent extent_of(const bfly_settings *settings, const bfly_clips *clips)
+{
+    bfly_format format =
+        bfly_conversion_is_empty(&clips->conversion) ? clips->conversion.pcm.format : BFLY_F32;
+    return bfly_extent_of_clips(settings, NULL, format, clips->count, converted_length(clips));
+}
+
+bfly_status bfly_clips_measure(const bfly_pcm *pcm, uint64_t size, uint32_t clip_count,
+                               uint32_t row_length, bfly_clips *clips, bfly_error *error)
+{
+    uint64_t stride = bfly_pcm_stride(pcm);
+    uint64_t samples = size / stride;
+    uint64_t count = clip_count ? clip_count : 1;
+    if (size % stride)
+        return BFLY_FAIL(error, BFLY_INVALID,
+                         "a payload of %" PRIu64 " bytes is not a whole number of %" PRIu64
+                         "-byte samples",
+                         size, stride);
+    if (samples % count || (samples == 0 && count > 1))
+        return BFLY_FAIL(error, BFLY_INVALID,
+                         "%" PRIu64 " samples do not make %" PRIu64 " clips of equal length",
+                         samples, count);
+    BFLY_TRY(bfly_row_length_check(row_length, error));
+    if (row_length && samples / count % row_length)
+        return BFLY_FAIL(error, BFLY_INVALID,
+                         "%" PRIu64 " samples are not a whole number of frames of %u",
+                         samples / count, row_length);
+    clips->count = (int64_t)count;
+    clips->length = (int64_t)(samples / count);
+    clips->has_axis = clip_count > 0;
+    return BFLY_OK;
+}
+
+bfly_status bfly_clips_check(const bfly_settings *settings, const bfly_clips *clips,
+                             bfly_error *error)
+{
+    if (clips->conversion.pcm.format == BFLY_C64 &&
+        !bfly_outputs_have(settings->outputs, BFLY_TAKES_ROWS))
+        return BFLY_FAIL(error, BFLY_INVALID, "only an FFT takes complex values");
+    if (clips->has_axis && settings->segment > 0)
+        return BFLY_FAIL(error, BFLY_INVALID, "segment takes one clip at a time");
+    if (!bfly_outputs_have(settings->outputs, BFLY_SUMS_POWERS))
+        return BFLY_OK;
+    bfly_extent extent = extent_of(settings, clips);
+    return extent.frame_count ? BFLY_OK
+                              : bfly_refuse_short_welch(settings, extent.signal.length, error);
+}
+
+static bool designs_filters(const bfly_clips *clips)
+{
+    return bfly_conversion_resamples(&clips->conversion) && !clips->conversion.filter;
+}
+
+/* Kernels notice only the bad samples that frames cover. */
+typedef enum check {
+    CHECK_NOTHING, /* integers, or samples that are checked as they are converted */
+    CHECK_ENDS,    /* of each clip, afterwards */
+    CHECK_ALL,     /* beforehand and in steps, since frames leave gaps or most of each clip */
+} check;
+
+static check check_of(const bfly_settings *settings, const bfly_clips *clips)
+{
+    if (!bfly_conversion_is_empty(&clips->conversion) || clips->conversion.pcm.format == BFLY_S16)
+        return CHECK_NOTHING;
+    bfly_extent extent = extent_of(settings, clips);
+    int64_t covered = bfly_frame_start(settings, extent.frame_count - 1) + settings->win;
+    bool mostly_covered = extent.frame_count > 0 && settings->hop <= settings->win &&
+                          2 * BFLY_MIN(covered, extent.signal.length) >= extent.clip_stride;
+    return mostly_covered ? CHECK_ENDS : CHECK_ALL;
+}
+
+static double conversion_cost(const bfly_settings *settings, const bfly_clips *clips)
+{
+    if (check_of(settings, clips) == CHECK_ALL)
+        return (double)(clips->count * clips->length) /
+               (CHECKS_PER_CONVERSION * BFLY_SAMPLES_PER_FRAME);
+    if (bfly_conversion_is_empty(&clips->conversion))
+        return 0;
+    double samples = (double)BFLY_MAX(clips->length, converted_length(clips));
+    return (double)clips->count *
+           (samples / BFLY_SAMPLES_PER_FRAME + (designs_filters(clips) ? FILTER_DESIGN_COST : 0));
+}
+
+bfly_clip_sizes bfly_clips_sizes(const bfly_settings *settings, const bfly_clips *clips)
+{
+    bfly_extent extent = extent_of(settings, clips);
+    bfly_pcm read = {.format = extent.signal.format, .channels = 1};
+    double count = (double)extent.clip_count;
+    bfly_clip_sizes sizes = {
+        .frames = count * (double)extent.frame_count,
+        .conversion_cost = conversion_cost(settings, clips),
+        .input_bytes = (double)extent.signal.count * (double)bfly_pcm_stride(&read),
+    };
+    if (count > 0)
+        sizes.computed_frames =
+            (count - 1) * (double)bfly_extent_distinct_frames(settings, &extent, 0) +
+            (double)bfly_extent_distinct_frames(settings, &extent, extent.clip_count - 1);
+    for (size_t row = 0; row < bfly_output_count; row++) {
+        if (!(settings->outputs & bfly_output_table[row].output))
+            continue;
+        bfly_matrix matrix = bfly_output_table[row].shape(settings, extent.frame_count);
+        sizes.result_bytes += count * (matrix.rows < 0 ? 1 : (double)matrix.rows) *
+                              (double)bfly_matrix_row_floats(matrix) * sizeof(float);
+    }
+    if (bfly_outputs_have(settings->outputs, BFLY_SUMS_POWERS))
+        sizes.scratch_bytes = (double)bfly_settings_bin_count(settings) * sizeof(double);
+    if (!bfly_conversion_is_empty(&clips->conversion))
+        sizes.scratch_bytes +=
+            sizes.input_bytes + (double)bfly_conversion_state_size(&clips->conversion);
+    return sizes;
+}
+
+void bfly_clips_layout(const bfly_settings *settings, const bfly_clips *clips,
+                       bfly_result_layout *layout)
+{
+    bfly_extent extent = extent_of(settings, clips);
+    bool has_axis = clips->has_axis || settings->segment > 0;
+    layout->count = layout->size = 0;
+    for (size_t row = 0; row < bfly_output_count; row++) {
+        const bfly_output_kind *kind = &bfly_output_table[row];
+        if (!(settings->outputs & kind->output))
+            continue;
+        bfly_matrix matrix = kind->shape(settings, extent.frame_count);
+        bfly_result_array *array = &layout->arrays[layout->count++];
+        *array = (bfly_result_array){
+            .output = kind->output,
+            .format = matrix.format,
+            .offset = layout->size,
+            .size = bfly_pcm_stride(&(bfly_pcm){.format = matrix.format, .channels = 1}),
+        };
+        const int64_t axes[] = {has_axis ? extent.clip_count : -1, matrix.rows, matrix.columns};
+        for (size_t i = 0; i < BFLY_COUNT(axes); i++) {
+            if (axes[i] >= 0) {
+                array->shape[array->rank++] = (uint64_t)axes[i];
+                array->size *= (uint64_t)axes[i];
+            }
+        }
+        layout->size += array->size;
+    }
+}
+
+/* Converts up to `*budget` samples of the current clip, and takes them off it. */
+static bfly_status convert_some(bfly_clip_pass *self, int64_t *budget, bfly_error *error)
+{
+    const bfly_clips *clips = &self->clips;
+    const bfly_pcm *pcm = &clips->conversion.pcm;
+    bfly_intake *intake = &self->intake;
+    if (intake->next_input == 0) {
+        BFLY_TRY(bfly_intake_open(intake, &clips->conversion, 0, error));
+        *budget -= designs_filters(clips) ? *budget - 1 : 0;
+    }
+    float *clip = self->converted + self->converted_clips * converted_length(clips);
+    int64_t start = self->converted_clips * clips->length + intake->next_input;
+    int64_t count = BFLY_MIN(*budget, clips->length - intake->next_input);
+    *budget -= BFLY_MAX(count, 1);
+
+    BFLY_TRY(bfly_pcm_check(pcm, clips->bytes, start, start + count, FLT_MAX, 0, error));
+    BFLY_TRY(bfly_intake_add(intake, clips->bytes + (size_t)start * bfly_pcm_stride(pcm), count,
+                             clip + intake->next_output, error));
+    if (intake->next_input < clips->length)
+        return BFLY_OK;
+
+    BFLY_TRY(bfly_intake_flush(intake, clip + intake->next_output, error));
+    self->mix_cancels |= bfly_mix_cancels(pcm, &intake->energy);
+    bfly_intake_close(intake);
+    intake->next_input = 0;
+    self->converted_clips++;
+    return BFLY_OK;
+}
+
+/* Never NULL for want of a size, so that a failure stands out. */
+static float *allocate(uint64_t size)
+{
+    return malloc(size + 1);
+}
+
+static bfly_status place_outputs(bfly_clip_pass *self, const bfly_settings *settings,
+                                 bfly_error *error)
+{
+    bfly_pass *pass = &self->base;
+    bfly_result_layout layout;
+    bfly_clips_layout(settings, &self->clips, &layout);
+    if (!self->result)
+        self->result = self->allocated = allocate(layout.size);
+    bool sums = bfly_outputs_have(settings->outputs, BFLY_SUMS_POWERS);
+    if (sums)
+        pass->power_sums = calloc((size_t)bfly_settings_bin_count(settings), sizeof(double));
+    if (!self->result || (sums && !pass->power_sums))
+        return BFLY_FAIL_MEMORY(error);
+
+    for (size_t i = 0; i < layout.count; i++) {
+        bfly_output output = layout.arrays[i].output;
+        float **place = output == BFLY_PSD     ? &pass->psd
+                        : output == BFLY_PEAKS ? &pass->peaks
+                                               : &pass->frames;
+        *place = self->result + layout.arrays[i].offset / sizeof(float);
+    }
+    return BFLY_OK;
+}
+
+static bfly_status prepare(bfly_pass *pass, bfly_error *error)
+{
+    bfly_clip_pass *self = (bfly_clip_pass *)pass;
+    const bfly_clips *clips = &self->clips;
+    const bfly_settings *settings = &pass->extractor->plan->settings;
+    bfly_extent extent = extent_of(settings, clips);
+    extent.signal.samples = clips->bytes;
+
+    if (check_of(settings, clips) == CHECK_ALL) {
+        int64_t start = self->checked_samples;
+        self->checked_samples = BFLY_MIN(start + (int64_t)CHECKS_PER_CONVERSION * BFLY_STEP_SAMPLES,
+                                         extent.signal.count);
+        BFLY_TRY(bfly_pcm_check(&clips->conversion.pcm, clips->bytes, start, self->checked_samples,
+                                FLT_MAX, 0, error));
+        if (self->checked_samples < extent.signal.count)
+            return BFLY_OK;
+    }
+    if (!bfly_conversion_is_empty(&clips->conversion)) {
+        if (!self->converted)
+            self->converted = allocate((uint64_t)extent.signal.count * sizeof(float));
+        if (!self->converted)
+            return BFLY_FAIL_MEMORY(error);
+        int64_t budget = bfly_step_samples(&clips->conversion);
+        while (budget > 0 && self->converted_clips < clips->count)
+            BFLY_TRY(convert_some(self, &budget, error));
+        if (self->converted_clips < clips->count)
+            return BFLY_OK;
+        extent.signal.samples = self->converted;
+    }
+    BFLY_TRY(place_outputs(self, settings, error));
+    bfly_pass_set_extent(pass, &extent);
+    return BFLY_OK;
+}
+
+static bfly_status check_ends(const bfly_clip_pass *self, const bfly_settings *settings,
+                              bfly_error *error)
+{
+    const bfly_clips *clips = &self->clips;
+    const bfly_extent *extent = &self->base.extent;
+    int64_t covered_start = BFLY_MAX(bfly_frame_start(settings, 0), 0);
+    int64_t covered_end = bfly_frame_start(settings, extent->frame_count - 1) + settings->win;
+    covered_end = BFLY_MIN(covered_end, extent->signal.length);
+    const bfly_pcm *pcm = &clips->conversion.pcm;
+    for (int64_t clip = 0; clip < extent->clip_count; clip++) {
+        int64_t start = clip * extent->clip_stride;
+        int64_t end = BFLY_MIN(start + extent->clip_stride, extent->signal.count);
+        BFLY_TRY(bfly_pcm_check(pcm, clips->bytes, start, BFLY_MIN(start + covered_start, end),
+                                FLT_MAX, 0, error));
+        BFLY_TRY(bfly_pcm_check(pcm, clips->bytes, start + covered_end, end, FLT_MAX, 0, error));
+    }
+    return BFLY_OK;
+}
+
+static bfly_status finish(bfly_pass *pass, bfly_error *error)
+{
+    bfly_clip_pass *self = (bfly_clip_pass *)pass;
+    const bfly_clips *clips = &self->clips;
+    free(self->converted);
+    self->converted = NULL;
+    if (pass->not_finite)
+        return bfly_pcm_blame(&clips->conversion.pcm, clips->bytes, clips->count * clips->length, 0,
+                              error);
+    const bfly_settings *settings = &pass->extractor->plan->settings;
+    return check_of(settings, clips) == CHECK_ENDS ? check_ends(self, settings, error) : BFLY_OK;
+}
+
+void bfly_clip_pass_start(bfly_clip_pass *self, const bfly_extractor *extractor,
+                          const bfly_clips *clips, float *result)
+{
+    static const bfly_pass_kind kind = {prepare, finish};
+    *self = (bfly_clip_pass){.base = {&kind, extractor}, .clips = *clips, .result = result};
+}
+
+void bfly_clip_pass_warn(const bfly_clip_pass *self, bfly_warnings *warnings)
+{
+    const bfly_settings *settings = &self->base.extractor->plan->settings;
+    const bfly_extent *extent = &self->base.extent;
+    if (bfly_extent_frames(extent) == 0)
+        bfly_warn_of_no_frames(warnings,
+                               extent->clip_count ? extent->signal.length : extent->signal.count);
+    if (settings->pad_to && extent->clip_stride > settings->pad_to)
+        bfly_warn_of_cut(warnings, settings, extent->clip_stride);
+    if (self->mix_cancels)
+        bfly_warn_of_cancelling(warnings);
+}
+
+void bfly_clip_pass_clear(bfly_clip_pass *self)
+{
+    bfly_intake_close(&self->intake);
+    free(self->converted);
+    free(self->allocated);
+    free(self->base.power_sums);
+}

@@ -1,0 +1,88 @@
+#include "core/engine/extractor.h"
+
+#include <stdlib.h>
+
+static bfly_status compile_program(bfly_extractor *self, bfly_device *device, bfly_error *error)
+{
+    BFLY_TRY(device->backend->compile(device, self->plan, &self->program, error));
+    self->memory += self->program->memory;
+    return BFLY_OK;
+}
+
+static bfly_status compile_tables(bfly_extractor *self, const bfly_settings *settings,
+                                  int32_t live_rate, const bfly_checkpoint *model,
+                                  bfly_error *error)
+{
+    if (live_rate)
+        BFLY_TRY(bfly_phase_filter_create(live_rate, settings->rate, &self->filter, error));
+    BFLY_TRY(bfly_plan_compile(settings, model, &self->plan, error));
+    self->memory = self->plan->memory + (self->filter ? bfly_phase_filter_size(self->filter) : 0);
+    return BFLY_OK;
+}
+
+bfly_status bfly_extractor_open(bfly_extractor *extractor, const bfly_settings *settings,
+                                int32_t live_rate, const bfly_checkpoint *model,
+                                bfly_device *device, bfly_error *error)
+{
+    *extractor = (bfly_extractor){
+        .frame_floats = bfly_settings_frame_floats(settings),
+        .chain = bfly_chain_shape_of(settings),
+    };
+    bfly_settings_hash(settings, extractor->settings_hash);
+    bfly_status status = compile_tables(extractor, settings, live_rate, model, error);
+    if (status == BFLY_OK)
+        status = compile_program(extractor, device, error);
+    if (status != BFLY_OK)
+        bfly_extractor_close(extractor);
+    return status;
+}
+
+bfly_status bfly_extractor_open_beside(bfly_extractor *extractor, const bfly_extractor *original,
+                                       bfly_device *device, bfly_error *error)
+{
+    *extractor = *original;
+    extractor->program = NULL;
+    extractor->borrows = true;
+    extractor->memory = 0;
+    bfly_status status = compile_program(extractor, device, error);
+    if (status != BFLY_OK)
+        bfly_extractor_close(extractor);
+    return status;
+}
+
+void bfly_extractor_close(bfly_extractor *extractor)
+{
+    if (extractor->program)
+        extractor->program->device->backend->destroy_program(extractor->program);
+    if (!extractor->borrows) {
+        bfly_plan_destroy(extractor->plan);
+        bfly_phase_filter_release(extractor->filter);
+    }
+    *extractor = (bfly_extractor){0};
+}
+
+bfly_status bfly_extractor_warm(const bfly_extractor *extractor, bfly_executor *executor,
+                                bfly_error *error)
+{
+    const bfly_program *program = extractor->program;
+    const bfly_settings *settings = &extractor->plan->settings;
+    float sample = 0;
+    bfly_task task = {
+        .signal = {&sample, BFLY_F32, 0, 1, settings->n_fft + 2 * (int64_t)settings->hop},
+        .frame_count = 1,
+        .frames = calloc((size_t)extractor->frame_floats + 1, sizeof(float)),
+        .power_sums = calloc((size_t)bfly_settings_bin_count(settings), sizeof(double)),
+    };
+    bfly_status status = task.frames && task.power_sums
+                             ? program->device->backend->run(executor, program, &task, 1, error)
+                             : BFLY_FAIL_MEMORY(error);
+    free(task.frames);
+    free(task.power_sums);
+    return status;
+}
+
+bfly_conversion bfly_extractor_conversion(const bfly_extractor *extractor, const bfly_pcm *pcm)
+{
+    int32_t rate = extractor->plan->settings.rate;
+    return (bfly_conversion){*pcm, pcm->rate && rate ? rate : pcm->rate, extractor->filter};
+}

@@ -1,0 +1,10 @@
+core_sources += files(
+  'batch.c',
+  'clips.c',
+  'extractor.c',
+  'messages.c',
+  'pass.c',
+  'request.c',
+  'runner.c',
+  'stream.c',
+)

@@ -1,0 +1,116 @@
+/* A pass takes clips, or one chunk of a stream, through an extractor in bounded steps:
+ *
+ *     prepare, until prepared  ->  slices of frames, in any batches  ->  finish
+ *
+ * The daemon spreads those over its workers, and bfly_passes_run() is a plain loop over them, so
+ * both give the same bits. A pass belongs to one thread at a time, except that its slices may be
+ * in the batches of several. Those of a pass with `power_sums` that `is_cut` must run one at a
+ * time and in order, which keeps the sums' bits the same for any number of threads. */
+#ifndef BFLY_CORE_ENGINE_PASS_H
+#define BFLY_CORE_ENGINE_PASS_H
+
+#include "core/engine/extractor.h"
+#include "core/frontend/extent.h"
+
+enum {
+    BFLY_USUAL_N_FFT = 512, /* of the frames that other costs are counted in */
+    /* Converting this many samples takes about as long as one frame. */
+    BFLY_SAMPLES_PER_FRAME = 64,
+    /* A step of `prepare` converts about this many, so that others get their turn. */
+    BFLY_STEP_SAMPLES = 32768,
+};
+
+typedef struct bfly_pass bfly_pass;
+
+/* What differs between clips and chunks. */
+typedef struct bfly_pass_kind {
+    /* One step. The last sets the outputs, and calls bfly_pass_set_extent(). */
+    bfly_status (*prepare)(bfly_pass *pass, bfly_error *error);
+    bfly_status (*finish)(bfly_pass *pass, bfly_error *error);
+} bfly_pass_kind;
+
+struct bfly_pass {
+    const bfly_pass_kind *kind;
+    const bfly_extractor *extractor;
+    bool leaves_padding; /* its caller repeats each clip's last computed frame itself */
+
+    /* Once it is prepared. The outputs are those of bfly_task, for all the clips in turn. */
+    bool prepared;
+    bfly_extent extent;
+    float *frames, *psd, *peaks;
+    double *power_sums;
+
+    /* The frames to compute, counted through all the clips. They stop at the first of each clip
+     * that lies wholly in its padding, since the rest equal that one. */
+    int64_t clip_frames; /* of each clip; the last may have fewer */
+    int64_t frame_count;
+    int64_t next_frame; /* those before it have been handed out */
+    bool is_cut;        /* clips go in parts, so their stages wait for `finish` */
+
+    bool not_finite; /* so there is no need for further slices */
+    uint64_t bytes_read_back;
+};
+
+/* Some of those frames: whole clips, or part of one. */
+typedef struct bfly_slice {
+    bfly_pass *pass;
+    int64_t first, count;
+    bool is_part;
+
+    /* The outcome of its batch */
+    bool not_finite;
+    bool failed; /* with the batch's error, which is the device's */
+    uint64_t bytes_read_back;
+} bfly_slice;
+
+static inline bfly_status bfly_pass_prepare(bfly_pass *pass, bfly_error *error)
+{
+    return pass->kind->prepare(pass, error);
+}
+
+/* Of a prepared pass. */
+static inline int64_t bfly_pass_frames_left(const bfly_pass *pass)
+{
+    return pass->frame_count - pass->next_frame;
+}
+
+/* Whether it is to be finished, once its slices have come back. */
+static inline bool bfly_pass_is_handed_out(const bfly_pass *pass)
+{
+    return pass->prepared && (pass->not_finite || bfly_pass_frames_left(pass) == 0);
+}
+
+/* Hands out up to `most` frames, which must be the same for all of a pass's slices. */
+bfly_slice bfly_pass_slice(bfly_pass *pass, int64_t most);
+
+/* Takes back a slice that has been in a batch, with its outcome. */
+void bfly_pass_return(const bfly_slice *slice);
+
+bfly_status bfly_pass_finish(bfly_pass *pass, bfly_error *error);
+
+/* After a slice has failed: goes on, or starts again, with the same work on another device. */
+void bfly_pass_move(bfly_pass *pass, const bfly_extractor *extractor);
+
+/* How many of a clip's frames are computed. The others equal the last of those. */
+int64_t bfly_pass_computed_frames(const bfly_pass *pass, int64_t clip);
+
+/* ---- For the kinds, and for batches ---- */
+
+/* Input samples in one step of `prepare`, which are fewer when each becomes many. */
+static inline int64_t bfly_step_samples(const bfly_conversion *conversion)
+{
+    int32_t from_rate = conversion->pcm.rate;
+    return conversion->to_rate > from_rate
+               ? (int64_t)BFLY_STEP_SAMPLES * from_rate / conversion->to_rate
+               : BFLY_STEP_SAMPLES;
+}
+
+void bfly_pass_set_extent(bfly_pass *pass, const bfly_extent *extent);
+
+/* The task for the slice's frames from `offset` on, as far as their clip goes. */
+bfly_task bfly_slice_task(const bfly_slice *slice, int64_t offset);
+
+/* Does what follows a task that the backend has run, and notes its outcome. */
+void bfly_slice_complete(bfly_slice *slice, const bfly_task *task);
+
+#endif

@@ -1,0 +1,53 @@
+/* From what a caller says to what an extractor is made from. Every way in checks it here, and so
+ * refuses the same things in the same words. All but the cache is pure. */
+#ifndef BFLY_CORE_ENGINE_REQUEST_H
+#define BFLY_CORE_ENGINE_REQUEST_H
+
+#include "core/base/checkpoint.h"
+#include "core/frontend/pcm.h"
+
+/* How samples are stored, in the caller's own numbers. 0 channels means 1. */
+typedef struct bfly_audio_format {
+    uint32_t format, rate, channels, channel;
+} bfly_audio_format;
+
+/* Ready-made `rows` may leave out their rate. */
+bfly_status bfly_audio_format_check(const bfly_audio_format *audio, bool rows, bfly_pcm *pcm,
+                                    bfly_error *error);
+
+bfly_status bfly_row_length_check(uint32_t row_length, bfly_error *error);
+
+typedef struct bfly_resolution {
+    bfly_settings settings;
+    int32_t live_rate; /* the audio's rate if the live resampler is to change it; otherwise 0 */
+    bool moves_bands;  /* the overrides give other mel bands than the preset's or the model's */
+} bfly_resolution;
+
+/* Fills in the request's fields for the model, which may be NULL. */
+void bfly_request_use_model(bfly_settings_request *request, const bfly_checkpoint *model);
+
+/* bfly_settings_resolve(), and whether the audio can be brought to the settings' rate. */
+bfly_status bfly_resolve(const bfly_settings_request *request, bfly_resolution *resolution,
+                         bfly_error *error);
+
+enum {
+    BFLY_CACHED_RESOLUTIONS = 32
+};
+
+/* Parsing settings takes as long as 25 frames, and most requests repeat a recent one's.
+ * A zeroed cache is empty. It belongs to one thread at a time. */
+typedef struct bfly_resolution_cache {
+    size_t added; /* so far; each takes the place of the oldest */
+    struct bfly_cached_resolution {
+        int32_t numbers[4];
+        char preset[64];
+        char overrides[BFLY_SETTINGS_TEXT_SIZE];
+        char model_front_end[BFLY_SETTINGS_TEXT_SIZE];
+        bfly_resolution resolution;
+    } entries[BFLY_CACHED_RESOLUTIONS];
+} bfly_resolution_cache;
+
+bfly_status bfly_resolve_cached(bfly_resolution_cache *cache, const bfly_settings_request *request,
+                                bfly_resolution *resolution, bfly_error *error);
+
+#endif

@@ -1,0 +1,37 @@
+/* Passes on the calling thread, from start to end: for programs, training and benchmarks. */
+#ifndef BFLY_CORE_ENGINE_RUNNER_H
+#define BFLY_CORE_ENGINE_RUNNER_H
+
+#include "core/engine/pass.h"
+
+enum {
+    BFLY_MAX_PASSES = 32 /* that run together */
+};
+
+/* That long from now, for bfly_passes_run(). */
+uint64_t bfly_deadline_after(uint32_t milliseconds);
+
+/* Takes passes through one extractor, in shared batches. `deadline` may be 0, for none.
+ * `*done_count` is how many succeeded before the first that failed. */
+bfly_status bfly_passes_run(bfly_pass *const *passes, size_t count, bfly_executor *executor,
+                            uint64_t deadline, size_t *done_count, bfly_error *error);
+
+/* An extractor with an executor of its own. It belongs to one thread at a time, and a zeroed one
+ * may be closed. */
+typedef struct bfly_runner {
+    bfly_extractor extractor;
+    bfly_executor *executor;
+} bfly_runner;
+
+/* `model` may be NULL. Close it even after a failure. */
+bfly_status bfly_runner_open(bfly_runner *runner, bfly_device *device,
+                             const bfly_settings *settings, const bfly_checkpoint *model,
+                             bfly_error *error);
+void bfly_runner_close(bfly_runner *runner);
+
+/* Writes the result of a clip of `length` samples: one channel, at the settings' rate. If they or
+ * the result are not finite, it clears `*finite` and succeeds; with NULL for that, it fails. */
+bfly_status bfly_runner_compute(bfly_runner *runner, bfly_format format, const void *samples,
+                                int64_t length, void *result, bool *finite, bfly_error *error);
+
+#endif

@@ -1,0 +1,86 @@
+/* What a stream carries from one chunk to the next, and the pass of one chunk. A stream has one
+ * pass under way at most, and meanwhile belongs to it. Its chunks may each take another extractor,
+ * so long as all have its settings. */
+#ifndef BFLY_CORE_ENGINE_STREAM_H
+#define BFLY_CORE_ENGINE_STREAM_H
+
+#include "core/engine/messages.h"
+#include "core/engine/pass.h"
+#include "core/frontend/feed.h"
+
+/* A zeroed one may be closed. An open one must stay where it is. */
+typedef struct bfly_stream_state {
+    bfly_feed feed;
+    bfly_clip_mode clip_mode; /* UNSET if it has no stages to take across chunks */
+    bfly_chain *chain;        /* NULL then */
+    double *power_sums;       /* only for Welch */
+    bool warned_of_mix;
+} bfly_stream_state;
+
+/* What a caller chooses for a stream. */
+typedef struct bfly_stream_start {
+    bfly_clip_mode clip_mode;
+    int64_t sample, frame; /* as for bfly_feed_open() */
+} bfly_stream_start;
+
+/* Upper estimates, in bytes and frames, for reserving memory. */
+typedef struct bfly_stream_sizes {
+    double state;
+    double backlog_frames; /* that a chunk can release beyond those of its own samples */
+    double backlog_bytes;  /* what those and the closing values add to its result */
+} bfly_stream_sizes;
+
+/* With pad-to or segment it does not, since its frames then come as whole clips. */
+bool bfly_stream_needs_clip_mode(const bfly_extractor *extractor);
+
+/* Whether such a stream can be opened. */
+bfly_status bfly_stream_check(const bfly_extractor *extractor, const bfly_stream_start *start,
+                              bfly_error *error);
+
+bfly_stream_sizes bfly_stream_sizes_of(const bfly_extractor *extractor,
+                                       const bfly_conversion *conversion);
+
+/* The frames that `count` more input samples yield, on average and rounded up. */
+double bfly_stream_frames_of(const bfly_settings *settings, const bfly_conversion *conversion,
+                             double count);
+
+/* The number of samples in a chunk of `size` bytes. */
+bfly_status bfly_chunk_measure(const bfly_pcm *pcm, uint64_t size, int64_t *count,
+                               bfly_error *error);
+
+/* After bfly_stream_check(). Close it even after a failure. */
+bfly_status bfly_stream_state_open(bfly_stream_state *self, const bfly_extractor *extractor,
+                                   const bfly_conversion *conversion,
+                                   const bfly_stream_start *start, bfly_error *error);
+void bfly_stream_state_close(bfly_stream_state *self);
+
+/* A zeroed one may be cleared. */
+typedef struct bfly_chunk_pass {
+    bfly_pass base;
+
+    /* Set by the caller, before it starts */
+    bfly_stream_state *stream;
+    const uint8_t *bytes;
+    int64_t gap, count; /* samples */
+    float *target;      /* for the frames, if they fit; otherwise they are allocated */
+    size_t target_floats;
+    bool reset, close;
+
+    /* The outcome */
+    bool consumed; /* the stream has changed, so after a failure it cannot go on */
+    int64_t first_frame;
+    float *closing; /* a deferred stream's finisher, or the PSD and then the peaks */
+    size_t closing_floats;
+
+    float *allocated; /* the frames, unless they are at the target */
+    int64_t taken;    /* of gap + count */
+} bfly_chunk_pass;
+
+void bfly_chunk_pass_start(bfly_chunk_pass *self, const bfly_extractor *extractor);
+
+/* Of a pass that has finished. It adds one at most. */
+void bfly_chunk_pass_warn(const bfly_chunk_pass *self, bfly_warnings *warnings);
+
+void bfly_chunk_pass_clear(bfly_chunk_pass *self);
+
+#endif

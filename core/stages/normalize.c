@@ -1,0 +1,106 @@
+/* normalize=per-mel: each column gets mean 0 and deviation 1 over the clip. Its sums are in fixed
+ * point, so that they are exact. */
+#include "core/stages/normalize.h"
+
+#include <math.h>
+#include <string.h>
+
+#include "core/stages/stage.h"
+
+enum {
+    /* A square has 62 bits. Split in two, a block of them sums in 64, which vectorises. */
+    SPLIT_BITS = 16,
+    BLOCK_FRAMES = 4096,
+    BLOCK_COLUMNS = 128,
+};
+
+static const float fixed_point_one = 1 << BFLY_STATISTICS_FRACTION;
+
+typedef struct moments {
+    __int128 sum, square_sum;
+} moments;
+
+typedef struct normalize_state {
+    int32_t width;
+    int64_t frame_count;
+    moments columns[];
+} normalize_state;
+
+_Static_assert(sizeof(normalize_state) + BFLY_MAX_MELS * sizeof(moments) <= BFLY_MAX_STAGE_STATE,
+               "the widest frames' state fits");
+
+static bool is_active(const bfly_settings *settings)
+{
+    return settings->normalize == BFLY_NORMALIZE_PER_MEL;
+}
+
+static size_t state_size(int32_t width)
+{
+    return sizeof(normalize_state) + (size_t)width * sizeof(moments);
+}
+
+static void reset(void *state, const bfly_settings *settings, int32_t width)
+{
+    (void)settings;
+    memset(state, 0, state_size(width));
+    ((normalize_state *)state)->width = width;
+}
+
+/* Adds up to BLOCK_FRAMES rows of up to BLOCK_COLUMNS values. */
+static void add_block(moments *columns, int32_t column_count, const float *frames,
+                      int64_t frame_count, int64_t stride, int64_t weight)
+{
+    int64_t sums[BLOCK_COLUMNS] = {0};
+    uint64_t high_squares[BLOCK_COLUMNS] = {0};
+    uint64_t low_squares[BLOCK_COLUMNS] = {0};
+    for (int64_t frame = 0; frame < frame_count; frame++, frames += stride) {
+        for (int32_t column = 0; column < column_count; column++) {
+            int32_t value = (int32_t)(frames[column] * fixed_point_one);
+            uint32_t size = value < 0 ? -(uint32_t)value : (uint32_t)value;
+            uint64_t square = (uint64_t)size * size;
+            sums[column] += value;
+            high_squares[column] += square >> SPLIT_BITS;
+            low_squares[column] += square & ((1U << SPLIT_BITS) - 1);
+        }
+    }
+    for (int32_t column = 0; column < column_count; column++) {
+        columns[column].sum += (__int128)sums[column] * weight;
+        columns[column].square_sum +=
+            (((__int128)high_squares[column] << SPLIT_BITS) + low_squares[column]) * weight;
+    }
+}
+
+static void observe(void *state, const float *frames, int64_t frame_count, int64_t weight)
+{
+    normalize_state *self = state;
+    int32_t width = self->width;
+    self->frame_count += frame_count * weight;
+    for (int64_t frame = 0; frame < frame_count; frame += BLOCK_FRAMES)
+        for (int32_t column = 0; column < width; column += BLOCK_COLUMNS)
+            add_block(self->columns + column, BFLY_MIN(BLOCK_COLUMNS, width - column),
+                      frames + frame * width + column, BFLY_MIN(BLOCK_FRAMES, frame_count - frame),
+                      width, weight);
+}
+
+static void finisher(const void *state, float *floors, float *offsets, float *gains)
+{
+    const normalize_state *self = state;
+    int64_t count = self->frame_count;
+    for (int32_t column = 0; column < self->width; column++) {
+        floors[column] = -INFINITY;
+        offsets[column] = gains[column] = 0;
+        if (count < 2)
+            continue;
+        /* Exact, so a constant band has no deviation. It fits for 2^32 frames: over a year. */
+        const moments *band = &self->columns[column];
+        unsigned __int128 spread = (unsigned __int128)band->square_sum * (uint64_t)count -
+                                   (unsigned __int128)band->sum * (unsigned __int128)band->sum;
+        double deviation = sqrt((double)spread / ((double)count * (double)(count - 1)));
+        offsets[column] = (float)(-(double)band->sum / (double)count / fixed_point_one);
+        gains[column] = (float)(1 / (deviation / fixed_point_one + BFLY_DEVIATION_GUARD));
+    }
+}
+
+const bfly_stage bfly_normalize_stage = {
+    is_active, state_size, reset, observe, finisher, .ignores_weights = false,
+};

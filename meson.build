@@ -27,9 +27,22 @@ top_include = include_directories('.')
 
 math_dep = cc.find_library('m')
 threads_dep = dependency('threads')
-sodium_dep = dependency('libsodium')
+sodium_dep = dependency('libsodium', required: false)
+jansson_dep = dependency('jansson', required: false)
+soxr_dep = dependency('soxr', required: false)
+if not (sodium_dep.found() and jansson_dep.found() and soxr_dep.found())
+  error(
+    'bfly needs pkg-config, libsodium, jansson and soxr, with their headers. On Debian and Ubuntu:',
+    'apt-get install pkg-config libsodium-dev libjansson-dev libsoxr-dev',
+  )
+endif
 
 subdir('core')
+if get_option('wheel')
+  subdir('client/engine')
+  subdir('client/python')
+  subdir_done()
+endif
 subdir('gpu')
 subdir('proto')
 subdir('daemon')

@@ -1,3 +1,5 @@
+subdir('engine')
+subdir('python')
 subdir('lib')
 subdir('cli')
 

@@ -9,7 +9,7 @@ subdir('plan')
 subdir('cpu')
 subdir('engine')
 
-core_dependencies = [stages_dep, dependency('soxr'), threads_dep]
+core_dependencies = [stages_dep, soxr_dep, threads_dep]
 core_dep = declare_dependency(
   link_with: static_library(
     'core', core_sources,
@@ -19,5 +19,7 @@ core_dep = declare_dependency(
   dependencies: core_dependencies,
 )
 
-subdir('fftw')
-subdir('train')
+if not get_option('wheel')
+  subdir('fftw')
+  subdir('train')
+endif

@@ -15,7 +15,7 @@ build_packages=(
 )
 test_packages=(
     "${build_packages[@]}" check g++ man-db sox strace systemd
-    ca-certificates python3-numpy python3-pytest python3-venv
+    ca-certificates python3-dev python3-numpy python3-pytest python3-venv
 )
 lint_packages=("${test_packages[@]}" clang-format-14 clang-tidy-14 git shellcheck)
 

@@ -6,6 +6,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
+#include "core/base/hash.h"
 #include "core/base/settings.h"
 #include "core/base/status.h"
 
@@ -54,6 +55,10 @@ bfly_status bfly_checkpoint_decode(const void *bytes, size_t size, size_t header
  * The caller frees `*bytes`. */
 bfly_status bfly_checkpoint_encode(const bfly_checkpoint *checkpoint, bfly_layout layout,
                                    void **bytes, size_t *size, bfly_error *error);
+
+/* That hash, and the size of the packed form. */
+bfly_status bfly_checkpoint_hash(const bfly_checkpoint *checkpoint, char hash[BFLY_HASH_TEXT_SIZE],
+                                 size_t *size, bfly_error *error);
 
 /* The forward direction of `encoder` (with its gates, mask, denoiser and front end) and the inverse
  * direction of `decoder`, copied into `merged`. */

@@ -87,3 +87,13 @@ bfly_status bfly_checkpoint_encode(const bfly_checkpoint *checkpoint, bfly_layou
                          checkpoint->n_fft, count, BFLY_MAX_SAFETENSORS_HEADER);
     return status;
 }
+
+bfly_status bfly_checkpoint_hash(const bfly_checkpoint *checkpoint, char hash[BFLY_HASH_TEXT_SIZE],
+                                 size_t *size, bfly_error *error)
+{
+    void *packed = NULL;
+    BFLY_TRY(bfly_checkpoint_encode(checkpoint, BFLY_LAYOUT_PACKED, &packed, size, error));
+    bfly_hash(packed, *size, hash);
+    free(packed);
+    return BFLY_OK;
+}

@@ -4,6 +4,9 @@
 
 #include <math.h>
 #include <stdint.h>
+#include <string.h>
+
+#define BFLY_HALF_OVERFLOW 65520.0F /* the least that rounds to infinity */
 
 static inline float bfly_half_to_float(uint16_t bits)
 {
@@ -15,6 +18,27 @@ static inline float bfly_half_to_float(uint16_t bits)
     else if (exponent)
         magnitude = (float)(0x400 | fraction) * (float)(1 << exponent) * 0x1p-25F;
     return bits & 0x8000 ? -magnitude : magnitude;
+}
+
+/* To the nearest, and on a tie to the even one. For values below BFLY_HALF_OVERFLOW. It has no
+ * branch, so loops over it vectorise. */
+static inline uint16_t bfly_half_from_float(float value)
+{
+    const int32_t rebias = (127 - 15) << 23;
+    const int32_t least_normal = (127 - 14) << 23;
+    const int32_t one_half = 126 << 23;
+    int32_t bits;
+    memcpy(&bits, &value, sizeof bits);
+    int32_t size = bits & INT32_MAX;
+    int32_t normal = (size - rebias + 0xfff + (size >> 13 & 1)) >> 13;
+
+    /* Floats next to a half lie 2^-24 apart, as subnormal halves do, so this sum rounds to one. */
+    float sum = fabsf(value) + 0.5F;
+    int32_t subnormal;
+    memcpy(&subnormal, &sum, sizeof subnormal);
+    int32_t is_small = -(size < least_normal);
+    return (uint16_t)((bits >> 16 & 0x8000) | ((subnormal - one_half) & is_small) |
+                      (normal & ~is_small));
 }
 
 #endif

@@ -11,12 +11,14 @@ base_sources = files(
   'model_name.c',
   'outputs.c',
   'presets.c',
+  'repeat.c',
   'safetensors.c',
   'safetensors_read.c',
   'safetensors_write.c',
   'settings.c',
   'settings_table.c',
   'settings_text.c',
+  'sized.c',
   'status.c',
   'train_options.c',
   'train_options_table.c',
@@ -26,7 +28,7 @@ base_sources = files(
 base_headers_dep = declare_dependency(
   include_directories: [top_include, include_directories('public')],
 )
-base_dependencies = [base_headers_dep, math_dep, sodium_dep, dependency('jansson')]
+base_dependencies = [base_headers_dep, math_dep, sodium_dep, jansson_dep]
 base_dep = declare_dependency(
   link_with: static_library('base', base_sources, dependencies: base_dependencies, pic: true),
   dependencies: base_dependencies,

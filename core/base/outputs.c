@@ -67,13 +67,12 @@ bfly_status bfly_outputs_check(uint32_t outputs, bfly_error *error)
                      "PSD and peaks");
 }
 
-const char *bfly_outputs_noun(uint32_t outputs)
+const bfly_output_kind *bfly_output_kind_of(uint32_t outputs)
 {
-    const char *noun = "nothing";
-    for (size_t row = 0; row < bfly_output_count; row++)
-        if (outputs & bfly_output_table[row].output)
-            noun = bfly_output_table[row].noun;
-    return noun;
+    size_t row = bfly_output_count - 1;
+    while (row > 0 && !(outputs & bfly_output_table[row].output))
+        row--;
+    return &bfly_output_table[row];
 }
 
 bfly_matrix bfly_frame_shape(const bfly_settings *settings)

@@ -44,8 +44,8 @@ bool bfly_outputs_have(uint32_t outputs, bfly_trait trait);
 /* Whether they are known, and can be computed together. */
 bfly_status bfly_outputs_check(uint32_t outputs, bfly_error *error);
 
-/* For messages, such as "a spectrum". Of several outputs, it names the last. */
-const char *bfly_outputs_noun(uint32_t outputs);
+/* Of outputs that have passed that check; of several, the last. */
+const bfly_output_kind *bfly_output_kind_of(uint32_t outputs);
 
 /* One frame of the output that has them. It has no columns if there is none. */
 bfly_matrix bfly_frame_shape(const bfly_settings *settings);

@@ -75,7 +75,7 @@ static bfly_status refuse_preset(const char *name, int32_t outputs, bfly_error *
                          "mel needs a preset, or a model that records one; the presets are %s",
                          names);
     return BFLY_FAIL(error, BFLY_INVALID, "there is no preset \"%.64s\" for %s%s%s", name,
-                     bfly_outputs_noun(outputs), length ? "; the presets are " : "", names);
+                     bfly_output_kind_of(outputs)->noun, length ? "; the presets are " : "", names);
 }
 
 /* The text that the overrides are laid over. */
@@ -123,7 +123,7 @@ static bfly_status gather(const bfly_settings_request *request, settings_draft *
             continue;
         if (draft->given >> row & 1)
             return BFLY_FAIL(error, BFLY_INVALID, "%s is not a setting of %s", setting->name,
-                             bfly_outputs_noun(request->outputs));
+                             bfly_output_kind_of(request->outputs)->noun);
         bfly_setting_set(setting, settings, setting->neutral);
     }
     if (bfly_outputs_have(request->outputs, BFLY_USES_BANK) && settings->n_mels == 0)

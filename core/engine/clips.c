@@ -16,7 +16,7 @@ static int64_t converted_length(const bfly_clips *clips)
     return bfly_conversion_length(&clips->conversion, clips->length);
 }
 
-static bfly_extent extent_of(const bfly_settings *settings, const bfly_clips *clips)
+bfly_extent bfly_clips_extent(const bfly_settings *settings, const bfly_clips *clips)
 {
     bfly_format format =
         bfly_conversion_is_empty(&clips->conversion) ? clips->conversion.pcm.format : BFLY_F32;
@@ -59,7 +59,7 @@ bfly_status bfly_clips_check(const bfly_settings *settings, const bfly_clips *cl
         return BFLY_FAIL(error, BFLY_INVALID, "segment takes one clip at a time");
     if (!bfly_outputs_have(settings->outputs, BFLY_SUMS_POWERS))
         return BFLY_OK;
-    bfly_extent extent = extent_of(settings, clips);
+    bfly_extent extent = bfly_clips_extent(settings, clips);
     return extent.frame_count ? BFLY_OK
                               : bfly_refuse_short_welch(settings, extent.signal.length, error);
 }
@@ -80,7 +80,7 @@ static check check_of(const bfly_settings *settings, const bfly_clips *clips)
 {
     if (!bfly_conversion_is_empty(&clips->conversion) || clips->conversion.pcm.format == BFLY_S16)
         return CHECK_NOTHING;
-    bfly_extent extent = extent_of(settings, clips);
+    bfly_extent extent = bfly_clips_extent(settings, clips);
     int64_t covered = bfly_frame_start(settings, extent.frame_count - 1) + settings->win;
     bool mostly_covered = extent.frame_count > 0 && settings->hop <= settings->win &&
                           2 * BFLY_MIN(covered, extent.signal.length) >= extent.clip_stride;
@@ -101,7 +101,7 @@ static double conversion_cost(const bfly_settings *settings, const bfly_clips *c
 
 bfly_clip_sizes bfly_clips_sizes(const bfly_settings *settings, const bfly_clips *clips)
 {
-    bfly_extent extent = extent_of(settings, clips);
+    bfly_extent extent = bfly_clips_extent(settings, clips);
     bfly_pcm read = {.format = extent.signal.format, .channels = 1};
     double count = (double)extent.clip_count;
     bfly_clip_sizes sizes = {
@@ -131,7 +131,7 @@ bfly_clip_sizes bfly_clips_sizes(const bfly_settings *settings, const bfly_clips
 void bfly_clips_layout(const bfly_settings *settings, const bfly_clips *clips,
                        bfly_result_layout *layout)
 {
-    bfly_extent extent = extent_of(settings, clips);
+    bfly_extent extent = bfly_clips_extent(settings, clips);
     bool has_axis = clips->has_axis || settings->segment > 0;
     layout->count = layout->size = 0;
     for (size_t row = 0; row < bfly_output_count; row++) {
@@ -221,7 +221,7 @@ static bfly_status prepare(bfly_pass *pass, bfly_error *error)
     bfly_clip_pass *self = (bfly_clip_pass *)pass;
     const bfly_clips *clips = &self->clips;
     const bfly_settings *settings = &pass->extractor->plan->settings;
-    bfly_extent extent = extent_of(settings, clips);
+    bfly_extent extent = bfly_clips_extent(settings, clips);
     extent.signal.samples = clips->bytes;
 
     if (check_of(settings, clips) == CHECK_ALL) {

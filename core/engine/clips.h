@@ -24,6 +24,9 @@ bfly_status bfly_clips_measure(const bfly_pcm *pcm, uint64_t size, uint32_t clip
 bfly_status bfly_clips_check(const bfly_settings *settings, const bfly_clips *clips,
                              bfly_error *error);
 
+/* The frames that they yield. It does not point to any samples. */
+bfly_extent bfly_clips_extent(const bfly_settings *settings, const bfly_clips *clips);
+
 /* What clips come to. These are doubles because settings and a length that are each allowed can
  * overflow together, so check them before anything else is done. */
 typedef struct bfly_clip_sizes {

@@ -2,11 +2,8 @@
 
 #include <string.h>
 
+#include "core/base/repeat.h"
 #include "core/plan/welch.h"
-
-enum {
-    FILL_BLOCK = 16384 /* bytes of padding that stay in the nearest cache while they are copied */
-};
 
 void bfly_pass_set_extent(bfly_pass *pass, const bfly_extent *extent)
 {
@@ -100,18 +97,6 @@ bfly_task bfly_slice_task(const bfly_slice *slice, int64_t offset)
     };
 }
 
-/* Follows a frame with `count` copies of it. */
-static void repeat_frame(char *frame, size_t frame_size, size_t count)
-{
-    size_t size = (count + 1) * frame_size;
-    for (size_t done = frame_size, block = frame_size; done < size;) {
-        size_t step = BFLY_MIN(block, size - done);
-        memcpy(frame + done, frame, step);
-        done += step;
-        block = block < FILL_BLOCK ? done : block;
-    }
-}
-
 /* The one place where a clip's computed frames become its result. */
 static void complete_clip(const bfly_pass *pass, float *frames, int64_t count, bool fused_stages)
 {
@@ -120,8 +105,8 @@ static void complete_clip(const bfly_pass *pass, float *frames, int64_t count, b
     if (extractor->chain.spans_clip && !fused_stages)
         bfly_chain_run_clip(&extractor->plan->settings, frames, count, padding_count);
     if (padding_count > 0 && !pass->leaves_padding)
-        repeat_frame((char *)(frames + (count - 1) * extractor->frame_floats),
-                     (size_t)extractor->frame_floats * sizeof *frames, (size_t)padding_count);
+        bfly_repeat(frames + (count - 1) * extractor->frame_floats,
+                    (size_t)extractor->frame_floats * sizeof *frames, (size_t)padding_count);
 }
 
 /* A Welch row that was cut ends when its last part has been added. False if its PSD overflows. */

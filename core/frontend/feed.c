@@ -127,6 +127,21 @@ static void *end_of_held(const bfly_feed *feed)
     return feed->samples + size_of(feed, held(feed));
 }
 
+int64_t bfly_feed_most_frames(const bfly_feed *feed, int64_t count, bool last)
+{
+    const bfly_settings *settings = &feed->settings;
+    int64_t length = feed->intake.next_output + bfly_intake_room(&feed->intake, count);
+    int64_t end = 0;
+    if (bfly_settings_clip_length(settings)) {
+        bfly_extent all = bfly_extent_of_clips(settings, NULL, feed->format, 1, length);
+        end = all.frame_count *
+              (last ? all.clip_count : BFLY_MIN(all.clip_count, length / all.signal.length));
+    } else {
+        end = last ? bfly_frame_count(settings, length) : bfly_frames_complete(settings, length);
+    }
+    return BFLY_MAX(end - feed->next_frame, 0);
+}
+
 bfly_status bfly_feed_begin(bfly_feed *feed, int64_t count, bfly_error *error)
 {
     size_t needed = size_of(feed, held(feed) + bfly_intake_room(&feed->intake, count));

@@ -34,6 +34,9 @@ bfly_status bfly_feed_open(bfly_feed *feed, const bfly_settings *settings,
                            int64_t start_frame, bfly_error *error);
 void bfly_feed_close(bfly_feed *feed);
 
+/* The most frames that a chunk of `count` samples can complete. */
+int64_t bfly_feed_most_frames(const bfly_feed *feed, int64_t count, bool last);
+
 /* Makes room for a chunk of `count` samples. If it fails, nothing has changed. */
 bfly_status bfly_feed_begin(bfly_feed *feed, int64_t count, bfly_error *error);
 

@@ -18,6 +18,22 @@ enum {
 /* soxr grows a table that the whole process shares while it designs a filter. */
 static pthread_mutex_t soxr_design_lock = PTHREAD_MUTEX_INITIALIZER;
 
+static void lock_design(void)
+{
+    pthread_mutex_lock(&soxr_design_lock);
+}
+
+static void unlock_design(void)
+{
+    pthread_mutex_unlock(&soxr_design_lock);
+}
+
+/* A child must not inherit the lock, or that table half grown, from another thread. */
+static void guard_forks(void)
+{
+    pthread_atfork(lock_design, unlock_design, unlock_design);
+}
+
 bool bfly_conversion_is_empty(const bfly_conversion *conversion)
 {
     bfly_format format = conversion->pcm.format;
@@ -59,10 +75,12 @@ static bfly_status open_soxr(bfly_intake *intake, bfly_error *error)
 {
     soxr_error_t failure = NULL;
     soxr_quality_spec_t quality = soxr_quality_spec(SOXR_HQ, 0);
-    pthread_mutex_lock(&soxr_design_lock);
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, guard_forks);
+    lock_design();
     intake->soxr = soxr_create(intake->conversion.pcm.rate, intake->conversion.to_rate, 1, &failure,
                                NULL, &quality, NULL);
-    pthread_mutex_unlock(&soxr_design_lock);
+    unlock_design();
     if (!intake->soxr)
         return BFLY_FAIL(error, BFLY_SYSTEM, "cannot start resampling: %s", soxr_strerror(failure));
     return BFLY_OK;

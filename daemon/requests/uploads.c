@@ -53,12 +53,9 @@ static bfly_status decode(upload_state *state, bfly_error *error)
     const request *self = state->request;
     BFLY_TRY(model_decode(self->payload, self->payload_size, &state->checkpoint, error));
     /* The hash is the one that the model would have if it were stored. */
-    void *packed = NULL;
     size_t size = 0;
-    BFLY_TRY(bfly_checkpoint_encode(&state->checkpoint, BFLY_LAYOUT_PACKED, &packed, &size, error));
     store_version *version = &state->version;
-    bfly_hash(packed, size, version->hash);
-    free(packed);
+    BFLY_TRY(bfly_checkpoint_hash(&state->checkpoint, version->hash, &size, error));
     version->n_fft = state->checkpoint.n_fft;
     version->size = size;
     bfly_text_copy(version->purpose, sizeof version->purpose, state->checkpoint.purpose);

@@ -1,4 +1,6 @@
-"""The Python package is tested as it is installed: from a wheel, outside the checkout."""
+"""The Python package is tested as it is installed, outside the checkout: the client from its wheel,
+and beside it the engine's module from this build.
+"""
 
 import atexit
 import functools
@@ -11,7 +13,13 @@ from pathlib import Path
 
 import pytest
 from harness.daemon import daemon_starter, short_folder
-from harness.programs import NOT_INHERITED, ROOT, isolated_environment
+from harness.programs import (
+    CAN_LOAD_ENGINE,
+    ENGINE_MODULE,
+    NOT_INHERITED,
+    ROOT,
+    isolated_environment,
+)
 
 
 def install_package():
@@ -23,6 +31,8 @@ def install_package():
     offline = ["--no-index", "--no-deps", "--no-build-isolation", "--disable-pip-version-check"]
     command = [sys.executable, "-m", "pip", "install", "--quiet", *offline]
     subprocess.run([*command, "--target", folder / "site", folder / "source"], check=True)
+    if CAN_LOAD_ENGINE:
+        shutil.copy(ENGINE_MODULE, folder / "site/bfly")
     return folder / "site"
 
 
@@ -30,6 +40,13 @@ SITE = install_package()
 sys.path.insert(0, str(SITE))
 
 import bfly  # noqa: E402
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("in_process") and not CAN_LOAD_ENGINE:
+        pytest.skip(
+            "a sanitizer is not preloaded" if ENGINE_MODULE.exists() else "needs Python 3.11"
+        )
 
 
 @pytest.fixture(autouse=True)

@@ -24,6 +24,12 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 SANITIZED = BFLYD.exists() and bool(re.search(rb"__[at]san_init", BFLYD.read_bytes()))
 SANITIZER_REPORT = re.compile(r"\w+Sanitizer|runtime error:")
 
+# Python can load a sanitized module only if it started with that sanitizer's library.
+ENGINE_MODULE = BUILD / "client/python/_engine.abi3.so"
+CAN_LOAD_ENGINE = ENGINE_MODULE.exists() and (
+    not SANITIZED or "libasan" in os.environ.get("LD_PRELOAD", "")
+)
+
 NOT_INHERITED = {
     "BFLY_CONNECT",
     "BFLY_KEY",

@@ -1,7 +1,8 @@
-"""The Python client of bflyd, the spectral feature server.
+"""Log-mel frames, spectra and Welch peaks, in this process or from the server bflyd.
 
 import bfly
 
+features = bfly.mel(samples, rate=16000, preset="whisper")
 features = bfly.connect().mel(samples, rate=16000, preset="whisper")
 """
 
@@ -25,6 +26,9 @@ from ._errors import (
     UnavailableError,
     UnsupportedError,
 )
+from ._extractor import Extractor
+from ._extractor_stream import ExtractorStream
+from ._functions import fft, mel, peaks, spectrum, welch
 from ._records import Chunk, Description, Job, Model, Origin, Result
 
 __version__ = "0.1.0"
@@ -43,6 +47,8 @@ __all__ = [
     "DeniedError",
     "Description",
     "Error",
+    "Extractor",
+    "ExtractorStream",
     "InvalidError",
     "Job",
     "Model",
@@ -57,6 +63,11 @@ __all__ = [
     "UnavailableError",
     "UnsupportedError",
     "connect",
+    "fft",
+    "mel",
+    "peaks",
+    "spectrum",
+    "welch",
 ]
 
 # Tracebacks and pickles then use the public names, which stay when the modules behind them change.

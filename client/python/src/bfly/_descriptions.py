@@ -1,11 +1,11 @@
 """What a request would come to, asked without audio."""
 
-from ._inputs import OUTPUTS, ModelLike, Setting, Wanted, choice, whole
+from ._inputs import OUTPUTS, ModelLike, Output, Setting, choice, whole
 from ._link import Link, Steps
 from ._messages import pb
 from ._records import Description, Result, description_from
 from ._session import Session
-from ._streams import Output
+from ._wanted import Wanted
 from ._wire import Call
 
 

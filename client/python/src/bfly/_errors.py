@@ -59,7 +59,7 @@ class CorruptError(Error):
 
 
 class SystemFailureError(Error):
-    """The daemon's operating system refused: memory, disk."""
+    """The operating system refused: memory, disk."""
 
 
 class BrokenStreamError(Error):
@@ -67,7 +67,7 @@ class BrokenStreamError(Error):
 
 
 class DaemonWarning(UserWarning):
-    """The result was computed, but the daemon doubts that it is what was meant."""
+    """The result was computed, by a daemon or in-process, but may not be what was meant."""
 
 
 _CLASSES: dict[int, type[Error]] = {

@@ -1,23 +1,24 @@
-"""Turns callers' arrays and keyword arguments into what the protocol carries."""
+"""Checks callers' arrays and keyword arguments, for the clients and the engine alike."""
 
-import hashlib
 import numbers
 import os
 import re
-from dataclasses import dataclass
+import sys
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ._errors import InvalidError, TooLargeError
-from ._link import Link, Steps
-from ._messages import DTYPES, Message, pb
+from ._messages import DTYPES, pb
 from ._records import Model
 
 Setting = str | int | float | bool | None
-ModelLike = str | Model | os.PathLike[str] | None
+ModelLike = str | Model | os.PathLike[str] | bytes | None
+Output = Literal["mel", "spectrum", "welch", "peaks"]
+ClipMode = Literal["deferred", "running"] | None
+StreamFormat = Literal["f32", "s16", "s32", "mulaw", "alaw"]
 
 OUTPUTS = {
     "mel": pb.OUTPUT_MEL,
@@ -25,13 +26,26 @@ OUTPUTS = {
     "welch": pb.OUTPUT_PSD,
     "peaks": pb.OUTPUT_PEAKS,
 }
+FORMATS = {
+    "f32": pb.FORMAT_F32,
+    "s16": pb.FORMAT_S16,
+    "s32": pb.FORMAT_S32,
+    "mulaw": pb.FORMAT_MULAW,
+    "alaw": pb.FORMAT_ALAW,
+}
+CLIP_MODES = {
+    None: pb.CLIP_MODE_UNSET,
+    "deferred": pb.CLIP_MODE_DEFERRED,
+    "running": pb.CLIP_MODE_RUNNING,
+}
 MAX_CHANNELS = 64
 MAX_CHECKPOINT = 256 << 20
-UPLOADS_REMEMBERED = 8  # The daemon keeps 16.
 
 
 def whole(value: Any, name: str, least: int = 0, bits: int = 32) -> int:
     """Takes 16000.0 too, since rates often come as floats."""
+    if type(value) is int and least <= value < 1 << bits:
+        return value
     if isinstance(value, numbers.Real) and least <= float(value) < 2**bits and value % 1 == 0:
         return int(float(value))
     raise InvalidError(f"{name} must be a whole number from {least} up, not {value!r}")
@@ -51,8 +65,21 @@ def milliseconds(deadline: float | None) -> int:
     return max(1, int(min(deadline * 1000, 2**32 - 1)))
 
 
-def as_array(values: Any) -> NDArray[Any]:
+def _would_lose_gradient(tensor: Any) -> bool:
+    torch = sys.modules.get("torch")
+    return bool(getattr(tensor, "requires_grad", False) and (not torch or torch.is_grad_enabled()))
+
+
+def as_array(values: Any, gives_result: bool = True) -> NDArray[Any]:
+    """Without `gives_result` nothing comes back that a gradient could be expected of."""
+    if type(values) is np.ndarray:
+        return values
     if hasattr(values, "detach"):  # a torch tensor, which may need a gradient or be on a GPU
+        if gives_result and _would_lose_gradient(values):
+            raise InvalidError(
+                "the tensor requires a gradient, which the result would not have: "
+                "give tensor.detach(), or call this under torch.no_grad()"
+            )
         values = values.detach().cpu()
         if values.is_floating_point():
             values = values.float()  # numpy has no bfloat16
@@ -65,9 +92,12 @@ def as_array(values: Any) -> NDArray[Any]:
 
 
 def converted(values: NDArray[Any], format: int) -> NDArray[Any]:
-    """Contiguous and little-endian. What overflows becomes infinite, for the daemon to locate."""
+    """Contiguous, aligned and little-endian. What overflows becomes infinite, and is located."""
+    flags = values.flags
+    if values.dtype == DTYPES[format] and flags.c_contiguous and flags.aligned:
+        return values
     with np.errstate(over="ignore"):
-        return np.ascontiguousarray(values, DTYPES[format])
+        return np.array(values, DTYPES[format], order="C")
 
 
 def format_of(samples: NDArray[Any]) -> int:
@@ -82,9 +112,9 @@ def format_of(samples: NDArray[Any]) -> int:
     )
 
 
-def interleaved(audio: Any, channel_axis: int | None) -> NDArray[Any]:
+def interleaved(audio: Any, channel_axis: int | None, gives_result: bool = True) -> NDArray[Any]:
     """A view as [samples, channels]."""
-    samples = as_array(audio)
+    samples = as_array(audio, gives_result)
     if samples.ndim == 1 or (samples.ndim == 2 and channel_axis is None and 1 in samples.shape):
         return samples.reshape(-1, 1)
     if samples.ndim == 0:
@@ -106,16 +136,108 @@ def interleaved(audio: Any, channel_axis: int | None) -> NDArray[Any]:
     return samples
 
 
-def audio_message(format: int, rate: int, channels: int, channel: int | None) -> Message:
-    """Callers count channels from 0, and the protocol from 1."""
+class AudioFormat(NamedTuple):
+    """How samples are stored, as the protocol and the engine take it."""
+
+    format: int
+    rate: int
+    channels: int
+    channel: int  # 0 averages them; otherwise the one to take, from 1
+
+
+def audio_format(format: int, rate: int, channels: int, channel: int | None) -> AudioFormat:
+    """Callers count channels from 0."""
     if channel is not None and whole(channel, "channel") >= channels:
         raise InvalidError(f"there is no channel {channel} among {channels}, counting from 0")
-    return pb.Audio(
-        format=format,
-        rate=whole(rate, "rate", 1),
-        channels=channels,
-        channel=0 if channel is None else int(channel) + 1,
+    return AudioFormat(
+        format, whole(rate, "rate", 1), channels, 0 if channel is None else int(channel) + 1
     )
+
+
+class Clip(NamedTuple):
+    samples: NDArray[Any]  # [samples, channels], not yet converted
+    audio: AudioFormat
+    label: str  # to put before its errors and warnings
+
+    @property
+    def size(self) -> int:
+        """Bytes, once converted."""
+        return self.samples.size * DTYPES[self.audio.format].itemsize
+
+
+def is_list(audio: Any) -> bool:
+    return isinstance(audio, (list, tuple))
+
+
+def clips_of(audio: Any, rate: int, channel_axis: int | None, channel: int | None) -> list[Clip]:
+    """Those of a list, or the one."""
+    many = is_list(audio)
+    clips = []
+    for index, each in enumerate(audio if many else (audio,)):
+        label = f"clip {index}: " if many else ""
+        try:
+            samples = interleaved(each, channel_axis)
+            stored = audio_format(format_of(samples), rate, samples.shape[1], channel)
+        except InvalidError as error:
+            raise InvalidError(f"{label}{error}") from None
+        clips.append(Clip(samples, stored, label))
+    return clips
+
+
+def clip_docstring(output: str) -> str:
+    summary = {
+        "mel": "Log-mel features, as float32 [frames, mels].",
+        "spectrum": "The spectrum of each frame, as [frames, n_fft/2 + 1].",
+        "welch": "Welch's power spectral density, as float32 [n_fft/2 + 1].",
+        "peaks": "The strongest Welch bins, as float32 [k, 2] of (bin, power).",
+    }
+    return f"""{summary[output]} A list of clips gives a list of results.
+
+    Floats are at a scale of -1 to 1, and int16 and int32 are PCM. Audio with two dimensions needs
+    `channel_axis`; its channels are averaged unless `channel` picks one, counting from 0.
+    `settings` override the preset's, as in n_fft=512."""
+
+
+def fft_rows(rows: Any) -> tuple[NDArray[Any], int]:
+    """The array, and the format that it is to be converted to."""
+    values = as_array(rows)
+    if values.dtype.kind not in "iufc" or not values.ndim or not values.shape[-1]:
+        raise InvalidError(f"cannot transform an array of {values.dtype} and shape {values.shape}")
+    return values, pb.FORMAT_C64 if values.dtype.kind == "c" else pb.FORMAT_F32
+
+
+def stream_format(
+    format: StreamFormat, rate: int, channels: int, channel: int | None
+) -> AudioFormat:
+    return audio_format(
+        choice(format, "format", FORMATS), rate, whole(channels, "channels", 1), channel
+    )
+
+
+def chunk_samples(audio: Any, format: int, channels: int, channel_axis: int | None) -> NDArray[Any]:
+    """As [samples, channels], in the stream's format."""
+    dtype = DTYPES[format]
+    if audio is None or isinstance(audio, bytes | bytearray | memoryview):
+        raw = b"" if audio is None else bytes(audio)
+        if len(raw) % (dtype.itemsize * channels):
+            raise InvalidError(f"{len(raw)} bytes are not whole samples of the stream's format")
+        return np.frombuffer(raw, dtype).reshape(-1, channels)
+    samples = interleaved(audio, channel_axis)
+    if samples.shape[1] != channels:
+        raise InvalidError(f"the stream has {channels} channel(s), not {samples.shape[1]}")
+    if format == pb.FORMAT_F32 and format_of(samples) != format:
+        scale = np.float32(0.5 ** (8 * samples.itemsize - 1))
+        samples = converted(samples, format) * scale
+    if format != pb.FORMAT_F32 and samples.dtype.newbyteorder("<") != dtype:
+        raise InvalidError(f"the stream's format needs {dtype.name}, not {samples.dtype.name}")
+    return samples
+
+
+def stream_frames(frames: Any, width: int) -> NDArray[Any]:
+    values = as_array(frames)
+    if values.shape[-1:] != (width,):
+        raise InvalidError(f"an array of shape {values.shape} is not this stream's frames")
+    return values
 
 
 def settings_text(settings: dict[str, Any]) -> str:
@@ -147,45 +269,13 @@ def read_checkpoint(path: str | os.PathLike[str]) -> bytes:
         raise InvalidError(f"cannot read the checkpoint {path}: {error.strerror}") from None
 
 
-@dataclass(frozen=True)
-class Wanted:
-    """A Features message, and any checkpoint that a connection must be given before it."""
-
-    features: Message
-    checkpoint: bytes | None
-
-    @classmethod
-    def of(
-        cls,
-        output: int,
-        preset: str | None,
-        model: ModelLike,
-        device: str | None,
-        settings: dict[str, Setting],
-    ) -> "Wanted":
-        features = pb.Features(
-            outputs=[output], preset=preset, settings=settings_text(settings), device=device
-        )
-        name = "" if model is None else str(model)
-        if isinstance(model, os.PathLike):
-            return cls(features, read_checkpoint(model))
-        if "/" in name or name.endswith(".safetensors"):
-            return cls(features, read_checkpoint(name))
-        features.model = name
-        return cls(features, None)
-
-    def on(self, link: Link) -> Steps[Message]:
-        """The Features to send on this link."""
-        if self.checkpoint is None:
-            return self.features
-        digest = hashlib.blake2b(self.checkpoint).digest()
-        name = link.uploads.pop(digest, None)
-        if not name:
-            call = yield from link.ask(pb.Request(upload_model={}), [memoryview(self.checkpoint)])
-            name = f"@{call.reply.model.hash}"
-        link.uploads[digest] = name
-        if len(link.uploads) > UPLOADS_REMEMBERED:
-            del link.uploads[next(iter(link.uploads))]
-        features = pb.Features(model=name)
-        features.MergeFrom(self.features)
-        return features
+def model_of(model: ModelLike) -> tuple[str, bytes | None]:
+    """Its name in a daemon's registry, or else its checkpoint."""
+    if model is None or isinstance(model, bytes):
+        return "", model
+    if isinstance(model, os.PathLike):
+        return "", read_checkpoint(model)
+    name = str(model)
+    if "/" in name or name.endswith(".safetensors"):
+        return "", read_checkpoint(name)
+    return name, None

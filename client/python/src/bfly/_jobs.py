@@ -12,8 +12,7 @@ from ._errors import DeadlineError, InvalidError
 from ._inputs import (
     ModelLike,
     Setting,
-    Wanted,
-    audio_message,
+    audio_format,
     converted,
     format_of,
     interleaved,
@@ -24,6 +23,7 @@ from ._link import Link, Pause, Steps
 from ._messages import DTYPES, Message, pb
 from ._records import Job, Model, job_from
 from ._session import Session
+from ._wanted import Wanted, audio_message
 from ._wire import Call, bytes_of
 
 PIECE_SIZE = 4 << 20
@@ -56,11 +56,11 @@ class Draft:
         for name, clip in (
             recordings.items() if isinstance(recordings, Mapping) else enumerate(recordings)
         ):
-            samples = interleaved(clip, channel_axis)
-            audio = audio_message(
+            samples = interleaved(clip, channel_axis, gives_result=False)
+            audio = audio_format(
                 format_of(samples), whole(rate, "rate", 1), samples.shape[1], channel
             )
-            piece = pb.JobAudio(name=str(name), target=target, audio=audio)
+            piece = pb.JobAudio(name=str(name), target=target, audio=audio_message(audio))
             self._recordings.append((piece, samples))
 
     def send(self, link: Link) -> Steps[None]:

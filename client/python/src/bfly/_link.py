@@ -89,13 +89,13 @@ class Link:
             self.wire.abandon(call)
             self.pump(read=False)
 
-    def check(self, call: Call, label: str = "") -> Call:
+    def check(self, call: Call, label: str = "", warns: bool = True) -> Call:
         """Raises the error of a call that is done, or issues its warnings, after `label`."""
         if call.reply is None:
             raise type(self.failure or Error())(str(self.failure))
         if call.reply.status != pb.STATUS_OK:
             raise error_for(call.reply.status, label + call.reply.message)
-        for warning in call.reply.warnings:
+        for warning in call.reply.warnings if warns else ():
             warn(label + warning)
         return call
 

@@ -15,7 +15,7 @@ from ._errors import (
     error_for,
     warn,
 )
-from ._inputs import converted, whole
+from ._inputs import chunk_samples, converted, whole
 from ._link import Steps
 from ._messages import DTYPES, Message, pb
 from ._records import Chunk, Result, origin_from
@@ -40,7 +40,8 @@ class Feed:
         self.in_flight = self.advanced = False
         self._chunk, self._attempts = chunk, attempts
         self._gap = whole(chunk.gap, "gap", bits=53)
-        self._rest = state.samples_of(chunk.audio)
+        audio = state.opening.audio
+        self._rest = chunk_samples(chunk.audio, audio.format, audio.channels, state.channel_axis)
         self._next_sample = state.next_sample
         self._frames: list[NDArray[Any]] = []
 

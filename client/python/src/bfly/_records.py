@@ -53,7 +53,7 @@ class Description:
     """What a preset, its overrides and a model come to."""
 
     origin: Origin
-    settings: dict[str, str]  # all of them, by their keyword names
+    settings: dict[str, str]  # resolved, by their keyword names
     hop: int
     width: int  # values in a frame; 0 for Welch and peaks
     clip_wide: bool  # whether a stream needs a clip_mode
@@ -140,11 +140,15 @@ def result_from(message: Message, data: NDArray[np.uint8]) -> Result:
     return Result._of(values.copy() if message.shared else values, origin)
 
 
+def settings_from(text: str) -> dict[str, str]:
+    pairs = (pair.partition("=") for pair in text.split())
+    return {name.replace("-", "_"): value for name, _, value in pairs}
+
+
 def description_from(message: Message) -> Description:
-    pairs = (pair.partition("=") for pair in message.settings.split())
     return Description(
         origin_from(message.origin, message.rate, message.n_fft),
-        {name.replace("-", "_"): value for name, _, value in pairs},
+        settings_from(message.settings),
         message.hop,
         message.width,
         message.clip_wide,

@@ -9,10 +9,10 @@ from ._errors import InvalidError, TooLargeError
 from ._inputs import (
     ModelLike,
     Setting,
-    Wanted,
     as_array,
     choice,
     converted,
+    fft_rows,
     format_of,
     milliseconds,
     whole,
@@ -21,6 +21,7 @@ from ._link import Link, Steps
 from ._messages import DTYPES, pb
 from ._records import Result, result_from
 from ._session import Session
+from ._wanted import Wanted
 from ._wire import bytes_of
 
 FRAME_OUTPUTS = {"mel": pb.OUTPUT_MEL, "spectrum": pb.OUTPUT_SPECTRUM}
@@ -71,10 +72,7 @@ def fft(
     **settings: Setting,
 ) -> Steps[Result]:
     """The complex64 transform along the last axis. The inverse is not divided by n."""
-    values = as_array(rows)
-    if values.dtype.kind not in "iufc" or not values.ndim or not values.shape[-1]:
-        raise InvalidError(f"cannot transform an array of {values.dtype} and shape {values.shape}")
-    format = pb.FORMAT_C64 if values.dtype.kind == "c" else pb.FORMAT_F32
+    values, format = fft_rows(rows)
     output = pb.OUTPUT_INVERSE_FFT if inverse else pb.OUTPUT_FFT
     wanted = Wanted.of(output, None, model, device, settings)
     flat = values.reshape(-1, values.shape[-1])

@@ -1,21 +1,58 @@
-"""Memory shared with a local daemon, which spares large clips the trip through the socket."""
+"""Memory shared with a local daemon, so that large clips and results bypass the socket."""
 
 import fcntl
 import itertools
+import math
 import mmap
 import os
 import weakref
+from typing import NamedTuple
 
 import numpy as np
 
+from ._inputs import Clip
 from ._link import Link, Steps
-from ._messages import pb
+from ._messages import DTYPES, Message, pb
+from ._records import settings_from
 
-SMALLEST_CLIP = 1 << 18  # bytes; below this the socket is about as quick
+SMALLEST = 1 << 18  # bytes of a clip or of its result; below this the socket is about as quick
 # Bytes in all regions. They count against the daemon's memory while idle too, and a DataLoader has
 # a connection for each worker. A region made for one clip and dropped is slower than the socket.
 # The smallest regions fill this at 64, which is as many as a connection may share.
 MOST_SHARED = 1 << 25
+ALIGNMENT = 64
+REMEMBERED_SIZES = 64
+
+
+def result_offset(clip_size: int) -> int:
+    """In a region, where the result follows its clip."""
+    return -(-clip_size // ALIGNMENT) * ALIGNMENT
+
+
+class ResultSize(NamedTuple):
+    """The most bytes that a clip's result has, given its number of samples."""
+
+    fixed: int
+    per_sample: float
+
+    @classmethod
+    def of(cls, description: Message, rate: int) -> "ResultSize":
+        settings = settings_from(description.settings)
+        frame_size = description.width * DTYPES[description.format].itemsize
+        if not description.segment_frames:
+            edge_frames = 2 * int(settings["pad"]) // description.hop + 2
+            return cls(
+                edge_frames * frame_size, frame_size * description.rate / description.hop / rate
+            )
+        size, seconds = description.segment_frames * frame_size, float(settings["segment"])
+        return cls(size, size / (seconds * rate) if seconds else 0)
+
+    def at(self, clip: Clip) -> int:
+        return self.fixed + math.ceil(self.per_sample * len(clip.samples))
+
+
+def _key(request: Message) -> tuple[bytes, int]:
+    return request.compute.features.SerializeToString(), request.compute.audio.rate
 
 
 class Region:
@@ -38,17 +75,47 @@ class Regions:
         self._idle: list[Region] = []
         self._total = 0  # bytes, idle or not
         self._usable = hasattr(os, "memfd_create")
+        self._result_sizes: dict[tuple[bytes, int], ResultSize] = {}
 
-    def take(self, link: Link, clip_size: int) -> Steps[Region | None]:
-        """A region with room for the clip, and for a result of the same size."""
-        if not self._usable or link.target.is_tcp or clip_size < SMALLEST_CLIP:
+    def take_for(self, link: Link, request: Message, clip: Clip) -> Steps[Region | None]:
+        """A region with room for the clip of this Compute and, if it can be had, for its result."""
+        if not self._usable or link.target.is_tcp:
             return None
-        fitting = [region for region in self._idle if region.size >= 2 * clip_size]
+        result_size = (yield from self._result_size(link, request, clip.label)).at(clip)
+        if max(clip.size, result_size) < SMALLEST:
+            return None
+        region = yield from self._take(link, result_offset(clip.size) + result_size)
+        if not region and self._usable and SMALLEST <= clip.size < result_size:
+            region = yield from self._take(link, result_offset(clip.size))
+        return region
+
+    def note_payload(self, request: Message, clip: Clip, size: int) -> None:
+        """A result has come through the socket. If it was a surprise, its model has changed."""
+        known = size >= SMALLEST and self._result_sizes.get(_key(request))
+        if known and size > known.at(clip):
+            del self._result_sizes[_key(request)]
+
+    def _result_size(self, link: Link, request: Message, label: str) -> Steps[ResultSize]:
+        """Only the daemon knows what a preset or a model comes to, so it is asked once."""
+        key = _key(request)
+        if size := self._result_sizes.get(key):
+            return size
+        describe = pb.Describe(features=request.compute.features, rate=request.compute.audio.rate)
+        call = link.send(pb.Request(describe=describe, deadline_ms=request.deadline_ms))
+        yield from link.wait(call)
+        description = link.check(call, label, warns=False).reply.description
+        if len(self._result_sizes) == REMEMBERED_SIZES:
+            del self._result_sizes[next(iter(self._result_sizes))]
+        size = self._result_sizes[key] = ResultSize.of(description, describe.rate)
+        return size
+
+    def _take(self, link: Link, least: int) -> Steps[Region | None]:
+        fitting = [region for region in self._idle if region.size >= least]
         if fitting:
             region = min(fitting, key=lambda each: each.size)
             self._idle.remove(region)
             return region
-        size = 1 << (2 * clip_size - 1).bit_length()
+        size = max(1 << (least - 1).bit_length(), 2 * SMALLEST)
         allowed = min(MOST_SHARED, link.wire.welcome.max_bytes_in_flight)
         if self._total - sum(region.size for region in self._idle) + size > allowed:
             return None

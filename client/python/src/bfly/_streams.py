@@ -1,45 +1,30 @@
 """Opening and moving streams, and what the blocking and asyncio streams have in common."""
 
 from dataclasses import replace
-from typing import Any, Literal, NoReturn
+from typing import Any, NoReturn
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from ._errors import BrokenStreamError, ConflictError, InvalidError
+from ._errors import BrokenStreamError, ConflictError
 from ._inputs import (
+    CLIP_MODES,
     OUTPUTS,
+    ClipMode,
     ModelLike,
+    Output,
     Setting,
-    Wanted,
-    as_array,
-    audio_message,
+    StreamFormat,
     choice,
-    converted,
-    format_of,
-    interleaved,
     milliseconds,
-    whole,
+    stream_format,
+    stream_frames,
 )
 from ._link import Link, Steps
-from ._messages import DTYPES, Message, pb
+from ._messages import Message, pb
 from ._records import Description, Result, description_from
 from ._session import Session
-
-Output = Literal["mel", "spectrum", "welch", "peaks"]
-
-FORMATS = {
-    "f32": pb.FORMAT_F32,
-    "s16": pb.FORMAT_S16,
-    "s32": pb.FORMAT_S32,
-    "mulaw": pb.FORMAT_MULAW,
-    "alaw": pb.FORMAT_ALAW,
-}
-CLIP_MODES = {
-    None: pb.CLIP_MODE_UNSET,
-    "deferred": pb.CLIP_MODE_DEFERRED,
-    "running": pb.CLIP_MODE_RUNNING,
-}
+from ._wanted import Wanted, audio_message
 
 
 class StreamState:
@@ -118,25 +103,6 @@ class StreamState:
         self.release()
         return BrokenStreamError(f"the stream broke at frame {self.next_frame}: {self.breakage}")
 
-    def samples_of(self, audio: Any) -> NDArray[Any]:
-        """As [samples, channels], in the stream's format."""
-        format, channels = self.opening.audio.format, self.opening.audio.channels
-        dtype = DTYPES[format]
-        if audio is None or isinstance(audio, bytes | bytearray | memoryview):
-            raw = b"" if audio is None else bytes(audio)
-            if len(raw) % (dtype.itemsize * channels):
-                raise InvalidError(f"{len(raw)} bytes are not whole samples of the stream's format")
-            return np.frombuffer(raw, dtype).reshape(-1, channels)
-        samples = interleaved(audio, self.channel_axis)
-        if samples.shape[1] != channels:
-            raise InvalidError(f"the stream has {channels} channel(s), not {samples.shape[1]}")
-        if format == pb.FORMAT_F32 and format_of(samples) != format:
-            scale = np.float32(0.5 ** (8 * samples.itemsize - 1))
-            samples = converted(samples, format) * scale
-        if format != pb.FORMAT_F32 and samples.dtype.newbyteorder("<") != dtype:
-            raise InvalidError(f"the stream's format needs {dtype.name}, not {samples.dtype.name}")
-        return samples
-
     def finish(self, frames: NDArray[Any]) -> NDArray[np.float32]:
         if self.finisher is None:
             raise ConflictError("a deferred stream can finish frames only once it has been closed")
@@ -156,9 +122,9 @@ def open_stream(
     preset: str | None = None,
     model: ModelLike = None,
     device: str | None = None,
-    clip_mode: Literal["deferred", "running"] | None = None,
+    clip_mode: ClipMode = None,
     pin_model: bool = False,
-    format: Literal["f32", "s16", "s32", "mulaw", "alaw"] = "f32",
+    format: StreamFormat = "f32",
     channels: int = 1,
     channel_axis: int | None = None,
     channel: int | None = None,
@@ -171,9 +137,7 @@ def open_stream(
     "f32" takes any array of samples, and the others only their own type; bytes are read as it.
     """
     wanted = Wanted.of(choice(output, "output", OUTPUTS), preset, model, device, settings)
-    audio = audio_message(
-        choice(format, "format", FORMATS), rate, whole(channels, "channels", 1), channel
-    )
+    audio = audio_message(stream_format(format, rate, channels, channel))
     mode = choice(clip_mode, "clip_mode", CLIP_MODES)
     opening = pb.OpenStream(audio=audio, clip_mode=mode, pin_model=pin_model)
     state = StreamState(wanted, opening, channel_axis, milliseconds(deadline))
@@ -230,9 +194,7 @@ class BaseStream:
 
     def finish(self, frames: ArrayLike) -> Result:
         """Turns a closed, deferred stream's frames into the whole clip's. Others' stay the same."""
-        values = as_array(frames)
-        if values.shape[-1:] != (self._state.description.width,):
-            raise InvalidError(f"an array of shape {values.shape} is not this stream's frames")
+        values = stream_frames(frames, self._state.description.width)
         if self._state.deferred:
             values = self._state.finish(values)
         return Result._of(values, self.description.origin)

@@ -1,0 +1,208 @@
+/* Clips and ragged batches, into the caller's memory. */
+#include <inttypes.h>
+#include <string.h>
+
+#include "client/engine/handle.h"
+#include "core/engine/clips.h"
+#include "core/engine/runner.h"
+
+enum {
+    /* Short clips run together up to about this many frames, which fill the vectors and are still
+     * in the cache for the stages. */
+    GROUP_FRAMES = 512
+};
+
+/* One clip on its way. */
+typedef struct member {
+    bfly_clips clips;
+    int64_t segment_count; /* negative without the setting `segment` */
+    bfly_matrix matrix;    /* of each segment, as the engine computes it */
+    int64_t rows;          /* and as the caller gets it */
+    size_t computed_size;  /* bytes, as the engine computes it */
+    bfly_engine_shape shape;
+} member;
+
+static bfly_status pad(const bfly_engine *engine, uint64_t padded_frames, member *clip,
+                       bfly_error *error)
+{
+    if (!engine->extractor.frame_floats || clip->segment_count >= 0)
+        return BFLY_FAIL(error, BFLY_INVALID,
+                         "only frames can be padded, and not with the setting segment");
+    if (padded_frames < (uint64_t)clip->rows)
+        return BFLY_FAIL(error, BFLY_INVALID,
+                         "the clip has %" PRId64 " frames, more than the padded_frames of %" PRIu64,
+                         clip->rows, padded_frames);
+    BFLY_TRY(bfly_engine_check_memory(
+        (double)padded_frames * engine->extractor.frame_floats * sizeof(float), error));
+    clip->rows = (int64_t)padded_frames;
+    return BFLY_OK;
+}
+
+static bfly_status measure(const bfly_engine *engine, size_t size, const bfly_engine_call *call,
+                           member *clip, bfly_error *error)
+{
+    const bfly_settings *settings = &engine->extractor.plan->settings;
+    bfly_clips *clips = &clip->clips;
+    *clips = (bfly_clips){.conversion = engine->conversion};
+    BFLY_TRY(bfly_engine_check_rate(engine, engine->frame_length, error));
+    if (size > BFLY_MAX_START_SAMPLE)
+        return BFLY_FAIL(error, BFLY_TOO_LARGE, "a clip of %zu bytes is over the limit of %" PRId64,
+                         size, BFLY_MAX_START_SAMPLE);
+    BFLY_TRY(
+        bfly_clips_measure(&clips->conversion.pcm, size, 0, engine->frame_length, clips, error));
+    BFLY_TRY(bfly_clips_check(settings, clips, error));
+    bfly_clip_sizes sizes = bfly_clips_sizes(settings, clips);
+    double copies = bfly_form_is_plain(engine->form) ? 1 : 2;
+    BFLY_TRY(bfly_engine_check_memory(copies * sizes.result_bytes + sizes.scratch_bytes, error));
+
+    bfly_extent extent = bfly_clips_extent(settings, clips);
+    clip->segment_count = settings->segment > 0 ? extent.clip_count : -1;
+    clip->matrix = bfly_output_kind_of(settings->outputs)->shape(settings, extent.frame_count);
+    clip->rows = clip->matrix.rows;
+    clip->computed_size = (size_t)sizes.result_bytes;
+    if (call->padded_frames)
+        BFLY_TRY(pad(engine, call->padded_frames, clip, error));
+    bfly_matrix padded = {clip->rows, clip->matrix.columns, clip->matrix.format};
+    clip->shape = bfly_form_shape(engine->form, clip->segment_count, padded);
+    clip->shape.frame_count = (uint64_t)extent.frame_count;
+    return BFLY_OK;
+}
+
+bfly_status bfly_engine_measure(const bfly_engine *engine, size_t size,
+                                const bfly_engine_call *call, bfly_engine_shape *shape,
+                                bfly_error *error)
+{
+    bfly_engine_call own;
+    member clip;
+    BFLY_TRY(bfly_engine_read_call(call, &own, error));
+    BFLY_TRY(measure(engine, size, &own, &clip, error));
+    *shape = clip.shape;
+    return BFLY_OK;
+}
+
+static bfly_status admit(const bfly_engine *engine, const bfly_engine_clip *given,
+                         const bfly_engine_call *call, member *clip, bfly_error *error)
+{
+    static const float no_samples;
+    const bfly_pcm *pcm = &engine->conversion.pcm;
+    size_t alignment = BFLY_MIN(bfly_pcm_stride(pcm) / (size_t)pcm->channels, sizeof(float));
+    if (given->size && (!given->samples || (uintptr_t)given->samples % alignment))
+        return BFLY_FAIL(error, BFLY_INVALID,
+                         "the samples must be in memory that starts at a multiple of %zu bytes",
+                         alignment);
+    BFLY_TRY(measure(engine, given->size, call, clip, error));
+    clip->clips.bytes = given->size ? given->samples : (const void *)&no_samples;
+    return bfly_engine_check_room(&clip->shape, given->result, given->result_size, error);
+}
+
+/* Takes the pass's result to the caller's, unless it was computed there. */
+static bfly_status deliver(const bfly_engine *engine, const member *clip,
+                           const bfly_clip_pass *pass, char *result, bfly_error *error)
+{
+    if (clip->shape.size == 0)
+        return BFLY_OK;
+    if (bfly_form_is_plain(engine->form)) {
+        memset(result + clip->computed_size, 0, clip->shape.size - clip->computed_size);
+        return BFLY_OK;
+    }
+    bfly_matrix matrix = {clip->rows, clip->matrix.columns, clip->matrix.format};
+    size_t count = (size_t)pass->base.extent.clip_count;
+    for (size_t i = 0; i < count; i++) {
+        int64_t held_rows = pass->base.frames ? bfly_pass_computed_frames(&pass->base, (int64_t)i)
+                                              : clip->matrix.rows;
+        BFLY_TRY(bfly_form_write(
+            engine->form, matrix, pass->result + i * (clip->computed_size / count / sizeof(float)),
+            held_rows, clip->matrix.rows, result + i * (clip->shape.size / count), error));
+    }
+    return BFLY_OK;
+}
+
+/* One call's way through its clips. */
+typedef struct progress {
+    bfly_engine *engine;
+    bfly_workspace *workspace;
+    bfly_engine_call call;
+    uint64_t deadline;
+    const bfly_engine_clip *clips;
+    size_t count, done_count;
+} progress;
+
+static bfly_status run_group(progress *self, const member *group, size_t count, bfly_error *error)
+{
+    const bfly_engine *engine = self->engine;
+    const bfly_engine_clip *given = self->clips + self->done_count;
+    bool staged = !bfly_form_is_plain(engine->form);
+    size_t staging_size = 0;
+    for (size_t i = 0; i < count; i++)
+        staging_size += group[i].computed_size;
+    if (staged)
+        BFLY_TRY(bfly_workspace_reserve(self->workspace, staging_size, error));
+
+    bfly_clip_pass passes[BFLY_MAX_PASSES];
+    bfly_pass *bases[BFLY_MAX_PASSES];
+    for (size_t i = 0, offset = 0; i < count; offset += group[i++].computed_size) {
+        void *target = staged ? self->workspace->staging + offset : given[i].result;
+        bfly_clip_pass_start(&passes[i], &engine->extractor, &group[i].clips, target);
+        passes[i].base.leaves_padding = staged;
+        bases[i] = &passes[i].base;
+    }
+    size_t computed = 0;
+    bfly_status status =
+        bfly_passes_run(bases, count, self->workspace->executor, self->deadline, &computed, error);
+
+    for (size_t i = 0; i < computed; i++) {
+        bfly_status delivery = deliver(engine, &group[i], &passes[i], given[i].result, error);
+        if (delivery != BFLY_OK) {
+            status = delivery;
+            break;
+        }
+        bfly_warnings warnings;
+        warnings.count = 0;
+        bfly_clip_pass_warn(&passes[i], &warnings);
+        bfly_warn_of_empty_bands(&warnings, engine->extractor.plan, engine->moves_bands);
+        bfly_engine_warn(&self->call, self->done_count++, &warnings);
+    }
+    for (size_t i = 0; i < count; i++)
+        bfly_clip_pass_clear(&passes[i]);
+    return status;
+}
+
+static bfly_status run_groups(progress *self, bfly_error *error)
+{
+    while (self->done_count < self->count) {
+        /* The clips before one that is refused still run, as they may fail too. */
+        member group[BFLY_MAX_PASSES];
+        size_t most = BFLY_MIN(self->count - self->done_count, BFLY_MAX_PASSES);
+        size_t count = 0;
+        bfly_status status = BFLY_OK;
+        for (uint64_t frames = 0; count < most && frames < GROUP_FRAMES; count++) {
+            status = admit(self->engine, &self->clips[self->done_count + count], &self->call,
+                           &group[count], error);
+            if (status != BFLY_OK)
+                break;
+            frames +=
+                group[count].shape.frame_count * (uint64_t)BFLY_MAX(group[count].segment_count, 1);
+        }
+        BFLY_TRY(run_group(self, group, count, error));
+        BFLY_TRY(status);
+    }
+    return BFLY_OK;
+}
+
+bfly_status bfly_engine_compute(bfly_engine *engine, const bfly_engine_clip *clips, size_t count,
+                                const bfly_engine_call *call, size_t *done_count, bfly_error *error)
+{
+    progress self = {.engine = engine, .clips = clips, .count = count};
+    bfly_status status = bfly_engine_read_call(call, &self.call, error);
+    if (self.call.deadline_ms)
+        self.deadline = bfly_deadline_after((uint32_t)BFLY_MIN(self.call.deadline_ms, UINT32_MAX));
+    if (status == BFLY_OK)
+        status = bfly_workspace_take(engine, &self.workspace, error);
+    if (status == BFLY_OK) {
+        status = run_groups(&self, error);
+        bfly_workspace_give_back(engine, self.workspace);
+    }
+    if (done_count)
+        *done_count = self.done_count;
+    return status;
+}

@@ -1,0 +1,246 @@
+#include "client/engine/handle.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "core/cpu/cpu.h"
+#include "core/engine/request.h"
+#include "core/engine/stream.h"
+
+enum {
+    KEPT_STAGING = 4 * BFLY_MIB, /* by a spare workspace: enough for a 30 s clip of any preset */
+    EXACT_IN_FLOAT16 = 2048,     /* whole numbers up to this */
+};
+
+const char *bfly_engine_version(void)
+{
+    return BFLY_VERSION;
+}
+
+bfly_status bfly_engine_read_call(const bfly_engine_call *given, bfly_engine_call *call,
+                                  bfly_error *error)
+{
+    *call = (bfly_engine_call){0};
+    return given ? BFLY_SIZED_COPY(call, given, deadline_ms, error) : BFLY_OK;
+}
+
+void bfly_engine_warn(const bfly_engine_call *call, size_t clip, const bfly_warnings *warnings)
+{
+    for (size_t i = 0; call->warn && i < warnings->count; i++)
+        call->warn(call->context, clip, warnings->texts[i]);
+}
+
+bfly_status bfly_engine_check_rate(const bfly_engine *engine, bool rows, bfly_error *error)
+{
+    const bfly_pcm *pcm = &engine->conversion.pcm;
+    bfly_audio_format audio = {pcm->format, (uint32_t)pcm->rate, 1, 0};
+    return bfly_audio_format_check(&audio, rows, &(bfly_pcm){0}, error);
+}
+
+bfly_status bfly_engine_check_memory(double size, bfly_error *error)
+{
+    if (size <= BFLY_DEFAULT_MAX_PAYLOAD) /* which spares most calls asking the system */
+        return BFLY_OK;
+    double memory = (double)sysconf(_SC_PHYS_PAGES) * (double)sysconf(_SC_PAGESIZE);
+    if (size > memory)
+        return BFLY_FAIL(
+            error, BFLY_TOO_LARGE,
+            "this would take %.0f bytes, and the machine has %.0f of memory; give less "
+            "audio at a time, as a stream, or raise hop",
+            size, memory);
+    return BFLY_OK;
+}
+
+bfly_status bfly_engine_check_room(const bfly_engine_shape *shape, const void *result,
+                                   size_t result_size, bfly_error *error)
+{
+    size_t alignment = shape->type == BFLY_TYPE_FLOAT16 ? sizeof(uint16_t) : sizeof(float);
+    size_t room = result ? result_size : 0;
+    if (room < shape->size)
+        return BFLY_FAIL(error, BFLY_INVALID,
+                         "the result needs %" PRIu64 " bytes, and has room for %zu", shape->size,
+                         room);
+    if (shape->size && (uintptr_t)result % alignment)
+        return BFLY_FAIL(error, BFLY_INVALID, "the result must start at a multiple of %zu bytes",
+                         alignment);
+    return BFLY_OK;
+}
+
+/* ---- Workspaces ---- */
+
+static void free_workspace(const bfly_engine *engine, bfly_workspace *workspace)
+{
+    if (!workspace)
+        return;
+    engine->device->backend->destroy_executor(workspace->executor);
+    free(workspace->staging);
+    free(workspace);
+}
+
+bfly_status bfly_workspace_take(bfly_engine *engine, bfly_workspace **workspace, bfly_error *error)
+{
+    for (size_t i = 0; i < BFLY_SPARE_WORKSPACES; i++)
+        if (atomic_load(&engine->spares[i]) &&
+            (*workspace = atomic_exchange(&engine->spares[i], NULL)))
+            return BFLY_OK;
+    bfly_executor *executor = NULL;
+    BFLY_TRY(engine->device->backend->create_executor(engine->device, &executor, error));
+    *workspace = malloc(sizeof **workspace);
+    if (!*workspace) {
+        engine->device->backend->destroy_executor(executor);
+        return BFLY_FAIL_MEMORY(error);
+    }
+    **workspace = (bfly_workspace){.executor = executor};
+    return BFLY_OK;
+}
+
+void bfly_workspace_give_back(bfly_engine *engine, bfly_workspace *workspace)
+{
+    if (workspace->staging_size > KEPT_STAGING) {
+        free(workspace->staging);
+        *workspace = (bfly_workspace){.executor = workspace->executor};
+    }
+    for (size_t i = 0; i < BFLY_SPARE_WORKSPACES; i++)
+        if (atomic_compare_exchange_strong(&engine->spares[i], &(bfly_workspace *){NULL},
+                                           workspace))
+            return;
+    free_workspace(engine, workspace);
+}
+
+bfly_status bfly_workspace_reserve(bfly_workspace *workspace, size_t size, bfly_error *error)
+{
+    if (workspace->staging && size <= workspace->staging_size)
+        return BFLY_OK;
+    free(workspace->staging);
+    workspace->staging = malloc(size + 1);
+    workspace->staging_size = workspace->staging ? size : 0;
+    return workspace->staging ? BFLY_OK : BFLY_FAIL_MEMORY(error);
+}
+
+/* ---- Engines ---- */
+
+static bfly_status check_options(const bfly_engine_options *options, bfly_error *error)
+{
+    const char *device = options->device ? options->device : "";
+    if (*device && strcmp(device, "auto") != 0 && strcmp(device, "cpu") != 0)
+        return BFLY_FAIL(error, BFLY_NOT_FOUND,
+                         "there is no device \"%.64s\" in-process; the devices are auto, cpu",
+                         device);
+    if (options->flags & ~(uint64_t)(BFLY_ENGINE_TRANSPOSE | BFLY_ENGINE_FLOAT16))
+        return BFLY_FAIL(error, BFLY_UNSUPPORTED,
+                         "libbfly-engine " BFLY_VERSION " lacks a flag in %#" PRIx64,
+                         options->flags);
+    if (__builtin_popcount(options->output) != 1)
+        return BFLY_FAIL(error, BFLY_INVALID, "an engine has one output, such as BFLY_MEL");
+    return bfly_row_length_check(options->frame_length, error);
+}
+
+static bfly_status read_model(bfly_engine *engine, const bfly_engine_options *options,
+                              bfly_checkpoint *model, bfly_error *error)
+{
+    if (options->checkpoint_size > BFLY_MAX_CHECKPOINT)
+        return BFLY_FAIL(error, BFLY_TOO_LARGE,
+                         "a checkpoint of %zu bytes is over the limit of %" PRId64,
+                         options->checkpoint_size, BFLY_MAX_CHECKPOINT);
+    BFLY_TRY(bfly_checkpoint_decode(options->checkpoint, options->checkpoint_size,
+                                    BFLY_MAX_CHECKPOINT_HEADER, model, error));
+    return bfly_checkpoint_hash(model, engine->model_hash, &(size_t){0}, error);
+}
+
+static void describe(bfly_engine *engine)
+{
+    const bfly_extractor *extractor = &engine->extractor;
+    const bfly_settings *settings = &extractor->plan->settings;
+    bfly_settings_format(settings, engine->settings);
+    engine->description = (bfly_engine_description){
+        .settings = engine->settings,
+        .settings_hash = extractor->settings_hash,
+        .model_hash = engine->model_hash,
+        .device = engine->device->name,
+        .kernel = extractor->program->kernel,
+        .rate = (uint32_t)settings->rate,
+        .n_fft = (uint32_t)settings->n_fft,
+        .hop = (uint32_t)settings->hop,
+        .width = (uint32_t)bfly_frame_shape(settings).columns,
+        .clip_wide = bfly_stream_needs_clip_mode(extractor),
+    };
+}
+
+/* `model` is the caller's to clear. */
+static bfly_status build(bfly_engine *engine, const bfly_engine_options *options,
+                         bfly_checkpoint *model, bfly_error *error)
+{
+    BFLY_TRY(check_options(options, error));
+    if (options->checkpoint)
+        BFLY_TRY(read_model(engine, options, model, error));
+    else
+        model = NULL;
+    bfly_audio_format audio = {options->format, options->rate, options->channels, options->channel};
+    bfly_pcm pcm;
+    BFLY_TRY(bfly_audio_format_check(&audio, options->frame_length || !options->rate, &pcm, error));
+
+    bfly_settings_request request = {(int32_t)options->output, options->preset, options->settings,
+                                     .input_rate = pcm.rate,
+                                     .row_length = (int32_t)options->frame_length};
+    bfly_request_use_model(&request, model);
+    bfly_resolution resolved;
+    BFLY_TRY(bfly_resolve(&request, &resolved, error));
+    engine->form = (bfly_form){.transposed = options->flags & BFLY_ENGINE_TRANSPOSE,
+                               .half = options->flags & BFLY_ENGINE_FLOAT16};
+    if (engine->form.half && resolved.settings.peak_count &&
+        resolved.settings.n_fft / 2 > EXACT_IN_FLOAT16)
+        return BFLY_FAIL(error, BFLY_INVALID,
+                         "float16 cannot tell the bins of peaks apart past %d; use float32",
+                         EXACT_IN_FLOAT16);
+
+    bfly_error cause;
+    if (bfly_cpu_open(getenv("BFLY_ISA"), NULL, &engine->device, &cause) != BFLY_OK)
+        return BFLY_FAIL(error, cause.status, "BFLY_ISA: %s", cause.message);
+    BFLY_TRY(bfly_extractor_open(&engine->extractor, &resolved.settings, resolved.live_rate, model,
+                                 engine->device, error));
+    engine->conversion = bfly_extractor_conversion(&engine->extractor, &pcm);
+    engine->frame_length = options->frame_length;
+    engine->moves_bands = resolved.moves_bands;
+    describe(engine);
+    return BFLY_OK;
+}
+
+bfly_status bfly_engine_create(const bfly_engine_options *options, bfly_engine **engine,
+                               bfly_error *error)
+{
+    *engine = NULL;
+    bfly_engine_options own;
+    BFLY_TRY(BFLY_SIZED_COPY(&own, options, flags, error));
+    bfly_engine *made = calloc(1, sizeof *made);
+    if (!made)
+        return BFLY_FAIL_MEMORY(error);
+    bfly_checkpoint model = {0};
+    bfly_error cause; /* since some steps read back their own errors */
+    bfly_status status = build(made, &own, &model, error ? error : &cause);
+    bfly_checkpoint_clear(&model);
+    if (status == BFLY_OK)
+        *engine = made;
+    else
+        bfly_engine_free(made);
+    return status;
+}
+
+void bfly_engine_free(bfly_engine *engine)
+{
+    if (!engine)
+        return;
+    bfly_extractor_close(&engine->extractor);
+    if (engine->device) {
+        for (size_t i = 0; i < BFLY_SPARE_WORKSPACES; i++)
+            free_workspace(engine, engine->spares[i]);
+        engine->device->backend->close(engine->device);
+    }
+    free(engine);
+}
+
+const bfly_engine_description *bfly_engine_describe(const bfly_engine *engine)
+{
+    return &engine->description;
+}

@@ -1,0 +1,186 @@
+/* libbfly-engine: bfly's features in your own process, with the daemon's bits and no daemon.
+ *
+ * Errors    A call that can fail returns a status and fills `error`, which may be NULL. Bad input
+ *           gets the daemon's own messages. After a failure, results are undefined.
+ * Threads   Any number may use one engine at once. A stream belongs to one thread at a time. The
+ *           library starts no thread or process, and engines and idle streams survive fork().
+ * Buffers   Samples and results are the caller's, and are not referred to after a call.
+ * Growth    Structures with a `struct_size` are the caller's: zero them, and set it to their
+ *           sizeof. They end without padding, so any field that they gain lies past that size.
+ *           bfly_engine_clip and bfly_engine_shape keep their sizes. The description is the
+ *           library's, and may gain fields at the end. Take any status but BFLY_OK for a failure.
+ */
+#ifndef BFLY_ENGINE_H
+#define BFLY_ENGINE_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#include <bfly/types.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#define BFLY_ENGINE_API __attribute__((visibility("default")))
+
+typedef struct bfly_engine bfly_engine;
+typedef struct bfly_engine_stream bfly_engine_stream;
+
+BFLY_ENGINE_API const char *bfly_engine_version(void);
+
+/* ---- Engines ---- */
+
+enum {
+    BFLY_ENGINE_TRANSPOSE = 1, /* Results are [width, frames], and not [frames, width]. */
+    BFLY_ENGINE_FLOAT16 = 2,   /* Results are rounded to IEEE 754 binary16. */
+};
+
+typedef struct bfly_engine_options {
+    size_t struct_size;
+
+    /* What to compute. Any text may be NULL. */
+    const char *preset;
+    const char *settings;   /* overrides, such as "n-mels=128 fmax=7600" */
+    const char *device;     /* "auto" or "cpu" */
+    const void *checkpoint; /* the bytes of a model's safetensors file, or NULL */
+    size_t checkpoint_size;
+    bfly_output output; /* one of them */
+
+    /* The samples */
+    bfly_format format;
+    uint32_t rate;         /* Hz; rows may leave it 0, and so may an engine only for describing */
+    uint32_t channels;     /* interleaved; 0 means 1 */
+    uint32_t channel;      /* 0 averages them; otherwise the one to take, counting from 1 */
+    uint32_t frame_length; /* not 0: they are ready-made frames, or FFT rows, of this length */
+
+    uint64_t flags; /* BFLY_ENGINE_TRANSPOSE, BFLY_ENGINE_FLOAT16 */
+} bfly_engine_options;
+
+/* No text is NULL. */
+typedef struct bfly_engine_description {
+    const char *settings; /* resolved */
+    const char *settings_hash;
+    const char *model_hash; /* empty without a model */
+    const char *device;
+    const char *kernel;
+    uint32_t rate; /* at which features are computed */
+    uint32_t n_fft;
+    uint32_t hop;
+    uint32_t width; /* values in a frame; 0 for PSD and peaks */
+    bool clip_wide; /* whether a stream must choose a clip mode */
+} bfly_engine_description;
+
+/* Compiles the settings and the model, which takes far longer than a short clip: keep it. */
+BFLY_ENGINE_API bfly_status bfly_engine_create(const bfly_engine_options *options,
+                                               bfly_engine **engine, bfly_error *error);
+
+/* After its streams. Accepts NULL. */
+BFLY_ENGINE_API void bfly_engine_free(bfly_engine *engine);
+
+/* Valid as long as the engine. */
+BFLY_ENGINE_API const bfly_engine_description *bfly_engine_describe(const bfly_engine *engine);
+
+/* ---- Clips ---- */
+
+typedef enum bfly_engine_type {
+    BFLY_TYPE_FLOAT32 = 1,
+    BFLY_TYPE_COMPLEX64 = 2,
+    BFLY_TYPE_FLOAT16 = 3, /* Complex values then have a last axis of (re, im). */
+} bfly_engine_type;
+
+/* A result, in C order. With the setting `segment`, a clip's has a first axis for them. */
+typedef struct bfly_engine_shape {
+    bfly_engine_type type;
+    uint32_t rank;
+    uint64_t axes[4];
+    uint64_t size;        /* bytes */
+    uint64_t frame_count; /* of each segment; for PSD and peaks, those that are averaged */
+    uint64_t reserved[2];
+} bfly_engine_shape;
+
+/* What any call on audio may be given. NULL stands for zeros. */
+typedef struct bfly_engine_call {
+    size_t struct_size;
+    /* Called on the caller's thread, where a result was computed but may not be what was meant.
+     * `clip` is its index in a batch. */
+    void (*warn)(void *context, size_t clip, const char *message);
+    void *context;
+    /* Clips only. Not 0: each result's axis of frames is this long, and ends in zeros. */
+    uint64_t padded_frames;
+    uint64_t deadline_ms; /* for all of a call's clips; 0 is none */
+} bfly_engine_call;
+
+typedef struct bfly_engine_clip {
+    const void *samples; /* aligned for their format */
+    size_t size;         /* bytes */
+    void *result;        /* aligned for its type */
+    size_t result_size;  /* bytes of room */
+} bfly_engine_clip;
+
+/* The result that a clip of `size` bytes would have. BFLY_TOO_LARGE if computing it would take more
+ * memory than the machine has. */
+BFLY_ENGINE_API bfly_status bfly_engine_measure(const bfly_engine *engine, size_t size,
+                                                const bfly_engine_call *call,
+                                                bfly_engine_shape *shape, bfly_error *error);
+
+/* Computes one clip, or a batch of any lengths. Each has the bits that it has alone. It stops at
+ * the first that fails. `done_count`, which may be NULL, gets the number before that one. */
+BFLY_ENGINE_API bfly_status bfly_engine_compute(bfly_engine *engine, const bfly_engine_clip *clips,
+                                                size_t count, const bfly_engine_call *call,
+                                                size_t *done_count, bfly_error *error);
+
+/* ---- Streams ---- */
+
+enum {
+    BFLY_ENGINE_CLOSE = 1, /* The audio ends with this chunk. */
+    BFLY_ENGINE_RESET = 2, /* Forget the running statistics before this chunk's frames. */
+};
+
+typedef struct bfly_engine_chunk {
+    size_t struct_size;
+    const void *samples;
+    size_t size;    /* bytes; may be 0 */
+    uint64_t gap;   /* samples lost before these, which count as silence */
+    uint64_t flags; /* BFLY_ENGINE_CLOSE, BFLY_ENGINE_RESET */
+} bfly_engine_chunk;
+
+/* A stream gives the whole clip's frames however its audio is cut, in constant memory. With
+ * BFLY_CLIP_DEFERRED they are always [frames, width] in 32 bits, until they are finished. */
+BFLY_ENGINE_API bfly_status bfly_engine_stream_open(bfly_engine *engine, bfly_clip_mode clip_mode,
+                                                    const bfly_engine_call *call,
+                                                    bfly_engine_stream **stream, bfly_error *error);
+
+/* Accepts NULL. */
+BFLY_ENGINE_API void bfly_engine_stream_free(bfly_engine_stream *stream);
+
+/* The most that pushing this chunk next can give. */
+BFLY_ENGINE_API bfly_status bfly_engine_stream_measure(const bfly_engine_stream *stream,
+                                                       const bfly_engine_chunk *chunk,
+                                                       bfly_engine_shape *shape, bfly_error *error);
+
+/* Writes the frames that the chunk completes, and their shape; PSD and peaks come with the last
+ * chunk. `result` needs the room that bfly_engine_stream_measure() gives. After a failure the
+ * stream is as it was, if it is still open. */
+BFLY_ENGINE_API bfly_status bfly_engine_stream_push(bfly_engine_stream *stream,
+                                                    const bfly_engine_chunk *chunk, void *result,
+                                                    size_t result_size,
+                                                    const bfly_engine_call *call,
+                                                    bfly_engine_shape *shape, bfly_error *error);
+
+/* False after its last chunk, and after a chunk that failed part-way. */
+BFLY_ENGINE_API bool bfly_engine_stream_is_open(const bfly_engine_stream *stream);
+
+/* Turns frames of a closed BFLY_CLIP_DEFERRED stream into the whole clip's, in the layout and type
+ * that the engine gives. They may come in parts, and `result` may be `frames`. */
+BFLY_ENGINE_API bfly_status bfly_engine_stream_finish(const bfly_engine_stream *stream,
+                                                      const float *frames, size_t frame_count,
+                                                      void *result, size_t result_size,
+                                                      bfly_error *error);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

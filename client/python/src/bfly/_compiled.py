@@ -1,0 +1,103 @@
+"""The compiled engine: what is to be computed, and that made ready for one format of audio."""
+
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from ._errors import InvalidError, NotFoundError, UnsupportedError
+from ._inputs import AudioFormat, ModelLike, Setting, model_of, settings_text
+from ._records import Description, Origin, Result, settings_from
+
+if TYPE_CHECKING:
+    from . import _engine as native
+else:
+    try:
+        import bfly._engine as native
+    except ModuleNotFoundError:
+        native = None
+
+__all__ = ["Compiled", "Definition", "native"]
+
+# As in <bfly/engine.h>
+TRANSPOSE, FLOAT16 = 1, 2
+TYPES: dict[int, np.dtype[Any]] = {
+    1: np.dtype(np.float32),
+    2: np.dtype(np.complex64),
+    3: np.dtype(np.float16),
+}
+
+
+def _flags(transpose: bool, dtype: DTypeLike | None) -> int:
+    flags = TRANSPOSE if transpose else 0
+    if dtype is None:
+        return flags
+    try:
+        return flags | {TYPES[1]: 0, TYPES[3]: FLOAT16}[np.dtype(dtype)]
+    except (KeyError, TypeError):
+        raise InvalidError(f"dtype must be numpy's float32 or float16, not {dtype!r}") from None
+
+
+class Definition(NamedTuple):
+    """All that an extractor is. It holds its model's bytes, so a pickle needs no file."""
+
+    output: int
+    preset: str | None
+    settings: str
+    device: str | None
+    checkpoint: bytes | None
+    flags: int
+
+    @classmethod
+    def of(
+        cls,
+        output: int,
+        preset: str | None,
+        model: ModelLike,
+        device: str | None,
+        transpose: bool,
+        dtype: DTypeLike | None,
+        settings: dict[str, Setting],
+    ) -> "Definition":
+        text = settings_text(settings)
+        name, checkpoint = model_of(model)
+        if name:
+            raise NotFoundError(
+                f"there is no model {name!r} in-process, since names are a daemon's: give a "
+                "checkpoint's path, or the bytes from client.export_model"
+            )
+        return cls(output, preset, text, device, checkpoint, _flags(transpose, dtype))
+
+
+class Compiled:
+    """Immutable, so threads may share it."""
+
+    def __init__(self, definition: Definition, audio: AudioFormat, frame_length: int):
+        if native is None:
+            raise UnsupportedError(
+                "this installation of bfly is the client alone. To compute in-process, install it "
+                "from the top of its source tree (pip install .), or else use bfly.connect()"
+            )
+        self.engine = native.create(*definition, audio, frame_length)
+        self.flags = definition.flags
+        self._facts = facts = native.describe(self.engine)
+        self.origin = Origin(
+            facts["settings_hash"],
+            "",
+            0,
+            facts["model_hash"],
+            facts["device"],
+            facts["kernel"],
+            facts["rate"],
+            facts["n_fft"],
+        )
+
+    def description(self) -> Description:
+        facts = self._facts
+        settings = settings_from(facts["settings"])
+        return Description(self.origin, settings, facts["hop"], facts["width"], facts["clip_wide"])
+
+    def empty(self, axes: tuple[int, ...], type: int) -> Result:
+        result = Result(axes, TYPES[type])
+        result.origin = self.origin
+        return result

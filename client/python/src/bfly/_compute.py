@@ -1,0 +1,87 @@
+"""Computing clips in-process into results that are ready for them, on one thread or several."""
+
+import time
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, NamedTuple
+
+from numpy.typing import NDArray
+
+from ._compiled import Compiled, native
+from ._errors import Error, error_for, warn
+from ._inputs import Clip, converted
+
+# Bytes of clips in one call of the engine. This bounds the copies that conversion makes, and the
+# wait for Ctrl-C.
+MOST_AT_ONCE = 16 << 20
+LEAST_FOR_A_THREAD = 1 << 18  # less takes no longer than handing it over
+TURNS_PER_THREAD = 4  # so that threads with short clips take on more
+
+
+class Task(NamedTuple):
+    compiled: Compiled
+    clip: Clip
+    result: NDArray[Any]
+
+
+Outcome = tuple[list[str], Error | None]  # warnings, and what stopped the rest
+
+
+def _run(tasks: list[Task], padded_frames: int, end: float | None) -> Outcome:
+    """The tasks share their `compiled`."""
+    arrays: list[NDArray[Any]] = []
+    for _, clip, result in tasks:
+        arrays += converted(clip.samples, clip.audio.format), result
+    deadline_ms = 0 if end is None else max(1, round((end - time.monotonic()) * 1000))
+    noted: list[tuple[int, str]] = []
+    engine = tasks[0].compiled.engine
+    failure = native.compute(engine, tuple(arrays), padded_frames, deadline_ms, noted)
+    warnings = [tasks[index].clip.label + text for index, text in noted] if noted else []
+    if not failure:
+        return warnings, None
+    index, status, message = failure
+    return warnings, error_for(status, tasks[index].clip.label + message)
+
+
+def _report(outcome: Outcome) -> None:
+    warnings, error = outcome
+    for warning in warnings:
+        warn(warning)
+    if error:
+        raise error
+
+
+def _groups(tasks: list[Task], most: float) -> Iterator[list[Task]]:
+    group: list[Task] = []
+    size = 0
+    for task in tasks:
+        if group and (size >= most or task.compiled is not group[0].compiled):
+            yield group
+            group, size = [], 0
+        group.append(task)
+        size += max(task.clip.size, task.result.nbytes)
+    if group:
+        yield group
+
+
+def compute(tasks: list[Task], threads: int, deadline_ms: int, padded_frames: int = 0) -> None:
+    """Warnings and the first error come in the clips' order, on the calling thread."""
+    end = time.monotonic() + deadline_ms / 1000 if deadline_ms else None
+    if len(tasks) == 1:
+        return _report(_run(tasks, padded_frames, end))
+    most: float = MOST_AT_ONCE
+    if threads > 1:
+        total = sum(max(task.clip.size, task.result.nbytes) for task in tasks)
+        most = min(most, max(total / (threads * TURNS_PER_THREAD), LEAST_FOR_A_THREAD))
+    groups = list(_groups(tasks, most))
+    if threads == 1 or len(groups) <= 1:
+        for group in groups:
+            _report(_run(group, padded_frames, end))
+        return
+    # The threads end with the call, so there is nothing for a fork to lose.
+    pool = ThreadPoolExecutor(threads, "bfly")
+    try:
+        for outcome in pool.map(lambda group: _run(group, padded_frames, end), groups):
+            _report(outcome)
+    finally:
+        pool.shutdown(cancel_futures=True)

@@ -1,0 +1,51 @@
+"""The compiled module, from engine_module.c. Numbers and flags are those of <bfly/engine.h>.
+
+Arrays are C-contiguous. A failure raises the package's exception for its status.
+"""
+
+from typing import Any, NewType, TypeAlias
+
+from numpy.typing import NDArray
+
+Engine = NewType("Engine", object)
+Stream = NewType("Stream", object)
+Shape: TypeAlias = tuple[tuple[int, ...], int, int]  # axes, type, frame count
+Warnings: TypeAlias = list[tuple[int, str]]  # a call adds (clip, message) for each
+
+def create(
+    output: int,
+    preset: str | None,
+    settings: str,
+    device: str | None,
+    checkpoint: bytes | None,
+    flags: int,
+    audio: tuple[int, int, int, int],  # format, rate, channels, channel
+    frame_length: int,
+    /,
+) -> Engine: ...
+def describe(engine: Engine, /) -> dict[str, Any]: ...
+def measure(engine: Engine, size: int, padded_frames: int, /) -> Shape: ...
+
+# `arrays` holds each clip's samples and then its result. A clip that fails does not raise: the
+# outcome is then its index, status and message.
+def compute(
+    engine: Engine,
+    arrays: tuple[NDArray[Any], ...],
+    padded_frames: int,
+    deadline_ms: int,
+    warnings: Warnings,
+    /,
+) -> tuple[int, int, str] | None: ...
+def open_stream(engine: Engine, clip_mode: int, warnings: Warnings, /) -> Stream: ...
+def is_open(stream: Stream, /) -> bool: ...
+def measure_chunk(stream: Stream, size: int, gap: int, flags: int, /) -> Shape: ...
+def push(
+    stream: Stream,
+    samples: NDArray[Any],
+    gap: int,
+    flags: int,
+    result: NDArray[Any],
+    warnings: Warnings,
+    /,
+) -> Shape: ...
+def finish(stream: Stream, frames: NDArray[Any], count: int, result: NDArray[Any], /) -> None: ...

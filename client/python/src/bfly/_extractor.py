@@ -1,0 +1,203 @@
+"""Features computed in this process, with no daemon."""
+
+from collections.abc import Iterable
+from typing import Any, overload
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike, NDArray
+
+from ._compiled import Compiled, Definition, native
+from ._compute import Task, compute
+from ._errors import Error, InvalidError
+from ._extractor_stream import ExtractorStream
+from ._inputs import (
+    CLIP_MODES,
+    OUTPUTS,
+    AudioFormat,
+    Clip,
+    ClipMode,
+    ModelLike,
+    Output,
+    Setting,
+    StreamFormat,
+    choice,
+    clips_of,
+    is_list,
+    milliseconds,
+    stream_format,
+    whole,
+)
+from ._messages import pb
+from ._records import Description, Result
+
+KEPT_FORMATS = 16  # of audio, that one extractor stays compiled for
+RATE_MISSING = "the audio's rate is missing"
+
+
+class Extractor:
+    """Settings and a model, ready to be called on clips. Threads may share it, and it survives
+    fork and pickling.
+
+    `model` is the path or the bytes of a checkpoint. `transpose` gives [mels, frames], and `dtype`
+    may be float16. `settings` override the preset's, as in n_fft=512.
+    """
+
+    def __init__(
+        self,
+        output: Output = "mel",
+        *,
+        preset: str | None = None,
+        model: ModelLike = None,
+        device: str | None = None,
+        transpose: bool = False,
+        dtype: DTypeLike | None = None,
+        **settings: Setting,
+    ):
+        number = choice(output, "output", OUTPUTS)
+        self._define(Definition.of(number, preset, model, device, transpose, dtype, settings))
+        try:
+            self.describe()
+        except InvalidError as error:  # What depends on the rate is checked with the first clip.
+            if str(error) != RATE_MISSING:
+                raise
+
+    def _define(self, definition: Definition) -> None:
+        self._definition = definition
+        self._formats: dict[tuple[AudioFormat, int], Compiled] = {}
+
+    def __getstate__(self) -> dict[str, Any]:
+        """The same before and after use, for those who hash a pickle."""
+        state = vars(self) | {"_definition": self._definition._asdict()}
+        del state["_formats"]
+        return state
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._define(Definition(**state["_definition"]))
+
+    def _compiled(self, audio: AudioFormat, frame_length: int = 0) -> Compiled:
+        compiled = self._formats.get((audio, frame_length))
+        if not compiled:
+            compiled = Compiled(self._definition, audio, frame_length)
+            if len(self._formats) >= KEPT_FORMATS:
+                self._formats = {}
+            self._formats[audio, frame_length] = compiled
+        return compiled
+
+    def describe(self, *, rate: int | None = None) -> Description:
+        """What its arguments come to. `rate` is the audio's, for settings that keep it."""
+        audio = AudioFormat(pb.FORMAT_F32, whole(rate or 0, "rate"), 1, 0)
+        return self._compiled(audio).description()
+
+    @overload
+    def __call__(
+        self,
+        audio: list[Any] | tuple[Any, ...],
+        *,
+        rate: int,
+        channel_axis: int | None = None,
+        channel: int | None = None,
+        threads: int = 1,
+        deadline: float | None = None,
+    ) -> list[Result]: ...
+
+    @overload
+    def __call__(
+        self,
+        audio: ArrayLike,
+        *,
+        rate: int,
+        channel_axis: int | None = None,
+        channel: int | None = None,
+        threads: int = 1,
+        deadline: float | None = None,
+    ) -> Result: ...
+
+    def __call__(
+        self,
+        audio: Any,
+        *,
+        rate: int,
+        channel_axis: int | None = None,
+        channel: int | None = None,
+        threads: int = 1,
+        deadline: float | None = None,
+    ) -> Result | list[Result]:
+        """A clip's result. A list of clips gives a list, which `threads` share among them."""
+        clips = clips_of(audio, rate, channel_axis, channel)
+        limits = whole(threads, "threads", 1), milliseconds(deadline)
+        tasks: list[Task] = []
+        results = []
+        for clip in clips:
+            try:
+                compiled = self._compiled(clip.audio)
+                axes, type, _ = native.measure(compiled.engine, clip.size, 0)
+            except Error as error:
+                compute(tasks, *limits)  # An earlier clip may fail too.
+                raise _labelled(clip, error) from None
+            results.append(compiled.empty(axes, type))
+            tasks.append(Task(compiled, clip, results[-1]))
+        compute(tasks, *limits)
+        return results if is_list(audio) else results[0]
+
+    def batch(
+        self,
+        clips: Iterable[Any],
+        *,
+        rate: int,
+        channel_axis: int | None = None,
+        channel: int | None = None,
+        threads: int = 1,
+        deadline: float | None = None,
+    ) -> tuple[Result, NDArray[np.int64]]:
+        """The results of clips of any lengths, as one array, and each one's number of frames.
+
+        Each has the bits that it has alone, and then zeros up to the length of the longest.
+        """
+        if not isinstance(clips, Iterable):
+            raise InvalidError(f"a batch is a list of clips; this is {type(clips).__name__}")
+        given = clips_of(list(clips), rate, channel_axis, channel)
+        limits = whole(threads, "threads", 1), milliseconds(deadline)
+        if not given:
+            raise InvalidError("a batch needs at least one clip")
+        measured = []
+        for clip in given:
+            try:
+                compiled = self._compiled(clip.audio)
+                measured.append((compiled, native.measure(compiled.engine, clip.size, 0)[2]))
+            except Error as error:
+                raise _labelled(clip, error) from None
+        description = compiled.description()
+        if float(description.settings["segment"]):
+            raise InvalidError("segment takes one clip at a time; call the extractor with the list")
+
+        lengths = np.array([count for _, count in measured], np.int64)
+        padded_frames = int(lengths.max()) if description.width else 0
+        axes, kind, _ = native.measure(compiled.engine, given[-1].size, padded_frames)
+        values = compiled.empty((len(given), *axes), kind)
+        rows = zip(measured, given, np.asarray(values), strict=True)
+        compute([Task(each, clip, row) for (each, _), clip, row in rows], *limits, padded_frames)
+        return values, lengths
+
+    def stream(
+        self,
+        *,
+        rate: int,
+        clip_mode: ClipMode = None,
+        format: StreamFormat = "f32",
+        channels: int = 1,
+        channel_axis: int | None = None,
+        channel: int | None = None,
+    ) -> ExtractorStream:
+        """Opens a stream, which gives the whole clip's frames however its audio is cut.
+
+        Presets with a step over the whole clip, such as "whisper", need a `clip_mode`. The `format`
+        "f32" takes any array of samples, and the others only their own type; bytes are read as it.
+        """
+        audio = stream_format(format, rate, channels, channel)
+        mode = choice(clip_mode, "clip_mode", CLIP_MODES)
+        return ExtractorStream(self._compiled(audio), audio, mode, channel_axis)
+
+
+def _labelled(clip: Clip, error: Error) -> Error:
+    return type(error)(f"{clip.label}{error}")

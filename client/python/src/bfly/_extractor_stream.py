@@ -1,0 +1,140 @@
+"""A stream in this process."""
+
+import math
+import threading
+from typing import NoReturn
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from ._compiled import FLOAT16, TRANSPOSE, Compiled, native
+from ._errors import BrokenStreamError, ConflictError, Error, warn
+from ._inputs import AudioFormat, as_array, chunk_samples, converted, stream_frames, whole
+from ._messages import pb
+from ._records import Description, Result
+
+CLOSE, RESET = 1, 2  # as in <bfly/engine.h>
+
+
+class ExtractorStream:
+    """From Extractor.stream, for one thread at a time. Leaving its `with` block aborts it."""
+
+    def __init__(
+        self, compiled: Compiled, audio: AudioFormat, clip_mode: int, channel_axis: int | None
+    ):
+        self._compiled, self._audio, self._channel_axis = compiled, audio, channel_axis
+        self._width = compiled.description().width
+        self._deferred = bool(clip_mode == pb.CLIP_MODE_DEFERRED and self._width)
+        self._next_sample = self._next_frame = 0
+        self._closed, self._breakage = False, ""
+        self._in_use = threading.Lock()
+        noted: list[tuple[int, str]] = []
+        self._stream = native.open_stream(compiled.engine, clip_mode, noted)
+        for _, warning in noted:
+            warn(warning)
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError("a stream cannot be pickled: pickle its extractor instead")
+
+    @property
+    def description(self) -> Description:
+        return self._compiled.description()
+
+    @property
+    def next_sample(self) -> int:
+        """Samples taken so far, gaps included."""
+        return self._next_sample
+
+    @property
+    def next_frame(self) -> int:
+        """Frames given so far."""
+        return self._next_frame
+
+    def push(self, audio: ArrayLike | bytes, *, gap: int = 0, reset: bool = False) -> Result:
+        """The frames that this audio completes, which may be none.
+
+        `gap` samples were lost before it, and count as silence. `reset` forgets the running
+        statistics. After any error but BrokenStreamError, the stream is as it was.
+        """
+        return self._push(audio, whole(gap, "gap", bits=53), RESET if reset else 0)
+
+    def close(self, audio: ArrayLike | bytes | None = None) -> Result:
+        """Ends the audio. Returns the last frames, or a Welch or peaks stream's result."""
+        return self._push(audio, 0, CLOSE)
+
+    def _claim(self) -> None:
+        if not self._in_use.acquire(blocking=False):
+            raise ConflictError("another thread or task is using the stream")
+
+    def _broken(self) -> BrokenStreamError:
+        return BrokenStreamError(f"the stream broke at frame {self._next_frame}: {self._breakage}")
+
+    def _push(self, audio: ArrayLike | bytes | None, gap: int, flags: int) -> Result:
+        self._claim()
+        try:
+            if self._closed:
+                raise ConflictError("the stream is closed")
+            if self._breakage:
+                raise self._broken()
+            return self._take(audio, gap, flags)
+        finally:
+            self._in_use.release()
+
+    def _take(self, audio: ArrayLike | bytes | None, gap: int, flags: int) -> Result:
+        format, _, channels, _ = self._audio
+        samples = converted(chunk_samples(audio, format, channels, self._channel_axis), format)
+        most, type, _ = native.measure_chunk(self._stream, samples.nbytes, gap, flags)
+        result = self._compiled.empty(most, type)
+        noted: list[tuple[int, str]] = []
+        # Should the caller not get these frames, the stream must not go on past them.
+        self._breakage = "a push was interrupted"
+        try:
+            axes, _, count = native.push(self._stream, samples, gap, flags, result, noted)
+        except Error as error:
+            self._breakage = "" if native.is_open(self._stream) else str(error)
+            if self._breakage:
+                raise self._broken() from error
+            raise
+        if axes != most:  # A resampler has held some back.
+            values = result.reshape(-1)[: math.prod(axes)].reshape(axes).copy()
+            result = Result._of(values, result.origin)
+        for _, warning in noted:
+            warn(warning)
+        self._next_sample += gap + len(samples)
+        self._next_frame += count
+        self._closed, self._breakage = bool(flags & CLOSE), ""
+        return result
+
+    def finish(self, frames: ArrayLike) -> Result:
+        """Turns a closed, deferred stream's frames into the whole clip's. Others' stay the same.
+
+        Until then a deferred stream's frames are [frames, width] in 32 bits, whatever the
+        extractor's `transpose` and `dtype`.
+        """
+        if not self._deferred:
+            return Result._of(as_array(frames), self._compiled.origin)
+        given = stream_frames(frames, self._width)
+        is_complex = self.description.settings["kind"] == "complex"
+        rows = converted(given, pb.FORMAT_C64 if is_complex else pb.FORMAT_F32)
+        count, flags = rows.size // self._width, self._compiled.flags
+        axes = (self._width, count) if flags & TRANSPOSE else given.shape
+        if flags & FLOAT16:
+            result = np.empty((*axes, 2) if is_complex else axes, np.float16)
+        else:
+            result = np.empty(axes, rows.dtype)
+        self._claim()
+        try:
+            native.finish(self._stream, rows, count, result)
+        finally:
+            self._in_use.release()
+        return Result._of(result, self._compiled.origin)
+
+    def abort(self) -> None:
+        """Ends the stream, without its last frames."""
+        self._closed = True
+
+    def __enter__(self) -> "ExtractorStream":
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.abort()

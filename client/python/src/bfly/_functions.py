@@ -1,0 +1,155 @@
+"""bfly.mel and the like: an extractor for one call, which is kept for the next such call."""
+
+import functools
+from typing import Any, Protocol, cast, overload
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
+
+from ._compiled import Definition, native
+from ._compute import Task, compute
+from ._extractor import Extractor
+from ._inputs import (
+    OUTPUTS,
+    AudioFormat,
+    Clip,
+    ModelLike,
+    Setting,
+    clip_docstring,
+    fft_rows,
+    milliseconds,
+    whole,
+)
+from ._messages import pb
+from ._records import Result
+
+
+class ClipFunction(Protocol):
+    """The type of mel, spectrum, welch and peaks."""
+
+    @overload
+    def __call__(
+        self,
+        audio: list[Any] | tuple[Any, ...],
+        *,
+        rate: int,
+        preset: str | None = None,
+        model: ModelLike = None,
+        device: str | None = None,
+        channel_axis: int | None = None,
+        channel: int | None = None,
+        transpose: bool = False,
+        dtype: DTypeLike | None = None,
+        threads: int = 1,
+        deadline: float | None = None,
+        **settings: Setting,
+    ) -> list[Result]: ...
+
+    @overload
+    def __call__(
+        self,
+        audio: ArrayLike,
+        *,
+        rate: int,
+        preset: str | None = None,
+        model: ModelLike = None,
+        device: str | None = None,
+        channel_axis: int | None = None,
+        channel: int | None = None,
+        transpose: bool = False,
+        dtype: DTypeLike | None = None,
+        threads: int = 1,
+        deadline: float | None = None,
+        **settings: Setting,
+    ) -> Result: ...
+
+
+@functools.lru_cache(maxsize=32)
+def _extractor(definition: Definition) -> Extractor:
+    extractor = Extractor.__new__(Extractor)
+    extractor._define(definition)
+    return extractor
+
+
+def _clip_function(name: str) -> ClipFunction:
+    def function(
+        audio: Any,
+        *,
+        rate: int,
+        preset: str | None = None,
+        model: ModelLike = None,
+        device: str | None = None,
+        channel_axis: int | None = None,
+        channel: int | None = None,
+        transpose: bool = False,
+        dtype: DTypeLike | None = None,
+        threads: int = 1,
+        deadline: float | None = None,
+        **settings: Setting,
+    ) -> Any:
+        definition = Definition.of(OUTPUTS[name], preset, model, device, transpose, dtype, settings)
+        return _extractor(definition)(
+            audio,
+            rate=rate,
+            channel_axis=channel_axis,
+            channel=channel,
+            threads=threads,
+            deadline=deadline,
+        )
+
+    function.__name__ = function.__qualname__ = name
+    function.__doc__ = f"""{clip_docstring(name)}
+
+    It computes in this process. `model`, `transpose` and `dtype` are as for Extractor. `threads`
+    share the clips of a list, and `deadline` is in seconds, for the whole call.
+    """
+    return cast(ClipFunction, function)
+
+
+mel = _clip_function("mel")
+spectrum = _clip_function("spectrum")
+welch = _clip_function("welch")
+peaks = _clip_function("peaks")
+
+
+def fft(
+    rows: ArrayLike,
+    *,
+    inverse: bool = False,
+    model: ModelLike = None,
+    device: str | None = None,
+    transpose: bool = False,
+    dtype: DTypeLike | None = None,
+    threads: int = 1,
+    deadline: float | None = None,
+    **settings: Setting,
+) -> Result:
+    """The complex64 transform along the last axis, in this process. The inverse is not divided by
+    n. `transpose` exchanges the result's last two axes, and `threads` share the rows.
+    """
+    values, format = fft_rows(rows)
+    output = pb.OUTPUT_INVERSE_FFT if inverse else pb.OUTPUT_FFT
+    definition = Definition.of(output, None, model, device, False, dtype, settings)
+    audio = AudioFormat(format, 0, 1, 0)
+    flat = values.reshape(-1, values.shape[-1])
+    compiled = _extractor(definition)._compiled(audio, whole(flat.shape[1], "a row's length", 1))
+    axes, type, _ = native.measure(compiled.engine, Clip(flat, audio, "").size, 0)
+    result = compiled.empty(axes, type)
+
+    threads = whole(threads, "threads", 1)
+    step = max(1, -(-len(flat) // threads))
+    tasks = [
+        Task(
+            compiled,
+            Clip(
+                flat[start : start + step], audio, f"counting from row {start}: " if start else ""
+            ),
+            result[start : start + step],
+        )
+        for start in range(0, max(1, len(flat)), step)
+    ]
+    compute(tasks, threads, milliseconds(deadline))
+    shaped = result.reshape(values.shape + axes[2:])
+    if transpose and values.ndim > 1:
+        shaped = np.ascontiguousarray(shaped.swapaxes(values.ndim - 2, values.ndim - 1))
+    return Result._of(shaped, compiled.origin)

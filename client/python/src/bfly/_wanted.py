@@ -1,0 +1,53 @@
+"""What a client asks a daemon to compute."""
+
+import hashlib
+from dataclasses import dataclass
+
+from ._inputs import AudioFormat, ModelLike, Setting, model_of, settings_text
+from ._link import Link, Steps
+from ._messages import Message, pb
+
+UPLOADS_REMEMBERED = 8  # The daemon keeps 16.
+
+
+def audio_message(audio: AudioFormat) -> Message:
+    return pb.Audio(**audio._asdict())
+
+
+@dataclass(frozen=True)
+class Wanted:
+    """A Features message, and any checkpoint that a connection must be given before it."""
+
+    features: Message
+    checkpoint: bytes | None
+
+    @classmethod
+    def of(
+        cls,
+        output: int,
+        preset: str | None,
+        model: ModelLike,
+        device: str | None,
+        settings: dict[str, Setting],
+    ) -> "Wanted":
+        features = pb.Features(
+            outputs=[output], preset=preset, settings=settings_text(settings), device=device
+        )
+        features.model, checkpoint = model_of(model)
+        return cls(features, checkpoint)
+
+    def on(self, link: Link) -> Steps[Message]:
+        """The Features to send on this link."""
+        if self.checkpoint is None:
+            return self.features
+        digest = hashlib.blake2b(self.checkpoint).digest()
+        name = link.uploads.pop(digest, None)
+        if not name:
+            call = yield from link.ask(pb.Request(upload_model={}), [memoryview(self.checkpoint)])
+            name = f"@{call.reply.model.hash}"
+        link.uploads[digest] = name
+        if len(link.uploads) > UPLOADS_REMEMBERED:
+            del link.uploads[next(iter(link.uploads))]
+        features = pb.Features(model=name)
+        features.MergeFrom(self.features)
+        return features

@@ -28,6 +28,8 @@ def main() -> None:
             figures = {"machine": machine(), "only": bench.only, **section.measure(bench)}
             reason = figures.get("not_measured")
             print(f"Not measured: {reason}." if reason else section.tables(figures), flush=True)
+            for target in figures.get("missed", ()):
+                print(f"Missed the target: {target}.", flush=True)
             if arguments.json:
                 arguments.json.mkdir(parents=True, exist_ok=True)
                 (arguments.json / f"{name}.json").write_text(json.dumps(figures, indent=2) + "\n")

@@ -167,24 +167,43 @@ def test_faults_in_clips_past_the_limit(start_daemon, connect):
         client.mel(samples, **KALDI)
 
 
-def received_bytes(client):
+def socket_bytes(client, way="received"):
     lines = client.status()["metrics"].splitlines()
-    return next(int(line.split()[1]) for line in lines if line.startswith("bfly_received_bytes"))
+    return next(int(line.split()[1]) for line in lines if line.startswith(f"bfly_{way}_bytes"))
 
 
 def test_large_clips_go_through_shared_memory(client, shared_daemon, connect):
     clips = [noise_clip(100_000 * (1 + seed % 3), seed) for seed in range(12)]
     want = connect(shared_daemon.tcp_address).mel(clips, **KALDI)
-    before = received_bytes(client)
+    before = socket_bytes(client)
     got = client.mel(clips, **KALDI) + [client.mel(clip, **KALDI) for clip in clips]
-    assert received_bytes(client) - before < 20_000
+    assert socket_bytes(client) - before < 20_000
     assert all(map(same_bits, got, want + want))
 
-    larger_than_its_region = {"rate": 16000, "kind": "complex", "hop": 32}
-    assert same_bits(
-        client.spectrum(clips[0], **larger_than_its_region),
-        connect(shared_daemon.tcp_address).spectrum(clips[0], **larger_than_its_region),
-    )
+
+@pytest.mark.parametrize(
+    ("method", "count", "options"),
+    [
+        ("mel", 1600, {"preset": "whisper", "pad_to": 480_000}),
+        ("mel", 17_000, {"preset": "whisper", "rate": 8000, "segment": 30}),
+        ("mel", 30_000, {"preset": "librosa", "rate": 8000, "hop": 16}),
+        ("spectrum", 100_000, {"kind": "complex", "hop": 32}),
+    ],
+)
+def test_large_results_go_through_shared_memory(
+    client, shared_daemon, connect, method, count, options
+):
+    clip, options = voice(count), {"rate": 16000} | options
+    want = getattr(connect(shared_daemon.tcp_address), method)(clip, **options)
+    before = socket_bytes(client, "sent")
+    assert same_bits(getattr(client, method)(clip, **options), want)
+    assert socket_bytes(client, "sent") - before < 50_000 < want.nbytes
+
+
+def test_a_result_too_large_to_share_still_comes(client, shared_daemon, connect):
+    clip, options = noise_clip(100_000), {"rate": 16000, "kind": "complex", "hop": 4}
+    want = connect(shared_daemon.tcp_address).spectrum(clip, **options)
+    assert same_bits(client.spectrum(clip, **options), want) and want.nbytes > 32 << 20
 
 
 def test_deadline(client):

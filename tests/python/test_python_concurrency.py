@@ -86,7 +86,10 @@ def test_a_pytorch_data_loader(client, method):
     got = [batch[0].numpy() for batch in loader]
     assert len(got) == len(want) and all(map(same_bits, got, want))
     tensor = torch.tensor(noise_clip(1000, 0)[None], requires_grad=True)
-    assert same_bits(client.mel(tensor, **KALDI), want[0])
+    with pytest.raises(bfly.InvalidError, match="requires a gradient"):
+        client.mel(tensor, **KALDI)
+    with torch.no_grad():
+        assert same_bits(client.mel(tensor, **KALDI), want[0])
 
 
 def test_a_pickle_holds_no_secret(start_daemon, connect, home):

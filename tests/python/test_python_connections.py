@@ -20,7 +20,9 @@ KALDI = {"rate": 16000, "preset": "kaldi"}
 
 
 def test_the_package_has_the_daemons_version(client):
-    assert importlib.metadata.version("bfly-audio") == client.status()["version"] == bfly.__version__
+    assert (
+        importlib.metadata.version("bfly-audio") == client.status()["version"] == bfly.__version__
+    )
 
 
 def test_discovery(home, start_daemon, connect, shared_daemon, monkeypatch):

@@ -30,7 +30,8 @@ def facts_about(name, value):
         yield from parameters_of(name, value)
     elif dataclasses.is_dataclass(value):
         yield from (f"{name}.{field.name}" for field in dataclasses.fields(value))
-    elif value in (bfly.Client, bfly.Stream):  # test_python_concurrency.py ties the others to these
+    # test_python_concurrency.py ties the asyncio classes to these.
+    elif value in (bfly.Client, bfly.Stream, bfly.Extractor, bfly.ExtractorStream):
         for member, each in inspect.getmembers(value):
             if member[0] != "_" and inspect.isfunction(each):
                 yield from parameters_of(f"{name}.{member}", each)

@@ -4,14 +4,12 @@ import json
 import re
 import shlex
 import socket
-import subprocess
 import threading
 
 import numpy as np
 import pytest
 from harness.checkpoints import pack
 from harness.files import voice, wav
-from harness.programs import BUILD, ROOT, Program
 
 MEL = ("mel", "-", "--preset", "whisper", "-o", "out.npy")
 
@@ -215,16 +213,3 @@ def test_load_counts_what_the_daemon_did(bfly, daemon, words, count):
 def test_load_sees_a_backlog(bfly, daemon):
     words = ("load", "--clips", 1e6, "--clip-seconds", 0.1, "--duration", 0.1)
     assert "backlog     grew" in bfly(*words, "--connect", daemon.address).stdout
-
-
-def test_the_librarys_example_and_exports(bfly, shared_daemon):
-    tone = Program(BUILD / "tests/unit/client/tone", bfly.cwd, bfly.env)
-    said = tone(env={"BFLY_CONNECT": shared_daemon.address}).stdout
-    assert said == "100 frames of 80 bands; the strongest is 11\n"
-    library = BUILD / "client/lib/libbfly.so"
-    symbols = subprocess.check_output(["nm", "-D", "--defined-only", library], text=True)
-    header = (ROOT / "client/lib/public/bfly/bfly.h").read_text()
-    declared = re.findall(r"^BFLY_API [^(]*?(\w+)\(", header, re.MULTILINE)
-    assert set(re.findall(r" T (\w+)", symbols)) == set(declared)
-    packaged = re.findall(r"(\w+)@Base", (ROOT / "debian/libbfly0.symbols").read_text())
-    assert set(packaged) == set(re.findall(r" T (\w+)", symbols))

@@ -34,6 +34,23 @@ def test_slicing_and_shared_memory_change_no_bit(device, start_daemon, preset):
     assert memory[len(samples) :][: expected.size].tobytes() == expected.tobytes()
 
 
+@pytest.mark.parametrize("preset", ["whisper", "nemo", "kaldi"])
+@pytest.mark.parametrize("batch_frames", [1, 512])
+def test_padding_has_the_bits_of_zeros(device, start_daemon, preset, batch_frames):
+    client = start_daemon(max_batch_frames=batch_frames).connect()
+    for count in (1, 48_000, 159_900):
+        clips = noise_clip(2 * count).reshape(2, count)
+        written_out = np.pad(clips, [(0, 0), (0, 160_000 - count)])
+        expected = client.compute(written_out.ravel(), features(preset), clip_count=2).array()
+        padded = features(preset, settings="pad-to=160000")
+        assert_same_bits(client.compute(clips.ravel(), padded, clip_count=2).array(), expected)
+        segments = client.compute(
+            np.r_[written_out[0], clips[1]], features(preset, settings="segment=10")
+        )
+        assert_same_bits(segments.array(), expected)
+        assert segments.result.origin.device.startswith(device)
+
+
 def test_a_bad_sample_is_named(device, client):
     samples = noise_clip(100_000)
     samples[54321] = np.nan

@@ -10,7 +10,7 @@ from harness.checkpoints import checkpoint
 from harness.programs import BFLYD, ROOT, bfly_path
 from harness.released import assert_kept
 
-INCLUDES = [ROOT / "client/lib/public", ROOT / "core/base/public"]
+INCLUDES = [ROOT / "client/lib/public", ROOT / "client/engine/public", ROOT / "core/base/public"]
 FIXTURES = ROOT / "tests/fixtures"
 
 
@@ -33,7 +33,8 @@ def public_declarations():
 def test_the_librarys_layouts_constants_and_functions(tmp_path):
     structures, constants = public_declarations()
     facts = [(f"{name} = %zu", f"(size_t){name}") for name in constants]
-    facts += [(f"sizeof {name} = %zu", f"sizeof({name})") for name in ("bfly_chunk", "bfly_error")]
+    fixed = ("bfly_chunk", "bfly_error", "bfly_engine_clip", "bfly_engine_shape")
+    facts += [(f"sizeof {name} = %zu", f"sizeof({name})") for name in fixed]
     checks = []
     for name, fields in structures.items():
         facts += [(f"{name} at %03zu: {text}", f"offsetof({name}, {key})") for key, text in fields]
@@ -42,22 +43,26 @@ def test_the_librarys_layouts_constants_and_functions(tmp_path):
             checks.append(f'_Static_assert({end} == sizeof({name}), "{name} ends in padding");')
     assert len(checks) >= 4
     prints = [f'printf("{text}\\n", {value});' for text, value in facts]
-    source = ["#include <bfly/bfly.h>", "#include <stdio.h>", *checks, "int main(void) {", *prints]
+    includes = [f"#include <{name}.h>" for name in ("bfly/bfly", "bfly/engine", "stdio")]
+    source = [*includes, *checks, "int main(void) {", *prints]
     (tmp_path / "facts.c").write_text("\n".join([*source, "}"]))
     flags = ["-std=c11", "-aux-info", "prototypes", *(f"-I{folder}" for folder in INCLUDES)]
     subprocess.run(["gcc", *flags, "facts.c", "-o", "facts"], cwd=tmp_path, check=True)
 
     layouts = subprocess.check_output([tmp_path / "facts"], text=True).splitlines()
-    functions = re.findall(r"bfly\.h:.* extern (.*);", (tmp_path / "prototypes").read_text())
+    functions = re.findall(
+        r"(?:bfly|engine)\.h:.* extern (.*);", (tmp_path / "prototypes").read_text()
+    )
     assert len(functions) > 40
     assert_kept("library", layouts + functions)
 
 
 @pytest.mark.parametrize("compiler", ["gcc -xc -std=c99", "g++ -xc++ -std=c++11"])
-def test_the_header_suits_older_c_and_cplusplus(compiler):
+@pytest.mark.parametrize("header", ["lib/public/bfly/bfly.h", "engine/public/bfly/engine.h"])
+def test_the_headers_suit_older_c_and_cplusplus(compiler, header):
     flags = ["-fsyntax-only", "-pedantic", "-Wall", "-Wextra", "-Werror"]
     flags += [f"-I{folder}" for folder in INCLUDES]
-    subprocess.run([*compiler.split(), *flags, INCLUDES[0] / "bfly/bfly.h"], check=True)
+    subprocess.run([*compiler.split(), *flags, ROOT / "client" / header], check=True)
 
 
 def test_commands_and_flags():

@@ -1,6 +1,19 @@
 test(
   'engine',
-  executable('test_engine', 'test_stages.c', dependencies: [runner_dep, core_dep]),
+  executable(
+    'test_engine',
+    files('test_library.c', 'test_passes.c', 'test_request.c', 'test_stages.c'),
+    dependencies: [runner_dep, engine_dep],
+  ),
   suite: 'unit',
   timeout: 600,
+)
+
+# It sees only the public headers and the shared library. tests/system runs it.
+executable(
+  'tone',
+  meson.project_source_root() / 'client/engine/examples/tone.c',
+  include_directories: [engine_include, include_directories('../../../core/base/public')],
+  link_with: libbfly_engine.get_shared_lib(),
+  dependencies: math_dep,
 )

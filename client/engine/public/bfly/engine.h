@@ -100,12 +100,14 @@ typedef struct bfly_engine_shape {
     uint64_t reserved[2];
 } bfly_engine_shape;
 
+/* Called on the caller's thread, where a result was computed but may not be what was meant. `clip`
+ * is its index in a batch. */
+typedef void bfly_engine_warner(void *context, size_t clip, const char *message);
+
 /* What any call on audio may be given. NULL stands for zeros. */
 typedef struct bfly_engine_call {
     size_t struct_size;
-    /* Called on the caller's thread, where a result was computed but may not be what was meant.
-     * `clip` is its index in a batch. */
-    void (*warn)(void *context, size_t clip, const char *message);
+    bfly_engine_warner *warn; /* may be NULL */
     void *context;
     /* Clips only. Not 0: each result's axis of frames is this long, and ends in zeros. */
     uint64_t padded_frames;

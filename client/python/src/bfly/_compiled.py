@@ -97,7 +97,7 @@ class Compiled:
         settings = settings_from(facts["settings"])
         return Description(self.origin, settings, facts["hop"], facts["width"], facts["clip_wide"])
 
-    def empty(self, axes: tuple[int, ...], type: int) -> Result:
-        result = Result(axes, TYPES[type])
+    def empty(self, axes: tuple[int, ...], kind: int) -> Result:
+        result = Result(axes, TYPES[kind])
         result.origin = self.origin
         return result

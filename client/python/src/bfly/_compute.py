@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from ._compiled import Compiled, native
 from ._errors import Error, error_for, warn
 from ._inputs import Clip, converted
+from ._records import Result
 
 # Bytes of clips in one call of the engine. This bounds the copies that conversion makes, and the
 # wait for Ctrl-C.
@@ -49,6 +50,17 @@ def _report(outcome: Outcome) -> None:
         warn(warning)
     if error:
         raise error
+
+
+def compute_ready(compiled: Compiled, samples: NDArray[Any]) -> Result:
+    """One clip whose samples need no conversion, with as little else as can be."""
+    axes, kind, _ = native.measure(compiled.engine, samples.nbytes, 0)
+    result = compiled.empty(axes, kind)
+    noted: list[tuple[int, str]] = []
+    failure = native.compute(compiled.engine, (samples, result), 0, 0, noted)
+    if noted or failure:
+        _report(([text for _, text in noted], error_for(*failure[1:]) if failure else None))
+    return result
 
 
 def _groups(tasks: list[Task], most: float) -> Iterator[list[Task]]:

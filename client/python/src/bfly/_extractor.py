@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from ._compiled import Compiled, Definition, native
-from ._compute import Task, compute
+from ._compute import Task, compute, compute_ready
 from ._errors import Error, InvalidError
 from ._extractor_stream import ExtractorStream
 from ._inputs import (
@@ -27,10 +27,11 @@ from ._inputs import (
     stream_format,
     whole,
 )
-from ._messages import pb
+from ._messages import DTYPES, pb
 from ._records import Description, Result
 
 KEPT_FORMATS = 16  # of audio, that one extractor stays compiled for
+READY_FORMATS = {DTYPES[format]: format for format in (pb.FORMAT_F32, pb.FORMAT_S16, pb.FORMAT_S32)}
 RATE_MISSING = "the audio's rate is missing"
 
 
@@ -63,7 +64,7 @@ class Extractor:
 
     def _define(self, definition: Definition) -> None:
         self._definition = definition
-        self._formats: dict[tuple[AudioFormat, int], Compiled] = {}
+        self._formats: dict[tuple[tuple[int | None, ...], int], Compiled] = {}
 
     def __getstate__(self) -> dict[str, Any]:
         """The same before and after use, for those who hash a pickle."""
@@ -124,6 +125,19 @@ class Extractor:
         deadline: float | None = None,
     ) -> Result | list[Result]:
         """A clip's result. A list of clips gives a list, which `threads` share among them."""
+        # Checking the arguments takes longer than a short clip, so the usual call skips that.
+        if type(audio) is np.ndarray and audio.ndim == 1 and type(rate) is int:
+            format = READY_FORMATS.get(audio.dtype)
+            known = self._formats.get(((format, rate, 1, 0), 0)) if rate else None
+            if (
+                known
+                and channel is deadline is None
+                and threads == 1
+                and (flags := audio.flags).c_contiguous
+                and flags.aligned
+            ):
+                return compute_ready(known, audio)
+
         clips = clips_of(audio, rate, channel_axis, channel)
         limits = whole(threads, "threads", 1), milliseconds(deadline)
         tasks: list[Task] = []
@@ -131,11 +145,11 @@ class Extractor:
         for clip in clips:
             try:
                 compiled = self._compiled(clip.audio)
-                axes, type, _ = native.measure(compiled.engine, clip.size, 0)
+                axes, kind, _ = native.measure(compiled.engine, clip.size, 0)
             except Error as error:
                 compute(tasks, *limits)  # An earlier clip may fail too.
                 raise _labelled(clip, error) from None
-            results.append(compiled.empty(axes, type))
+            results.append(compiled.empty(axes, kind))
             tasks.append(Task(compiled, clip, results[-1]))
         compute(tasks, *limits)
         return results if is_list(audio) else results[0]

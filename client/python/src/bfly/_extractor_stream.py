@@ -83,8 +83,8 @@ class ExtractorStream:
     def _take(self, audio: ArrayLike | bytes | None, gap: int, flags: int) -> Result:
         format, _, channels, _ = self._audio
         samples = converted(chunk_samples(audio, format, channels, self._channel_axis), format)
-        most, type, _ = native.measure_chunk(self._stream, samples.nbytes, gap, flags)
-        result = self._compiled.empty(most, type)
+        most, kind, _ = native.measure_chunk(self._stream, samples.nbytes, gap, flags)
+        result = self._compiled.empty(most, kind)
         noted: list[tuple[int, str]] = []
         # Should the caller not get these frames, the stream must not go on past them.
         self._breakage = "a push was interrupted"

@@ -18,6 +18,7 @@ from ._inputs import (
     clip_docstring,
     fft_rows,
     milliseconds,
+    model_of,
     whole,
 )
 from ._messages import pb
@@ -64,14 +65,38 @@ class ClipFunction(Protocol):
     ) -> Result: ...
 
 
-@functools.lru_cache(maxsize=32)
-def _extractor(definition: Definition) -> Extractor:
+@functools.lru_cache(maxsize=32, typed=True)
+def _kept(
+    output: int,
+    preset: str | None,
+    model: ModelLike,
+    device: str | None,
+    transpose: bool,
+    dtype: DTypeLike | None,
+    /,
+    **settings: Setting,
+) -> Extractor:
+    """It is compiled, and so checked, with its first clip, as a client's request would be."""
     extractor = Extractor.__new__(Extractor)
-    extractor._define(definition)
+    extractor._define(Definition.of(output, preset, model, device, transpose, dtype, settings))
     return extractor
 
 
+def _extractor(
+    output: int, preset: str | None, model: ModelLike, *rest: Any, settings: dict[str, Any]
+) -> Extractor:
+    if model is not None:  # A file may have changed, so it is known by its bytes.
+        name, checkpoint = model_of(model)
+        model = name or checkpoint
+    try:
+        return _kept(output, preset, model, *rest, **settings)
+    except TypeError:  # What cannot be hashed gets its proper error.
+        return _kept.__wrapped__(output, preset, model, *rest, **settings)
+
+
 def _clip_function(name: str) -> ClipFunction:
+    output = OUTPUTS[name]
+
     def function(
         audio: Any,
         *,
@@ -87,8 +112,8 @@ def _clip_function(name: str) -> ClipFunction:
         deadline: float | None = None,
         **settings: Setting,
     ) -> Any:
-        definition = Definition.of(OUTPUTS[name], preset, model, device, transpose, dtype, settings)
-        return _extractor(definition)(
+        extractor = _extractor(output, preset, model, device, transpose, dtype, settings=settings)
+        return extractor(
             audio,
             rate=rate,
             channel_axis=channel_axis,
@@ -129,12 +154,12 @@ def fft(
     """
     values, format = fft_rows(rows)
     output = pb.OUTPUT_INVERSE_FFT if inverse else pb.OUTPUT_FFT
-    definition = Definition.of(output, None, model, device, False, dtype, settings)
+    extractor = _extractor(output, None, model, device, False, dtype, settings=settings)
     audio = AudioFormat(format, 0, 1, 0)
     flat = values.reshape(-1, values.shape[-1])
-    compiled = _extractor(definition)._compiled(audio, whole(flat.shape[1], "a row's length", 1))
-    axes, type, _ = native.measure(compiled.engine, Clip(flat, audio, "").size, 0)
-    result = compiled.empty(axes, type)
+    compiled = extractor._compiled(audio, whole(flat.shape[1], "a row's length", 1))
+    axes, kind, _ = native.measure(compiled.engine, Clip(flat, audio, "").size, 0)
+    result = compiled.empty(axes, kind)
 
     threads = whole(threads, "threads", 1)
     step = max(1, -(-len(flat) // threads))

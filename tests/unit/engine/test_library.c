@@ -1,0 +1,306 @@
+/* libbfly-engine as a C program meets it. Its values are compared with the daemon's from Python. */
+#include <malloc.h>
+#include <math.h>
+#include <pthread.h>
+#include <stdlib.h>
+
+#include "core/base/half.h"
+#include "tests/unit/runner.h"
+
+#include <bfly/engine.h>
+
+enum {
+    RATE = 16000,
+    FRAMES = 100,
+    MELS = 80,
+    THREADS = 4,
+};
+
+static float samples[RATE];
+static float expected[FRAMES][MELS];
+static float got[FRAMES][MELS];
+static bfly_engine *engine;
+
+static bfly_engine_options whisper(void)
+{
+    return (bfly_engine_options){.struct_size = sizeof(bfly_engine_options),
+                                 .output = BFLY_MEL,
+                                 .preset = "whisper",
+                                 .format = BFLY_F32,
+                                 .rate = RATE};
+}
+
+static bfly_status compute(bfly_engine_clip clip, const bfly_engine_call *call)
+{
+    return bfly_engine_compute(engine, &clip, 1, call, NULL, &test_error);
+}
+
+static void replace_engine(bfly_engine_options options)
+{
+    bfly_engine_free(engine);
+    ASSERT_OK(bfly_engine_create(&options, &engine, &test_error));
+}
+
+static void set_up(void)
+{
+    uint64_t seed = 1;
+    for (int i = 0; i < RATE; i++)
+        samples[i] = test_noise(&seed);
+    replace_engine(whisper());
+    ASSERT_OK(
+        compute((bfly_engine_clip){samples, sizeof samples, expected, sizeof expected}, NULL));
+}
+
+static void tear_down(void)
+{
+    bfly_engine_free(engine);
+    engine = NULL;
+}
+
+static bool same_bits(const void *one, const void *other, size_t size)
+{
+    return memcmp(one, other, size) == 0;
+}
+
+#define ASSERT_REFUSED(change, status, cause)                                                      \
+    do {                                                                                           \
+        bfly_engine_options options = whisper();                                                   \
+        bfly_engine *made = engine;                                                                \
+        (change);                                                                                  \
+        ASSERT_FAILS(bfly_engine_create(&options, &made, &test_error), status, cause);             \
+        ck_assert(!made && bfly_engine_create(&options, &made, NULL) == (status));                 \
+    } while (0)
+
+START_TEST(bad_options_are_refused)
+{
+    ASSERT_REFUSED(options.struct_size = sizeof(void *), BFLY_INVALID, "struct_size");
+    ASSERT_REFUSED(options.output = BFLY_PSD | BFLY_PEAKS, BFLY_INVALID, "one output");
+    ASSERT_REFUSED(options.output = 64, BFLY_INVALID, "outputs must be");
+    ASSERT_REFUSED(options.format = 0, BFLY_INVALID, "format");
+    ASSERT_REFUSED(options.format = BFLY_C64, BFLY_INVALID, "complex");
+    ASSERT_REFUSED(options.channels = 65, BFLY_TOO_LARGE, "channels");
+    ASSERT_REFUSED(options.rate = UINT32_MAX, BFLY_TOO_LARGE, "rate");
+    ASSERT_REFUSED(options.frame_length = UINT32_MAX, BFLY_TOO_LARGE, "frames of");
+    ASSERT_REFUSED(options.flags = 4, BFLY_UNSUPPORTED, "flag");
+    ASSERT_REFUSED(options.device = "cuda", BFLY_NOT_FOUND, "cuda");
+    ASSERT_REFUSED(options.checkpoint = "", BFLY_INVALID, "empty");
+    ASSERT_REFUSED(options.settings = "hop=0", BFLY_INVALID, "hop");
+}
+END_TEST
+
+START_TEST(bad_clips_are_refused)
+{
+    char *bytes = (char *)samples;
+    bfly_engine_shape shape;
+    ASSERT_FAILS(compute((bfly_engine_clip){samples, 7, got, sizeof got}, NULL), BFLY_INVALID,
+                 "whole number");
+    ASSERT_FAILS(compute((bfly_engine_clip){bytes + 1, 4000, got, sizeof got}, NULL), BFLY_INVALID,
+                 "multiple of 4");
+    ASSERT_FAILS(compute((bfly_engine_clip){NULL, 4000, got, sizeof got}, NULL), BFLY_INVALID,
+                 "samples");
+    ASSERT_FAILS(compute((bfly_engine_clip){samples, sizeof samples, got, sizeof got - 1}, NULL),
+                 BFLY_INVALID, "needs 32000 bytes");
+    ASSERT_FAILS(compute((bfly_engine_clip){samples, 4000, NULL, sizeof got}, NULL), BFLY_INVALID,
+                 "room for 0");
+    ASSERT_FAILS(compute((bfly_engine_clip){samples, 4000, (char *)got + 2, 9000}, NULL),
+                 BFLY_INVALID, "multiple of 4");
+    ASSERT_FAILS(bfly_engine_measure(engine, SIZE_MAX - 3, NULL, &shape, &test_error),
+                 BFLY_TOO_LARGE, "limit");
+    bfly_engine_call call = {sizeof call, .padded_frames = FRAMES - 1};
+    ASSERT_FAILS(bfly_engine_measure(engine, sizeof samples, &call, &shape, &test_error),
+                 BFLY_INVALID, "padded_frames");
+    call.padded_frames = UINT64_MAX;
+    ASSERT_FAILS(bfly_engine_measure(engine, 0, &call, &shape, &test_error), BFLY_TOO_LARGE,
+                 "memory");
+    ASSERT_OK(compute((bfly_engine_clip){0}, NULL));
+    ASSERT_OK(bfly_engine_compute(engine, NULL, 0, NULL, NULL, NULL));
+}
+END_TEST
+
+START_TEST(an_engine_without_a_rate_only_describes)
+{
+    bfly_engine_options options = whisper();
+    options.rate = 0;
+    replace_engine(options);
+    const bfly_engine_description *description = bfly_engine_describe(engine);
+    ck_assert(description->rate == RATE && description->width == MELS && description->clip_wide);
+    bfly_engine_stream *stream = NULL;
+    ASSERT_FAILS(compute((bfly_engine_clip){samples, sizeof samples, got, sizeof got}, NULL),
+                 BFLY_INVALID, "rate is missing");
+    ASSERT_FAILS(bfly_engine_stream_open(engine, BFLY_CLIP_RUNNING, NULL, &stream, &test_error),
+                 BFLY_INVALID, "rate is missing");
+}
+END_TEST
+
+static void note_clip(void *warned, size_t clip, const char *message)
+{
+    ck_assert_ptr_nonnull(strstr(message, "too short"));
+    *(size_t *)warned = clip;
+}
+
+START_TEST(a_batch_is_padded_and_stops_at_its_first_failure)
+{
+    enum {
+        CLIPS = 40
+    };
+    static float results[CLIPS][FRAMES][MELS];
+    static const float silence[FRAMES][MELS];
+    static float spoiled[400] = {[9] = NAN};
+    bfly_engine_clip clips[CLIPS];
+    for (size_t i = 0; i < CLIPS; i++)
+        clips[i] = (bfly_engine_clip){samples, i ? 640 : sizeof samples, results[i], sizeof got};
+    clips[35].size = 0;
+    clips[37] = (bfly_engine_clip){spoiled, sizeof spoiled, results[37], sizeof got};
+    clips[38].result = NULL;
+    memset(results, 0xff, sizeof results);
+
+    size_t warned = 0;
+    size_t done = 0;
+    bfly_engine_call call = {sizeof call, note_clip, &warned, .padded_frames = FRAMES};
+    ASSERT_FAILS(bfly_engine_compute(engine, clips, CLIPS, &call, &done, &test_error), BFLY_INVALID,
+                 "sample 9 is NaN");
+    ck_assert(done == 37 && warned == 35);
+    ASSERT_OK(compute((bfly_engine_clip){samples, 640, got, sizeof got[0]}, NULL));
+    ck_assert(same_bits(results[0], expected, sizeof expected));
+    ck_assert(same_bits(results[36][0], got[0], sizeof got[0]));
+    ck_assert(same_bits(results[36][1], silence, sizeof silence - sizeof silence[0]));
+    ck_assert(same_bits(results[35], silence, sizeof silence));
+}
+END_TEST
+
+START_TEST(ready_made_frames_give_the_clips_bits)
+{
+    bfly_engine_options options = whisper();
+    options.preset = "kaldi";
+    replace_engine(options);
+    ASSERT_OK(
+        compute((bfly_engine_clip){samples, sizeof samples, expected, sizeof expected}, NULL));
+    options.frame_length = 400;
+    options.rate = 0;
+    replace_engine(options);
+    ASSERT_OK(compute((bfly_engine_clip){samples + 160, 1600, got, sizeof got}, NULL));
+    ck_assert(same_bits(got[0], expected[1], sizeof got[0]));
+}
+END_TEST
+
+/* Gives the number of frames, or -1 after any failure. Any thread may call it. */
+static int stream_clip(bfly_engine_stream *stream, float frames[FRAMES][MELS])
+{
+    size_t count = 0;
+    for (size_t start = 0; start < RATE; start += 1000) {
+        bfly_engine_chunk chunk = {sizeof chunk, samples + start, 1000 * sizeof(float),
+                                   .flags = start + 1000 == RATE ? BFLY_ENGINE_CLOSE : 0};
+        bfly_engine_shape shape;
+        if (bfly_engine_stream_push(stream, &chunk, frames[count],
+                                    (FRAMES - count) * sizeof *frames, NULL, &shape,
+                                    NULL) != BFLY_OK)
+            return -1;
+        count += shape.frame_count;
+    }
+    return bfly_engine_stream_finish(stream, frames[0], count, frames, FRAMES * sizeof *frames,
+                                     NULL) == BFLY_OK
+               ? (int)count
+               : -1;
+}
+
+START_TEST(a_chunk_without_room_is_refused_whole)
+{
+    bfly_engine_stream *stream = NULL;
+    ASSERT_OK(bfly_engine_stream_open(engine, BFLY_CLIP_DEFERRED, NULL, &stream, &test_error));
+    bfly_engine_chunk chunk = {sizeof chunk, samples, sizeof samples, 0, 0};
+    bfly_engine_shape shape;
+    ASSERT_OK(bfly_engine_stream_measure(stream, &chunk, &shape, &test_error));
+    ck_assert(shape.rank == 2 && shape.axes[0] == FRAMES - 1 && shape.axes[1] == MELS);
+    ASSERT_FAILS(
+        bfly_engine_stream_push(stream, &chunk, got, shape.size - 1, NULL, &shape, &test_error),
+        BFLY_INVALID, "has room for");
+    chunk.samples = NULL;
+    ASSERT_FAILS(
+        bfly_engine_stream_push(stream, &chunk, got, sizeof got, NULL, &shape, &test_error),
+        BFLY_INVALID, "no samples");
+    ck_assert(bfly_engine_stream_is_open(stream));
+    ck_assert(stream_clip(stream, got) == FRAMES && same_bits(got, expected, sizeof got));
+    ck_assert(!bfly_engine_stream_is_open(stream));
+    bfly_engine_stream_free(stream);
+}
+END_TEST
+
+START_TEST(a_stream_holds_no_more_as_it_goes_on)
+{
+    bfly_engine_options options = whisper();
+    options.rate = 8000;
+    options.flags = BFLY_ENGINE_TRANSPOSE;
+    replace_engine(options);
+    bfly_engine_stream *stream = NULL;
+    ASSERT_OK(bfly_engine_stream_open(engine, BFLY_CLIP_RUNNING, NULL, &stream, &test_error));
+    size_t held[2] = {0};
+    for (int turn = 0; turn < 2000; turn++) {
+        bfly_engine_chunk chunk = {sizeof chunk, samples, 800 * sizeof(float), 0, 0};
+        bfly_engine_shape shape;
+        ASSERT_OK(
+            bfly_engine_stream_push(stream, &chunk, got, sizeof got, NULL, &shape, &test_error));
+        struct mallinfo2 heap = mallinfo2();
+        held[turn >= 200] = BFLY_MAX(held[turn >= 200], heap.uordblks + heap.hblkhd);
+    }
+    ck_assert_uint_le(held[1], held[0] + 16384); /* of the 11 MB of samples that went through */
+    bfly_engine_stream_free(stream);
+}
+END_TEST
+
+static void *use_engine(void *wrong_count)
+{
+    float frames[FRAMES][MELS];
+    for (int turn = 0; turn < 20; turn++) {
+        bfly_engine_clip clip = {samples, sizeof samples, frames, sizeof frames};
+        bfly_engine_stream *stream = NULL;
+        bool right =
+            bfly_engine_compute(engine, &clip, 1, NULL, NULL, NULL) == BFLY_OK &&
+            same_bits(frames, expected, sizeof frames) &&
+            bfly_engine_stream_open(engine, BFLY_CLIP_DEFERRED, NULL, &stream, NULL) == BFLY_OK &&
+            stream_clip(stream, frames) == FRAMES && same_bits(frames, expected, sizeof frames);
+        bfly_engine_stream_free(stream);
+        *(int *)wrong_count += !right;
+    }
+    return NULL;
+}
+
+START_TEST(threads_share_an_engine)
+{
+    pthread_t threads[THREADS];
+    int wrong_counts[THREADS] = {0};
+    for (int i = 0; i < THREADS; i++)
+        ck_assert_int_eq(pthread_create(&threads[i], NULL, use_engine, &wrong_counts[i]), 0);
+    for (int i = 0; i < THREADS; i++)
+        ck_assert(pthread_join(threads[i], NULL) == 0 && wrong_counts[i] == 0);
+}
+END_TEST
+
+START_TEST(floats_round_to_the_nearest_half)
+{
+    int wrong = 0;
+    for (uint16_t bits = 0; bits < 0x7bff; bits++) {
+        float low = bfly_half_to_float(bits);
+        float middle = (low + bfly_half_to_float(bits + 1)) / 2;
+        wrong += bfly_half_from_float(low) != bits || bfly_half_from_float(-low) != (bits | 0x8000);
+        wrong += bfly_half_from_float(nextafterf(middle, 0)) != bits;
+        wrong += bfly_half_from_float(middle) != bits + bits % 2;
+        wrong += bfly_half_from_float(nextafterf(middle, INFINITY)) != bits + 1;
+    }
+    ck_assert_int_eq(wrong, 0);
+    ck_assert_int_eq(bfly_half_from_float(nextafterf(BFLY_HALF_OVERFLOW, 0)), 0x7bff);
+}
+END_TEST
+
+TEST_SUITE(library)
+{
+    tcase_add_checked_fixture(tests, set_up, tear_down);
+    tcase_add_test(tests, bad_options_are_refused);
+    tcase_add_test(tests, bad_clips_are_refused);
+    tcase_add_test(tests, an_engine_without_a_rate_only_describes);
+    tcase_add_test(tests, a_batch_is_padded_and_stops_at_its_first_failure);
+    tcase_add_test(tests, ready_made_frames_give_the_clips_bits);
+    tcase_add_test(tests, a_chunk_without_room_is_refused_whole);
+    tcase_add_test(tests, a_stream_holds_no_more_as_it_goes_on);
+    tcase_add_test(tests, threads_share_an_engine);
+    tcase_add_test(tests, floats_round_to_the_nearest_half);
+}

@@ -82,16 +82,27 @@ void extraction_warn(extraction *job, const char *warning)
     }
 }
 
+/* One at a time, so that a newer daemon's setting which is unknown here hides none of the rest. */
+static void read_settings(extraction *job, const char *text)
+{
+    array_notes *notes = &job->notes;
+    bfly_text_copy(notes->settings_text, sizeof notes->settings_text, text);
+    notes->settings = bfly_settings_neutral((int32_t)job->request.outputs);
+    char pairs[BFLY_SETTINGS_TEXT_SIZE];
+    bfly_text_copy(pairs, sizeof pairs, text);
+    uint64_t given = 0;
+    char *rest = NULL;
+    for (char *pair = strtok_r(pairs, " ", &rest); pair; pair = strtok_r(NULL, " ", &rest))
+        bfly_settings_parse(pair, &notes->settings, &given, NULL);
+}
+
 bfly_status extraction_describe(extraction *job, bfly_reply **reply, bfly_error *error)
 {
     invocation *run = job->run;
     BFLY_TRY(daemon_verdict(run, bfly_describe(run->client, &job->request, reply, error)));
     for (size_t i = 0; i < (*reply)->warning_count; i++)
         extraction_warn(job, (*reply)->warnings[i]);
-    /* A newer daemon may have settings that are unknown here, which matters only to the notes. */
-    uint64_t given = 0;
-    job->notes.settings = bfly_settings_neutral((int32_t)job->request.outputs);
-    bfly_settings_parse((*reply)->description->settings, &job->notes.settings, &given, NULL);
+    read_settings(job, (*reply)->description->settings);
     return BFLY_OK;
 }
 

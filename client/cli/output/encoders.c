@@ -86,11 +86,9 @@ bfly_status encode_safetensors(const finished_array *array, FILE *target, bfly_e
         tensor.shape.sizes[tensor.shape.rank++] = 2;
 
     const array_notes *notes = array->notes;
-    char settings[BFLY_SETTINGS_TEXT_SIZE];
-    bfly_settings_format(&notes->settings, settings);
     const bfly_metadatum metadata[] = {{"settings_hash", text_at(notes->origin, "settings_hash")},
                                        {"model_hash", text_at(notes->origin, "model_hash")},
-                                       {"settings", settings}};
+                                       {"settings", notes->settings_text}};
     /* Filters have no origin, and the daemon does not spell out the settings of rows. */
     size_t count = notes->origin ? BFLY_COUNT(metadata) - notes->of_rows : 0;
     BFLY_TRY(bfly_safetensors_write_header(&tensor, 1, metadata, count, target, error));

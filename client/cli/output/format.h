@@ -17,6 +17,9 @@ typedef struct array_notes {
     bool of_rows;           /* the input was an array's rows, so there is no axis of time */
     json_t *origin;
     float *peaks; /* to mark on a PSD: [settings.peak_count, 2] */
+
+    /* As the daemon wrote them, with any that are unknown here. */
+    char settings_text[BFLY_SETTINGS_TEXT_SIZE];
 } array_notes;
 
 /* An array whose values are all in a file, in C order. A row is its last axis. */

@@ -136,6 +136,22 @@ def test_a_version_with_another_width_does_not_reach_a_stream(client):
     assert client.mel(noise_clip(640), "", model="mic").shape[1] == 9
 
 
+def test_a_stream_follows_its_front_end_however_that_is_written(client):
+    brief = "feature-rate=16000 n-fft=64 hop=32 n-mels=8"
+    client.import_model("mic", checkpoint(0, front_end=brief)).ok()
+    in_full = client.open_stream(1, features(model="mic")).ok().description.settings
+    reordered = " ".join(reversed(brief.split()))
+    respelt = "feature_rate=16e3 n_fft=64 hop=32 n_mels=8 fmax=8000"
+    for seed, text in enumerate([in_full, reordered, respelt], 1):
+        swapped = client.import_model("mic", checkpoint(seed, front_end=text)).ok().model
+        client.mel(noise_clip(640), "", model="mic")  # waits for the new version's plan
+        assert client.push(1, noise_clip(640)).ok().origin.model_version == swapped.version
+
+    client.import_model("mic", checkpoint(9, front_end=f"{brief} fmin=20"), force=True).ok()
+    client.mel(noise_clip(640), "", model="mic", settings="fmin=0")  # the plan that it would take
+    assert client.push(1, noise_clip(640)).ok().origin.model_version == swapped.version
+
+
 def test_a_stream_outlives_the_deletion_of_its_model(client):
     clip = noise_clip()
     client.import_model("mic", CHECKPOINTS[0]).ok()

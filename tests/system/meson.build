@@ -4,3 +4,7 @@ shared_module(
   override_options: ['b_sanitize=none', 'b_coverage=false'],
   dependencies: cc.find_library('dl'),
 )
+
+executable('caller', 'callers/caller.c', dependencies: library_dep)
+
+subdir('later')

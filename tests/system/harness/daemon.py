@@ -65,6 +65,7 @@ class Daemon:
     starve, unless they or `config`, the text of a configuration file, say otherwise.
     `tcp` and `metrics` add listeners on free loopback ports.
     `wrapper` is a command to start bflyd through, and `popen` goes to subprocess.Popen.
+    `program` is the bflyd of another version.
     """
 
     def __init__(
@@ -75,6 +76,7 @@ class Daemon:
         tcp: bool = False,
         metrics: bool = False,
         env: dict[str, str] | None = None,
+        program: Path = BFLYD,
         wrapper: Sequence[object] = (),
         popen: dict[str, Any] | None = None,
         **options: object,
@@ -105,7 +107,7 @@ class Daemon:
         self._notify_socket.bind(str(self._notify_path))
         self.env = isolated_environment(folder) | {"NOTIFY_SOCKET": str(self._notify_path)}
         self.process = subprocess.Popen(
-            [str(word) for word in (*wrapper, BFLYD, *_as_flags(options), *flags)],
+            [str(word) for word in (*wrapper, program, *_as_flags(options), *flags)],
             env=self.env | (env or {}),
             stdin=subprocess.DEVNULL,
             stderr=subprocess.PIPE,

@@ -1,0 +1,92 @@
+"""The programs of 0.1.0 and of today work with each other's daemons, and give the bits of 0.1.0."""
+
+import pytest
+from harness.callers import (
+    Case,
+    CommandCaller,
+    assert_same_results,
+    c_caller,
+    clips_over_the_wire,
+    preset_cases,
+    python_caller,
+)
+from harness.checkpoints import checkpoint
+from harness.daemon import daemon_starter
+from harness.files import voice
+from harness.versions import version
+
+pytestmark = pytest.mark.slow
+
+VERSIONS = ["released", "today", "later"]
+CALLERS = {
+    "released-command": lambda folder: CommandCaller(folder, "released"),
+    "released-library": lambda folder: c_caller(folder, "released", "released"),
+    "released-python": lambda folder: python_caller(folder, "released"),
+    "released-program-with-todays-library": lambda folder: c_caller(folder, "released", "today"),
+    "todays-command": lambda folder: CommandCaller(folder, "today"),
+    "todays-library": lambda folder: c_caller(folder, "today", "today"),
+    "todays-python": lambda folder: python_caller(folder, "today"),
+    "later-command": lambda folder: CommandCaller(folder, "later"),
+}
+MODELS = [Case("mel", "", model="mic"), Case("spectrum", "", "kind=complex", "mic@1")]
+
+# The short clip leaves most frames wholly in padding, and the long one is cut or in three segments.
+CLIPS = {"short": voice(2345), "long": voice(33333, seed=1)}
+PADDINGS = ["pad-to=24000", "segment=1"]
+CLIP_WIDE = ["clamp=clip clamp-range=5", "normalize=per-mel"]
+
+
+@pytest.fixture(scope="module")
+def daemons():
+    model = checkpoint(1, front_end="feature-rate=16000 n-fft=64 hop=32 n-mels=8")
+    with daemon_starter() as start:
+        started = {name: start(program=version(name).bflyd, gpus="off") for name in VERSIONS}
+        for daemon in started.values():
+            daemon.connect().import_model("mic", model).ok()
+        yield started
+
+
+@pytest.fixture(scope="module", params=CALLERS)
+def caller(request, tmp_path_factory):
+    return CALLERS[request.param](tmp_path_factory.mktemp("caller"))
+
+
+@pytest.fixture(scope="module")
+def released_command(tmp_path_factory):
+    return CommandCaller(tmp_path_factory.mktemp("command"), "released")
+
+
+@pytest.fixture(scope="module")
+def cases(released_command):
+    plain = preset_cases(released_command.program) + MODELS
+    plain += [Case("mel", preset, step) for preset in ("kaldi", "icefall") for step in CLIP_WIDE]
+    return plain + [
+        case._replace(settings=f"{case.settings} {padding}")
+        for case in plain
+        for padding in PADDINGS
+        if case.output in ("mel", "spectrum")
+    ]
+
+
+@pytest.mark.parametrize("name", VERSIONS[1:])
+def test_descriptions_are_those_of_the_release(daemons, cases, name):
+    with daemons["released"].connect() as old, daemons[name].connect() as new:
+        for case in cases:
+            assert case.describe(new) == case.describe(old)
+
+
+@pytest.mark.parametrize("name", VERSIONS)
+@pytest.mark.parametrize("mode", ["clip", "deferred"])
+def test_clips_and_finished_streams_have_the_released_bits(caller, daemons, cases, mode, name):
+    with daemons["released"].connect() as released:
+        for samples in CLIPS.values():
+            expected = clips_over_the_wire(released, samples, cases)
+            assert_same_results(caller(daemons[name], samples, cases, mode), expected)
+
+
+@pytest.mark.parametrize("name", VERSIONS)
+def test_running_streams_have_the_released_bits(caller, daemons, cases, released_command, name):
+    with daemons["released"].connect() as released:
+        clip_wide = [case for case in cases if case.describe(released).clip_wide]
+    expected = released_command(daemons["released"], CLIPS["long"], clip_wide, "running")
+    assert_same_results(caller(daemons[name], CLIPS["long"], clip_wide, "running"), expected)

@@ -138,7 +138,7 @@ typedef struct bfly_settings_request {
 bfly_status bfly_settings_resolve(const bfly_settings_request *request, bfly_settings *settings,
                                   bfly_error *error);
 
-/* The settings that the outputs use, in table order, but for those newer than 0.1.0 that are
+/* The settings that the outputs use: those of 0.1.0, and then any newer one that is not
  * neutral. As overrides without a preset it gives `settings` again. Compare hashes, not texts. */
 void bfly_settings_format(const bfly_settings *settings, char text[BFLY_SETTINGS_TEXT_SIZE]);
 

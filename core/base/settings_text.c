@@ -177,15 +177,18 @@ static bool is_always_written(const bfly_setting *setting)
     return false;
 }
 
+/* Newer settings come last, since 0.1.0's command reads a text only up to the first that it lacks.
+ */
 static void format(const bfly_settings *settings, bool for_hash, char *text, size_t capacity)
 {
     size_t length = 0;
     text[0] = '\0';
-    for (size_t row = 0; row < bfly_setting_count; row++) {
-        const bfly_setting *setting = &bfly_setting_table[row];
+    for (size_t turn = 0; turn < 2 * bfly_setting_count; turn++) {
+        const bfly_setting *setting = &bfly_setting_table[turn % bfly_setting_count];
+        bool newer = turn >= bfly_setting_count;
         bool neutral = bfly_setting_get(setting, settings) == setting->neutral;
-        if (!(setting->outputs & settings->outputs) ||
-            (neutral && (for_hash || !is_always_written(setting))))
+        if (!(setting->outputs & settings->outputs) || (neutral && (for_hash || newer)) ||
+            is_always_written(setting) == newer)
             continue;
         char value[32];
         bfly_setting_format(setting, settings, value, sizeof value);

@@ -70,8 +70,8 @@ def test_a_neutral_setting_is_in_no_file(today, later, tmp_path, command):
 def test_any_other_value_is_in_the_text_and_the_hash(shared_daemon, later_daemon):
     cases = [Case("mel", "kaldi", f"made-up={value}") for value in (3, 0, 4)]
     neutral, zero, four = (case.describe(later_daemon.connect()) for case in cases)
-    assert zero.settings == f"made-up=0 {neutral.settings}"
-    assert four.settings == f"made-up=4 {neutral.settings}"
+    assert zero.settings == f"{neutral.settings} made-up=0"
+    assert four.settings == f"{neutral.settings} made-up=4"
     assert len({each.origin.settings_hash for each in (neutral, zero, four)}) == 3
     shared_daemon.connect().compute(voice(), cases[1].wanted).expect(pb.STATUS_INVALID, UNKNOWN)
 

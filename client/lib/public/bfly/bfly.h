@@ -153,7 +153,7 @@ typedef struct bfly_array {
 
 typedef struct bfly_description {
     const bfly_origin *origin;
-    const char *settings; /* all of them, resolved */
+    const char *settings; /* resolved; compare them by the origin's settings_hash */
     uint32_t rate;        /* at which features are computed */
     uint32_t n_fft;
     uint32_t hop;

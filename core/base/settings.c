@@ -313,7 +313,7 @@ bfly_status bfly_settings_resolve(const bfly_settings_request *request, bfly_set
 
 int64_t bfly_settings_clip_length(const bfly_settings *settings)
 {
-    return settings->pad_to ? settings->pad_to : llround(settings->segment * settings->rate);
+    return settings->segment > 0 ? llround(settings->segment * settings->rate) : settings->pad_to;
 }
 
 int64_t bfly_frame_count(const bfly_settings *settings, int64_t length)

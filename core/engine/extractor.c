@@ -24,10 +24,7 @@ bfly_status bfly_extractor_open(bfly_extractor *extractor, const bfly_settings *
                                 int32_t live_rate, const bfly_checkpoint *model,
                                 bfly_device *device, bfly_error *error)
 {
-    *extractor = (bfly_extractor){
-        .frame_floats = bfly_settings_frame_floats(settings),
-        .chain = bfly_chain_shape_of(settings),
-    };
+    *extractor = (bfly_extractor){.frame_floats = bfly_settings_frame_floats(settings)};
     bfly_settings_hash(settings, extractor->settings_hash);
     bfly_status status = compile_tables(extractor, settings, live_rate, model, error);
     if (status == BFLY_OK)

@@ -5,7 +5,6 @@
 
 #include "core/backend.h"
 #include "core/frontend/intake.h"
-#include "core/stages/chain.h"
 
 /* A zeroed one may be closed. */
 typedef struct bfly_extractor {
@@ -14,8 +13,7 @@ typedef struct bfly_extractor {
     bfly_phase_filter *filter; /* the live resampler's, or NULL */
     bool borrows;              /* those two are another extractor's */
     int32_t frame_floats;      /* of the result; 0 for only PSD and peaks */
-    bfly_chain_shape chain;
-    size_t memory; /* bytes that it holds */
+    size_t memory;             /* bytes that it holds */
     char settings_hash[BFLY_SETTINGS_HASH_SIZE];
 } bfly_extractor;
 

@@ -80,8 +80,9 @@ bfly_task bfly_slice_task(const bfly_slice *slice, int64_t offset)
     const bfly_pass *pass = slice->pass;
     const bfly_settings *settings = &pass->extractor->plan->settings;
     const bfly_extent *extent = &pass->extent;
-    int64_t clip = (slice->first + offset) / pass->clip_frames;
-    int64_t frame = (slice->first + offset) % pass->clip_frames;
+    int64_t position = slice->first + offset;
+    int64_t clip = position < pass->clip_frames ? 0 : position / pass->clip_frames;
+    int64_t frame = position - clip * pass->clip_frames;
     int64_t frame_count = BFLY_MIN(pass->clip_frames - frame, slice->count - offset);
     bool whole = extent->whole && !slice->is_part;
     return (bfly_task){
@@ -91,7 +92,7 @@ bfly_task bfly_slice_task(const bfly_slice *slice, int64_t offset)
         .whole = whole,
         .padding_count = whole ? extent->frame_count - frame_count : 0,
         .frames = frames_of(pass, clip, frame),
-        .psd = offset_or_null(pass->psd, clip * bfly_settings_bin_count(settings)),
+        .psd = offset_or_null(pass->psd, clip * pass->extractor->plan->bin_count),
         .peaks = offset_or_null(pass->peaks, clip * 2 * settings->peak_count),
         .power_sums = pass->power_sums,
     };
@@ -102,7 +103,7 @@ static void complete_clip(const bfly_pass *pass, float *frames, int64_t count, b
 {
     const bfly_extractor *extractor = pass->extractor;
     int64_t padding_count = pass->extent.frame_count - count;
-    if (extractor->chain.spans_clip && !fused_stages)
+    if (extractor->plan->chain.spans_clip && !fused_stages)
         bfly_chain_run_clip(&extractor->plan->settings, frames, count, padding_count);
     if (padding_count > 0 && !pass->leaves_padding)
         bfly_repeat(frames + (count - 1) * extractor->frame_floats,

@@ -13,7 +13,7 @@ static size_t closing_floats(const bfly_extractor *extractor, bfly_clip_mode cli
 {
     const bfly_settings *settings = &extractor->plan->settings;
     if (clip_mode == BFLY_CLIP_DEFERRED)
-        return extractor->chain.finisher_floats;
+        return extractor->plan->chain.finisher_floats;
     size_t psd_floats =
         settings->outputs & BFLY_PSD ? (size_t)bfly_settings_bin_count(settings) : 0;
     return psd_floats + 2 * (size_t)settings->peak_count;
@@ -37,7 +37,8 @@ double bfly_stream_frames_of(const bfly_settings *settings, const bfly_conversio
 
 bool bfly_stream_needs_clip_mode(const bfly_extractor *extractor)
 {
-    return extractor->chain.spans_clip && !bfly_settings_clip_length(&extractor->plan->settings);
+    return extractor->plan->chain.spans_clip &&
+           !bfly_settings_clip_length(&extractor->plan->settings);
 }
 
 bfly_status bfly_stream_check(const bfly_extractor *extractor, const bfly_stream_start *start,
@@ -65,10 +66,10 @@ bfly_stream_sizes bfly_stream_sizes_of(const bfly_extractor *extractor,
     double backlog = (double)bfly_feed_backlog(settings, conversion);
     /* At the close, frames also cover the padding at both ends. */
     double frames = frames_of_converted(settings, backlog + 2.0 * settings->pad) + 1;
-    bfly_clip_mode mode = extractor->chain.spans_clip ? BFLY_CLIP_DEFERRED : BFLY_CLIP_UNSET;
+    bfly_clip_mode mode = extractor->plan->chain.spans_clip ? BFLY_CLIP_DEFERRED : BFLY_CLIP_UNSET;
     bfly_stream_sizes sizes = {
         .state = backlog * sizeof(float) + (double)bfly_conversion_state_size(conversion) +
-                 (double)extractor->chain.state_size,
+                 (double)extractor->plan->chain.state_size,
         .backlog_frames = frames,
         .backlog_bytes =
             (frames * extractor->frame_floats + (double)closing_floats(extractor, mode)) *

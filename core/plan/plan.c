@@ -7,7 +7,6 @@
 
 #include "core/frontend/window.h"
 #include "core/plan/network.h"
-#include "core/stages/chain.h"
 
 /* Scaling commutes with detrending and pre-emphasis, so the window can carry the input scale. */
 static bfly_status compile_window(bfly_plan *plan, bfly_error *error)
@@ -112,16 +111,16 @@ static bfly_status compile_corrections_and_mel(bfly_plan *plan, const bfly_check
     return mel ? bfly_mel_bank_build(settings, NULL, &plan->mel, error) : BFLY_OK;
 }
 
-static bfly_compression compile_compression(const bfly_settings *settings)
+static bfly_compression compile_compression(const bfly_plan *plan)
 {
+    const bfly_settings *settings = &plan->settings;
     static const double log_scales[] = {
         [BFLY_LOG_NONE] = 0,
         [BFLY_LOG_LN] = 1,
         [BFLY_LOG_LOG10] = M_LOG10E,
         [BFLY_LOG_DB] = 10 * M_LOG10E,
     };
-    bool affine = bfly_outputs_have(settings->outputs, BFLY_USES_BANK) &&
-                  !bfly_chain_shape_of(settings).spans_clip;
+    bool affine = bfly_outputs_have(settings->outputs, BFLY_USES_BANK) && !plan->chain.spans_clip;
     return (bfly_compression){
         .log_offset = (float)settings->log_offset,
         .log_floor = fmaxf((float)settings->log_floor, FLT_MIN), /* kernels flush denormals */
@@ -139,7 +138,8 @@ static bfly_status compile_tables(bfly_plan *plan, const bfly_checkpoint *checkp
     plan->bin_count = bfly_outputs_have(settings->outputs, BFLY_TAKES_ROWS)
                           ? settings->n_fft
                           : bfly_settings_bin_count(settings);
-    plan->compression = compile_compression(settings);
+    plan->chain = bfly_chain_shape_of(settings);
+    plan->compression = compile_compression(plan);
     BFLY_TRY(compile_window(plan, error));
     BFLY_TRY(compile_corrections_and_mel(plan, checkpoint, error));
     if (checkpoint)

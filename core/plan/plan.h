@@ -10,6 +10,7 @@
 #include "core/base/outputs.h"
 #include "core/frontend/mel_bank.h"
 #include "core/plan/arena.h"
+#include "core/stages/chain.h"
 
 typedef struct bfly_complex {
     float re, im;
@@ -52,7 +53,8 @@ typedef struct bfly_plan {
     bfly_correction *corrections; /* one per bin; NULL if none is needed or `mel` holds them */
     bfly_mel_bank mel;
     bfly_compression compression;
-    double psd_scale; /* of a segment's power, before bins are doubled and averaged */
+    bfly_chain_shape chain; /* of the stages that follow */
+    double psd_scale;       /* of a segment's power, before bins are doubled and averaged */
 
     bfly_arena tables;
 } bfly_plan;

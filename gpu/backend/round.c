@@ -5,7 +5,6 @@
 
 #include "core/base/limits.h"
 #include "core/plan/welch.h"
-#include "core/stages/chain.h"
 
 enum {
     /* Long enough to hide a round's fixed cost, and short enough that the first upload and the last
@@ -31,10 +30,10 @@ static bool is_welch(const bfly_plan *plan)
 }
 
 /* Whether the GPU would take the task through the stages, given all of it in one round. */
-static bool can_fuse_stages(const bfly_settings *settings, const bfly_task *task)
+static bool can_fuse_stages(const bfly_cuda_program *program, const bfly_task *task)
 {
-    bfly_chain_shape chain = bfly_chain_shape_of(settings);
-    return task->whole && chain.spans_clip && (task->padding_count == 0 || chain.ignores_weights);
+    const bfly_chain_shape *chain = &program->base.plan->chain;
+    return task->whole && chain->spans_clip && (task->padding_count == 0 || chain->ignores_weights);
 }
 
 static int64_t sample_bytes(bfly_format format)
@@ -139,7 +138,7 @@ static bfly_piece next_piece(const bfly_run *run, int64_t frame_count, footprint
 
     /* The GPU can finish a clip only if it has all of it, so that gets a round to itself sooner
      * than be cut. */
-    if (piece.offset == 0 && can_fuse_stages(settings, task)) {
+    if (piece.offset == 0 && can_fuse_stages(program, task)) {
         int64_t most = frame_count > 0 ? room : BFLY_GPU_ROUND_POINTS / settings->n_fft;
         if (piece.count <= most && claim_room(program, &piece, used))
             return piece;
@@ -199,7 +198,7 @@ static bfly_gpu_slice describe(bfly_round *round, const bfly_cuda_program *progr
         .start = bfly_frame_start(settings, task->first_frame + piece->offset),
         .format = (int32_t)task->signal.format,
         .frame_count = (int32_t)piece->count,
-        .finishes = piece->count == task->frame_count && can_fuse_stages(settings, task),
+        .finishes = piece->count == task->frame_count && can_fuse_stages(program, task),
         .maximum = INT32_MIN,
     };
     if (range.end > range.first)
@@ -314,7 +313,7 @@ void bfly_round_collect(const bfly_round *round, const bfly_run *run)
         task->not_finite |= round->not_finite[i] != 0;
         if (piece->returned_sums)
             collect_sums(run, piece);
-        task->fused_stages = piece->count == task->frame_count &&
-                             can_fuse_stages(&run->program->tables.settings, task);
+        task->fused_stages =
+            piece->count == task->frame_count && can_fuse_stages(run->program, task);
     }
 }

@@ -6,7 +6,6 @@ import atexit
 import functools
 import os
 import shutil
-import subprocess
 import sys
 import tempfile
 from pathlib import Path
@@ -20,20 +19,17 @@ from harness.programs import (
     ROOT,
     isolated_environment,
 )
+from harness.versions import install_python_package
 
 
 def install_package():
     folder = Path(tempfile.mkdtemp(prefix="bfly-python-"))
     owner = os.getpid()
     atexit.register(lambda: os.getpid() == owner and shutil.rmtree(folder))
-    leftovers = shutil.ignore_patterns("build", "*.egg-info", "*.binpb")
-    shutil.copytree(ROOT / "client/python", folder / "source", ignore=leftovers)
-    offline = ["--no-index", "--no-deps", "--no-build-isolation", "--disable-pip-version-check"]
-    command = [sys.executable, "-m", "pip", "install", "--quiet", *offline]
-    subprocess.run([*command, "--target", folder / "site", folder / "source"], check=True)
+    site = install_python_package(ROOT, folder)
     if CAN_LOAD_ENGINE:
-        shutil.copy(ENGINE_MODULE, folder / "site/bfly")
-    return folder / "site"
+        shutil.copy(ENGINE_MODULE, site / "bfly")
+    return site
 
 
 SITE = install_package()

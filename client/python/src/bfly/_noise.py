@@ -15,7 +15,7 @@ try:
     from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
 except ImportError as missing:
     raise UnsupportedError(
-        "a key needs the package `cryptography`: install bfly with its extra, as bfly[noise]"
+        "a key needs the package `cryptography`: pip install cryptography"
     ) from missing
 
 PATTERN = b"Noise_NNpsk0_25519_ChaChaPoly_SHA256"

@@ -1,17 +1,21 @@
-# The compiled part of the package: for the wheel, and otherwise only for the tests.
-if not get_option('wheel') and not get_option('tests')
+# The compiled part of the package: for the wheel, and otherwise only for the tests. Those of a cross
+# build cannot load it, and the headers that would be found are the building machine's.
+if not get_option('wheel') and (not get_option('tests') or meson.is_cross_build())
   subdir_done()
 endif
-python = import('python').find_installation(pure: false, required: get_option('wheel'))
+python = import('python').find_installation(required: get_option('wheel'))
 if not python.found()
   subdir_done()
 endif
-python_dep = python.dependency(version: '>=3.11', required: get_option('wheel'))
-if not python_dep.found()
+python_dep = python.dependency(version: '>=3.11', required: false)
+if not (python_dep.found() and cc.has_header('Python.h', dependencies: python_dep))
+  if get_option('wheel')
+    error('bfly needs the headers of this Python. On Debian and Ubuntu: apt-get install python3-dev')
+  endif
   subdir_done()
 endif
 
-package = python.get_install_dir() / 'bfly'
+site = python.get_install_dir(pure: false)
 shared_module(
   '_engine', 'src/engine_module.c',
   name_prefix: '',
@@ -20,14 +24,14 @@ shared_module(
   # The library's own names stay inside, apart from those of any libbfly-engine in the process.
   link_args: '-Wl,--exclude-libs,ALL',
   install: get_option('wheel'),
-  install_dir: package,
+  install_dir: site / 'bfly',
   install_tag: 'python-runtime',
 )
 
 if get_option('wheel')
   install_subdir(
     'src/bfly',
-    install_dir: python.get_install_dir(),
+    install_dir: site,
     install_tag: 'python-runtime',
     exclude_directories: '__pycache__',
     exclude_files: 'messages.binpb',
@@ -40,7 +44,7 @@ if get_option('wheel')
       '--descriptor_set_out=@OUTPUT@', '@PLAINNAME@',
     ],
     install: true,
-    install_dir: package,
+    install_dir: site / 'bfly',
     install_tag: 'python-runtime',
   )
 endif

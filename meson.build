@@ -1,10 +1,14 @@
 project(
-  'bfly', 'c',
+  'bfly',
   version: '0.1.0',
   meson_version: '>=0.61',
   default_options: ['c_std=c11', 'buildtype=release', 'warning_level=2'],
 )
 
+# Not in project(), whose error would not tell someone who ran pip what to install.
+if not add_languages('c', native: false, required: false)
+  error('bfly needs a C compiler that works. On Debian and Ubuntu: apt-get install gcc libc6-dev')
+endif
 cc = meson.get_compiler('c')
 if host_machine.endian() != 'little'
   error('bfly sends and stores raw little-endian numbers, and needs a little-endian host')

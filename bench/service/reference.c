@@ -35,7 +35,8 @@ timings drive_kernel(workload *work, size_t turns)
     require(bfly_cpu_open(getenv("BFLY_ISA"), &bfly_fftw_rows, &device, &error), &error);
     require(bfly_runner_open(&runner, device, &work->settings, NULL, &error), &error);
     /* A deferred stream's frames stop before the stages. */
-    runner.extractor.plan->chain.spans_clip &= work->stream_count == 0;
+    if (work->stream_count > 0)
+        runner.extractor.plan->chain.spanning = NULL;
 
     timings result = {.frames = turns * work->frame_count};
     double *times = allocate(1 + turns, sizeof *times);

@@ -78,22 +78,22 @@ static bfly_status time_serving(benchmark *bench, const bfly_checkpoint *model, 
     bfly_pcm_decode(&bench->clip.pcm, bench->samples, bench->clip.count, samples,
                     &(bfly_mix_energy){0});
 
-    bfly_runner servers[2] = {0};
+    bfly_runner runners[2] = {0};
     double best[2] = {INFINITY, INFINITY};
     bool finite = true;
-    bfly_status status = bfly_runner_open(&servers[0], bench->serving, settings, NULL, error);
+    bfly_status status = bfly_runner_open(&runners[0], bench->serving, settings, NULL, error);
     if (status == BFLY_OK)
-        status = bfly_runner_open(&servers[1], bench->serving, settings, model, error);
+        status = bfly_runner_open(&runners[1], bench->serving, settings, model, error);
     for (int turn = 0; status == BFLY_OK && turn < 2 * SERVING_ROUNDS; turn++) {
         double start = seconds_on(CLOCK_THREAD_CPUTIME_ID);
-        status = bfly_runner_compute(&servers[turn % 2], BFLY_F32, samples, bench->clip.count,
+        status = bfly_runner_compute(&runners[turn % 2], BFLY_F32, samples, bench->clip.count,
                                      samples + bench->clip.count, &finite, error);
         best[turn % 2] = fmin(best[turn % 2], seconds_on(CLOCK_THREAD_CPUTIME_ID) - start);
     }
     json_object_set_new(bench->result, "exact_ns", json_real(1e9 * best[0] / (double)frame_count));
     json_object_set_new(bench->result, "model_ns", json_real(1e9 * best[1] / (double)frame_count));
-    bfly_runner_close(&servers[0]);
-    bfly_runner_close(&servers[1]);
+    bfly_runner_close(&runners[0]);
+    bfly_runner_close(&runners[1]);
     free(samples);
     return status;
 }

@@ -199,7 +199,9 @@ bfly_status bfly_engine_compute(bfly_engine *engine, const bfly_engine_clip *cli
     if (status == BFLY_OK)
         status = bfly_workspace_take(engine, &self.workspace, error);
     if (status == BFLY_OK) {
+        fenv_t callers = bfly_engine_enter();
         status = run_groups(&self, error);
+        fesetenv(&callers);
         bfly_workspace_give_back(engine, self.workspace);
     }
     if (done_count)

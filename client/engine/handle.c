@@ -218,7 +218,9 @@ bfly_status bfly_engine_create(const bfly_engine_options *options, bfly_engine *
         return BFLY_FAIL_MEMORY(error);
     bfly_checkpoint model = {0};
     bfly_error cause; /* since some steps read back their own errors */
+    fenv_t callers = bfly_engine_enter();
     bfly_status status = build(made, &own, &model, error ? error : &cause);
+    fesetenv(&callers);
     bfly_checkpoint_clear(&model);
     if (status == BFLY_OK)
         *engine = made;

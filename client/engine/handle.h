@@ -2,6 +2,7 @@
 #ifndef BFLY_CLIENT_ENGINE_HANDLE_H
 #define BFLY_CLIENT_ENGINE_HANDLE_H
 
+#include <fenv.h>
 #include <stdatomic.h>
 
 #include "client/engine/form.h"
@@ -36,6 +37,16 @@ struct bfly_engine {
 
     _Atomic(bfly_workspace *) spares[BFLY_SPARE_WORKSPACES];
 };
+
+/* Starts the rounding that gives the daemon's bits, with no traps. Returns the caller's
+ * environment, for fesetenv(). */
+static inline fenv_t bfly_engine_enter(void)
+{
+    fenv_t callers;
+    fegetenv(&callers);
+    fesetenv(FE_DFL_ENV);
+    return callers;
+}
 
 bfly_status bfly_workspace_take(bfly_engine *engine, bfly_workspace **workspace, bfly_error *error);
 void bfly_workspace_give_back(bfly_engine *engine, bfly_workspace *workspace);

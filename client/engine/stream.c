@@ -41,8 +41,10 @@ bfly_status bfly_engine_stream_open(bfly_engine *engine, bfly_clip_mode clip_mod
         return BFLY_FAIL_MEMORY(error);
     *made = (bfly_engine_stream){
         .engine = engine, .deferred = clip_mode == BFLY_CLIP_DEFERRED && extractor->frame_floats};
+    fenv_t callers = bfly_engine_enter();
     bfly_status status =
         bfly_stream_state_open(&made->state, extractor, &engine->conversion, &start, error);
+    fesetenv(&callers);
     if (status != BFLY_OK) {
         bfly_engine_stream_free(made);
         return status;
@@ -184,7 +186,9 @@ bfly_status bfly_engine_stream_push(bfly_engine_stream *stream, const bfly_engin
 
     bfly_workspace *workspace = NULL;
     BFLY_TRY(bfly_workspace_take(stream->engine, &workspace, error));
+    fenv_t callers = bfly_engine_enter();
     bfly_status status = run(stream, &pass, most, workspace, result, shape, error);
+    fesetenv(&callers);
     bfly_workspace_give_back(stream->engine, workspace);
     if (status == BFLY_OK) {
         stream->stage = pass.close ? STREAM_CLOSED : STREAM_OPEN;
@@ -216,6 +220,8 @@ bfly_status bfly_engine_stream_finish(const bfly_engine_stream *stream, const fl
     BFLY_TRY(bfly_engine_check_room(&shape, result, result_size, error));
     if (frame_count == 0)
         return BFLY_OK;
+    if (!frames)
+        return BFLY_FAIL(error, BFLY_INVALID, "there is a frame_count but no frames");
 
     size_t size = frame_count * (size_t)width * sizeof(float);
     bool staged = !bfly_form_is_plain(engine->form);
@@ -223,12 +229,15 @@ bfly_status bfly_engine_stream_finish(const bfly_engine_stream *stream, const fl
     if (!finished)
         return BFLY_FAIL_MEMORY(error);
     memmove(finished, frames, size);
+    fenv_t callers = bfly_engine_enter();
     if (stream->finisher)
         bfly_finisher_apply(stream->finisher, width, finished, matrix.rows);
-    if (!staged)
-        return BFLY_OK;
-    bfly_status status =
-        bfly_form_write(engine->form, matrix, finished, matrix.rows, matrix.rows, result, error);
-    free(finished);
+    bfly_status status = BFLY_OK;
+    if (staged) {
+        status = bfly_form_write(engine->form, matrix, finished, matrix.rows, matrix.rows, result,
+                                 error);
+        free(finished);
+    }
+    fesetenv(&callers);
     return status;
 }

@@ -5,7 +5,7 @@
 #include "core/plan/plan.h"
 
 enum {
-    BFLY_MAX_WARNINGS = 4,
+    BFLY_MAX_WARNINGS = 5,
     BFLY_WARNING_SIZE = 256,
 };
 

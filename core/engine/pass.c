@@ -22,15 +22,48 @@ int64_t bfly_pass_computed_frames(const bfly_pass *pass, int64_t clip)
     return BFLY_MIN(pass->clip_frames, pass->frame_count - clip * pass->clip_frames);
 }
 
+/* Of each clip; the last may have more. */
+static int64_t frames_to_fill(const bfly_pass *pass)
+{
+    return pass->leaves_padding ? 0 : pass->extent.frame_count - pass->clip_frames;
+}
+
+/* Otherwise each clip is completed in the batch that computes it. */
+static bool fills_late(const bfly_pass *pass)
+{
+    return pass->extent.whole && pass->frames &&
+           (pass->is_cut ||
+            frames_to_fill(pass) * pass->extractor->frame_floats > BFLY_STEP_FLOATS);
+}
+
+static int64_t late_frames_left(const bfly_pass *pass)
+{
+    return fills_late(pass) && !pass->not_finite
+               ? bfly_extent_frames(&pass->extent) - pass->next_filled
+               : 0;
+}
+
+int64_t bfly_pass_cost_left(const bfly_pass *pass)
+{
+    int64_t left = bfly_pass_frames_left(pass);
+    if (frames_to_fill(pass) == 0 || pass->clip_frames == 0)
+        return left;
+    int64_t filled =
+        fills_late(pass) ? late_frames_left(pass) : left / pass->clip_frames * frames_to_fill(pass);
+    return left + filled / BFLY_FILLED_PER_FRAME;
+}
+
 bfly_slice bfly_pass_slice(bfly_pass *pass, int64_t most)
 {
     int64_t left = bfly_pass_frames_left(pass);
     bfly_slice slice = {pass, pass->next_frame, .count = left};
     pass->is_cut |= left > most && pass->clip_frames > most;
-    if (pass->is_cut)
+    if (pass->is_cut) {
         most = BFLY_MIN(most, pass->clip_frames - slice.first % pass->clip_frames);
-    else if (left > most)
-        most -= most % pass->clip_frames;
+    } else if (left > pass->clip_frames) {
+        int64_t clip_cost = pass->clip_frames + frames_to_fill(pass) / BFLY_FILLED_PER_FRAME;
+        most = BFLY_MAX(most / clip_cost, 1) * pass->clip_frames;
+    }
     slice.count = BFLY_MIN(left, most);
     slice.is_part = pass->is_cut;
     pass->next_frame += slice.count;
@@ -58,7 +91,7 @@ void bfly_pass_move(bfly_pass *pass, const bfly_extractor *extractor)
     /* A stream's Welch sums cannot be taken back, so it goes on from the slice that failed. */
     if (pass->power_sums && !pass->extent.whole)
         return;
-    pass->next_frame = 0;
+    pass->next_frame = pass->next_filled = 0;
     pass->is_cut = false;
     if (pass->power_sums)
         clear_sums(pass);
@@ -98,16 +131,27 @@ bfly_task bfly_slice_task(const bfly_slice *slice, int64_t offset)
     };
 }
 
-/* The one place where a clip's computed frames become its result. */
-static void complete_clip(const bfly_pass *pass, float *frames, int64_t count, bool fused_stages)
+static void run_stages(const bfly_pass *pass, float *frames, int64_t count)
 {
-    const bfly_extractor *extractor = pass->extractor;
-    int64_t padding_count = pass->extent.frame_count - count;
-    if (extractor->plan->chain.spans_clip && !fused_stages)
-        bfly_chain_run_clip(&extractor->plan->settings, frames, count, padding_count);
-    if (padding_count > 0 && !pass->leaves_padding)
-        bfly_repeat(frames + (count - 1) * extractor->frame_floats,
-                    (size_t)extractor->frame_floats * sizeof *frames, (size_t)padding_count);
+    const bfly_plan *plan = pass->extractor->plan;
+    if (plan->chain.spanning)
+        bfly_chain_run_clip(&plan->settings, frames, count, pass->extent.frame_count - count);
+}
+
+/* Follows the first `held` of a clip's frames with `count` more like the last of them. */
+static void fill_padding(const bfly_pass *pass, float *frames, int64_t held, int64_t count)
+{
+    int32_t width = pass->extractor->frame_floats;
+    if (count > 0 && !pass->leaves_padding)
+        bfly_repeat(frames + (held - 1) * width, (size_t)width * sizeof *frames, (size_t)count);
+}
+
+static void complete_clip(const bfly_pass *pass, const bfly_task *task)
+{
+    if (!task->fused_stages)
+        run_stages(pass, task->frames, task->frame_count);
+    if (task->padding_count > 0 && !fills_late(pass))
+        fill_padding(pass, task->frames, task->frame_count, task->padding_count);
 }
 
 /* A Welch row that was cut ends when its last part has been added. False if its PSD overflows. */
@@ -131,16 +175,40 @@ void bfly_slice_complete(bfly_slice *slice, const bfly_task *task)
     if (task->not_finite)
         slice->not_finite = true;
     else if (task->whole)
-        complete_clip(pass, task->frames, task->frame_count, task->fused_stages);
+        complete_clip(pass, task);
     else if (pass->extent.whole && pass->power_sums)
         slice->not_finite |= !complete_cut_row(pass, task);
 }
 
+bool bfly_pass_needs_fill(const bfly_pass *pass)
+{
+    return !pass->leaves_padding && bfly_extent_frames(&pass->extent) > pass->frame_count &&
+           late_frames_left(pass) * pass->extractor->frame_floats > BFLY_STEP_FLOATS;
+}
+
+void bfly_pass_fill(bfly_pass *pass)
+{
+    int64_t length = pass->extent.frame_count;
+    int64_t budget = BFLY_MAX(BFLY_STEP_FLOATS / pass->extractor->frame_floats, 1);
+    while (budget > 0 && late_frames_left(pass) > 0) {
+        int64_t clip = pass->next_filled / length;
+        int64_t held = pass->next_filled % length;
+        float *frames = frames_of(pass, clip, 0);
+        if (held == 0) {
+            held = bfly_pass_computed_frames(pass, clip);
+            if (pass->is_cut)
+                run_stages(pass, frames, held);
+        }
+        int64_t count = BFLY_MIN(budget, length - held);
+        fill_padding(pass, frames, held, count);
+        budget -= clip * length + held + count - pass->next_filled;
+        pass->next_filled = clip * length + held + count;
+    }
+}
+
 bfly_status bfly_pass_finish(bfly_pass *pass, bfly_error *error)
 {
-    if (pass->is_cut && pass->extent.whole && !pass->not_finite)
-        for (int64_t clip = 0; clip < pass->extent.clip_count; clip++)
-            complete_clip(pass, frames_of(pass, clip, 0), bfly_pass_computed_frames(pass, clip),
-                          false);
+    while (late_frames_left(pass) > 0)
+        bfly_pass_fill(pass);
     return pass->kind->finish(pass, error);
 }

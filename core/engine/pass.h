@@ -1,6 +1,6 @@
 /* A pass takes clips, or one chunk of a stream, through an extractor in bounded steps:
  *
- *     prepare, until prepared  ->  slices of frames, in any batches  ->  finish
+ *     prepare, until prepared  ->  slices of frames, in any batches  ->  fill  ->  finish
  *
  * The daemon spreads those over its workers, and bfly_passes_run() is a plain loop over them, so
  * both give the same bits. A pass belongs to one thread at a time, except that its slices may be
@@ -18,6 +18,10 @@ enum {
     BFLY_SAMPLES_PER_FRAME = 64,
     /* A step of `prepare` converts about this many, so that others get their turn. */
     BFLY_STEP_SAMPLES = 32768,
+    /* Filling this many frames of padding takes about as long as computing one. */
+    BFLY_FILLED_PER_FRAME = 16,
+    BFLY_STEP_FLOATS = 1 << 18, /* of padding, in a step of `fill` */
+    BFLY_VECTOR_FRAMES = 16,    /* fill the widest vectors */
 };
 
 typedef struct bfly_pass bfly_pass;
@@ -44,8 +48,9 @@ struct bfly_pass {
      * that lies wholly in its padding, since the rest equal that one. */
     int64_t clip_frames; /* of each clip; the last may have fewer */
     int64_t frame_count;
-    int64_t next_frame; /* those before it have been handed out */
-    bool is_cut;        /* clips go in parts, so their stages wait for `finish` */
+    int64_t next_frame;  /* those before it have been handed out */
+    bool is_cut;         /* clips go in parts, so their stages and padding wait for the last */
+    int64_t next_filled; /* the same for what waits, in the frames of the result */
 
     bool not_finite; /* so there is no need for further slices */
     uint64_t bytes_read_back;
@@ -74,7 +79,10 @@ static inline int64_t bfly_pass_frames_left(const bfly_pass *pass)
     return pass->frame_count - pass->next_frame;
 }
 
-/* Whether it is to be finished, once its slices have come back. */
+/* What is left of a prepared pass, in frames' worth of time. */
+int64_t bfly_pass_cost_left(const bfly_pass *pass);
+
+/* Whether it needs no more slices. */
 static inline bool bfly_pass_is_handed_out(const bfly_pass *pass)
 {
     return pass->prepared && (pass->not_finite || bfly_pass_frames_left(pass) == 0);
@@ -85,6 +93,12 @@ bfly_slice bfly_pass_slice(bfly_pass *pass, int64_t most);
 
 /* Takes back a slice that has been in a batch, with its outcome. */
 void bfly_pass_return(const bfly_slice *slice);
+
+/* Once the slices are back: whether so much padding is left that it should be filled in steps. */
+bool bfly_pass_needs_fill(const bfly_pass *pass);
+
+/* One step. */
+void bfly_pass_fill(bfly_pass *pass);
 
 bfly_status bfly_pass_finish(bfly_pass *pass, bfly_error *error);
 

@@ -8,7 +8,6 @@
 
 enum {
     SLICE_POINTS = 1 << 21, /* frames x n_fft: a millisecond or so between looks at the clock */
-    VECTOR_FRAMES = 16,     /* fill the widest vectors */
 };
 
 static uint64_t now_ns(void)
@@ -43,7 +42,7 @@ static bfly_status run_batch(bfly_pass *const *passes, size_t count, bfly_execut
 {
     const bfly_extractor *extractor = passes[0]->extractor;
     int64_t most = (int64_t)bfly_round_up(SLICE_POINTS / (size_t)extractor->plan->settings.n_fft,
-                                          VECTOR_FRAMES);
+                                          BFLY_VECTOR_FRAMES);
     bfly_slice slices[BFLY_MAX_PASSES];
     size_t slice_count = 0;
     bfly_batch batch;
@@ -78,6 +77,10 @@ bfly_status bfly_passes_run(bfly_pass *const *passes, size_t count, bfly_executo
         while (!bfly_pass_is_handed_out(*rest)) {
             BFLY_TRY(check_time(deadline, error));
             BFLY_TRY(run_batch(rest, prepared - *done_count, executor, error));
+        }
+        while (bfly_pass_needs_fill(*rest)) {
+            BFLY_TRY(check_time(deadline, error));
+            bfly_pass_fill(*rest);
         }
         BFLY_TRY(bfly_pass_finish(*rest, error));
     }

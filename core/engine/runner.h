@@ -29,8 +29,9 @@ bfly_status bfly_runner_open(bfly_runner *runner, bfly_device *device,
                              bfly_error *error);
 void bfly_runner_close(bfly_runner *runner);
 
-/* Writes the result of a clip of `length` samples: one channel, at the settings' rate. If they or
- * the result are not finite, it clears `*finite` and succeeds; with NULL for that, it fails. */
+/* Writes the result of a clip of `length` samples: one channel, at the settings' rate, and long
+ * enough for them. `result` has room for what pad-to and segment add. If the samples or the result
+ * are not finite, it clears `*finite` and succeeds; with NULL for that, it fails. */
 bfly_status bfly_runner_compute(bfly_runner *runner, bfly_format format, const void *samples,
                                 int64_t length, void *result, bool *finite, bfly_error *error);
 

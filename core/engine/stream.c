@@ -37,7 +37,7 @@ double bfly_stream_frames_of(const bfly_settings *settings, const bfly_conversio
 
 bool bfly_stream_needs_clip_mode(const bfly_extractor *extractor)
 {
-    return extractor->plan->chain.spans_clip &&
+    return extractor->plan->chain.spanning &&
            !bfly_settings_clip_length(&extractor->plan->settings);
 }
 
@@ -66,7 +66,7 @@ bfly_stream_sizes bfly_stream_sizes_of(const bfly_extractor *extractor,
     double backlog = (double)bfly_feed_backlog(settings, conversion);
     /* At the close, frames also cover the padding at both ends. */
     double frames = frames_of_converted(settings, backlog + 2.0 * settings->pad) + 1;
-    bfly_clip_mode mode = extractor->plan->chain.spans_clip ? BFLY_CLIP_DEFERRED : BFLY_CLIP_UNSET;
+    bfly_clip_mode mode = extractor->plan->chain.spanning ? BFLY_CLIP_DEFERRED : BFLY_CLIP_UNSET;
     bfly_stream_sizes sizes = {
         .state = backlog * sizeof(float) + (double)bfly_conversion_state_size(conversion) +
                  (double)extractor->plan->chain.state_size,

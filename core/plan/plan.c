@@ -120,7 +120,8 @@ static bfly_compression compile_compression(const bfly_plan *plan)
         [BFLY_LOG_LOG10] = M_LOG10E,
         [BFLY_LOG_DB] = 10 * M_LOG10E,
     };
-    bool affine = bfly_outputs_have(settings->outputs, BFLY_USES_BANK) && !plan->chain.spans_clip;
+    const bfly_stage *stage = plan->chain.spanning;
+    bool affine = bfly_outputs_have(settings->outputs, BFLY_USES_BANK) && !(stage && stage->shifts);
     return (bfly_compression){
         .log_offset = (float)settings->log_offset,
         .log_floor = fmaxf((float)settings->log_floor, FLT_MIN), /* kernels flush denormals */
@@ -138,7 +139,7 @@ static bfly_status compile_tables(bfly_plan *plan, const bfly_checkpoint *checkp
     plan->bin_count = bfly_outputs_have(settings->outputs, BFLY_TAKES_ROWS)
                           ? settings->n_fft
                           : bfly_settings_bin_count(settings);
-    plan->chain = bfly_chain_shape_of(settings);
+    BFLY_TRY(bfly_chain_shape_of(settings, &plan->chain, error));
     plan->compression = compile_compression(plan);
     BFLY_TRY(compile_window(plan, error));
     BFLY_TRY(compile_corrections_and_mel(plan, checkpoint, error));

@@ -1,48 +1,37 @@
 #include "core/stages/chain.h"
 
-#include <assert.h>
 #include <stdalign.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "core/base/outputs.h"
 
-/* In the order in which they run. */
 static const bfly_stage *const stages[] = {&bfly_clamp_stage, &bfly_normalize_stage};
 
-enum {
-    STAGE_COUNT = BFLY_COUNT(stages)
-};
-
-/* The active stages. Their states follow it in the same allocation. */
 struct bfly_chain {
     const bfly_settings *settings;
+    const bfly_stage *stage;
     int32_t width;
-    size_t count;
-    struct {
-        const bfly_stage *stage;
-        void *state;
-    } links[STAGE_COUNT];
+    alignas(max_align_t) char state[];
 };
 
-static size_t aligned(size_t size)
+bfly_status bfly_chain_shape_of(const bfly_settings *settings, bfly_chain_shape *shape,
+                                bfly_error *error)
 {
-    return (size + alignof(max_align_t) - 1) / alignof(max_align_t) * alignof(max_align_t);
-}
-
-bfly_chain_shape bfly_chain_shape_of(const bfly_settings *settings)
-{
-    bfly_chain_shape shape = {.ignores_weights = true, .state_size = aligned(sizeof(bfly_chain))};
-    for (size_t row = 0; row < STAGE_COUNT; row++) {
-        if (!stages[row]->is_active(settings))
+    *shape = (bfly_chain_shape){0};
+    for (size_t row = 0; row < BFLY_COUNT(stages); row++) {
+        const bfly_stage *stage = stages[row];
+        if (!stage->is_active(settings))
             continue;
+        if (shape->spanning)
+            return BFLY_FAIL(error, BFLY_INVALID, "%s and %s cannot both span the clip",
+                             shape->spanning->name, stage->name);
         int32_t width = bfly_settings_frame_floats(settings);
-        shape.spans_clip = true;
-        shape.ignores_weights &= stages[row]->ignores_weights;
-        shape.state_size += aligned(stages[row]->state_size(width));
-        shape.finisher_floats = BFLY_FINISHER_ROWS * (size_t)width;
+        shape->spanning = stage;
+        shape->state_size = sizeof(bfly_chain) + stage->state_size(width);
+        shape->finisher_floats = BFLY_FINISHER_ROWS * (size_t)width;
     }
-    return shape;
+    return BFLY_OK;
 }
 
 static bool is_uniform(const float *row, int32_t count)
@@ -87,63 +76,51 @@ static void finish(const bfly_stage *stage, const void *state, int32_t width, fl
 void bfly_chain_run_clip(const bfly_settings *settings, float *frames, int64_t frame_count,
                          int64_t padding_count)
 {
-    for (size_t row = 0; row < STAGE_COUNT; row++) {
-        const bfly_stage *stage = stages[row];
-        if (!stage->is_active(settings) || frame_count == 0)
-            continue;
-        int32_t width = bfly_settings_frame_floats(settings);
-        alignas(max_align_t) char state[BFLY_MAX_STAGE_STATE];
-        stage->reset(state, settings, width);
-        stage->observe(state, frames, frame_count, 1);
-        if (padding_count > 0)
-            stage->observe(state, frames + (frame_count - 1) * width, 1, padding_count);
-        finish(stage, state, width, frames, frame_count);
-    }
+    bfly_chain_shape shape;
+    bfly_chain_shape_of(settings, &shape, NULL);
+    const bfly_stage *stage = shape.spanning;
+    if (!stage || frame_count == 0)
+        return;
+    int32_t width = bfly_settings_frame_floats(settings);
+    alignas(max_align_t) char state[BFLY_MAX_STAGE_STATE];
+    stage->reset(state, settings, width);
+    stage->observe(state, frames, frame_count, 1);
+    if (padding_count > 0)
+        stage->observe(state, frames + (frame_count - 1) * width, 1, padding_count);
+    finish(stage, state, width, frames, frame_count);
 }
 
 bfly_chain *bfly_chain_create(const bfly_settings *settings)
 {
-    bfly_chain *chain = malloc(bfly_chain_shape_of(settings).state_size);
+    bfly_chain_shape shape;
+    bfly_chain_shape_of(settings, &shape, NULL);
+    bfly_chain *chain = shape.spanning ? malloc(shape.state_size) : NULL;
     if (!chain)
         return NULL;
-    *chain = (bfly_chain){.settings = settings, .width = bfly_settings_frame_floats(settings)};
-    char *state = (char *)chain + aligned(sizeof *chain);
-    for (size_t row = 0; row < STAGE_COUNT; row++) {
-        if (!stages[row]->is_active(settings))
-            continue;
-        chain->links[chain->count].stage = stages[row];
-        chain->links[chain->count++].state = state;
-        state += aligned(stages[row]->state_size(chain->width));
-    }
+    *chain = (bfly_chain){settings, shape.spanning, bfly_settings_frame_floats(settings)};
     bfly_chain_reset(chain);
     return chain;
 }
 
 void bfly_chain_reset(bfly_chain *chain)
 {
-    for (size_t i = 0; i < chain->count; i++)
-        chain->links[i].stage->reset(chain->links[i].state, chain->settings, chain->width);
+    chain->stage->reset(chain->state, chain->settings, chain->width);
 }
 
 void bfly_chain_run_frames(bfly_chain *chain, float *frames, int64_t frame_count)
 {
     for (int64_t frame = 0; frame < frame_count; frame++, frames += chain->width) {
-        for (size_t i = 0; i < chain->count; i++) {
-            chain->links[i].stage->observe(chain->links[i].state, frames, 1, 1);
-            finish(chain->links[i].stage, chain->links[i].state, chain->width, frames, 1);
-        }
+        bfly_chain_observe(chain, frames, 1);
+        finish(chain->stage, chain->state, chain->width, frames, 1);
     }
 }
 
-/* A stream closes with one finisher, so settings allow only one stage that spans the clip. */
 void bfly_chain_observe(bfly_chain *chain, const float *frames, int64_t frame_count)
 {
-    assert(chain->count == 1);
-    chain->links[0].stage->observe(chain->links[0].state, frames, frame_count, 1);
+    chain->stage->observe(chain->state, frames, frame_count, 1);
 }
 
 void bfly_chain_finisher(const bfly_chain *chain, float *finisher)
 {
-    assert(chain->count == 1);
-    write_finisher(chain->links[0].stage, chain->links[0].state, (size_t)chain->width, finisher);
+    write_finisher(chain->stage, chain->state, (size_t)chain->width, finisher);
 }

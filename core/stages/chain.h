@@ -1,5 +1,5 @@
-/* The stages that some settings make active, in their one order. They work in place on the frames
- * that the kernels wrote. A chain belongs to one thread at a time, and the rest is pure. */
+/* The stages that some settings make active. They work in place on the frames that
+ * the kernels wrote. A chain belongs to one thread at a time, and the rest is pure. */
 #ifndef BFLY_CORE_STAGES_CHAIN_H
 #define BFLY_CORE_STAGES_CHAIN_H
 
@@ -7,13 +7,15 @@
 
 /* What sizes and schedules need to know of a chain. */
 typedef struct bfly_chain_shape {
-    bool spans_clip;      /* a frame is final only once the whole clip has been seen */
-    bool ignores_weights; /* as for bfly_stage, of every one */
-    size_t state_size;    /* bytes of a bfly_chain */
+    /* The stage for which a frame is final only once the whole clip has been seen, or NULL. */
+    const bfly_stage *spanning;
+    size_t state_size; /* bytes of a bfly_chain */
     size_t finisher_floats;
 } bfly_chain_shape;
 
-bfly_chain_shape bfly_chain_shape_of(const bfly_settings *settings);
+/* Refuses settings with two stages that span the clip, since a stream closes with one finisher. */
+bfly_status bfly_chain_shape_of(const bfly_settings *settings, bfly_chain_shape *shape,
+                                bfly_error *error);
 
 /* Takes all the frames of a clip through the stages, and allocates nothing. The last frame stands
  * for `padding_count` more. */
@@ -24,7 +26,8 @@ void bfly_chain_run_clip(const bfly_settings *settings, float *frames, int64_t f
 
 typedef struct bfly_chain bfly_chain;
 
-/* To be released with free(). NULL if there is no memory. `settings` must outlive it. */
+/* For settings that have a stage. To be released with free(), and NULL if there is no memory.
+ * `settings` must outlive it. */
 bfly_chain *bfly_chain_create(const bfly_settings *settings);
 
 /* Forgets the frames so far. */

@@ -69,5 +69,6 @@ static void finisher(const void *state, float *floors, float *offsets, float *ga
 }
 
 const bfly_stage bfly_clamp_stage = {
-    is_active, state_size, reset, observe, finisher, .ignores_weights = true,
+    "clamp",        is_active, state_size, reset, observe, finisher, .ignores_weights = true,
+    .shifts = true,
 };

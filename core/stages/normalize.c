@@ -102,5 +102,5 @@ static void finisher(const void *state, float *floors, float *offsets, float *ga
 }
 
 const bfly_stage bfly_normalize_stage = {
-    is_active, state_size, reset, observe, finisher, .ignores_weights = false,
+    "normalize", is_active, state_size, reset, observe, finisher, .ignores_weights = false,
 };

@@ -16,6 +16,8 @@ void batch_run(batch *self, bfly_executor *executor)
         claim *held = &self->claims[i];
         if (!held->work->pass->prepared)
             prepare(held);
+        else if (held->slice.count == 0)
+            bfly_pass_fill(held->work->pass);
         bfly_batch_add(&self->tasks, &held->slice);
     }
     bfly_batch_end(&self->tasks);

@@ -13,7 +13,8 @@ typedef struct claim {
     work *work;
     /* Nobody else has a claim on this work, and it is out of its queue meanwhile. */
     bool exclusive;
-    /* A claim on unprepared work gets frames only if that work turns out to be small. */
+    /* A claim on unprepared work gets frames only if that work turns out to be small. One without
+     * frames on prepared work is for a step of filling. */
     bfly_slice slice;
 } claim;
 

@@ -1,5 +1,5 @@
 /* The worker threads of one device, and the queue that they share.
- * Everything but pool_rehearse() is called on the loop thread. */
+ * Everything but pool_warm() is called on the loop thread. */
 #ifndef BFLY_DAEMON_COMPUTE_POOL_H
 #define BFLY_DAEMON_COMPUTE_POOL_H
 

@@ -2,7 +2,6 @@
 
 enum {
     MEDIUM_BATCHES = 32,  /* work of more batches than this is large */
-    VECTOR_FRAMES = 16,   /* fill the widest vectors */
     THIN_SLICES = 4,      /* to a batch */
     MAX_LOOKED_AT = 1024, /* items, in filling one batch */
     MAX_MISFITS = 8,      /* small lanes whose work is too large for what is left of a batch */
@@ -24,7 +23,7 @@ void run_queue_init(run_queue *queue)
 
 static int64_t in_vectors(int64_t frames, int64_t most)
 {
-    return BFLY_MIN(BFLY_MAX(frames - frames % VECTOR_FRAMES, VECTOR_FRAMES), most);
+    return BFLY_MIN(BFLY_MAX(frames - frames % BFLY_VECTOR_FRAMES, BFLY_VECTOR_FRAMES), most);
 }
 
 /* Larger transforms get fewer frames a batch, so as to take about the same time. */
@@ -36,7 +35,13 @@ static int64_t frame_limit(const run_queue *queue, const bfly_extractor *extract
 
 static int64_t remaining_cost(const work *item)
 {
-    return item->pass->prepared ? bfly_pass_frames_left(item->pass) : BFLY_MAX(item->cost, 1);
+    return BFLY_MAX(item->pass->prepared ? bfly_pass_cost_left(item->pass) : item->cost, 1);
+}
+
+/* Of work with no open claim. */
+static bool only_finish_is_left(const work *item)
+{
+    return bfly_pass_is_handed_out(item->pass) && !bfly_pass_needs_fill(item->pass);
 }
 
 static void count_cost(run_queue *queue, work *item, int64_t cost)
@@ -79,7 +84,7 @@ static void retire(run_queue *queue, work *item, list *retired)
 {
     dequeue(queue, item);
     item->retired = true;
-    if (item->error.status == BFLY_OK && !bfly_pass_is_handed_out(item->pass))
+    if (item->error.status == BFLY_OK && !only_finish_is_left(item))
         work_explain_stop(item, item->aborted);
     list_append(retired, &item->link);
 }
@@ -104,14 +109,17 @@ static int64_t claim_work(run_queue *queue, work *item, uint64_t now_ns, batch *
     if (!item->begun_ns)
         item->begun_ns = now_ns;
 
-    if (pass->prepared)
+    int64_t cost = item->queued_cost;
+    made->exclusive = !pass->prepared || bfly_pass_is_handed_out(pass);
+    if (!made->exclusive) {
         made->slice = bfly_pass_slice(pass, item->slice_frames);
-    made->exclusive = !pass->prepared || (pass->power_sums && pass->is_cut);
-    if (made->exclusive || remaining_cost(item) == 0)
+        made->exclusive = pass->power_sums && pass->is_cut;
+    }
+    if (made->exclusive || bfly_pass_is_handed_out(pass))
         dequeue(queue, item);
     else
         count_cost(queue, item, remaining_cost(item));
-    return pass->prepared ? made->slice.count : remaining_cost(item);
+    return cost - item->queued_cost;
 }
 
 /* Whether it was past its deadline, and has left its lane. */
@@ -204,13 +212,13 @@ void run_queue_return(run_queue *queue, const batch *done, list *retired)
         if (held->slice.failed)
             blame_device(item, &done->tasks.error);
 
-        bool over =
-            item->error.status != BFLY_OK || item->aborted || bfly_pass_is_handed_out(item->pass);
-        if (over && item->open_claims == 0)
+        bool stopped = item->error.status != BFLY_OK || item->aborted;
+        bool idle = item->open_claims == 0;
+        if (idle && (stopped || only_finish_is_left(item)))
             retire(queue, item, retired);
-        else if (over)
+        else if (!idle && (stopped || bfly_pass_is_handed_out(item->pass)))
             dequeue(queue, item);
-        else if (held->exclusive)
+        else if (idle && !list_is_linked(&item->link))
             enqueue(queue, item, true);
     }
 }

@@ -1,8 +1,8 @@
 /* Work is what the scheduler deals in: one pass of the engine, with its place in a queue.
  *
- *     prepare, in serial steps  ->  frames, in parallel slices  ->  finish  ->  done, on the loop
+ *     prepare, in steps  ->  frames, in parallel slices  ->  fill, in steps  ->  finish  ->  done
  *
- * Small work takes the first three in one turn, in a batch with others. From its submission until
+ * Small work takes all but the last in one turn, in a batch with others. From its submission until
  * `done`, work and its pass belong to their pool, and the loop may only abort them. */
 #ifndef BFLY_DAEMON_COMPUTE_WORK_H
 #define BFLY_DAEMON_COMPUTE_WORK_H

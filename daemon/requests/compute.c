@@ -3,10 +3,6 @@
 #include "daemon/requests/kinds.h"
 #include "daemon/requests/regions.h"
 
-enum {
-    FILLED_PER_FRAME = 16 /* frames of padding that are filled in the time that one is computed */
-};
-
 typedef struct compute_state {
     work work;
     bfly_clip_pass pass;
@@ -66,19 +62,18 @@ static bfly_status admit(request *self, const bfly_v1_Request *header, bfly_erro
     state->output = span_retain(out);
     clips.bytes = in.region ? in.bytes : self->payload;
     bfly_clip_pass_start(&state->pass, extractor, &clips, (float *)out.bytes);
-    double filled = (sizes.frames - sizes.computed_frames) / FILLED_PER_FRAME;
+    double filled = (sizes.frames - sizes.computed_frames) / BFLY_FILLED_PER_FRAME;
     state->work.cost = (int64_t)(sizes.computed_frames + filled + sizes.conversion_cost);
     return BFLY_OK;
 }
 
 static void add_warnings(bfly_v1_Reply *reply, const compute_state *state)
 {
-    char moved[sizeof reply->warnings[0]];
-    if (features_explain_move(state->request->plan, &state->work, moved, sizeof moved))
-        reply_warn(reply, "%s", moved);
     bfly_warnings warnings;
     warnings.count = 0;
     bfly_clip_pass_warn(&state->pass, &warnings);
+    warnings.count += features_explain_move(state->request->plan, &state->work,
+                                            warnings.texts[warnings.count], sizeof *warnings.texts);
     features_warn(state->request, &warnings, reply);
 }
 

@@ -32,8 +32,9 @@ static bool is_welch(const bfly_plan *plan)
 /* Whether the GPU would take the task through the stages, given all of it in one round. */
 static bool can_fuse_stages(const bfly_cuda_program *program, const bfly_task *task)
 {
-    const bfly_chain_shape *chain = &program->base.plan->chain;
-    return task->whole && chain->spans_clip && (task->padding_count == 0 || chain->ignores_weights);
+    const bfly_stage *stage = program->base.plan->chain.spanning;
+    bool has_kernel = stage == &bfly_clamp_stage || stage == &bfly_normalize_stage;
+    return task->whole && has_kernel && (task->padding_count == 0 || stage->ignores_weights);
 }
 
 static int64_t sample_bytes(bfly_format format)

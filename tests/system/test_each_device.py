@@ -51,6 +51,15 @@ def test_padding_has_the_bits_of_zeros(device, start_daemon, preset, batch_frame
         assert segments.result.origin.device.startswith(device)
 
 
+@pytest.mark.parametrize("preset", ["whisper", "nemo"])
+def test_long_padding_is_filled_in_steps(device, client, preset):
+    clips = noise_clip(2 * 1600).reshape(2, -1)
+    written_out = np.pad(clips, [(0, 0), (0, 3_000_000 - 1600)])
+    expected = client.compute(written_out.ravel(), features(preset), clip_count=2).array()
+    padded = features(preset, settings="pad-to=3000000")
+    assert_same_bits(client.compute(clips.ravel(), padded, clip_count=2).array(), expected)
+
+
 def test_a_bad_sample_is_named(device, client):
     samples = noise_clip(100_000)
     samples[54321] = np.nan

@@ -1,4 +1,5 @@
 /* libbfly-engine as a C program meets it. Its values are compared with the daemon's from Python. */
+#include <fenv.h>
 #include <malloc.h>
 #include <math.h>
 #include <pthread.h>
@@ -275,6 +276,54 @@ START_TEST(threads_share_an_engine)
 }
 END_TEST
 
+START_TEST(the_callers_floating_point_mode_makes_no_difference)
+{
+    const int traps = FE_INVALID | FE_OVERFLOW | FE_DIVBYZERO;
+    bfly_engine_clip clip = {samples, sizeof samples, got, sizeof got};
+    fesetround(FE_TOWARDZERO);
+    feenableexcept(traps);
+    int enabled = fegetexcept(); /* some processors have no traps */
+    replace_engine(whisper());
+    ASSERT_OK(compute(clip, NULL));
+    ck_assert(same_bits(got, expected, sizeof got));
+    samples[RATE / 2] = INFINITY;
+    ASSERT_FAILS(compute(clip, NULL), BFLY_INVALID, "sample 8000");
+    ck_assert(fegetround() == FE_TOWARDZERO && fegetexcept() == enabled);
+    fesetenv(FE_DFL_ENV);
+}
+END_TEST
+
+START_TEST(a_deadline_ends_the_filling_of_padding)
+{
+    bfly_engine_options options = whisper();
+    options.settings = "pad-to=200000000";
+    replace_engine(options);
+    bfly_engine_shape shape;
+    ASSERT_OK(bfly_engine_measure(engine, 640, NULL, &shape, &test_error));
+    void *result = malloc(shape.size); /* 400 MB, which no machine fills in a millisecond */
+    bfly_engine_call call = {.struct_size = sizeof call, .deadline_ms = 1};
+    ASSERT_FAILS(compute((bfly_engine_clip){samples, 640, result, shape.size}, &call),
+                 BFLY_DEADLINE, "deadline");
+    free(result);
+}
+END_TEST
+
+START_TEST(finishing_needs_frames)
+{
+    bfly_engine_stream *stream = NULL;
+    bfly_engine_chunk last = {sizeof last, samples, sizeof samples, .flags = BFLY_ENGINE_CLOSE};
+    bfly_engine_shape shape;
+    ASSERT_OK(bfly_engine_stream_open(engine, BFLY_CLIP_DEFERRED, NULL, &stream, &test_error));
+    static float raw[2 * FRAMES][MELS];
+    ASSERT_OK(bfly_engine_stream_push(stream, &last, raw, sizeof raw, NULL, &shape, &test_error));
+    ASSERT_FAILS(bfly_engine_stream_finish(stream, NULL, FRAMES, got, sizeof got, &test_error),
+                 BFLY_INVALID, "no frames");
+    ASSERT_OK(bfly_engine_stream_finish(stream, raw[0], FRAMES, got, sizeof got, &test_error));
+    ck_assert(same_bits(got, expected, sizeof got));
+    bfly_engine_stream_free(stream);
+}
+END_TEST
+
 START_TEST(floats_round_to_the_nearest_half)
 {
     int wrong = 0;
@@ -302,5 +351,8 @@ TEST_SUITE(library)
     tcase_add_test(tests, a_chunk_without_room_is_refused_whole);
     tcase_add_test(tests, a_stream_holds_no_more_as_it_goes_on);
     tcase_add_test(tests, threads_share_an_engine);
+    tcase_add_test(tests, the_callers_floating_point_mode_makes_no_difference);
+    tcase_add_test(tests, a_deadline_ends_the_filling_of_padding);
+    tcase_add_test(tests, finishing_needs_frames);
     tcase_add_test(tests, floats_round_to_the_nearest_half);
 }

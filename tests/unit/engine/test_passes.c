@@ -1,5 +1,6 @@
 /* However a pass is cut, and whatever it leaves out as padding, it gives the frames of the clip
  * with its zeros written out. */
+#include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -58,6 +59,26 @@ static bfly_runner open_runner(int index, const char *padding)
 }
 
 /* Gives the number of frames that were computed. */
+static int64_t run_slices(bfly_runner *runner, bfly_pass *pass, int64_t most)
+{
+    while (!pass->prepared)
+        ASSERT_OK(bfly_pass_prepare(pass, &test_error));
+    int64_t computed = 0;
+    while (!bfly_pass_is_handed_out(pass)) {
+        bfly_slice slice = bfly_pass_slice(pass, most);
+        bfly_batch batch;
+        bfly_batch_begin(&batch, pass->extractor, runner->executor);
+        bfly_batch_add(&batch, &slice);
+        bfly_batch_end(&batch);
+        bfly_pass_return(&slice);
+        computed += slice.count;
+        if (slice.count > most)
+            ck_abort_msg("a slice is too large");
+    }
+    return computed;
+}
+
+/* The same, for a whole pass. */
 static int64_t run_in_slices(bfly_runner *runner, const float *samples, int64_t clip_count,
                              int64_t length, int64_t most, float *result)
 {
@@ -67,20 +88,7 @@ static int64_t run_in_slices(bfly_runner *runner, const float *samples, int64_t 
     bfly_clip_pass clip;
     bfly_pass *pass = &clip.base;
     bfly_clip_pass_start(&clip, extractor, &clips, result);
-    while (!pass->prepared)
-        ASSERT_OK(bfly_pass_prepare(pass, &test_error));
-    int64_t computed = 0;
-    while (!bfly_pass_is_handed_out(pass)) {
-        bfly_slice slice = bfly_pass_slice(pass, most);
-        bfly_batch batch;
-        bfly_batch_begin(&batch, extractor, runner->executor);
-        bfly_batch_add(&batch, &slice);
-        bfly_batch_end(&batch);
-        bfly_pass_return(&slice);
-        computed += slice.count;
-        if (slice.count > most)
-            ck_abort_msg("a slice is too large");
-    }
+    int64_t computed = run_slices(runner, pass, most);
     ASSERT_OK(bfly_pass_finish(pass, &test_error));
     ck_assert(computed ==
               (int64_t)bfly_clips_sizes(&extractor->plan->settings, &clips).computed_frames);
@@ -150,9 +158,59 @@ START_TEST(only_one_frame_of_padding_is_transformed)
 }
 END_TEST
 
+/* Long padding is left out of the slices, and goes in steps. A pass may start again at any. */
+START_TEST(long_padding_is_filled_in_steps)
+{
+    enum {
+        LONG = 2000000,
+        CLIPS = 2
+    };
+    float *samples = calloc(LONG, sizeof(float));
+    uint64_t seed = 1;
+    for (int i = 0; i < PADDED; i++)
+        samples[i] = test_noise(&seed);
+    bfly_runner plain = open_runner(_i / 2, "");
+    bfly_runner padding = open_runner(_i / 2, "pad-to=2000000");
+    const bfly_extractor *extractor = &padding.extractor;
+    size_t floats = (size_t)(bfly_frame_count(&extractor->plan->settings, LONG) * 80);
+    float *expected = malloc(floats * sizeof(float));
+    float *got = malloc(CLIPS * floats * sizeof(float));
+    ASSERT_OK(bfly_runner_compute(&plain, BFLY_F32, samples, LONG, expected, NULL, &test_error));
+
+    memcpy(samples + PADDED, samples, PADDED * sizeof(float));
+    bfly_pcm pcm = {BFLY_F32, RATE, .channels = 1};
+    bfly_clips clips = {{pcm, RATE, NULL}, (const uint8_t *)samples, CLIPS, PADDED, true};
+    bfly_clip_pass clip;
+    bfly_pass *pass = &clip.base;
+    bfly_clip_pass_start(&clip, extractor, &clips, got);
+    int64_t most = _i % 2 ? 7 : 512;
+    run_slices(&padding, pass, most);
+    bfly_pass_fill(pass);
+    bfly_pass_move(pass, extractor);
+
+    memset(got, 0xff, CLIPS * floats * sizeof(float));
+    run_slices(&padding, pass, most);
+    for (size_t step = 1; bfly_pass_needs_fill(pass); step++) {
+        ck_assert(isnan(got[(step - 1) * BFLY_STEP_FLOATS + floats / 100]));
+        bfly_pass_fill(pass);
+    }
+    ck_assert(!isnan(got[CLIPS * floats - BFLY_STEP_FLOATS - 1]));
+    ASSERT_OK(bfly_pass_finish(pass, &test_error));
+    for (size_t i = 0; i < CLIPS; i++)
+        ck_assert(memcmp((void *)(got + i * floats), (void *)expected, floats * sizeof *got) == 0);
+    bfly_clip_pass_clear(&clip);
+    free(samples);
+    free(expected);
+    free(got);
+    bfly_runner_close(&plain);
+    bfly_runner_close(&padding);
+}
+END_TEST
+
 TEST_SUITE(passes)
 {
     tcase_add_checked_fixture(tests, set_up, tear_down);
     tcase_add_loop_test(tests, padding_has_the_bits_of_zeros, 0, BFLY_COUNT(cases));
     tcase_add_test(tests, only_one_frame_of_padding_is_transformed);
+    tcase_add_loop_test(tests, long_padding_is_filled_in_steps, 0, 6);
 }

@@ -4,6 +4,8 @@
  *           gets the daemon's own messages. After a failure, results are undefined.
  * Threads   Any number may use one engine at once. A stream belongs to one thread at a time. The
  *           library starts no thread or process, and engines and idle streams survive fork().
+ *           A call needs up to 128 KiB of stack. It computes in the default floating-point
+ *           environment, and leaves the caller's as it was.
  * Buffers   Samples and results are the caller's, and are not referred to after a call.
  * Growth    Structures with a `struct_size` are the caller's: zero them, and set it to their
  *           sizeof. They end without padding, so any field that they gain lies past that size.
@@ -111,7 +113,7 @@ typedef struct bfly_engine_call {
     void *context;
     /* Clips only. Not 0: each result's axis of frames is this long, and ends in zeros. */
     uint64_t padded_frames;
-    uint64_t deadline_ms; /* for all of a call's clips; 0 is none */
+    uint64_t deadline_ms; /* clips only, for all of them together; 0 is none */
 } bfly_engine_call;
 
 typedef struct bfly_engine_clip {

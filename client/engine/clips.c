@@ -122,7 +122,7 @@ typedef struct progress {
     bfly_engine *engine;
     bfly_workspace *workspace;
     bfly_engine_call call;
-    uint64_t deadline;
+    bfly_watch watch;
     const bfly_engine_clip *clips;
     size_t count, done_count;
 } progress;
@@ -148,7 +148,7 @@ static bfly_status run_group(progress *self, const member *group, size_t count, 
     }
     size_t computed = 0;
     bfly_status status =
-        bfly_passes_run(bases, count, self->workspace->executor, self->deadline, &computed, error);
+        bfly_passes_run(bases, count, self->workspace->executor, &self->watch, &computed, error);
 
     for (size_t i = 0; i < computed; i++) {
         bfly_status delivery = deliver(engine, &group[i], &passes[i], given[i].result, error);
@@ -194,8 +194,10 @@ bfly_status bfly_engine_compute(bfly_engine *engine, const bfly_engine_clip *cli
 {
     progress self = {.engine = engine, .clips = clips, .count = count};
     bfly_status status = bfly_engine_read_call(call, &self.call, error);
+    self.watch = (bfly_watch){.should_stop = self.call.should_stop, .context = self.call.context};
     if (self.call.deadline_ms)
-        self.deadline = bfly_deadline_after((uint32_t)BFLY_MIN(self.call.deadline_ms, UINT32_MAX));
+        self.watch.deadline =
+            bfly_deadline_after((uint32_t)BFLY_MIN(self.call.deadline_ms, UINT32_MAX));
     if (status == BFLY_OK)
         status = bfly_workspace_take(engine, &self.workspace, error);
     if (status == BFLY_OK) {

@@ -23,7 +23,7 @@ bfly_status bfly_engine_read_call(const bfly_engine_call *given, bfly_engine_cal
                                   bfly_error *error)
 {
     *call = (bfly_engine_call){0};
-    return given ? BFLY_SIZED_COPY(call, given, deadline_ms, error) : BFLY_OK;
+    return given ? BFLY_SIZED_COPY(call, given, should_stop, error) : BFLY_OK;
 }
 
 void bfly_engine_warn(const bfly_engine_call *call, size_t clip, const bfly_warnings *warnings)

@@ -22,15 +22,17 @@ uint64_t bfly_deadline_after(uint32_t milliseconds)
     return now_ns() + (uint64_t)milliseconds * 1000000;
 }
 
-static bfly_status check_time(uint64_t deadline, bfly_error *error)
+static bfly_status go_on(const bfly_watch *watch, bfly_error *error)
 {
-    return deadline && now_ns() >= deadline ? bfly_refuse_late(error) : BFLY_OK;
+    if (watch->should_stop && watch->should_stop(watch->context))
+        return BFLY_FAIL(error, BFLY_CANCELLED, "the call was cancelled");
+    return watch->deadline && now_ns() >= watch->deadline ? bfly_refuse_late(error) : BFLY_OK;
 }
 
-static bfly_status prepare(bfly_pass *pass, uint64_t deadline, bfly_error *error)
+static bfly_status prepare(bfly_pass *pass, const bfly_watch *watch, bfly_error *error)
 {
     while (!pass->prepared) {
-        BFLY_TRY(check_time(deadline, error));
+        BFLY_TRY(go_on(watch, error));
         BFLY_TRY(bfly_pass_prepare(pass, error));
     }
     return BFLY_OK;
@@ -63,23 +65,23 @@ static bfly_status run_batch(bfly_pass *const *passes, size_t count, bfly_execut
 }
 
 bfly_status bfly_passes_run(bfly_pass *const *passes, size_t count, bfly_executor *executor,
-                            uint64_t deadline, size_t *done_count, bfly_error *error)
+                            const bfly_watch *watch, size_t *done_count, bfly_error *error)
 {
     assert(count <= BFLY_MAX_PASSES);
     /* The passes before one that cannot be prepared still run, as they may fail too. */
     bfly_status status = BFLY_OK;
     size_t prepared = 0;
-    while (prepared < count && (status = prepare(passes[prepared], deadline, error)) == BFLY_OK)
+    while (prepared < count && (status = prepare(passes[prepared], watch, error)) == BFLY_OK)
         prepared++;
 
     for (*done_count = 0; *done_count < prepared; ++*done_count) {
         bfly_pass *const *rest = passes + *done_count;
         while (!bfly_pass_is_handed_out(*rest)) {
-            BFLY_TRY(check_time(deadline, error));
+            BFLY_TRY(go_on(watch, error));
             BFLY_TRY(run_batch(rest, prepared - *done_count, executor, error));
         }
         while (bfly_pass_needs_fill(*rest)) {
-            BFLY_TRY(check_time(deadline, error));
+            BFLY_TRY(go_on(watch, error));
             bfly_pass_fill(*rest);
         }
         BFLY_TRY(bfly_pass_finish(*rest, error));
@@ -113,8 +115,8 @@ bfly_status bfly_runner_compute(bfly_runner *runner, bfly_format format, const v
     bfly_clip_pass pass;
     bfly_clip_pass_start(&pass, extractor, &clips, result);
     size_t done_count = 0;
-    bfly_status status =
-        bfly_passes_run(&(bfly_pass *){&pass.base}, 1, runner->executor, 0, &done_count, error);
+    bfly_status status = bfly_passes_run(&(bfly_pass *){&pass.base}, 1, runner->executor,
+                                         &(bfly_watch){0}, &done_count, error);
     bfly_clip_pass_clear(&pass);
     if (status != BFLY_INVALID || !finite)
         return status;

@@ -8,13 +8,20 @@ enum {
     BFLY_MAX_PASSES = 32 /* that run together */
 };
 
-/* That long from now, for bfly_passes_run(). */
+/* What ends a run between two steps. A zeroed one never does. */
+typedef struct bfly_watch {
+    uint64_t deadline;
+    bool (*should_stop)(void *context);
+    void *context;
+} bfly_watch;
+
+/* That long from now, for a bfly_watch. */
 uint64_t bfly_deadline_after(uint32_t milliseconds);
 
-/* Takes passes through one extractor, in shared batches. `deadline` may be 0, for none.
- * `*done_count` is how many succeeded before the first that failed. */
+/* Takes passes through one extractor, in shared batches. `*done_count` is how many succeeded before
+ * the first that failed. */
 bfly_status bfly_passes_run(bfly_pass *const *passes, size_t count, bfly_executor *executor,
-                            uint64_t deadline, size_t *done_count, bfly_error *error);
+                            const bfly_watch *watch, size_t *done_count, bfly_error *error);
 
 /* An extractor with an executor of its own. It belongs to one thread at a time, and a zeroed one
  * may be closed. */

@@ -167,9 +167,13 @@ def test_faults_in_clips_past_the_limit(start_daemon, connect):
         client.mel(samples, **KALDI)
 
 
-def socket_bytes(client, way="received"):
+def metric(client, start):
     lines = client.status()["metrics"].splitlines()
-    return next(int(line.split()[1]) for line in lines if line.startswith(f"bfly_{way}_bytes"))
+    return next(int(line.split()[1]) for line in lines if line.startswith(start))
+
+
+def socket_bytes(client, way="received"):
+    return metric(client, f"bfly_{way}_bytes")
 
 
 def test_large_clips_go_through_shared_memory(client, shared_daemon, connect):
@@ -198,6 +202,19 @@ def test_large_results_go_through_shared_memory(
     before = socket_bytes(client, "sent")
     assert same_bits(getattr(client, method)(clip, **options), want)
     assert socket_bytes(client, "sent") - before < 50_000 < want.nbytes
+
+
+def test_short_clips_with_large_results_leave_little_memory_shared(start_daemon, connect):
+    daemon = start_daemon(memory_limit="64MiB", max_payload="16MiB")
+    clips, options = [voice(1600)] * 32, {"rate": 16000, "preset": "whisper", "pad_to": 480_000}
+    first = connect(daemon)
+    want = first.mel(clips, **options)[0]
+    assert metric(first, "bfly_memory_used_bytes") < 10 << 20
+
+    # One that is refused a region gives up its others, and does not ask again for each clip.
+    for client in [connect(daemon) for _ in range(18)]:
+        assert all(same_bits(got, want) for got in client.mel(clips, **options))
+    assert 1 <= metric(first, 'bfly_requests_total{kind="share",status="overloaded"}') <= 18
 
 
 def test_a_result_too_large_to_share_still_comes(client, shared_daemon, connect):

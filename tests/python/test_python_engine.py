@@ -2,6 +2,7 @@
 
 import json
 import random
+import signal
 import sys
 import types
 import warnings
@@ -140,7 +141,7 @@ def test_sizes_that_the_daemon_gives_to_fftw_agree_with_it(client, n_fft):
         assert (got.origin.kernel, want.origin.kernel) == ("bluestein", "native")
         # A logarithm magnifies the rounding of quiet bands: FFTW's own log-mel is 2e-6 from exact.
         takes_log = name == "mel" and "log" not in options
-        assert distance(got, want) < (1e-5 if takes_log else 1e-6), (name, options)
+        assert distance(got, want) < (3e-6 if takes_log else 1e-6), (name, options)
 
 
 def test_the_largest_prime_size():
@@ -275,6 +276,39 @@ def test_a_result_larger_than_any_memory_is_refused():
 def test_deadline():
     with pytest.raises(bfly.DeadlineError):
         bfly.mel(noise_clip(2_000_000), hop=4, deadline=0.001, **KALDI)
+
+
+def test_a_deadline_is_for_the_whole_call():
+    clips = [noise_clip(400), np.zeros(400, np.int16)] * 2000  # each goes to the engine alone
+    with pytest.raises(bfly.DeadlineError, match=r"^clip 0: "):
+        bfly.mel(clips, deadline=0.001, **KALDI)
+
+
+def test_a_signal_interrupts_a_long_clip():
+    class Interrupted(Exception):
+        pass
+
+    def interrupt(*_):
+        raise Interrupted
+
+    audio, before = noise_clip(4_000_000), signal.signal(signal.SIGVTALRM, interrupt)
+    try:
+        signal.setitimer(signal.ITIMER_VIRTUAL, 0.2)
+        with pytest.raises(Interrupted):  # Otherwise it would take hours.
+            bfly.welch(audio, rate=16000, n_fft=131072, overlap=131071)
+    finally:
+        signal.signal(signal.SIGVTALRM, before)
+
+
+def test_likely_mistakes_are_named():
+    with pytest.raises(bfly.InvalidError, match="rate belongs to the audio"):
+        bfly.Extractor(preset="kaldi", rate=16000)
+    with pytest.raises(bfly.InvalidError, match="preset must be a name"):
+        bfly.Extractor(preset=5)
+    with pytest.raises(bfly.InvalidError, match=r"^clip 0: sample 0 is NaN"):
+        bfly.Extractor("welch").batch([np.full(9000, np.nan), np.zeros(9)], rate=16000)
+    with pytest.raises(bfly.InvalidError, match="not this stream's frames"):
+        bfly.Extractor(preset="kaldi").stream(rate=16000).finish(np.zeros((3, 5)))
 
 
 class Tensor:

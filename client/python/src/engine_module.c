@@ -3,6 +3,7 @@
 #define Py_LIMITED_API 0x030b0000 /* the first with the buffer protocol */
 #define PY_SSIZE_T_CLEAN
 #include <Python.h>
+#include <time.h>
 
 #include <bfly/engine.h>
 
@@ -52,6 +53,7 @@ typedef struct session {
     bfly_engine_call call;
     PyThreadState *thread;
     PyObject *warnings; /* a list, to which (clip, message) is added */
+    int64_t tenth;      /* of a second, in which signals were last looked for */
 } session;
 
 static void add_warning(void *context, size_t clip, const char *message)
@@ -65,10 +67,27 @@ static void add_warning(void *context, size_t clip, const char *message)
     self->thread = PyEval_SaveThread();
 }
 
+/* Runs the handlers of signals, such as Ctrl-C's. Seldom, as the GIL can take 5 ms to get. */
+static bool handler_has_raised(void *context)
+{
+    session *self = context;
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC_COARSE, &now);
+    int64_t before = self->tenth;
+    self->tenth = (int64_t)now.tv_sec * 10 + now.tv_nsec / 100000000;
+    if (!before || self->tenth == before)
+        return false;
+    PyEval_RestoreThread(self->thread);
+    bool raised = PyErr_Occurred() || PyErr_CheckSignals() != 0;
+    self->thread = PyEval_SaveThread();
+    return raised;
+}
+
 static void begin(session *self)
 {
     self->call.struct_size = sizeof self->call;
     self->call.warn = add_warning;
+    self->call.should_stop = handler_has_raised;
     self->call.context = self;
     self->thread = PyEval_SaveThread();
 }

@@ -26,6 +26,7 @@ static void add(work *item, int flow_index, int extractor, int64_t clips, int64_
     bfly_pass *pass = &passes[count++ % BFLY_COUNT(passes)];
     *pass = (bfly_pass){.extractor = &extractors[extractor],
                         .prepared = true,
+                        .extent = {.clip_count = clips, .frame_count = frames},
                         .clip_frames = frames,
                         .frame_count = clips * frames};
     *item = (work){.pass = pass, .cost = clips * frames};

@@ -106,14 +106,18 @@ typedef struct bfly_engine_shape {
  * is its index in a batch. */
 typedef void bfly_engine_warner(void *context, size_t clip, const char *message);
 
+/* Asked on the caller's thread, every few milliseconds. True ends the call with BFLY_CANCELLED. */
+typedef bool bfly_engine_stopper(void *context);
+
 /* What any call on audio may be given. NULL stands for zeros. */
 typedef struct bfly_engine_call {
     size_t struct_size;
     bfly_engine_warner *warn; /* may be NULL */
-    void *context;
+    void *context;            /* for it, and for `should_stop` */
     /* Clips only. Not 0: each result's axis of frames is this long, and ends in zeros. */
     uint64_t padded_frames;
-    uint64_t deadline_ms; /* clips only, for all of them together; 0 is none */
+    uint64_t deadline_ms;             /* clips only, for all of them together; 0 is none */
+    bfly_engine_stopper *should_stop; /* clips only; may be NULL */
 } bfly_engine_call;
 
 typedef struct bfly_engine_clip {

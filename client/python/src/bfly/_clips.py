@@ -30,7 +30,7 @@ from ._messages import DTYPES, Message, pb
 from ._pushes import push_one
 from ._records import Chunk, Result, description_from, result_from
 from ._session import Session
-from ._shared import Region, result_offset
+from ._shared import SMALLEST, Region, result_offset
 from ._streams import StreamState
 from ._wanted import Wanted, audio_message
 from ._wire import Call, bytes_of
@@ -45,6 +45,7 @@ class Flight:
     index: int  # of its clip
     call: Call
     region: Region | None
+    size: int  # that it takes of the window
 
 
 class Batch:
@@ -87,7 +88,7 @@ class Batch:
                     self._regions.drop(link, flight.region)
 
     def _fits_beside(self, flights: deque[Flight], clip: Clip) -> bool:
-        size = clip.size + sum(self._clips[flight.index].size for flight in flights)
+        size = clip.size + sum(flight.size for flight in flights)
         return len(flights) < self._window and (size <= WINDOW_SIZE or len(flights) == 1)
 
     def _launch(self, link: Link, features: Message, index: int) -> Steps[Flight]:
@@ -100,7 +101,7 @@ class Batch:
         region = yield from self._regions.take_for(link, request, clip)
         if not region:
             payload = bytes_of(converted(clip.samples, clip.audio.format))
-            return Flight(index, link.send(request, [payload]), None)
+            return Flight(index, link.send(request, [payload]), None, size)
 
         place = region.bytes[:size].view(DTYPES[clip.audio.format]).reshape(clip.samples.shape)
         with np.errstate(over="ignore"):
@@ -109,7 +110,8 @@ class Batch:
         compute.input.region = compute.output.region = region.number
         compute.input.size = size
         compute.output.offset, compute.output.size = start, region.size - start
-        return Flight(index, link.send(request), region)
+        # Short clips with large results would otherwise make all the regions that they may.
+        return Flight(index, link.send(request), region, region.size if size < SMALLEST else size)
 
     def _land(self, link: Link, flights: deque[Flight]) -> Steps[None]:
         """Takes the oldest flight's result."""

@@ -59,6 +59,8 @@ class Definition(NamedTuple):
         dtype: DTypeLike | None,
         settings: dict[str, Setting],
     ) -> "Definition":
+        if not isinstance(preset, str | None):
+            raise InvalidError(f"preset must be a name, not {preset!r}")
         text = settings_text(settings)
         name, checkpoint = model_of(model)
         if name:

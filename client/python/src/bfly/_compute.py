@@ -1,5 +1,6 @@
 """Computing clips in-process into results that are ready for them, on one thread or several."""
 
+import math
 import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -8,15 +9,16 @@ from typing import Any, NamedTuple
 from numpy.typing import NDArray
 
 from ._compiled import Compiled, native
-from ._errors import Error, error_for, warn
-from ._inputs import Clip, converted
+from ._errors import DeadlineError, Error, error_for, warn
+from ._inputs import Clip, converted, milliseconds
 from ._records import Result
 
-# Bytes of clips in one call of the engine. This bounds the copies that conversion makes, and the
-# wait for Ctrl-C.
+# Bytes of a list's clips in one call of the engine. This bounds the copies that conversion makes,
+# and how long the threads go on after Ctrl-C.
 MOST_AT_ONCE = 16 << 20
 LEAST_FOR_A_THREAD = 1 << 18  # less takes no longer than handing it over
 TURNS_PER_THREAD = 4  # so that threads with short clips take on more
+LATE = "the deadline passed before the work was done"
 
 
 class Task(NamedTuple):
@@ -33,7 +35,9 @@ def _run(tasks: list[Task], padded_frames: int, end: float | None) -> Outcome:
     arrays: list[NDArray[Any]] = []
     for _, clip, result in tasks:
         arrays += converted(clip.samples, clip.audio.format), result
-    deadline_ms = 0 if end is None else max(1, round((end - time.monotonic()) * 1000))
+    deadline_ms = 0 if end is None else math.ceil((end - time.monotonic()) * 1000)
+    if end is not None and deadline_ms <= 0:
+        return [], DeadlineError(tasks[0].clip.label + LATE)
     noted: list[tuple[int, str]] = []
     engine = tasks[0].compiled.engine
     failure = native.compute(engine, tuple(arrays), padded_frames, deadline_ms, noted)
@@ -76,9 +80,14 @@ def _groups(tasks: list[Task], most: float) -> Iterator[list[Task]]:
         yield group
 
 
-def compute(tasks: list[Task], threads: int, deadline_ms: int, padded_frames: int = 0) -> None:
+def end_after(deadline: float | None) -> float | None:
+    """When a call that starts now runs out of time."""
+    deadline_ms = milliseconds(deadline)
+    return time.monotonic() + deadline_ms / 1000 if deadline_ms else None
+
+
+def compute(tasks: list[Task], threads: int, end: float | None, padded_frames: int = 0) -> None:
     """Warnings and the first error come in the clips' order, on the calling thread."""
-    end = time.monotonic() + deadline_ms / 1000 if deadline_ms else None
     if len(tasks) == 1:
         return _report(_run(tasks, padded_frames, end))
     most: float = MOST_AT_ONCE

@@ -63,7 +63,7 @@ class SystemFailureError(Error):
 
 
 class BrokenStreamError(Error):
-    """The stream takes no more audio where it is. `move` can carry it on."""
+    """The stream takes no more audio where it is. A daemon's can be carried on with `move`."""
 
 
 class DaemonWarning(UserWarning):

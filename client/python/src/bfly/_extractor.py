@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from ._compiled import Compiled, Definition, native
-from ._compute import Task, compute, compute_ready
+from ._compute import Task, compute, compute_ready, end_after
 from ._errors import Error, InvalidError
 from ._extractor_stream import ExtractorStream
 from ._inputs import (
@@ -23,7 +23,6 @@ from ._inputs import (
     choice,
     clips_of,
     is_list,
-    milliseconds,
     stream_format,
     whole,
 )
@@ -54,10 +53,12 @@ class Extractor:
         dtype: DTypeLike | None = None,
         **settings: Setting,
     ):
+        if "rate" in settings:
+            raise InvalidError("rate belongs to the audio, as in extractor(audio, rate=16000)")
         number = choice(output, "output", OUTPUTS)
         self._define(Definition.of(number, preset, model, device, transpose, dtype, settings))
         try:
-            self.describe()
+            Extractor.describe(self)  # A subclass's own may need more than is set yet.
         except InvalidError as error:  # What depends on the rate is checked with the first clip.
             if str(error) != RATE_MISSING:
                 raise
@@ -139,7 +140,7 @@ class Extractor:
                 return compute_ready(known, audio)
 
         clips = clips_of(audio, rate, channel_axis, channel)
-        limits = whole(threads, "threads", 1), milliseconds(deadline)
+        limits = whole(threads, "threads", 1), end_after(deadline)
         tasks: list[Task] = []
         results = []
         for clip in clips:
@@ -170,8 +171,9 @@ class Extractor:
         """
         if not isinstance(clips, Iterable):
             raise InvalidError(f"a batch is a list of clips; this is {type(clips).__name__}")
-        given = clips_of(list(clips), rate, channel_axis, channel)
-        limits = whole(threads, "threads", 1), milliseconds(deadline)
+        clips = list(clips)
+        given = clips_of(clips, rate, channel_axis, channel)
+        limits = whole(threads, "threads", 1), end_after(deadline)
         if not given:
             raise InvalidError("a batch needs at least one clip")
         measured = []
@@ -180,6 +182,8 @@ class Extractor:
                 compiled = self._compiled(clip.audio)
                 measured.append((compiled, native.measure(compiled.engine, clip.size, 0)[2]))
             except Error as error:
+                earlier = clips[: len(measured)]  # One of those may fail too.
+                self(earlier, rate=rate, channel_axis=channel_axis, channel=channel)
                 raise _labelled(clip, error) from None
         description = compiled.description()
         if float(description.settings["segment"]):

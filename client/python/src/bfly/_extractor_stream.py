@@ -112,6 +112,8 @@ class ExtractorStream:
         extractor's `transpose` and `dtype`.
         """
         if not self._deferred:
+            if self._width and not self._compiled.flags:
+                frames = stream_frames(frames, self._width)
             return Result._of(as_array(frames), self._compiled.origin)
         given = stream_frames(frames, self._width)
         is_complex = self.description.settings["kind"] == "complex"

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from ._compiled import Definition, native
-from ._compute import Task, compute
+from ._compute import Task, compute, end_after
 from ._extractor import Extractor
 from ._inputs import (
     OUTPUTS,
@@ -17,7 +17,6 @@ from ._inputs import (
     Setting,
     clip_docstring,
     fft_rows,
-    milliseconds,
     model_of,
     whole,
 )
@@ -173,7 +172,7 @@ def fft(
         )
         for start in range(0, max(1, len(flat)), step)
     ]
-    compute(tasks, threads, milliseconds(deadline))
+    compute(tasks, threads, end_after(deadline))
     shaped = result.reshape(values.shape + axes[2:])
     if transpose and values.ndim > 1:
         shaped = np.ascontiguousarray(shaped.swapaxes(values.ndim - 2, values.ndim - 1))

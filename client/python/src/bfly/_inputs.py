@@ -273,6 +273,8 @@ def model_of(model: ModelLike) -> tuple[str, bytes | None]:
     """Its name in a daemon's registry, or else its checkpoint."""
     if model is None or isinstance(model, bytes):
         return "", model
+    if isinstance(model, bytearray | memoryview):
+        return "", bytes(model)
     if isinstance(model, os.PathLike):
         return "", read_checkpoint(model)
     name = str(model)

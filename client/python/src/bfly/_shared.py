@@ -5,6 +5,7 @@ import itertools
 import math
 import mmap
 import os
+import time
 import weakref
 from typing import NamedTuple
 
@@ -22,6 +23,7 @@ SMALLEST = 1 << 18  # bytes of a clip or of its result; below this the socket is
 MOST_SHARED = 1 << 25
 ALIGNMENT = 64
 REMEMBERED_SIZES = 64
+PAUSE = 30.0  # seconds without regions, after a daemon has had no memory for one
 
 
 def result_offset(clip_size: int) -> int:
@@ -75,19 +77,30 @@ class Regions:
         self._idle: list[Region] = []
         self._total = 0  # bytes, idle or not
         self._usable = hasattr(os, "memfd_create")
+        self._paused_until = 0.0
+        self._describing: set[tuple[bytes, int]] = set()
         self._result_sizes: dict[tuple[bytes, int], ResultSize] = {}
 
     def take_for(self, link: Link, request: Message, clip: Clip) -> Steps[Region | None]:
         """A region with room for the clip of this Compute and, if it can be had, for its result."""
         if not self._usable or link.target.is_tcp:
             return None
+        if self._is_paused():
+            self.drop_idle(link)
+            return None
+        if clip.size < SMALLEST and _key(request) in self._describing:
+            return None  # Tasks that start together do not all ask.
         result_size = (yield from self._result_size(link, request, clip.label)).at(clip)
         if max(clip.size, result_size) < SMALLEST:
             return None
         region = yield from self._take(link, result_offset(clip.size) + result_size)
-        if not region and self._usable and SMALLEST <= clip.size < result_size:
+        refused = not self._usable or self._is_paused()
+        if not region and not refused and SMALLEST <= clip.size < result_size:
             region = yield from self._take(link, result_offset(clip.size))
         return region
+
+    def _is_paused(self) -> bool:
+        return time.monotonic() < self._paused_until
 
     def note_payload(self, request: Message, clip: Clip, size: int) -> None:
         """A result has come through the socket. If it was a surprise, its model has changed."""
@@ -102,7 +115,11 @@ class Regions:
             return size
         describe = pb.Describe(features=request.compute.features, rate=request.compute.audio.rate)
         call = link.send(pb.Request(describe=describe, deadline_ms=request.deadline_ms))
-        yield from link.wait(call)
+        self._describing.add(key)
+        try:
+            yield from link.wait(call)
+        finally:
+            self._describing.discard(key)
         description = link.check(call, label, warns=False).reply.description
         if len(self._result_sizes) == REMEMBERED_SIZES:
             del self._result_sizes[next(iter(self._result_sizes))]
@@ -145,6 +162,9 @@ class Regions:
             pb.STATUS_OVERLOADED,
             pb.STATUS_TOO_LARGE,
         )
+        if call.reply is not None and call.reply.status == pb.STATUS_OVERLOADED:
+            self._paused_until = time.monotonic() + PAUSE
+            self.drop_idle(link)
         return None
 
     def give_back(self, region: Region) -> None:

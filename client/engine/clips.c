@@ -1,4 +1,5 @@
 /* Clips and ragged batches, into the caller's memory. */
+#include <assert.h>
 #include <inttypes.h>
 #include <string.h>
 
@@ -149,6 +150,7 @@ static bfly_status run_group(progress *self, const member *group, size_t count, 
     size_t computed = 0;
     bfly_status status =
         bfly_passes_run(bases, count, self->workspace->executor, &self->watch, &computed, error);
+    assert(computed <= count);
 
     for (size_t i = 0; i < computed; i++) {
         bfly_status delivery = deliver(engine, &group[i], &passes[i], given[i].result, error);

@@ -184,8 +184,8 @@ static void format(const bfly_settings *settings, bool for_hash, char *text, siz
     size_t length = 0;
     text[0] = '\0';
     for (size_t turn = 0; turn < 2 * bfly_setting_count; turn++) {
-        const bfly_setting *setting = &bfly_setting_table[turn % bfly_setting_count];
         bool newer = turn >= bfly_setting_count;
+        const bfly_setting *setting = &bfly_setting_table[turn - newer * bfly_setting_count];
         bool neutral = bfly_setting_get(setting, settings) == setting->neutral;
         if (!(setting->outputs & settings->outputs) || (neutral && (for_hash || newer)) ||
             is_always_written(setting) == newer)

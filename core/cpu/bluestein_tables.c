@@ -1,5 +1,6 @@
 #include "core/cpu/bluestein_tables.h"
 
+#include <assert.h>
 #include <complex.h>
 #include <math.h>
 #include <stdlib.h>
@@ -66,6 +67,7 @@ static bfly_complex rounded(double complex value)
 static bool fill_response(bfly_bluestein_tables *tables, int32_t n_fft)
 {
     size_t size = (size_t)tables->size;
+    assert(size > 0);
     double complex *filter = calloc(3 * size, sizeof *filter);
     if (!filter)
         return false;

@@ -1,6 +1,7 @@
 """Threads, processes and asyncio tasks."""
 
 import asyncio
+import gc
 import inspect
 import multiprocessing
 import os
@@ -101,6 +102,7 @@ def test_a_pickle_holds_no_secret(start_daemon, connect, home):
 
 
 def test_ctrl_c_leaves_the_client_usable(client):
+    gc.collect()  # Python would drop an interrupt that came in the clean-up of earlier clients.
     previous = signal.signal(signal.SIGALRM, signal.default_int_handler)
     try:
         with pytest.raises(KeyboardInterrupt):

@@ -1,8 +1,8 @@
-/* The model registry and the daemon's status. */
+/* Uploads, the model registry and the daemon's status. */
+#include <stdio.h>
 #include <stdlib.h>
 
 #include "client/lib/client.h"
-#include "client/lib/json_reply.h"
 #include "client/lib/request.h"
 
 static json_t *version_json(bfly_v1_ModelVersion *version)
@@ -39,6 +39,17 @@ static bfly_status ask_for_version(bfly_client *client, pb_size_t tag, const cha
     bfly_call *call = NULL;
     BFLY_TRY(ask_about(client, tag, model, bfly_v1_Reply_model_tag, &call, error));
     return bfly_reply_give_json(call, version_json(&call->header->body.model), reply, error);
+}
+
+bfly_status bfly_model_upload(bfly_client *client, const void *checkpoint, size_t size,
+                              char model[BFLY_UPLOAD_NAME_SIZE], bfly_error *error)
+{
+    bfly_v1_Request request = {.which_body = bfly_v1_Request_upload_model_tag};
+    bfly_call *call = NULL;
+    BFLY_TRY(ask_version(client, &request, checkpoint, size, &call, error));
+    snprintf(model, BFLY_UPLOAD_NAME_SIZE, "@%s", call->header->body.model.hash);
+    bfly_call_free(call);
+    return bfly_uploads_keep(client, model, checkpoint, size, error);
 }
 
 bfly_status bfly_model_import(bfly_client *client, const char *name, const void *checkpoint,

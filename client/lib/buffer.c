@@ -6,6 +6,16 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
+struct bfly_buffer {
+    bfly_connection *connection; /* NULL once its client is disconnected */
+    LIST_ENTRY(bfly_buffer) link;
+    int descriptor; /* the memfd */
+    uint32_t region;
+    bool shared; /* the daemon has accepted it */
+    uint8_t *bytes;
+    size_t size;
+};
+
 static bfly_status map(bfly_buffer *buffer, size_t size, bfly_error *error)
 {
     if (size == 0 || size > PTRDIFF_MAX)
@@ -22,31 +32,25 @@ static bfly_status map(bfly_buffer *buffer, size_t size, bfly_error *error)
     return BFLY_OK;
 }
 
-static bool is_local(const bfly_client *client)
-{
-    int family = AF_UNSPEC;
-    socklen_t size = sizeof family;
-    getsockopt(client->transport.descriptor, SOL_SOCKET, SO_DOMAIN, &family, &size);
-    return family == AF_UNIX;
-}
-
 /* A buffer that the daemon does not take is still memory, whose bytes go over the socket. */
 static void share(bfly_buffer *buffer)
 {
-    bfly_client *client = buffer->client;
-    if (!is_local(client))
+    bfly_connection *connection = buffer->connection;
+    int family = AF_UNSPEC;
+    socklen_t size = sizeof family;
+    getsockopt(connection->transport.descriptor, SOL_SOCKET, SO_DOMAIN, &family, &size);
+    if (family != AF_UNIX)
         return;
     bfly_v1_Request request = {.which_body = bfly_v1_Request_share_tag,
                                .body.share.region = buffer->region};
-    bfly_call *call = NULL;
-    client->transport.passing = &buffer->descriptor;
-    buffer->shared = bfly_client_ask(client, &request, 0, NULL, 0, &call, NULL) == BFLY_OK;
-    client->transport.passing = NULL;
-    bfly_call_free(call);
+    connection->transport.passing = &buffer->descriptor;
+    buffer->shared =
+        bfly_connection_exchange(connection, &request, 0, NULL, 0, NULL, NULL) == BFLY_OK;
+    connection->transport.passing = NULL;
 }
 
-bfly_status bfly_buffer_create(bfly_client *client, size_t size, bfly_buffer **buffer,
-                               bfly_error *error)
+bfly_status bfly_buffers_add(bfly_buffers *buffers, size_t size, bfly_buffer **buffer,
+                             bfly_error *error)
 {
     *buffer = NULL;
     bfly_buffer *made = malloc(sizeof *made);
@@ -58,9 +62,9 @@ bfly_status bfly_buffer_create(bfly_client *client, size_t size, bfly_buffer **b
         bfly_buffer_free(made);
         return status;
     }
-    made->client = client;
-    made->region = ++client->last_region;
-    LIST_INSERT_HEAD(&client->buffers, made, link);
+    made->connection = buffers->connection;
+    made->region = ++buffers->last_region;
+    LIST_INSERT_HEAD(&buffers->list, made, link);
     share(made);
     *buffer = made;
     return BFLY_OK;
@@ -80,12 +84,12 @@ void bfly_buffer_free(bfly_buffer *buffer)
 {
     if (!buffer)
         return;
-    if (buffer->client)
+    if (buffer->connection)
         LIST_REMOVE(buffer, link);
-    if (buffer->client && buffer->shared) {
+    if (buffer->connection && buffer->shared) {
         bfly_v1_Request request = {.which_body = bfly_v1_Request_unshare_tag,
                                    .body.unshare.region = buffer->region};
-        bfly_client_tell(buffer->client, &request, NULL);
+        bfly_connection_tell(buffer->connection, &request, NULL);
     }
     if (buffer->bytes)
         munmap(buffer->bytes, buffer->size);
@@ -94,10 +98,10 @@ void bfly_buffer_free(bfly_buffer *buffer)
     free(buffer);
 }
 
-bool bfly_buffers_locate(const bfly_client *client, const void *bytes, size_t size,
+bool bfly_buffers_locate(const bfly_buffers *buffers, const void *bytes, size_t size,
                          size_t alignment, bfly_v1_Span *span)
 {
-    for (bfly_buffer *each = LIST_FIRST(&client->buffers); each; each = LIST_NEXT(each, link)) {
+    for (bfly_buffer *each = LIST_FIRST(&buffers->list); each; each = LIST_NEXT(each, link)) {
         uintptr_t offset = (uintptr_t)bytes - (uintptr_t)each->bytes;
         if (each->shared && offset < each->size && size <= each->size - offset) {
             *span = (bfly_v1_Span){each->region, offset, size};
@@ -107,16 +111,16 @@ bool bfly_buffers_locate(const bfly_client *client, const void *bytes, size_t si
     return false;
 }
 
-void bfly_buffers_share(bfly_client *client)
+void bfly_buffers_share(bfly_buffers *buffers)
 {
-    for (bfly_buffer *each = LIST_FIRST(&client->buffers); each; each = LIST_NEXT(each, link))
+    for (bfly_buffer *each = LIST_FIRST(&buffers->list); each; each = LIST_NEXT(each, link))
         share(each);
 }
 
-void bfly_buffers_orphan(bfly_client *client)
+void bfly_buffers_orphan(bfly_buffers *buffers)
 {
-    for (bfly_buffer *each = LIST_FIRST(&client->buffers); each; each = LIST_NEXT(each, link)) {
-        each->client = NULL;
+    for (bfly_buffer *each = LIST_FIRST(&buffers->list); each; each = LIST_NEXT(each, link)) {
+        each->connection = NULL;
         each->shared = false;
     }
 }

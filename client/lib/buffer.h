@@ -2,25 +2,25 @@
 #ifndef BFLY_CLIENT_LIB_BUFFER_H
 #define BFLY_CLIENT_LIB_BUFFER_H
 
-#include "client/lib/client.h"
+#include "client/lib/connection.h"
 
-struct bfly_buffer {
-    bfly_client *client; /* NULL once that is disconnected */
-    LIST_ENTRY(bfly_buffer) link;
-    int descriptor; /* the memfd */
-    uint32_t region;
-    bool shared; /* the daemon has accepted it */
-    uint8_t *bytes;
-    size_t size;
-};
+/* A client's buffers. The caller owns each, and may free it after the client. */
+typedef struct bfly_buffers {
+    bfly_connection *connection; /* borrowed */
+    uint32_t last_region;
+    LIST_HEAD(, bfly_buffer) list;
+} bfly_buffers;
+
+bfly_status bfly_buffers_add(bfly_buffers *buffers, size_t size, bfly_buffer **buffer,
+                             bfly_error *error);
 
 /* Whether the bytes lie in a shared buffer, at a multiple of `alignment`; if so, it names them. */
-bool bfly_buffers_locate(const bfly_client *client, const void *bytes, size_t size,
+bool bfly_buffers_locate(const bfly_buffers *buffers, const void *bytes, size_t size,
                          size_t alignment, bfly_v1_Span *span);
 
-/* Offers them all to a new connection. */
-void bfly_buffers_share(bfly_client *client);
+/* Offers them all to the daemon, which has none of them. */
+void bfly_buffers_share(bfly_buffers *buffers);
 
-void bfly_buffers_orphan(bfly_client *client);
+void bfly_buffers_orphan(bfly_buffers *buffers);
 
 #endif

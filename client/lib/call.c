@@ -33,6 +33,19 @@ void bfly_call_give(bfly_call *call, bfly_reply **reply)
         bfly_call_free(call);
 }
 
+bfly_status bfly_reply_give_json(bfly_call *call, json_t *json, bfly_reply **reply,
+                                 bfly_error *error)
+{
+    call->reply.json = call->json = json ? json_dumps(json, JSON_COMPACT) : NULL;
+    json_decref(json);
+    if (!call->json) {
+        bfly_call_free(call);
+        return BFLY_FAIL_MEMORY(error);
+    }
+    bfly_call_give(call, reply);
+    return BFLY_OK;
+}
+
 void bfly_call_fail(bfly_call *call, const bfly_error *cause)
 {
     call->failure = *cause;
@@ -50,6 +63,11 @@ static const char *cleaned(char *text)
 {
     bfly_text_clean(text);
     return text;
+}
+
+json_t *bfly_text_json(char *text)
+{
+    return json_string(cleaned(text));
 }
 
 static bfly_origin read_origin(bfly_v1_Origin *origin)

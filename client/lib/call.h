@@ -5,6 +5,7 @@
 #include <sys/queue.h>
 
 #include <bfly/bfly.h>
+#include <jansson.h>
 
 #include "proto/wire.h"
 
@@ -65,6 +66,21 @@ void bfly_call_fail(bfly_call *call, const bfly_error *cause);
 
 /* Gives the caller the reply, or frees it if `reply` is NULL. */
 void bfly_call_give(bfly_call *call, bfly_reply **reply);
+
+/* The same with JSON, which can grow without a change to the interface. It takes `json`, which is
+ * NULL if there was no memory for it. */
+bfly_status bfly_reply_give_json(bfly_call *call, json_t *json, bfly_reply **reply,
+                                 bfly_error *error);
+
+/* For the start of a call whose `reply` may be NULL. */
+static inline void bfly_reply_clear(bfly_reply **reply)
+{
+    if (reply)
+        *reply = NULL;
+}
+
+/* Cleans the daemon's text in place, and makes a string of it. */
+json_t *bfly_text_json(char *text);
 
 /* The texts of `description` and `origin` point into `message`. */
 void bfly_description_read(bfly_v1_Description *message, bfly_description *description,

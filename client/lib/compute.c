@@ -1,9 +1,6 @@
 /* Whole clips, and descriptions of what they would give. */
-#include "client/lib/buffer.h"
-#include "client/lib/reconnect.h"
+#include "client/lib/client.h"
 #include "client/lib/request.h"
-#include "client/lib/retry.h"
-#include "client/lib/uploads.h"
 
 /* One attempt. A submitted call is done with once it has been sent. */
 static bfly_status attempt(const bfly_retry *retry, const bfly_wire_request *converted,
@@ -12,7 +9,7 @@ static bfly_status attempt(const bfly_retry *retry, const bfly_wire_request *con
 {
     bfly_client *client = retry->client;
     BFLY_TRY(bfly_reconnect_if_due(client, error));
-    BFLY_TRY(bfly_payload_check(size, client->server.max_payload, error));
+    BFLY_TRY(bfly_payload_check(size, client->connection.server.max_payload, error));
     const bfly_request *fields = &converted->fields;
     bfly_v1_Request message = {
         .deadline_ms = bfly_retry_deadline_ms(retry),
@@ -26,8 +23,8 @@ static bfly_status attempt(const bfly_retry *retry, const bfly_wire_request *con
     };
     bfly_v1_Compute *body = &message.body.compute;
     size_t alignment = fields->format == BFLY_S16 ? sizeof(int16_t) : sizeof(float);
-    body->has_input = bfly_buffers_locate(client, samples, size, alignment, &body->input);
-    body->has_output = bfly_buffers_locate(client, fields->result, fields->result_size,
+    body->has_input = bfly_buffers_locate(&client->buffers, samples, size, alignment, &body->input);
+    body->has_output = bfly_buffers_locate(&client->buffers, fields->result, fields->result_size,
                                            sizeof(float), &body->output);
 
     bfly_call *call = bfly_call_create(mode, bfly_v1_Reply_result_tag, 0);
@@ -35,9 +32,10 @@ static bfly_status attempt(const bfly_retry *retry, const bfly_wire_request *con
         return BFLY_FAIL_MEMORY(error);
     call->result = (bfly_room){fields->result, fields->result_size};
     struct iovec part = {(void *)samples, size};
-    BFLY_TRY(bfly_client_send(client, call, &message, &part, size > 0 && !body->has_input, error));
+    BFLY_TRY(bfly_connection_send(&client->connection, call, &message, &part,
+                                  size > 0 && !body->has_input, error));
     if (mode == BFLY_CALL_AWAITED)
-        BFLY_TRY(bfly_client_collect(client, call, error));
+        BFLY_TRY(bfly_connection_collect(&client->connection, call, error));
     *sent = call;
     return BFLY_OK;
 }

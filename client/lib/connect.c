@@ -1,26 +1,20 @@
-/* A client's beginning and end. */
+/* A client's beginning and end, and the calls that only reach for one of its parts. */
 #include <stdlib.h>
+#include <sys/epoll.h>
 #include <unistd.h>
 
 #include <sodium.h>
 
-#include "client/lib/buffer.h"
 #include "client/lib/client.h"
 #include "client/lib/dial.h"
-#include "client/lib/reconnect.h"
 #include "client/lib/request.h"
-#include "client/lib/retry.h"
 #include "client/lib/stream.h"
-#include "client/lib/uploads.h"
 #include "client/lib/wait.h"
 
 enum {
     DEFAULT_CONNECT_TIMEOUT_MS = 10000,
     DEFAULT_FIRST_PAUSE_MS = 50,
     DEFAULT_LONGEST_PAUSE_MS = 2000,
-    /* A ping is due after one such part of the daemon's idle timeout, and the caller may take
-     * another to let us send it. */
-    KEEPALIVE_PARTS = 3,
 };
 
 const char *bfly_version(void)
@@ -33,12 +27,6 @@ static const char *given_or_from(const char *given, const char *variable)
 {
     const char *text = given ? given : secure_getenv(variable);
     return text && *text ? text : NULL;
-}
-
-static bfly_status dial(bfly_client *client, int64_t deadline, bfly_error *error)
-{
-    bfly_address_format(&client->route.address, client->address);
-    return bfly_dial(&client->route.address, deadline, &client->transport.descriptor, error);
 }
 
 static bfly_status read_route(bfly_route *route, const bfly_options *options, bfly_error *error)
@@ -55,39 +43,26 @@ static bfly_status read_route(bfly_route *route, const bfly_options *options, bf
     return status;
 }
 
-static bfly_status follow_route(bfly_client *client, bfly_error *error)
-{
-    int64_t deadline = bfly_now_ms() + client->route.timeout_ms;
-    bfly_status status = dial(client, deadline, error);
-    if (status == BFLY_NOT_FOUND)
-        status = error->status = BFLY_UNAVAILABLE;
-    if (status != BFLY_OK || !client->route.has_key)
-        return status;
-    status = bfly_transport_secure(&client->transport, &client->route.key, deadline, error);
-    if (status != BFLY_OK)
-        bfly_error_set(error, status, "%s: %s", client->address, error->message);
-    return status;
-}
-
 /* BFLY_NOT_FOUND if nothing listens on either socket. */
 static bfly_status discover(bfly_client *client, bfly_error *error)
 {
     int64_t deadline = bfly_now_ms() + client->route.timeout_ms;
     bfly_status status = BFLY_NOT_FOUND;
     if (bfly_address_of_user(&client->route.address))
-        status = dial(client, deadline, error);
+        status = bfly_connection_dial(&client->connection, &client->route.address, deadline, error);
     if (status != BFLY_NOT_FOUND)
         return status;
     client->route.address = (bfly_address){.path = BFLY_SYSTEM_SOCKET};
-    return dial(client, deadline, error);
+    return bfly_connection_dial(&client->connection, &client->route.address, deadline, error);
 }
 
 static bfly_status open_socket(bfly_client *client, const bfly_options *options, bfly_error *error)
 {
+    bfly_connection *connection = &client->connection;
     if (options->private_daemon != BFLY_PRIVATE_ALWAYS) {
         if (options->address) {
             BFLY_TRY(read_route(&client->route, options, error));
-            return follow_route(client, error);
+            return bfly_connection_open(connection, &client->route, error);
         }
         bfly_status status = discover(client, error);
         if (status != BFLY_NOT_FOUND)
@@ -97,42 +72,10 @@ static bfly_status open_socket(bfly_client *client, const bfly_options *options,
                              "no daemon listens on the user's socket or on " BFLY_SYSTEM_SOCKET
                              "; start bflyd, or give its address");
     }
-    client->server.is_private = true;
-    bfly_text_copy(client->address, sizeof client->address, "private");
+    connection->server.is_private = true;
+    bfly_text_copy(connection->address, sizeof connection->address, "private");
     return bfly_private_start(options->daemon_program, options->state_directory,
-                              &client->transport.descriptor, &client->private_daemon, error);
-}
-
-void bfly_client_welcome(bfly_client *client, const bfly_v1_Welcome *welcome)
-{
-    client->welcome = *welcome;
-    bfly_text_clean(client->welcome.version);
-    bfly_text_clean(client->welcome.state_directory);
-    client->server.address = client->address;
-    client->server.version = client->welcome.version;
-    client->server.state_directory = client->welcome.state_directory;
-    client->server.max_payload = welcome->max_payload;
-    client->server.admin = welcome->admin;
-    client->server.keepalive_ms =
-        welcome->idle_timeout_ms ? BFLY_MAX(1, welcome->idle_timeout_ms / KEEPALIVE_PARTS) : 0;
-}
-
-static bfly_status greet(bfly_client *client, uint32_t later_timeout_ms, bfly_error *error)
-{
-    bfly_v1_Request hello = {.which_body = bfly_v1_Request_hello_tag};
-    bfly_call *call = NULL;
-    client->timeout_ms = client->route.timeout_ms;
-    bfly_status status =
-        bfly_client_exchange(client, &hello, bfly_v1_Reply_welcome_tag, NULL, 0, &call, error);
-    client->timeout_ms = later_timeout_ms;
-    if (status != BFLY_OK)
-        return BFLY_FAIL(error, status, "%s: %s",
-                         client->server.is_private ? "the private daemon did not start"
-                                                   : client->address,
-                         error->message);
-    bfly_client_welcome(client, &call->header->body.welcome);
-    bfly_call_free(call);
-    return BFLY_OK;
+                              &connection->transport.descriptor, &client->private_daemon, error);
 }
 
 static uint32_t given_or(uint32_t given, uint32_t otherwise)
@@ -149,54 +92,44 @@ static bfly_status start(bfly_client *client, const bfly_options *given, bfly_er
     options.key_file = given_or_from(options.key_file, "BFLY_KEY");
     options.daemon_program = given_or_from(options.daemon_program, "BFLYD");
     client->route.timeout_ms = given_or(options.connect_timeout_ms, DEFAULT_CONNECT_TIMEOUT_MS);
-    client->retries = (bfly_retry_policy){
-        .attempts = given_or(options.attempts, BFLY_DEFAULT_ATTEMPTS),
-        .first_pause_ms = given_or(options.first_pause_ms, DEFAULT_FIRST_PAUSE_MS),
-        .longest_pause_ms = given_or(options.longest_pause_ms, DEFAULT_LONGEST_PAUSE_MS),
-    };
+    client->connection.timeout_ms = options.timeout_ms;
+    client->attempts = given_or(options.attempts, BFLY_DEFAULT_ATTEMPTS);
+    client->first_pause_ms = given_or(options.first_pause_ms, DEFAULT_FIRST_PAUSE_MS);
+    client->longest_pause_ms = given_or(options.longest_pause_ms, DEFAULT_LONGEST_PAUSE_MS);
 
     BFLY_TRY(open_socket(client, &options, error));
-    if (client->retries.attempts > 1 && !client->server.is_private)
-        BFLY_TRY(bfly_reconnect_enable(client, error));
+    if (client->attempts > 1 && !client->connection.server.is_private) {
+        client->watcher = epoll_create1(EPOLL_CLOEXEC);
+        BFLY_TRY(bfly_connection_watch(&client->connection, client->watcher, error));
+    }
     /* Where nothing listens, that is said at once. But a daemon that was there, and is full or
      * has just stopped, is no reason to give up. */
     bfly_retry retry = bfly_retry_begin(client, 0);
-    bfly_status status = greet(client, options.timeout_ms, error);
-    while (client->watcher >= 0 && bfly_retry_again(&retry, status, error))
+    bfly_status status =
+        bfly_connection_greet(&client->connection, client->route.timeout_ms, error);
+    while (bfly_client_can_reconnect(client) && bfly_retry_again(&retry, status, error))
         status = bfly_reconnect(client, error);
-    client->server.reconnections = 0;
+    client->connection.server.reconnections = 0;
     return status;
-}
-
-static bfly_status create(bfly_client **client, bfly_error *error)
-{
-    bfly_client *created = *client = calloc(1, sizeof *created);
-    if (!created)
-        return BFLY_FAIL_MEMORY(error);
-    created->transport.descriptor = created->watcher = -1;
-    TAILQ_INIT(&created->unanswered);
-    TAILQ_INIT(&created->ready);
-    LIST_INIT(&created->streams);
-    LIST_INIT(&created->buffers);
-    return BFLY_OK;
-}
-
-bfly_status bfly_client_duplicate(const bfly_client *client, bfly_client **fresh, bfly_error *error)
-{
-    BFLY_TRY(create(fresh, error));
-    (*fresh)->route = client->route;
-    BFLY_TRY(follow_route(*fresh, error));
-    return greet(*fresh, client->timeout_ms, error);
 }
 
 bfly_status bfly_connect(const bfly_options *options, bfly_client **client, bfly_error *error)
 {
-    BFLY_TRY(create(client, error));
+    bfly_client *created = *client = calloc(1, sizeof *created);
+    if (!created)
+        return BFLY_FAIL_MEMORY(error);
+    created->watcher = -1;
+    TAILQ_INIT(&created->inbox.ready);
+    LIST_INIT(&created->streams);
+    LIST_INIT(&created->buffers.list);
+    created->buffers.connection = &created->connection;
+    bfly_connection_init(&created->connection, &created->inbox);
+
     bfly_error cause;
-    bfly_status status = start(*client, options, &cause);
+    bfly_status status = start(created, options, &cause);
     if (status == BFLY_OK)
         return BFLY_OK;
-    bfly_disconnect(*client);
+    bfly_disconnect(created);
     *client = NULL;
     return BFLY_FAIL(error, status, "%s", cause.message);
 }
@@ -205,32 +138,39 @@ void bfly_disconnect(bfly_client *client)
 {
     if (!client)
         return;
-    bfly_client_break(client, &(bfly_error){BFLY_CANCELLED, "the client was disconnected"});
-    for (bfly_call *call = TAILQ_FIRST(&client->ready), *next; call; call = next) {
+    bfly_connection_close(&client->connection);
+    for (bfly_call *call = TAILQ_FIRST(&client->inbox.ready), *next; call; call = next) {
         next = TAILQ_NEXT(call, link);
         bfly_call_free(call);
     }
     bfly_streams_orphan(client);
-    bfly_buffers_orphan(client);
+    bfly_buffers_orphan(&client->buffers);
     bfly_uploads_free(client);
     if (client->watcher >= 0)
         close(client->watcher);
-    if (client->transport.descriptor >= 0)
-        close(client->transport.descriptor);
     if (client->private_daemon > 0)
         bfly_private_reap(client->private_daemon);
-    sodium_memzero(&client->transport.channel, sizeof client->transport.channel);
     sodium_memzero(&client->route.key, sizeof client->route.key);
-    free(client->incoming.payload);
     free(client);
 }
 
 const bfly_server *bfly_server_of(const bfly_client *client)
 {
-    return &client->server;
+    return &client->connection.server;
 }
 
 int bfly_descriptor(const bfly_client *client)
 {
-    return client->watcher >= 0 ? client->watcher : client->transport.descriptor;
+    return client->watcher >= 0 ? client->watcher : client->connection.transport.descriptor;
+}
+
+bool bfly_has_room(const bfly_client *client, size_t size)
+{
+    return bfly_connection_has_room(&client->connection, size);
+}
+
+bfly_status bfly_buffer_create(bfly_client *client, size_t size, bfly_buffer **buffer,
+                               bfly_error *error)
+{
+    return bfly_buffers_add(&client->buffers, size, buffer, error);
 }

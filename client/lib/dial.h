@@ -12,9 +12,6 @@
 bfly_status bfly_dial(const bfly_address *address, int64_t deadline, int *descriptor,
                       bfly_error *error);
 
-/* Lets a local socket hold more, so that a large clip takes fewer context switches. */
-void bfly_socket_widen(int descriptor);
-
 /* `program` and `state_directory` may be NULL. */
 bfly_status bfly_private_start(const char *program, const char *state_directory, int *descriptor,
                                pid_t *process, bfly_error *error);

@@ -2,7 +2,6 @@
 #include <string.h>
 
 #include "client/lib/client.h"
-#include "client/lib/json_reply.h"
 #include "client/lib/request.h"
 
 static const char *state_word(bfly_v1_JobState state)
@@ -55,15 +54,6 @@ static bfly_status ask_about(bfly_client *client, pb_size_t tag, uint64_t id, bf
     return ask(client, &request, bfly_v1_Reply_job_tag, reply, error);
 }
 
-static bfly_status send_part(bfly_client *client, bfly_v1_Request *request, const void *payload,
-                             size_t size, bfly_error *error)
-{
-    bfly_call *call = NULL;
-    BFLY_TRY(bfly_client_ask(client, request, 0, payload, size, &call, error));
-    bfly_call_free(call);
-    return BFLY_OK;
-}
-
 bfly_status bfly_job_draft(bfly_client *client, const bfly_job_request *request, bfly_error *error)
 {
     bfly_job_request given;
@@ -85,7 +75,7 @@ bfly_status bfly_job_draft(bfly_client *client, const bfly_job_request *request,
     BFLY_TRY(
         bfly_field_set(draft->device, sizeof draft->device, given.device, "device's name", error));
     client->draft_is_evaluation = strcmp(draft->kind, "eval") == 0;
-    return send_part(client, &message, NULL, 0, error);
+    return bfly_client_ask(client, &message, 0, NULL, 0, NULL, error);
 }
 
 bfly_status bfly_job_add_audio(bfly_client *client, const bfly_recording *recording,
@@ -108,14 +98,15 @@ bfly_status bfly_job_add_audio(bfly_client *client, const bfly_recording *record
 
     /* The widest format's sample is a whole number of any other's. */
     size_t widest = sizeof(float) * BFLY_MIN(BFLY_MAX(given.channels, 1), BFLY_MAX_CHANNELS);
-    size_t most = BFLY_MIN(client->welcome.max_bytes_in_flight,
-                           BFLY_MIN(client->welcome.max_payload, (uint64_t)BFLY_MAX_JOB_PIECE));
+    size_t most =
+        BFLY_MIN(client->connection.welcome.max_bytes_in_flight,
+                 BFLY_MIN(client->connection.welcome.max_payload, (uint64_t)BFLY_MAX_JOB_PIECE));
     most = BFLY_MAX(most / widest, 1) * widest;
     for (; size > most; size -= most, samples = (const char *)samples + most) {
-        BFLY_TRY(send_part(client, &message, samples, most, error));
+        BFLY_TRY(bfly_client_ask(client, &message, 0, samples, most, NULL, error));
         piece->continues = true;
     }
-    return send_part(client, &message, samples, size, error);
+    return bfly_client_ask(client, &message, 0, samples, size, NULL, error);
 }
 
 bfly_status bfly_job_submit(bfly_client *client, bfly_reply **reply, bfly_error *error)

@@ -1,29 +1,66 @@
-/* Opening, moving, finishing and freeing streams. push.c has what comes between. */
 #include "client/lib/stream.h"
 
+#include <assert.h>
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
-#include "client/lib/reconnect.h"
 #include "client/lib/request.h"
-#include "client/lib/uploads.h"
 #include "core/base/outputs.h"
 #include "core/stages/chain.h"
+#include "core/stages/stage.h"
+
+static_assert((int)BFLY_CHUNKS_PER_PUSH <= (int)BFLY_MAX_CHUNKS, "a push must fit its message");
+
+struct bfly_stream {
+    bfly_client *client; /* NULL once that is disconnected */
+    LIST_ENTRY(bfly_stream) link;
+    uint32_t connection; /* the client's count of reconnections when it was opened there */
+
+    /* What opens it again: start_sample and start_frame follow the frames given to the caller. */
+    bfly_v1_OpenStream opening;
+    uint32_t outputs;
+    uint32_t deadline_ms;
+    size_t sample_size; /* bytes, of all channels */
+
+    bfly_v1_Description described;
+    bfly_description description;
+    bfly_origin origin;
+
+    uint64_t next_sample; /* where the next chunk starts, if those in flight are all taken */
+    uint32_t attempt;     /* counts the times that next_sample was wound back */
+    size_t chunks_owed;   /* sent, and not yet given back to the caller */
+    bool closed;
+    bool partial;    /* its daemon did not compute its first frames */
+    float *finisher; /* from a deferred stream's close */
+};
+
+/* Whether its client has left the connection that it was open on. */
+static bool is_stranded(const bfly_stream *stream)
+{
+    return stream->connection != stream->client->connection.server.reconnections;
+}
+
+/* Whether it counts among its client's `open_streams`. */
+static bool is_open(const bfly_stream *stream)
+{
+    return !stream->closed && !is_stranded(stream);
+}
 
 static size_t format_size(bfly_format format)
 {
     return format == BFLY_MULAW || format == BFLY_ALAW ? 1 : format == BFLY_S16 ? 2 : 4;
 }
 
+/* It cannot fail, since a lost connection has ended the stream too. */
 static void abort_on_daemon(bfly_client *client, uint32_t id)
 {
     bfly_v1_Request request = {
         .which_body = bfly_v1_Request_push_tag,
         .body.push = {.chunks_count = 1, .chunks = {{.stream = id, .abort = true}}},
     };
-    bfly_client_tell(client, &request, NULL); /* A lost connection has ended the stream too. */
+    bfly_connection_tell(&client->connection, &request, NULL);
 }
 
 /* Gives `opening` its id on `client`. */
@@ -46,8 +83,9 @@ static void attach(bfly_stream *stream, bfly_client *client, const bfly_v1_OpenS
                    const bfly_v1_Description *described)
 {
     stream->client = client;
-    stream->connection = client->server.reconnections;
+    stream->connection = client->connection.server.reconnections;
     LIST_INSERT_HEAD(&client->streams, stream, link);
+    client->open_streams++;
     stream->opening = *opening;
     stream->described = *described;
     bfly_description_read(&stream->described, &stream->description, &stream->origin);
@@ -76,21 +114,15 @@ static void detach(bfly_stream *stream)
     if (!client)
         return;
     if (stream->chunks_owed > 0) {
-        forget_in(&client->unanswered, stream);
-        forget_in(&client->ready, stream);
+        forget_in(&client->connection.unanswered, stream);
+        forget_in(&client->inbox.ready, stream);
     }
-    if (!stream->closed && !bfly_stream_is_stranded(stream))
+    if (is_open(stream)) {
+        client->open_streams--;
         abort_on_daemon(client, stream->opening.stream);
+    }
     LIST_REMOVE(stream, link);
     stream->client = NULL;
-}
-
-bool bfly_streams_are_open(const bfly_client *client)
-{
-    for (bfly_stream *each = LIST_FIRST(&client->streams); each; each = LIST_NEXT(each, link))
-        if (!each->closed && !bfly_stream_is_stranded(each))
-            return true;
-    return false;
 }
 
 void bfly_streams_orphan(bfly_client *client)
@@ -145,8 +177,8 @@ bfly_status bfly_stream_move(bfly_stream *stream, bfly_client *client, uint64_t 
     if (stream->closed)
         return BFLY_FAIL(error, BFLY_CONFLICT, "a closed stream cannot be moved");
     /* Open streams are all that keeps a client with a daemon that is going away. */
-    if (stream->client == client && client->server.going_away && client->watcher >= 0 &&
-        !bfly_reconnect_is_due(client))
+    if (stream->client == client && client->connection.server.going_away &&
+        bfly_client_can_reconnect(client) && !bfly_reconnect_is_due(client))
         BFLY_TRY(bfly_reconnect(client, error));
     bfly_v1_OpenStream opening = stream->opening;
     bfly_v1_Description described;
@@ -155,7 +187,7 @@ bfly_status bfly_stream_move(bfly_stream *stream, bfly_client *client, uint64_t 
         abort_on_daemon(client, opening.stream);
         return BFLY_FAIL(error, BFLY_CONFLICT,
                          "%s would compute this stream with other settings: hash %s, not %s",
-                         client->address, described.origin.settings_hash,
+                         client->connection.address, described.origin.settings_hash,
                          stream->origin.settings_hash);
     }
     detach(stream);
@@ -205,4 +237,198 @@ void bfly_stream_free(bfly_stream *stream)
     detach(stream);
     free(stream->finisher);
     free(stream);
+}
+
+static bfly_status check_chunks(const bfly_client *client, const bfly_chunk *chunks, size_t count,
+                                bfly_error *error)
+{
+    if (count == 0 || count > BFLY_CHUNKS_PER_PUSH)
+        return BFLY_FAIL(error, BFLY_INVALID, "a push has 1 to %d chunks, not %zu",
+                         BFLY_CHUNKS_PER_PUSH, count);
+    size_t size = 0;
+    for (size_t i = 0; i < count; i++) {
+        if (!chunks[i].stream || chunks[i].stream->client != client)
+            return BFLY_FAIL(error, BFLY_INVALID, "chunk %zu is not for a stream of this client",
+                             i);
+        if (is_stranded(chunks[i].stream))
+            return BFLY_FAIL(error, BFLY_UNAVAILABLE,
+                             "the stream of chunk %zu ended with an earlier connection; move it, "
+                             "or free it",
+                             i);
+        if (chunks[i].flags & ~(uint32_t)(BFLY_CHUNK_CLOSE | BFLY_CHUNK_RESET))
+            return BFLY_FAIL(error, BFLY_UNSUPPORTED, "chunk %zu has an unknown flag", i);
+        if (chunks[i].reserved[0] || chunks[i].reserved[1])
+            return BFLY_FAIL(error, BFLY_UNSUPPORTED, "chunk %zu has a reserved field set", i);
+        if (__builtin_add_overflow(size, chunks[i].size, &size))
+            size = SIZE_MAX;
+    }
+    return bfly_payload_check(size, client->connection.server.max_payload, error);
+}
+
+/* Returns the number of parts. */
+static size_t build_push(const bfly_chunk *chunks, bfly_call *call, bfly_v1_Request *request,
+                         struct iovec *parts)
+{
+    size_t part_count = 0;
+    /* The request is large, and only the part in use is filled. */
+    request->deadline_ms = 0;
+    request->which_body = bfly_v1_Request_push_tag;
+    request->body.push.chunks_count = (pb_size_t)call->reply.chunk_count;
+    for (size_t i = 0; i < call->reply.chunk_count; i++) {
+        const bfly_chunk *chunk = &chunks[i];
+        bfly_stream *stream = chunk->stream;
+        bfly_v1_Chunk *sent = &request->body.push.chunks[i];
+        *sent = (bfly_v1_Chunk){
+            .stream = stream->opening.stream,
+            .size = chunk->size,
+            .gap = chunk->gap,
+            .reset = chunk->flags & BFLY_CHUNK_RESET,
+            .close = chunk->flags & BFLY_CHUNK_CLOSE,
+            .has_first_sample = true,
+            .first_sample = stream->next_sample,
+        };
+        sent->has_input = bfly_buffers_locate(&stream->client->buffers, chunk->samples, chunk->size,
+                                              1, &sent->input);
+        sent->has_output = bfly_buffers_locate(&stream->client->buffers, chunk->result,
+                                               chunk->result_size, sizeof(float), &sent->output);
+        if (sent->has_input)
+            sent->size = 0;
+        call->chunks[i].result = (bfly_room){chunk->result, chunk->result_size};
+        call->chunks[i].frames.stream = stream;
+        call->chunks[i].frames.context = chunk->context;
+        call->chunks[i].first_sample = stream->next_sample;
+        call->chunks[i].attempt = stream->attempt;
+        if (sent->size > 0)
+            parts[part_count++] = (struct iovec){(void *)chunk->samples, chunk->size};
+        if (stream->deadline_ms &&
+            (!request->deadline_ms || stream->deadline_ms < request->deadline_ms))
+            request->deadline_ms = stream->deadline_ms;
+    }
+    return part_count;
+}
+
+static bfly_status send_push(bfly_client *client, const bfly_chunk *chunks, size_t count,
+                             bfly_call_mode mode, bfly_call **sent, bfly_error *error)
+{
+    BFLY_TRY(check_chunks(client, chunks, count, error));
+    bfly_call *call = bfly_call_create(mode, bfly_v1_Reply_pushed_tag, count);
+    if (!call)
+        return BFLY_FAIL_MEMORY(error);
+    bfly_v1_Request request;
+    struct iovec parts[BFLY_CHUNKS_PER_PUSH];
+    size_t part_count = build_push(chunks, call, &request, parts);
+    BFLY_TRY(bfly_connection_send(&client->connection, call, &request, parts, part_count, error));
+    for (size_t i = 0; i < count; i++) {
+        bfly_stream *stream = chunks[i].stream;
+        stream->next_sample += chunks[i].gap + chunks[i].size / stream->sample_size;
+        stream->chunks_owed++;
+    }
+    *sent = call;
+    return BFLY_OK;
+}
+
+bfly_status bfly_submit_push(bfly_client *client, const bfly_chunk *chunks, size_t count,
+                             uint64_t tag, bfly_error *error)
+{
+    bfly_call *call = NULL;
+    BFLY_TRY(send_push(client, chunks, count, BFLY_CALL_SUBMITTED, &call, error));
+    call->reply.tag = tag;
+    return BFLY_OK;
+}
+
+static bfly_status push_once(const bfly_chunk *chunk, bfly_reply **reply, bfly_error *error)
+{
+    bfly_client *client = chunk->stream->client;
+    bfly_call *call = NULL;
+    BFLY_TRY(send_push(client, chunk, 1, BFLY_CALL_AWAITED, &call, error));
+    bfly_connection_await(&client->connection, call);
+    bfly_streams_advance(call);
+    bfly_status status = call->chunks[0].frames.status;
+    if (status != BFLY_OK)
+        bfly_error_set(error, status, "%s", call->chunks[0].frames.message);
+    bfly_call_give(call, status == BFLY_OK ? reply : NULL);
+    return status;
+}
+
+bfly_status bfly_push(const bfly_chunk *chunk, bfly_reply **reply, bfly_error *error)
+{
+    *reply = NULL;
+    const bfly_stream *stream = chunk->stream;
+    if (!stream->client)
+        return BFLY_FAIL(error, BFLY_UNAVAILABLE, "the stream's client has been disconnected");
+    if (stream->chunks_owed > 0)
+        return BFLY_FAIL(error, BFLY_CONFLICT, "receive the stream's submitted pushes first");
+    bfly_retry retry = bfly_retry_begin(stream->client, stream->deadline_ms);
+    bfly_status status = BFLY_OK;
+    do
+        status = push_once(chunk, reply, error);
+    while (status == BFLY_OVERLOADED && bfly_retry_pause(&retry, error));
+    return status;
+}
+
+static void refuse(bfly_frames *frames, bfly_status status, const char *message)
+{
+    *frames = (bfly_frames){.stream = frames->stream,
+                            .context = frames->context,
+                            .status = status,
+                            .message = message,
+                            .closed = frames->closed};
+}
+
+static void take_closing(bfly_stream *stream, bfly_call_chunk *chunk)
+{
+    const bfly_description *description = &stream->description;
+    size_t finisher = stream->outputs & BFLY_MEL ? BFLY_FINISHER_ROWS * description->width : 0;
+    size_t psd = stream->outputs & BFLY_PSD ? description->n_fft / 2 + 1 : 0;
+    size_t peaks = stream->outputs & BFLY_PEAKS ? 2 * (size_t)description->peak_count : 0;
+    if (chunk->closing_size != (finisher + psd + peaks) * sizeof(float)) {
+        refuse(&chunk->frames, BFLY_PROTOCOL, "the daemon's closing values have the wrong size");
+        return;
+    }
+    chunk->frames.psd = psd ? chunk->closing : NULL;
+    chunk->frames.peaks = peaks ? chunk->closing + psd : NULL;
+    if (finisher && !stream->finisher) {
+        stream->finisher = malloc(chunk->closing_size);
+        if (stream->finisher)
+            memcpy(stream->finisher, chunk->closing, chunk->closing_size);
+        else
+            refuse(&chunk->frames, BFLY_SYSTEM, "out of memory");
+    }
+}
+
+static void advance(bfly_stream *stream, bfly_call_chunk *chunk)
+{
+    bfly_frames *frames = &chunk->frames;
+    size_t value_size = (stream->description.format == BFLY_C64 ? 2 : 1) * sizeof(float);
+    if (frames->size != frames->count * stream->description.width * value_size)
+        refuse(frames, BFLY_PROTOCOL, "the daemon's frames have the wrong size");
+    else if (frames->status == BFLY_OK && chunk->closing_size > 0)
+        take_closing(stream, chunk);
+
+    stream->chunks_owed--;
+    /* A stream that ended with its daemon or device is not closed: it can go on elsewhere. */
+    if (frames->closed && frames->status == BFLY_OK) {
+        stream->client->open_streams -= is_open(stream);
+        stream->closed = true;
+    }
+    if (frames->status == BFLY_OK) {
+        stream->opening.start_sample = frames->resume_sample;
+        stream->opening.start_frame = frames->first + frames->count;
+    } else if (chunk->attempt == stream->attempt) {
+        /* The chunks refused behind this one must not wind back a retry that has begun. */
+        stream->attempt++;
+        stream->next_sample = chunk->first_sample;
+    }
+    frames->resume_sample = stream->opening.start_sample;
+}
+
+void bfly_streams_advance(bfly_call *call)
+{
+    for (size_t i = 0; i < call->reply.chunk_count; i++) {
+        bfly_call_chunk *chunk = &call->chunks[i];
+        if (chunk->frames.stream)
+            advance(chunk->frames.stream, chunk);
+        else
+            refuse(&chunk->frames, BFLY_CANCELLED, "the stream has been moved or freed");
+    }
 }

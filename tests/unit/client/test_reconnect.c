@@ -350,6 +350,36 @@ START_TEST(a_draining_daemon_answers_what_it_has_taken)
 }
 END_TEST
 
+START_TEST(only_streams_that_are_open_on_it_hold_a_draining_daemon)
+{
+    bfly_stream *stranded = NULL, *closed = NULL, *open = NULL;
+    turn_to(1);
+    connect_with(PATIENT, 0);
+    ASSERT_OK(bfly_stream_open(client, &request, &stranded, &test_error));
+    turn_to(0);
+    end(1, SIGKILL);
+    ASSERT_OK(bfly_stream_open(client, &request, &closed, &test_error));
+    ASSERT_OK(bfly_stream_open(client, &request, &open, &test_error));
+    bfly_reply *reply = NULL;
+    bfly_chunk chunk = {
+        .stream = closed, .samples = samples, .size = SIZE, .flags = BFLY_CHUNK_CLOSE};
+    ASSERT_OK(bfly_push(&chunk, &reply, &test_error));
+    bfly_reply_free(reply);
+    bfly_stream_free(closed);
+    bfly_stream_free(stranded);
+
+    await_going_away();
+    start(1);
+    turn_to(1);
+    ASSERT_FAILS(bfly_compute(client, &request, samples, SIZE, &reply, &test_error),
+                 BFLY_UNAVAILABLE, "stopping");
+    bfly_stream_free(open);
+    assert_computes();
+    ck_assert_uint_eq(bfly_server_of(client)->reconnections, 2);
+    end(0, 0);
+}
+END_TEST
+
 TEST_SUITE(reconnect)
 {
     tcase_add_checked_fixture(tests, set_up, tear_down);
@@ -363,4 +393,5 @@ TEST_SUITE(reconnect)
     tcase_add_test(tests, a_broken_stream_is_reported_until_it_is_moved);
     tcase_add_test(tests, streams_hold_a_draining_daemon_until_they_move);
     tcase_add_test(tests, a_draining_daemon_answers_what_it_has_taken);
+    tcase_add_test(tests, only_streams_that_are_open_on_it_hold_a_draining_daemon);
 }

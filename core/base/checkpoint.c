@@ -5,7 +5,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "core/base/checkpoint_format.h"
 #include "core/base/limits.h"
 
 static inline bool value_fits(bfly_tensor tensor, float value)

@@ -6,22 +6,10 @@
 #include <stddef.h>
 #include <stdint.h>
 
+#include "core/base/checkpoint_format.h"
 #include "core/base/hash.h"
 #include "core/base/settings.h"
 #include "core/base/status.h"
-
-/* With n = n_fft and S = log2 n. Twiddles and gates need n to be a power of two. */
-typedef enum bfly_tensor {
-    BFLY_TENSOR_TWIDDLES,         /* [S, n/2, 2] */
-    BFLY_TENSOR_ENCODER_TWIDDLES, /* [S, n/2, 2] */
-    BFLY_TENSOR_DECODER_TWIDDLES, /* [S, n/2, 2] */
-    BFLY_TENSOR_GATES,            /* [S, n/2], in [0, 1] */
-    BFLY_TENSOR_GATE_MODES,       /* [S, n/2], each -1, 0 or 1 */
-    BFLY_TENSOR_FREQ_MASK,        /* [2n] */
-    BFLY_TENSOR_DENOISE_SCALE,    /* [2n] */
-    BFLY_TENSOR_DENOISE_BIAS,     /* [2n] */
-    BFLY_TENSOR_COUNT,
-} bfly_tensor;
 
 typedef struct bfly_checkpoint {
     int32_t n_fft;
@@ -36,12 +24,6 @@ typedef enum bfly_layout {
     BFLY_LAYOUT_PACKED,
     BFLY_LAYOUT_SCALAR, /* one tensor per twiddle part and gate */
 } bfly_layout;
-
-/* Floats in `tensor` at size `n_fft`. */
-size_t bfly_tensor_length(bfly_tensor tensor, int32_t n_fft);
-
-/* Its name in a file, such as "twiddle.packed". */
-const char *bfly_tensor_name(bfly_tensor tensor);
 
 /* Whether its size, values and metadata are all valid. Decoding and encoding check this. */
 bfly_status bfly_checkpoint_check(const bfly_checkpoint *checkpoint, bfly_error *error);
@@ -67,5 +49,22 @@ bfly_status bfly_checkpoint_merge(const bfly_checkpoint *encoder, const bfly_che
 
 /* Frees what it holds and zeroes it. Accepts a zeroed or half-built one. */
 void bfly_checkpoint_clear(bfly_checkpoint *checkpoint);
+
+/* ---- Shared by the checkpoint's own files ---- */
+
+/* A checkpoint's "__metadata__". It points into the checkpoint and into itself. */
+typedef struct bfly_checkpoint_metadata {
+    bfly_metadatum entries[5];
+    size_t count;
+    char gate_threshold[32];
+} bfly_checkpoint_metadata;
+
+bfly_status bfly_checkpoint_read_metadata(const bfly_safetensors *file, bfly_checkpoint *checkpoint,
+                                          bfly_error *error);
+
+bfly_status bfly_checkpoint_check_metadata(const bfly_checkpoint *checkpoint, bfly_error *error);
+
+bfly_status bfly_checkpoint_list_metadata(const bfly_checkpoint *checkpoint,
+                                          bfly_checkpoint_metadata *metadata, bfly_error *error);
 
 #endif

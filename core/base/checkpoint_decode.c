@@ -1,6 +1,6 @@
 /* A file does not state its size. Packed tensors imply it by their shapes; without any, it is the
  * smallest that has room for every scalar. So the names are surveyed before any value is read. */
-#include "core/base/checkpoint_format.h"
+#include "core/base/checkpoint.h"
 
 #include <math.h>
 #include <stdlib.h>

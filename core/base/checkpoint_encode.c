@@ -1,6 +1,6 @@
 /* Models are named by the hash of their packed form, so what this writes for a given checkpoint
  * must never change: not the order of tensors, nor a space in the header. */
-#include "core/base/checkpoint_format.h"
+#include "core/base/checkpoint.h"
 
 #include <stdlib.h>
 

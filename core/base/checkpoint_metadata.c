@@ -1,6 +1,6 @@
 /* Numbers go through jansson, whose text does not depend on the locale of the program that links
  * libbfly. Keys that other tools add are ignored. */
-#include "core/base/checkpoint_format.h"
+#include "core/base/checkpoint.h"
 
 #include <stdlib.h>
 #include <string.h>

@@ -3,7 +3,7 @@
 #ifndef BFLY_CORE_BASE_OUTPUTS_H
 #define BFLY_CORE_BASE_OUTPUTS_H
 
-#include "core/base/settings.h"
+#include "core/base/settings_table.h"
 
 enum {
     BFLY_MAX_ARRAYS = 3 /* outputs of one request */

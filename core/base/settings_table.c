@@ -1,7 +1,8 @@
 /* Every setting, once. A new one needs a field in bfly_settings and a row here, and its neutral
  * value must change nothing: while it has that value, texts and hashes leave it out. */
+#include "core/base/settings_table.h"
+
 #include "core/base/limits.h"
-#include "core/base/settings.h"
 
 enum {
     MEL = BFLY_MEL,

@@ -1,8 +1,9 @@
-/* Reading settings by way of their table. For the settings' own files, and for checking flags. */
+/* Settings as text, which is name=value pairs separated by spaces: "n-mels=128 fmax=7600".
+ * Everything here is pure, and may be called from any thread. */
 #ifndef BFLY_CORE_BASE_SETTINGS_TEXT_H
 #define BFLY_CORE_BASE_SETTINGS_TEXT_H
 
-#include "core/base/settings.h"
+#include "core/base/settings_table.h"
 
 double bfly_setting_get(const bfly_setting *setting, const bfly_settings *settings);
 void bfly_setting_set(const bfly_setting *setting, bfly_settings *settings, double value);
@@ -13,6 +14,17 @@ bfly_settings bfly_settings_neutral(int32_t outputs);
 /* Applies name=value pairs, and sets the bit of `*given` for the row of each. */
 bfly_status bfly_settings_parse(const char *text, bfly_settings *settings, uint64_t *given,
                                 bfly_error *error);
+
+/* The settings that the outputs use: those of 0.1.0, and then any newer one that is not
+ * neutral. As overrides without a preset it gives `settings` again. Compare hashes, not texts. */
+void bfly_settings_format(const bfly_settings *settings, char text[BFLY_SETTINGS_TEXT_SIZE]);
+
+void bfly_setting_format(const bfly_setting *setting, const bfly_settings *settings, char *text,
+                         size_t capacity);
+
+/* Identifies the definition. It leaves out neutral values, so that adding a setting to the table
+ * changes no hash. */
+void bfly_settings_hash(const bfly_settings *settings, char hash[BFLY_SETTINGS_HASH_SIZE]);
 
 /* The word at `index` of a list separated by '|'; NULL past the end. */
 const char *bfly_word_at(const char *words, int index, size_t *length);

@@ -7,7 +7,6 @@
 #include <strings.h>
 
 #include "core/base/settings_text.h"
-#include "core/base/train_options_text.h"
 
 bfly_status bfly_train_kind_find(const char *name, bfly_train_kind *kind, bfly_error *error)
 {

@@ -154,4 +154,15 @@ static inline bool bfly_train_kind_takes_audio(bfly_train_kind kind)
     return BFLY_TRAIN_AUDIO_KINDS >> kind & 1;
 }
 
+/* ---- Shared by the options' own files ---- */
+
+bfly_status bfly_train_option_parse(const bfly_train_option *option, const char *text,
+                                    bfly_train_options *options, bfly_error *error);
+
+/* Applies name=value pairs. If `settings` is not NULL the pairs are the request's own: they are
+ * marked as given, refused if the kind does not take them, or, if they are settings of the front
+ * end, gathered in `settings`. */
+bfly_status bfly_train_options_parse(const char *text, bfly_train_options *options,
+                                     char settings[BFLY_TRAIN_TEXT_SIZE], bfly_error *error);
+
 #endif

@@ -1,5 +1,5 @@
 /* Training options to and from text and JSON. */
-#include "core/base/train_options_text.h"
+#include "core/base/train_options.h"
 
 #include <assert.h>
 #include <jansson.h>

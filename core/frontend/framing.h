@@ -11,6 +11,7 @@
 #include <string.h>
 
 #include "core/base/outputs.h"
+#include "core/base/settings.h"
 
 #define BFLY_S16_SCALE 0x1p-15F
 

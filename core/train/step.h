@@ -12,11 +12,8 @@
 #include <stdint.h>
 
 #include "core/base/checkpoint.h"
+#include "core/base/checkpoint_format.h"
 #include "core/plan/plan.h"
-
-enum {
-    BFLY_MAX_STAGES = 17 /* log2 of BFLY_MAX_N_FFT */
-};
 
 /* Sets of parameters are bits by bfly_tensor. Shared twiddles travel as the encoder's or the
  * decoder's, and ternary modes as gates and negated twiddles. */

@@ -6,7 +6,6 @@
 #include <string.h>
 
 #include "core/frontend/window.h"
-#include "core/plan/network.h"
 
 /* Scaling commutes with detrending and pre-emphasis, so the window can carry the input scale. */
 static bfly_status compile_window(bfly_plan *plan, bfly_error *error)

@@ -10,11 +10,8 @@
 #include "core/base/outputs.h"
 #include "core/frontend/mel_bank.h"
 #include "core/plan/arena.h"
+#include "core/plan/network.h"
 #include "core/stages/chain.h"
-
-typedef struct bfly_complex {
-    float re, im;
-} bfly_complex;
 
 /* What the mask and the denoiser do to one bin: each part is multiplied, then added to. */
 typedef struct bfly_correction {
@@ -67,5 +64,12 @@ void bfly_plan_destroy(bfly_plan *plan);
 
 /* Writes the mel bank as a dense [n_mels, bins] matrix, with any gains folded into it. */
 void bfly_plan_mel_matrix(const bfly_plan *plan, float *matrix);
+
+/* ---- Shared by the compiler's own files ---- */
+
+/* Fills in the plan's network, unless the checkpoint's is the exact transform. The plan's mel bank
+ * must be there already, since it decides which bins are needed. */
+bfly_status bfly_network_compile(bfly_plan *plan, const bfly_checkpoint *checkpoint,
+                                 bfly_error *error);
 
 #endif

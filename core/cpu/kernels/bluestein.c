@@ -4,7 +4,7 @@
  * A convolution can be padded to a size that the wide transform takes. That transform is real, so
  * the two parts of x w go through it separately, and the way back is a Hartley transform: the
  * sequence with spectrum C is re F - im F, where F is the spectrum of re C - im C. */
-#include "core/cpu/kernels/tile.h"
+#include "core/cpu/kernels/transforms.h"
 
 INLINE bfly_complex product(bfly_complex a, bfly_complex b)
 {

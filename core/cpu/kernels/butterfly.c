@@ -4,7 +4,7 @@
  * do cost is symmetry: all n complex values have to be carried through every stage. To spare loads
  * and stores, two or three stages run together on a group of values held in registers. schedule.c
  * lists the groups that an output depends on, with their twiddles in the order of use. */
-#include "core/cpu/kernels/tile.h"
+#include "core/cpu/kernels/transforms.h"
 #include "core/plan/network.h"
 
 enum {

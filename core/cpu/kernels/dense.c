@@ -7,6 +7,7 @@
  * window is folded into their twiddles. The last two stages transpose the strips as they load them,
  * and compute only the lower half of the bins. */
 #include "core/cpu/kernels/passes.h"
+#include "core/cpu/kernels/transforms.h"
 
 enum {
     MAX_GROUP_SIZE = 8,

@@ -19,6 +19,7 @@
  * Passes run depth first, so that all but the last few find their inputs in the L1 cache. */
 #include "core/cpu/kernels/passes.h"
 #include "core/cpu/kernels/real_dft.h"
+#include "core/cpu/kernels/transforms.h"
 
 /* The 2-point DFT of inputs `first` and `second` of a column, each times its twiddle. */
 INLINE void twiddled_pair(complex_vector *column, size_t stride, const bfly_complex *twiddles,

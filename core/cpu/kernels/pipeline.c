@@ -3,7 +3,7 @@
  * the transform gives. */
 #include <math.h>
 
-#include "core/cpu/kernels/tile.h"
+#include "core/cpu/kernels/transforms.h"
 
 static void point_at_outputs(const bfly_tile *tile, float *rows[LANES])
 {

@@ -96,12 +96,6 @@ INLINE complex_vector complex_correct(complex_vector value, const bfly_correctio
 #define bfly_leaves_of_strip BFLY_PER_ISA(bfly_leaves_of_strip)
 #define bfly_load_tile BFLY_PER_ISA(bfly_load_tile)
 #define bfly_load_frame BFLY_PER_ISA(bfly_load_frame)
-#define bfly_exact_tile BFLY_PER_ISA(bfly_exact_tile)
-#define bfly_exact_lanes BFLY_PER_ISA(bfly_exact_lanes)
-#define bfly_dense_tile BFLY_PER_ISA(bfly_dense_tile)
-#define bfly_butterfly_tile BFLY_PER_ISA(bfly_butterfly_tile)
-#define bfly_wide_row BFLY_PER_ISA(bfly_wide_row)
-#define bfly_bluestein_row BFLY_PER_ISA(bfly_bluestein_row)
 #define bfly_mel_tile BFLY_PER_ISA(bfly_mel_tile)
 #define bfly_tile_to_rows BFLY_PER_ISA(bfly_tile_to_rows)
 #define bfly_rows_to_tile BFLY_PER_ISA(bfly_rows_to_tile)
@@ -146,20 +140,6 @@ void bfly_leaves_of_frame(const bfly_fft_tables *fft, const float *window, const
                           complex_vector *work);
 void bfly_leaves_of_strip(const bfly_fft_tables *fft, const float *window,
                           const char *const frames[LANES], complex_vector *work);
-
-/* The transforms. Those of tiles load their frames, and return the program's bins as a tile. */
-
-vector *bfly_exact_tile(bfly_tile *tile, bfly_part part);
-vector *bfly_dense_tile(bfly_tile *tile);
-vector *bfly_butterfly_tile(bfly_tile *tile);
-
-/* These take a filtered frame, and give bins 0 to size / 2 without corrections: of the sequence in
- * each lane, or of the whole frame. */
-void bfly_exact_lanes(const bfly_tile *tile, const float *window, const float *frame,
-                      complex_vector *bins);
-void bfly_wide_row(const bfly_tile *tile, const float *window, const float *frame,
-                   bool complex_bins, float *bins);
-void bfly_bluestein_row(const bfly_tile *tile, const float *frame, bfly_complex *spectrum);
 
 /* mel.c: from powers, which are overwritten, to mel frames as a tile. Meanwhile it fetches
  * the `outputs` that they will go to. */

@@ -7,7 +7,7 @@
  *
  * This touches LANES times less memory than a tile, and wastes nothing on a batch of one frame. */
 #include "core/cpu/kernels/dft.h"
-#include "core/cpu/kernels/tile.h"
+#include "core/cpu/kernels/transforms.h"
 
 /* Lane k of spectra[l] becomes lane l of block[k]. */
 INLINE void transpose_block(const complex_vector *block, complex_vector spectra[LANES])

@@ -6,6 +6,7 @@
 #include "core/fftw/rows.h"
 #include "core/train/audio/verdict.h"
 #include "core/train/run.h"
+#include "core/train/train.h"
 #include "core/train/transform_errors.h"
 
 typedef struct evaluation {

@@ -26,7 +26,9 @@ train_sources = files(
   'optimizers/sgd.c',
   'report.c',
   'run.c',
+  'save.c',
   'state.c',
+  'train.c',
   'trainee.c',
   'transform_errors.c',
 )

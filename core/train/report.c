@@ -57,12 +57,12 @@ char *bfly_train_record(const bfly_train_run *run, double held_out_error)
     return dump(summarise(run, held_out_error));
 }
 
-bfly_status bfly_train_report(bfly_train_run *run, char **json, bfly_error *error)
+json_t *bfly_run_report(const bfly_train_run *run)
 {
     double worst = NAN;
     for (int32_t i = 0; i < run->options->size_count; i++)
         worst = fmax(worst, run->final_errors[i]);
     json_t *device =
         json_pack("{ss ss}", "device", run->device->name, "device_detail", run->device->detail);
-    return bfly_json_finish(join(summarise(run, worst), device), json, error);
+    return join(summarise(run, worst), device);
 }

@@ -1,5 +1,5 @@
 /* A run, as the kinds of training see it. A kind is one file in kinds/ that defines a recipe, and
- * one row of the table in run.c. */
+ * one row of the table in train.c. */
 #ifndef BFLY_CORE_TRAIN_RUN_H
 #define BFLY_CORE_TRAIN_RUN_H
 
@@ -8,7 +8,7 @@
 #include "core/backend.h"
 #include "core/train/state.h"
 #include "core/train/step.h"
-#include "core/train/train.h"
+#include "core/train/types.h"
 
 enum {
     BFLY_NOTE_SIZE = 640,
@@ -41,9 +41,6 @@ typedef struct bfly_recipe {
     /* A new object of the kind's own results so far, or NULL if there is no memory. */
     json_t *(*results)(void *work);
 } bfly_recipe;
-
-extern const bfly_recipe bfly_recipe_fft, bfly_recipe_ifft, bfly_recipe_encdec, bfly_recipe_phased,
-    bfly_recipe_multi, bfly_recipe_prune, bfly_recipe_calibrate;
 
 /* Events that are due, in the order of their delivery. */
 typedef struct bfly_outbox {
@@ -90,6 +87,9 @@ bfly_status bfly_run_diverged(const bfly_train_run *run, const char *symptom, bf
 
 /* A new object of the kind, the options and the front end; NULL if there is no memory. */
 json_t *bfly_train_describe(const bfly_train_run *run);
+
+/* The same, with the results so far and the device. */
+json_t *bfly_run_report(const bfly_train_run *run);
 
 /* The JSON for a delivered model's training record. The caller frees it. */
 char *bfly_train_record(const bfly_train_run *run, double held_out_error);

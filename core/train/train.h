@@ -12,35 +12,12 @@
 
 #include "core/base/checkpoint.h"
 #include "core/base/train_options.h"
-#include "core/frontend/pcm.h"
-
-typedef enum bfly_clip_role {
-    BFLY_ROLE_INPUT,
-    BFLY_ROLE_TARGET,
-} bfly_clip_role;
-
-/* Inputs and targets pair by name, whatever their extensions. A lone input and target always do. */
-typedef struct bfly_train_clip {
-    const char *name;
-    bfly_clip_role role;
-    bfly_pcm pcm;
-    const void *bytes; /* needs no alignment */
-    int64_t count;     /* samples of one channel */
-} bfly_train_clip;
-
-/* Only read, and never copied whole. The order of its clips does not matter. */
-typedef struct bfly_train_data {
-    const bfly_train_clip *clips;
-    size_t clip_count;
-} bfly_train_data;
+#include "core/train/types.h"
 
 /* Refuses what the job could not learn from: unmatched files, silence, too little audio, samples
  * that are not finite. It may read every sample, so it is slow. */
 bfly_status bfly_train_data_check(const bfly_train_options *options, const bfly_train_data *data,
                                   bfly_error *error);
-
-typedef struct bfly_train_run bfly_train_run;
-typedef struct bfly_step_device bfly_step_device; /* see step.h */
 
 /* What these point to must outlive the run. */
 typedef struct bfly_train_setup {
@@ -50,13 +27,6 @@ typedef struct bfly_train_setup {
     const char *isa;                   /* as for bfly_cpu_open() */
     bfly_step_device *device;          /* NULL is the CPU, which also takes over if this fails */
 } bfly_train_setup;
-
-typedef struct bfly_train_progress {
-    char phase[48];      /* such as "preparing" or "encoder, stage 3 of 9" */
-    int64_t step;        /* steps taken, over all phases */
-    int64_t total_steps; /* shrinks when a phase stops early */
-    double loss;         /* of the latest step; NaN before the first */
-} bfly_train_progress;
 
 typedef enum bfly_train_event_type {
     BFLY_TRAIN_WORKING, /* only progress */

@@ -6,7 +6,6 @@
 
 enum {
     BLOCK = 4096,
-    LEAST_WINDOWS = 16, /* that do not overlap */
 };
 
 static const char *const role_names[] = {
@@ -114,19 +113,4 @@ bfly_status bfly_audio_check(const bfly_train_data *data, bfly_pairing pairing,
     if (pairing == BFLY_UNPAIRED)
         BFLY_TRY(check_length(data, BFLY_ROLE_TARGET, pairing, settings, least_length, error));
     return BFLY_OK;
-}
-
-bfly_status bfly_train_data_check(const bfly_train_options *options, const bfly_train_data *data,
-                                  bfly_error *error)
-{
-    if (!bfly_train_kind_takes_audio(options->kind))
-        return data->clip_count == 0
-                   ? BFLY_OK
-                   : BFLY_FAIL(error, BFLY_INVALID, "%s makes its own signals, and takes no audio",
-                               bfly_train_kind_table[options->kind].name);
-    const bfly_settings *settings = &options->front_end;
-    int64_t least_length =
-        BFLY_MAX((int64_t)BFLY_MIN_TRAINING_SECONDS * settings->rate,
-                 (int64_t)LEAST_WINDOWS * BFLY_MAX(settings->n_fft, settings->hop));
-    return bfly_audio_check(data, bfly_pairing_of(options), settings, least_length, error);
 }

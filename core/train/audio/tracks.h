@@ -3,7 +3,7 @@
 #ifndef BFLY_CORE_TRAIN_AUDIO_TRACKS_H
 #define BFLY_CORE_TRAIN_AUDIO_TRACKS_H
 
-#include "core/train/train.h"
+#include "core/train/types.h"
 
 /* What inputs are compared with. */
 typedef enum bfly_pairing {

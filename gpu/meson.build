@@ -66,12 +66,12 @@ gpu_dependencies = [train_dep, cc.find_library('dl', required: false)]
 gpu_dep = declare_dependency(
   link_with: static_library(
     'gpu', images,
-    'backend/device.c',
+    'backend/backend.c',
+    'backend/compile.c',
     'backend/executor.c',
     'backend/launch.c',
     'backend/native.c',
     'backend/pinned.c',
-    'backend/program.c',
     'backend/round.c',
     'backend/tables.c',
     'backend/transfer.c',

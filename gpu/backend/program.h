@@ -31,10 +31,6 @@ typedef struct bfly_cuda_batch {
     bool selects_peaks;
 } bfly_cuda_batch;
 
-bfly_status bfly_cuda_compile(bfly_device *device, const bfly_plan *plan, bfly_program **program,
-                              bfly_error *error);
-void bfly_cuda_destroy_program(bfly_program *program);
-
 /* Queues every kernel that takes the batch from samples to outputs. */
 bfly_status bfly_cuda_launch(const bfly_cuda_program *program, const bfly_cuda_batch *batch,
                              CUstream stream, bfly_error *error);

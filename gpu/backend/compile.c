@@ -1,8 +1,9 @@
-#include "gpu/backend/program.h"
+#include "gpu/backend/compile.h"
 
 #include <stdlib.h>
 
 #include "core/base/limits.h"
+#include "gpu/backend/program.h"
 #include "gpu/backend/tables.h"
 #include "gpu/backend/twiddles.h"
 

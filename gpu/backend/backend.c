@@ -1,12 +1,13 @@
-#include "gpu/backend/device.h"
-
+/* Opens a GPU as a bfly_device, and fills in its table of functions. */
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
+#include "gpu/backend/compile.h"
+#include "gpu/backend/device.h"
 #include "gpu/backend/executor.h"
-#include "gpu/backend/program.h"
 #include "gpu/cuda.h"
+#include "gpu/kernels/arguments.h"
 
 /* gpu/meson.build makes one from each file of gpu/kernels/. */
 extern const unsigned long long bfly_image_finish[], bfly_image_native[], bfly_image_general[],

@@ -42,6 +42,7 @@ command_sources = files(
   'corpus/names.c',
   'corpus/walk.c',
   'corpus/worker.c',
+  'diagnose/comparison.c',
   'diagnose/compression.c',
   'diagnose/evidence.c',
   'diagnose/line.c',

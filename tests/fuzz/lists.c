@@ -7,7 +7,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "client/cli/corpus/corpus.h"
+#include "client/cli/corpus/items.h"
 #include "tests/fuzz/fuzz.h"
 
 #define OUTPUT "out"

@@ -1,4 +1,4 @@
-#include "client/cli/extract/extract.h"
+#include "client/cli/extract/command.h"
 
 static bfly_status run_mel(invocation *run, bfly_error *error)
 {

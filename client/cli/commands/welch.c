@@ -1,4 +1,4 @@
-#include "client/cli/extract/extract.h"
+#include "client/cli/extract/command.h"
 
 static size_t bin_count(const bfly_array *array)
 {

@@ -4,6 +4,8 @@
 #include <string.h>
 #include <sys/stat.h>
 
+#include "client/cli/corpus/crew.h"
+#include "client/cli/corpus/items.h"
 #include "client/cli/print.h"
 
 bool corpus_is_wanted(const invocation *run)

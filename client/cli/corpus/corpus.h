@@ -2,98 +2,11 @@
 #ifndef BFLY_CLIENT_CLI_CORPUS_CORPUS_H
 #define BFLY_CLIENT_CLI_CORPUS_CORPUS_H
 
-#include "client/cli/corpus/archive.h"
-#include "client/cli/extract/extract.h"
+#include "client/cli/command.h"
 
 /* Whether the operands and flags ask for a corpus, and not for one result. */
 bool corpus_is_wanted(const invocation *run);
 
 bfly_status corpus_extract(invocation *run, bfly_output output, bfly_error *error);
-
-/* ---- Shared by the files of this folder ---- */
-
-typedef enum item_state {
-    ITEM_WAITING,
-    ITEM_WRITTEN,
-    ITEM_SKIPPED,
-    ITEM_FAILED,
-} item_state;
-
-/* One result to make. It owns its texts. */
-typedef struct corpus_item {
-    char *path;
-    char *name;        /* its key, or its file's path in the directory without the extension */
-    char *failure;     /* NULL unless it failed, or if there was no memory to say why */
-    double start, end; /* these three are as in extraction_task */
-    uint32_t channel;
-    uint32_t line; /* of --segments, or else of --list; 0 for an operand */
-    item_state state;
-} corpus_item;
-
-typedef struct item_list {
-    corpus_item *items;
-    size_t count, capacity;
-} item_list;
-
-/* Until the workers start it belongs to the main thread. While they run, items' states and the
- * archive are guarded by the workers' lock, and the rest is only read. */
-typedef struct corpus {
-    invocation *run;
-    bfly_output output;
-    const array_format *format;
-    const char *directory;
-    item_list list;      /* once named, in the order of the names */
-    size_t ignored;      /* files in the directories that are not audio */
-    bool has_ids;        /* the names are a wav.scp's, and not made from paths */
-    char root[PATH_MAX]; /* otherwise the directory that they are relative to; no last slash */
-
-    char model[BFLY_MAX_MODEL_NAME + 1 + BFLY_HASH_TEXT_SIZE]; /* by its hash; empty for none */
-    json_t *warnings;                                          /* about the settings */
-    json_t *manifest;
-    json_t *earlier; /* the manifest that was in the directory; else NULL */
-    kaldi_archive archive;
-} corpus;
-
-/* Copies `path`, and `name` unless it is NULL. `*item` is valid until the next is added. */
-bfly_status item_add(item_list *list, const char *path, const char *name, corpus_item **item,
-                     bfly_error *error);
-void item_fail(corpus_item *item, const char *format, ...) BFLY_PRINTF(2);
-void item_clear(corpus_item *item);
-void item_list_clear(item_list *list);
-size_t count_items(const item_list *list, item_state state);
-
-/* By name, and then by path and line. */
-void item_list_sort(item_list *list);
-
-/* Adds the operands, and the audio beneath those that are directories. */
-bfly_status gather_operands(corpus *work, bfly_error *error);
-
-/* Adds what --list and --segments name. */
-bfly_status gather_list(corpus *work, bfly_error *error);
-
-/* Names and sorts the items, drops repeats, and fails those that would share an output. */
-bfly_status name_items(corpus *work, bfly_error *error);
-
-/* The file that an item's result goes to, unless it goes to the archive. */
-bfly_status item_output(const corpus *work, const corpus_item *item, char path[PATH_MAX],
-                        bfly_error *error);
-
-/* Makes the directories that lead to a file. */
-bfly_status make_parents(const char *path, bfly_error *error);
-
-/* Sets `earlier`. */
-bfly_status manifest_read(corpus *work, bfly_error *error);
-
-/* Asks the daemon what the flags come to, and sets `manifest`, `model` and `warnings`. */
-bfly_status manifest_make(corpus *work, bfly_error *error);
-
-/* Refuses to go on if results that were made differently would be mixed. */
-bfly_status manifest_check(const corpus *work, bfly_error *error);
-bfly_status manifest_write(const corpus *work, bfly_error *error);
-
-/* Works through the waiting items. A failure here is of the run, and leaves items waiting. After
- * SIGINT, SIGTERM or SIGHUP it does not return: the archive is indexed, and the signal takes its
- * course. */
-bfly_status workers_run(corpus *work, bfly_error *error);
 
 #endif

@@ -6,7 +6,7 @@
 
 #include <pthread.h>
 
-#include "client/cli/corpus/corpus.h"
+#include "client/cli/corpus/items.h"
 
 enum {
     /* Entries join the archive in order. So many may wait, on disk, for an earlier one. */
@@ -34,6 +34,11 @@ typedef struct worker {
     invocation run; /* a copy, with a connection of its own */
     pthread_t thread;
 } worker;
+
+/* Works through the waiting items. A failure here is of the run, and leaves items waiting. After
+ * SIGINT, SIGTERM or SIGHUP it does not return: the archive is indexed, and the signal takes its
+ * course. */
+bfly_status workers_run(corpus *work, bfly_error *error);
 
 /* A thread's function. Its argument is a worker. */
 void *worker_run(void *argument);

@@ -2,7 +2,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "client/cli/corpus/corpus.h"
+#include "client/cli/corpus/items.h"
 
 enum {
     FIRST_CAPACITY = 256

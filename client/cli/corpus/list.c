@@ -6,7 +6,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "client/cli/corpus/corpus.h"
+#include "client/cli/corpus/items.h"
 #include "client/cli/corpus/lines.h"
 #include "client/cli/print.h"
 

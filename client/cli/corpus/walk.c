@@ -5,7 +5,7 @@
 #include <string.h>
 #include <sys/stat.h>
 
-#include "client/cli/corpus/corpus.h"
+#include "client/cli/corpus/items.h"
 #include "client/cli/input/input.h"
 #include "client/cli/print.h"
 

@@ -4,6 +4,7 @@
 #include <math.h>
 #include <stdlib.h>
 
+#include "client/cli/diagnose/diagnose.h"
 #include "client/cli/diagnose/line.h"
 
 typedef struct fitting {

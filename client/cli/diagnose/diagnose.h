@@ -9,51 +9,8 @@
 #ifndef BFLY_CLIENT_CLI_DIAGNOSE_DIAGNOSE_H
 #define BFLY_CLIENT_CLI_DIAGNOSE_DIAGNOSE_H
 
-#include <jansson.h>
-
-#include "client/cli/command.h"
-
-/* The features, read one way round. */
-typedef struct feature_view {
-    float *values; /* [frames, mels] */
-    int32_t mels;
-    int64_t frames;
-    int64_t live_frames; /* those before a constant tail, which may be padding */
-    bool transposed;     /* the file has [mels, frames] */
-    bool normalized;     /* each band has mean 0 and deviation 1 */
-
-    /* The search looks at the first frames only. For each band in turn, `order` has those that lie
-     * on no floor, from the least value up, and then -1. */
-    int32_t excerpt_frames;
-    int32_t *order;
-} feature_view;
-
-typedef struct evidence {
-    invocation *run;
-    bfly_request audio; /* the format, rate and channels of the samples */
-    uint8_t *samples;
-    size_t sample_size;
-    int64_t sample_count;
-
-    feature_view views[2];
-    size_t view_count;
-    uint64_t batch;  /* items in the file; only the first is read */
-    double rounding; /* the relative error of the features' own type */
-
-    json_t *disorders; /* of each candidate so far, by its text */
-    size_t trial_count;
-} evidence;
-
-/* Whatever the result, evidence_clear() is to be called. */
-bfly_status evidence_load(evidence *given, invocation *run, bfly_error *error);
-void evidence_clear(evidence *given);
-
-typedef struct candidate {
-    bfly_settings settings; /* resolved */
-    const feature_view *view;
-    uint32_t channel; /* as in bfly_request */
-    double disorder;  /* 0 for the right front end, and about 0.7 for an unrelated one */
-} candidate;
+#include "client/cli/diagnose/comparison.h"
+#include "client/cli/diagnose/evidence.h"
 
 typedef struct finding {
     candidate found; /* without a view, there is none */
@@ -121,26 +78,6 @@ move_lister list_nudges;       /* one number, a little up or down */
 move_lister list_leaps;        /* changes that may pay only after others have followed */
 
 /* ---- What follows the front end: compression.c and verdict.c ---- */
-
-/* A stripped front end's result for the whole clip, and the features that it is held against. */
-typedef struct comparison {
-    const evidence *given;
-    const candidate *front;
-    const float *logs; /* [frames, mels] */
-    int64_t frames;
-} comparison;
-
-/* What a bfly_log multiplies the natural logarithm by. */
-double log_unit(int32_t logarithm);
-
-/* How far float32 may be off in a log energy, given the frame's largest. */
-double rounding_noise(const bfly_settings *settings, double log_energy, double frame_peak);
-
-/* The error of one value beyond that noise and the features' rounding, in the same unit. */
-double excess_error(const evidence *given, const bfly_settings *settings, double got, double wanted,
-                    double noise);
-
-double misfit_demerit(double misfit);
 
 /* Fills in `found` and `preset`, or leaves `fitted` alone if the two have nothing in common. */
 bfly_status fit_compression(const comparison *pair, finding *fitted, bfly_error *error);

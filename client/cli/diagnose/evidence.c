@@ -5,7 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "client/cli/diagnose/diagnose.h"
+#include "client/cli/diagnose/evidence.h"
 #include "client/cli/input/input.h"
 
 enum {

@@ -3,7 +3,7 @@
 #ifndef BFLY_CLIENT_CLI_DIAGNOSE_LINE_H
 #define BFLY_CLIENT_CLI_DIAGNOSE_LINE_H
 
-#include "client/cli/diagnose/diagnose.h"
+#include "client/cli/diagnose/comparison.h"
 
 typedef struct sample_point {
     double energy, frame_energy; /* its own, and the largest of its frame */

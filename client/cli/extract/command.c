@@ -1,8 +1,9 @@
 /* From the flags to one extraction or a corpus, and what is printed of the former. */
+#include "client/cli/extract/command.h"
+
 #include <string.h>
 
 #include "client/cli/corpus/corpus.h"
-#include "client/cli/extract/extract.h"
 #include "client/cli/print.h"
 #include "core/base/outputs.h"
 

@@ -17,10 +17,6 @@ typedef struct table_layout {
     void (*line)(const float *row, size_t index, float *bin, float *power);
 } table_layout;
 
-/* Runs a command. `table` is NULL for one that requires -o. */
-bfly_status extract(invocation *run, bfly_output output, const table_layout *table,
-                    bfly_error *error);
-
 /* One input, and where its result goes. The flags tell the rest. */
 typedef struct extraction_task {
     bfly_output output;

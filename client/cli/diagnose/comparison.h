@@ -1,0 +1,35 @@
+/* Holding a front end's result against the features, and how much of the error is only rounding.
+ * It borrows what it points to, and belongs to the main thread. */
+#ifndef BFLY_CLIENT_CLI_DIAGNOSE_COMPARISON_H
+#define BFLY_CLIENT_CLI_DIAGNOSE_COMPARISON_H
+
+#include "client/cli/diagnose/evidence.h"
+
+typedef struct candidate {
+    bfly_settings settings; /* resolved */
+    const feature_view *view;
+    uint32_t channel; /* as in bfly_request */
+    double disorder;  /* 0 for the right front end, and about 0.7 for an unrelated one */
+} candidate;
+
+/* A stripped front end's result for the whole clip, and the features that it is held against. */
+typedef struct comparison {
+    const evidence *given;
+    const candidate *front;
+    const float *logs; /* [frames, mels] */
+    int64_t frames;
+} comparison;
+
+/* What a bfly_log multiplies the natural logarithm by. */
+double log_unit(int32_t logarithm);
+
+/* How far float32 may be off in a log energy, given the frame's largest. */
+double rounding_noise(const bfly_settings *settings, double log_energy, double frame_peak);
+
+/* The error of one value beyond that noise and the features' rounding, in the same unit. */
+double excess_error(const evidence *given, const bfly_settings *settings, double got, double wanted,
+                    double noise);
+
+double misfit_demerit(double misfit);
+
+#endif

@@ -8,6 +8,11 @@
 #include "daemon/ops/cpu_count.h"
 #include "daemon/ops/options.h"
 
+enum {
+    CPUS_PER_LOOP = 2,
+    MOST_DEFAULT_LOOPS = 16,
+};
+
 /* As the XDG specification asks, a relative path counts as unset. */
 static const char *path_variable(const char *name)
 {
@@ -39,6 +44,20 @@ static bfly_status find_state_dir(char path[PATH_MAX], bfly_error *error)
     return BFLY_OK;
 }
 
+/* Fills in the counts that were not given. */
+static void choose_thread_counts(daemon_config *config)
+{
+    if (config->workers && config->loops)
+        return;
+    uint64_t usable = usable_cpu_count();
+    if (config->workers == 0)
+        config->workers = BFLY_MIN(usable, BFLY_MAX_WORKERS);
+    if (config->loops == 0) {
+        uint64_t most = BFLY_MIN(config->workers, MOST_DEFAULT_LOOPS);
+        config->loops = BFLY_MAX(1, BFLY_MIN(usable / CPUS_PER_LOOP, most));
+    }
+}
+
 bfly_status config_load(const command_line *line, daemon_config *config, bfly_error *error)
 {
     options_set_initial(config);
@@ -46,10 +65,7 @@ bfly_status config_load(const command_line *line, daemon_config *config, bfly_er
         BFLY_TRY(config_file_apply(line->config_path, config, error));
     BFLY_TRY(command_line_apply(line, config, error));
 
-    if (config->workers == 0) {
-        uint64_t usable = usable_cpu_count();
-        config->workers = BFLY_MIN(usable, BFLY_MAX_WORKERS);
-    }
+    choose_thread_counts(config);
     return config->state_dir[0] ? BFLY_OK : find_state_dir(config->state_dir, error);
 }
 

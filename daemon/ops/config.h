@@ -16,6 +16,7 @@
 #include "proto/key.h"
 
 #define CONFIG_NO_GROUP ((gid_t)-1)
+#define CONFIG_MAX_LOOPS 64
 
 typedef struct address_list {
     bfly_address items[BFLY_MAX_LISTENERS];
@@ -35,6 +36,7 @@ typedef struct daemon_config {
     char state_dir[PATH_MAX];    /* absolute */
     uint64_t socket_mode;
     uint64_t workers;
+    uint64_t loops;
     enum {
         GPUS_ON,
         GPUS_OFF

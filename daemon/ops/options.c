@@ -30,6 +30,8 @@ const config_option config_options[] = {
      .help = "permissions of the Unix sockets that bflyd creates"},
     {"workers", QUANTITY(workers, COUNT, 0, 1, BFLY_MAX_WORKERS), .needs_restart = true,
      .help = "CPU worker threads; by default one for each usable CPU"},
+    {"loops", QUANTITY(loops, COUNT, 0, 1, CONFIG_MAX_LOOPS), .needs_restart = true,
+     .help = "threads that serve connections; by default one for every two usable CPUs"},
     {"gpus", CHOICE(gpus, "on", "off"), .needs_restart = true,
      .help = "on (the default) uses every NVIDIA GPU that is found; off leaves them alone"},
     {"on_gpu_failure", CHOICE(on_gpu_failure, "continue", "exit"),

@@ -4,6 +4,7 @@ test(
     'test_daemon',
     files('test_config.c', 'test_log.c', 'test_metrics.c', 'test_run_queue.c'),
     dependencies: [runner_dep, daemon_dep],
+    link_args: '-Wl,--wrap=usable_cpu_count',
   ),
   suite: 'unit',
 )

@@ -15,12 +15,21 @@
 static char folder[PATH_MAX];
 static daemon_config config;
 static command_line line;
+static uint64_t pretended_cpus; /* 0 for the machine's own */
+
+__typeof__(usable_cpu_count) __real_usable_cpu_count, __wrap_usable_cpu_count;
+
+uint64_t __wrap_usable_cpu_count(void)
+{
+    return pretended_cpus ? pretended_cpus : __real_usable_cpu_count();
+}
 
 static void enter_folder(void)
 {
     char name[] = "/tmp/bfly-config-XXXXXX";
     ck_assert(mkdtemp(name) && realpath(name, folder) && chdir(folder) == 0);
     ck_assert_int_eq(mkdir("etc", 0700), 0);
+    pretended_cpus = 0;
     setenv("HOME", "/home/user", 1);
     unsetenv("XDG_STATE_HOME");
     unsetenv("STATE_DIRECTORY");
@@ -113,7 +122,7 @@ static const struct {
     {"\n# c\nwokers = 2", "b.conf:3: unknown option \"wokers\"; did you mean \"workers\"?"},
     {"memory = 1GiB", "did you mean \"memory_limit\"?"},
     {"idle_timeout_ms = 5", "did you mean \"idle_timeout\"?"},
-    {"foo = 1", "`bflyd --help` lists them"},
+    {"banana = 1", "`bflyd --help` lists them"},
     {"\r\nworkers\r\nfoo = 1", "b.conf:2: expected \"option = value\""},
     {"[server]\nworkers = 1", "b.conf:2: workers is in the unknown section [server]"},
     {"\nstate_dir = /" FIFTY FIFTY FIFTY FIFTY, "b.conf:2: the line is too long"},
@@ -124,6 +133,8 @@ static const struct {
     {"workers = -1", "from 1 to 256"},
     {"workers = 2.5", "from 1 to 256"},
     {"workers = 0x2", "from 1 to 256"},
+    {"loops = 0", "b.conf:1: loops: expected a whole number from 1 to 64, not \"0\""},
+    {"loops = 65", "from 1 to 64"},
     {"max_work = 18446744073709551617", "a whole number"},
     {"idle_timeout = 30", "a time with its unit"},
     {"memory_limit = 1,5GiB", "a size"},
@@ -220,6 +231,32 @@ START_TEST(takes_defaults_from_the_environment)
 }
 END_TEST
 
+static const struct {
+    uint64_t cpus;
+    const char *text;
+    uint64_t workers, loops;
+} thread_counts[] = {
+    {1, "", 1, 1},
+    {3, "", 3, 1},
+    {4, "", 4, 2},
+    {31, "", 31, 15},
+    {34, "", 34, 16},
+    {1000, "", BFLY_MAX_WORKERS, 16},
+    {16, "workers = 3", 3, 3},
+    {4, "workers = 32", 32, 2},
+    {16, "loops = 1", 16, 1},
+    {2, "workers = 1\nloops = 64", 1, CONFIG_MAX_LOOPS},
+};
+
+START_TEST(fits_the_threads_to_the_cpus_unless_told)
+{
+    pretended_cpus = thread_counts[_i].cpus;
+    ASSERT_OK(load_text(thread_counts[_i].text));
+    ck_assert_uint_eq(config.workers, thread_counts[_i].workers);
+    ck_assert_uint_eq(config.loops, thread_counts[_i].loops);
+}
+END_TEST
+
 START_TEST(finds_the_least_quota_among_ancestors)
 {
     write_file("etc/cpu.max", "max 100000\n");
@@ -241,11 +278,23 @@ START_TEST(merges_only_what_a_reload_can_change)
     ck_assert(!config_merge(&running, &config, names, sizeof names));
     ck_assert_uint_eq(running.max_streams, 2);
 
-    ASSERT_OK(load_text("workers = 2\nlisten = /b"));
+    ASSERT_OK(load_text("workers = 2\nloops = 1\nlisten = /b"));
     ck_assert(config_merge(&running, &config, names, sizeof names));
     ck_assert_str_eq(names, "listen, workers");
     ck_assert_uint_eq(running.workers, 1);
     ck_assert_uint_eq(running.max_streams, BFLY_DEFAULT_STREAMS);
+}
+END_TEST
+
+START_TEST(keeps_its_loops_until_a_restart)
+{
+    char names[64];
+    ASSERT_OK(load(ARGUMENTS("--loops", "2")));
+    daemon_config running = config;
+    ASSERT_OK(load(ARGUMENTS("--loops", "3")));
+    ck_assert(config_merge(&running, &config, names, sizeof names));
+    ck_assert_str_eq(names, "loops");
+    ck_assert_uint_eq(running.loops, 2);
 }
 END_TEST
 
@@ -260,6 +309,9 @@ TEST_SUITE(config)
     tcase_add_test(tests, puts_flags_over_the_file);
     tcase_add_test(tests, finds_relative_paths);
     tcase_add_test(tests, takes_defaults_from_the_environment);
+    tcase_add_loop_test(tests, fits_the_threads_to_the_cpus_unless_told, 0,
+                        BFLY_COUNT(thread_counts));
     tcase_add_test(tests, finds_the_least_quota_among_ancestors);
     tcase_add_test(tests, merges_only_what_a_reload_can_change);
+    tcase_add_test(tests, keeps_its_loops_until_a_restart);
 }

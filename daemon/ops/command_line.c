@@ -1,8 +1,10 @@
 /* bflyd's flags. getopt is of no use here: its state is global, and a reload reads the flags again
  * on another thread. */
-#include "daemon/ops/options.h"
+#include "daemon/ops/config.h"
 
 #include <string.h>
+
+#include "daemon/ops/options.h"
 
 #define ONE_ACTION "give only one of --backup, --restore and --check-config"
 

@@ -3,7 +3,10 @@
 #ifndef BFLY_DAEMON_OPS_OPTIONS_H
 #define BFLY_DAEMON_OPS_OPTIONS_H
 
-#include "daemon/ops/config.h"
+#include <stdbool.h>
+#include <stdio.h>
+
+#include "daemon/ops/config_types.h"
 #include "daemon/ops/quantity.h"
 
 enum {

@@ -8,6 +8,7 @@
 
 #include "core/base/model_name.h"
 #include "core/base/train_options.h"
+#include "daemon/ops/config.h"
 #include "daemon/ops/options.h"
 #include "tests/fuzz/fuzz.h"
 

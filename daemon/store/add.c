@@ -1,11 +1,13 @@
 /* Adding a version, and what a name demands of one. */
-#include "daemon/store/internal.h"
+#include "daemon/store/store.h"
 
 #include <stdlib.h>
 #include <string.h>
 #include <time.h>
 
 #include "daemon/store/files.h"
+#include "daemon/store/internal.h"
+#include "daemon/store/job_upkeep.h"
 
 #define FORCE_REMEDY "; use another name, or --force"
 
@@ -114,9 +116,9 @@ static bfly_status insert_version(store *self, const bfly_checkpoint *checkpoint
     return store_refresh(self, added, error);
 }
 
-bfly_status store_add_result(store *self, const char *name, const bfly_checkpoint *checkpoint,
-                             unsigned flags, const job_result *result, store_version *added,
-                             bfly_error *error)
+bfly_status store_add_version(store *self, const char *name, const bfly_checkpoint *checkpoint,
+                              unsigned flags, const job_result *result, store_version *added,
+                              bfly_error *error)
 {
     void *bytes;
     size_t size;
@@ -147,5 +149,5 @@ bfly_status store_add_result(store *self, const char *name, const bfly_checkpoin
 bfly_status store_add(store *self, const char *name, const bfly_checkpoint *checkpoint,
                       unsigned flags, store_version *added, bfly_error *error)
 {
-    return store_add_result(self, name, checkpoint, flags, NULL, added, error);
+    return store_add_version(self, name, checkpoint, flags, NULL, added, error);
 }

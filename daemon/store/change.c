@@ -1,4 +1,6 @@
 /* Activating, rolling back, pinning and deleting versions. */
+#include "daemon/store/store.h"
+
 #include "daemon/store/internal.h"
 
 /* A step of one transaction, on a version whose fields are up to date. */

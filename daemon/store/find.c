@@ -1,9 +1,10 @@
 /* Finding, listing and reading versions. None of this needs the lock. */
-#include "daemon/store/internal.h"
+#include "daemon/store/store.h"
 
 #include <string.h>
 
 #include "daemon/store/files.h"
+#include "daemon/store/internal.h"
 
 typedef struct version_rows {
     store_version *versions;

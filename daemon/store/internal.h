@@ -6,7 +6,8 @@
 #define BFLY_DAEMON_STORE_INTERNAL_H
 
 #include "daemon/store/catalog.h"
-#include "daemon/store/jobs.h"
+#include "daemon/store/job_types.h"
+#include "daemon/store/types.h"
 
 struct store {
     char *directory;
@@ -14,8 +15,6 @@ struct store {
     int lock;         /* its descriptor while the lock is held, else -1 */
     sqlite3 *catalog; /* never NULL once store_lock() has succeeded, until store_end() fails */
 };
-
-#define JOB_ORPHANED "the private daemon that ran it was killed"
 
 /* The start of every query that store_select runs. */
 #define SELECT_VERSIONS                                                                            \
@@ -43,14 +42,10 @@ bfly_status store_find_current(store *self, const char *name, store_version *fou
 /* Makes `version` active, inside the caller's transaction. */
 bfly_status store_switch(store *self, const store_version *version, bfly_error *error);
 
-bfly_status store_job_check_rival(store *self, const job_result *result, bfly_error *error);
-
-/* Records that a job has published `version`, inside the caller's transaction. */
-bfly_status store_job_note_result(store *self, const job_result *result,
-                                  const store_version *version, bfly_error *error);
-
-/* On taking the lock: settles the jobs of the holder before, and removes what they left. */
-void store_jobs_recover(store *self);
+/* Behind both store_add() and store_add_result(). `result` may be NULL. */
+bfly_status store_add_version(store *self, const char *name, const bfly_checkpoint *checkpoint,
+                              unsigned flags, const job_result *result, store_version *added,
+                              bfly_error *error);
 
 /* Removes the files that no version needs. */
 void store_sweep(store *self);

@@ -1,5 +1,5 @@
 /* Finding and listing jobs. */
-#include "daemon/store/internal.h"
+#include "daemon/store/jobs.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -7,6 +7,8 @@
 #include <string.h>
 
 #include "core/base/json.h"
+#include "daemon/store/internal.h"
+#include "daemon/store/job_upkeep.h"
 #include "daemon/store/lock.h"
 
 #define SELECT_JOBS                                                                                \

@@ -3,7 +3,7 @@
 #ifndef BFLY_DAEMON_STORE_LOCK_H
 #define BFLY_DAEMON_STORE_LOCK_H
 
-#include "daemon/store/store.h"
+#include "daemon/store/types.h"
 
 /* Waits up to BFLY_STORE_WAIT_MS for a private daemon to let go, and not at all for an owner.
  * Closing `*descriptor` releases the lock. */

@@ -7,6 +7,7 @@ store_sources = files(
   'find.c',
   'job_files.c',
   'job_queries.c',
+  'job_upkeep.c',
   'jobs.c',
   'lock.c',
   'store.c',

@@ -1,5 +1,5 @@
 /* Opening, locking and sweeping a state directory. */
-#include "daemon/store/internal.h"
+#include "daemon/store/store.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -7,6 +7,8 @@
 #include <unistd.h>
 
 #include "daemon/store/files.h"
+#include "daemon/store/internal.h"
+#include "daemon/store/job_upkeep.h"
 #include "daemon/store/lock.h"
 
 bool store_is_referenced(const char *hash, void *catalog)

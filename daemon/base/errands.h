@@ -1,5 +1,5 @@
 /* Blocking jobs, such as disk I/O, run off the loop one at a time and in order. Each has ended on
- * the loop before the next begins. Everything here is called on the loop thread. */
+ * the loop before the next begins. The calls here are for whoever may use the loop. */
 #ifndef BFLY_DAEMON_BASE_ERRANDS_H
 #define BFLY_DAEMON_BASE_ERRANDS_H
 

@@ -9,12 +9,6 @@ enum {
     CONNECTION_SHARE = 64,
 };
 
-void memory_init(memory_budget *budget, uint64_t limit)
-{
-    *budget = (memory_budget){.limit = limit};
-    list_init(&budget->claims);
-}
-
 uint64_t memory_account_limit(const memory_account *account)
 {
     return account->budget->limit / 2;
@@ -34,79 +28,109 @@ bool memory_is_blocked(const memory_claim *claim)
            limit - (claim->lasting ? limit / KEPT_SHARE : 0);
 }
 
-static bool fits(const memory_claim *claim)
+/* While the budget holds `used`. */
+static bool fits(const memory_claim *claim, uint64_t used)
 {
     const memory_account *account = claim->account;
-    const memory_budget *budget = account->budget;
-    /* A connection's open streams do not make its pushes heavy, but they do its further streams. */
+    uint64_t limit = account->budget->limit;
+    /* A session's open streams do not make its pushes heavy, but they do its further streams. */
     uint64_t weight = account->used - (claim->lasting ? 0 : account->lasting);
     bool light = weight + claim->size <= memory_allowance(account);
-    uint64_t limit = light ? budget->limit : budget->limit - budget->limit / KEPT_SHARE;
-    return budget->used + claim->size <= limit && !memory_is_blocked(claim) &&
+    return used + claim->size <= (light ? limit : limit - limit / KEPT_SHARE) &&
+           !memory_is_blocked(claim) &&
            account->used + claim->size <= memory_account_limit(account);
+}
+
+/* The budget has taken it on, and holds `used` with it. */
+static void charge(const memory_claim *claim, uint64_t used)
+{
+    memory_account *account = claim->account;
+    account->used += claim->size;
+    if (claim->lasting)
+        account->lasting += claim->size;
+    uint64_t peak = account->budget->peak;
+    while (peak < used && !atomic_compare_exchange_weak(&account->budget->peak, &peak, used))
+        continue;
 }
 
 void memory_force(const memory_claim *claim)
 {
-    memory_account *account = claim->account;
-    account->used += claim->size;
-    account->lasting += claim->lasting ? claim->size : 0;
-    account->budget->used += claim->size;
-    account->budget->peak = BFLY_MAX(account->budget->peak, account->budget->used);
+    charge(claim, claim->account->budget->used += claim->size);
 }
 
 static void refund(const memory_claim *claim)
 {
-    memory_account *account = claim->account;
-    account->used -= claim->size;
-    account->lasting -= claim->lasting ? claim->size : 0;
-    account->budget->used -= claim->size;
+    if (claim->lasting)
+        claim->account->lasting -= claim->size;
+    claim->account->used -= claim->size;
 }
 
-static void wake_those_that_fit(memory_budget *budget)
+static void announce_room(memory_budget *budget)
 {
-    LIST_EACH (link, &budget->claims) {
+    if (budget->wanted && atomic_exchange(&budget->wanted, false))
+        budget->on_freed(budget->context);
+}
+
+void memory_set_limit(memory_budget *budget, uint64_t limit)
+{
+    budget->limit = limit;
+    announce_room(budget);
+}
+
+bool memory_reserve(const memory_claim *claim)
+{
+    memory_budget *budget = claim->account->budget;
+    for (uint64_t used = budget->used; fits(claim, used);) {
+        if (atomic_compare_exchange_weak(&budget->used, &used, used + claim->size)) {
+            charge(claim, used + claim->size);
+            return true;
+        }
+    }
+    return false;
+}
+
+/* It says that it wants memory before it looks, so that no release goes unnoticed. */
+static bool can_stop_waiting(const memory_claim *claim)
+{
+    memory_budget *budget = claim->account->budget;
+    budget->wanted = true;
+    return fits(claim, budget->used);
+}
+
+void memory_wait(memory_claim *claim, list *claims)
+{
+    list_append(claims, &claim->waiter.link);
+    if (can_stop_waiting(claim))
+        announce_room(claim->account->budget);
+}
+
+void memory_wake(list *claims)
+{
+    LIST_EACH (link, claims) {
         memory_claim *claim = CONTAINER_OF(link, memory_claim, waiter.link);
-        if (fits(claim)) {
+        if (can_stop_waiting(claim)) {
             list_remove(link);
             claim->waiter.wake(&claim->waiter);
         }
     }
 }
 
-void memory_set_limit(memory_budget *budget, uint64_t limit)
-{
-    budget->limit = limit;
-    wake_those_that_fit(budget);
-}
-
-bool memory_reserve(const memory_claim *claim)
-{
-    if (!fits(claim))
-        return false;
-    memory_force(claim);
-    return true;
-}
-
-void memory_wait(memory_claim *claim)
-{
-    list_append(&claim->account->budget->claims, &claim->waiter.link);
-}
-
 void memory_release(memory_claim *claim)
 {
     if (!claim->size)
         return;
+    memory_budget *budget = claim->account->budget;
     refund(claim);
+    budget->used -= claim->size;
     claim->size = 0;
-    wake_those_that_fit(claim->account->budget);
+    announce_room(budget);
 }
 
 void memory_transfer(memory_claim *claim, memory_account *account)
 {
     refund(claim);
     claim->account = account;
-    memory_force(claim);
+    charge(claim, 0);
 }
 
 memory_claim memory_split(memory_claim *claim, uint64_t size)

@@ -22,3 +22,23 @@ void batch_run(batch *self, bfly_executor *executor)
     }
     bfly_batch_end(&self->tasks);
 }
+
+void batch_count(const batch *done, device_metrics *metrics)
+{
+    uint64_t frames = 0;
+    size_t sources = 0;
+    for (size_t i = 0; i < done->claim_count; i++) {
+        const bfly_slice *slice = &done->claims[i].slice;
+        if (slice->failed)
+            continue;
+        frames += (uint64_t)slice->count;
+        metrics->read_back_bytes += slice->bytes_read_back;
+        sources += slice->count > 0;
+    }
+    if (frames == 0)
+        return;
+    metric_add(&metrics->frames, frames);
+    metric_add(&metrics->batches, 1);
+    metric_add(&metrics->shared_batches, sources > 1);
+    histogram_observe(&metrics->batch_frames, frames);
+}

@@ -4,6 +4,7 @@
 
 #include "core/engine/batch.h"
 #include "daemon/compute/work.h"
+#include "daemon/ops/metrics.h"
 
 enum {
     BATCH_MAX_CLAIMS = 256
@@ -27,5 +28,6 @@ typedef struct batch {
 } batch;
 
 void batch_run(batch *self, bfly_executor *executor);
+void batch_count(const batch *done, device_metrics *metrics);
 
 #endif

@@ -8,6 +8,7 @@
 #include "core/base/limits.h"
 #include "core/cpu/cpu.h"
 #include "core/fftw/rows.h"
+#include "gpu/cuda.h"
 
 enum {
     FREEZE_MS = BFLY_DEVICE_TIMEOUT_MS + 3000 /* until after the daemon has given up on it */
@@ -177,3 +178,19 @@ bfly_status faults_inject(const char *text, bfly_device **device, bfly_error *er
         close_device(&self->device);
     return status;
 }
+
+static size_t count_gpus(bfly_error *why_none)
+{
+    size_t count = bfly_cuda_count(why_none);
+    return count ? count : 1;
+}
+
+static bfly_status open_gpu(size_t index, bfly_device **device, bfly_error *error)
+{
+    *device = NULL;
+    if (bfly_cuda_count(&(bfly_error){0}) > 0)
+        BFLY_TRY(bfly_cuda_open(index, device, error));
+    return faults_inject(getenv("BFLY_FAULTS"), device, error);
+}
+
+const gpu_source faulty_gpus = {count_gpus, open_gpu};

@@ -10,7 +10,7 @@
 #ifndef BFLY_DAEMON_COMPUTE_FAULTS_H
 #define BFLY_DAEMON_COMPUTE_FAULTS_H
 
-#include "core/backend.h"
+#include "daemon/compute/devices.h"
 
 typedef enum fault {
     FAULT_NONE,
@@ -26,5 +26,8 @@ bfly_status faults_parse(const char *text, fault *kind, long long *threshold, bf
 /* Replaces `*device` with one that wraps it, and takes it over whether or not it succeeds.
  * Given NULL, it simulates a GPU with the CPU's baseline kernels. */
 bfly_status faults_inject(const char *text, bfly_device **device, bfly_error *error);
+
+/* The machine's GPUs with that fault, or else one that is simulated. */
+extern const gpu_source faulty_gpus;
 
 #endif

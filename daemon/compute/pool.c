@@ -1,11 +1,43 @@
 #include "daemon/compute/pool.h"
 
+#include <sched.h>
+#include <stdatomic.h>
 #include <stdlib.h>
-
-#include "daemon/compute/workers.h"
 
 enum {
     LIVE_NS = 100000000 /* after a stream's last small chunk */
+};
+
+typedef struct worker {
+    pool *owner;
+    bfly_executor *executor;
+    uv_thread_t thread;
+    bool started;
+    uint64_t busy_since_ns; /* 0 while it waits; under the lock */
+    bool in_batch;          /* the claims of `turn` are open; under the lock */
+    batch turn;
+} worker;
+
+struct pool {
+    bfly_device *device;
+    _Atomic uint64_t live_until_ns;
+
+    /* Kept from one warming to the next, since making or ending an executor can stall a GPU. */
+    uv_mutex_t warming_lock;
+    bfly_executor *understudy;
+
+    uv_mutex_t lock; /* guards everything below */
+    uv_cond_t arrival;
+    run_queue queue;
+    uint64_t max_delay_ns;
+    uint64_t first_arrival_ns; /* since the queue was last empty; only kept with a delay */
+    size_t bulk_workers;       /* those in a batch of bulk work */
+    bool stopping;
+    bfly_error retirement; /* its status is BFLY_OK while the device is in service */
+    device_metrics metrics;
+
+    size_t worker_count;
+    worker workers[];
 };
 
 bool pool_has_live_calls(const pool *self)
@@ -13,61 +45,162 @@ bool pool_has_live_calls(const pool *self)
     return uv_hrtime() < self->live_until_ns;
 }
 
-static void hand_over(pool *self, list *finished)
+void pool_note_call(pool *self, uint64_t now_ns)
 {
-    for (list *link; (link = list_pop(finished));)
-        self->on_finished(self->context, CONTAINER_OF(link, work, link));
+    /* Seldom written, since every loop reads it. */
+    if (now_ns + LIVE_NS - LIVE_NS / 10 > self->live_until_ns)
+        self->live_until_ns = now_ns + LIVE_NS;
 }
 
-/* Signals coalesce, so each one collects whatever has finished. */
-static void collect_finished(uv_async_t *signal)
+/* Without the lock. Neighbours that go to one mailbox are posted together. */
+static void send_back(list *retired)
 {
-    pool *self = signal->data;
-    list finished;
-    list_init(&finished);
-    uv_mutex_lock(&self->lock);
-    list_splice(&finished, &self->finished);
+    list parcel;
+    list_init(&parcel);
+    for (list *link; (link = list_pop(retired));) {
+        work *item = CONTAINER_OF(link, work, link);
+        list_append(&parcel, &item->arrival.link);
+        if (list_is_empty(retired) ||
+            CONTAINER_OF(retired->next, work, link)->mailbox != item->mailbox)
+            mailbox_post_all(item->mailbox, &parcel);
+    }
+}
+
+/* With the lock, after anything has joined the queue. */
+static void fail_if_retired(pool *self, list *retired)
+{
+    if (self->retirement.status != BFLY_OK)
+        run_queue_fail_all(&self->queue, &self->retirement, retired);
+}
+
+/* ---- The workers. All but run_worker() is called with the lock. ---- */
+
+/* While calls are live, bulk work leaves one worker, and so one core, free for them. */
+static bool bulk_must_wait(const pool *self)
+{
+    return self->bulk_workers > 0 && self->bulk_workers + 1 >= self->worker_count &&
+           pool_has_live_calls(self);
+}
+
+static bool has_batch(const pool *self)
+{
+    return self->queue.small_cost > 0 || (self->queue.cost > 0 && !bulk_must_wait(self));
+}
+
+/* False once the pool is stopping. */
+static bool wait_for_batch(pool *self)
+{
+    while (!self->stopping) {
+        if (!has_batch(self)) {
+            uv_cond_wait(&self->arrival, &self->lock);
+            continue;
+        }
+        if (!self->max_delay_ns || self->queue.cost >= self->queue.max_batch_frames)
+            return true;
+        uint64_t waited = uv_hrtime() - self->first_arrival_ns;
+        if (waited >= self->max_delay_ns)
+            return true;
+        uv_cond_timedwait(&self->arrival, &self->lock, self->max_delay_ns - waited);
+    }
+    return false;
+}
+
+/* Runs one batch, and drops the lock meanwhile. */
+static void take_turn(worker *me, list *retired)
+{
+    pool *self = me->owner;
+    me->busy_since_ns = uv_hrtime();
+    run_queue_claim(&self->queue, bulk_must_wait(self), me->busy_since_ns, &me->turn, retired);
+    me->in_batch = true;
+    self->bulk_workers += me->turn.is_bulk;
+    bool more = has_batch(self);
     uv_mutex_unlock(&self->lock);
 
-    hand_over(self, &finished);
-    pool_wake(self);
+    if (more)
+        uv_cond_signal(&self->arrival);
+    if (me->turn.claim_count)
+        batch_run(&me->turn, me->executor);
+
+    uv_mutex_lock(&self->lock);
+    me->in_batch = false;
+    self->bulk_workers -= me->turn.is_bulk;
+    batch_count(&me->turn, &self->metrics);
+    run_queue_return(&self->queue, &me->turn, retired);
+    fail_if_retired(self, retired);
 }
 
-static bfly_status start_workers(pool *self, uv_loop_t *loop, bfly_error *error)
+/* The system lets a busy thread keep its core for milliseconds, which a loop or a local client
+ * would spend waiting at each step of a call. The worker still counts as one that does bulk work.
+ */
+static void give_way(pool *self)
 {
-    BFLY_TRY(self->device->backend->create_executor(self->device, &self->understudy, error));
-    for (size_t i = 0; i < self->worker_count; i++)
-        BFLY_TRY(worker_start(self, &self->workers[i], error));
-    if (uv_async_init(loop, &self->finished_signal, collect_finished) != 0)
-        return BFLY_FAIL(error, BFLY_SYSTEM, "cannot set up the workers' signal");
+    self->bulk_workers++;
+    uv_mutex_unlock(&self->lock);
+    sched_yield();
+    uv_mutex_lock(&self->lock);
+    self->bulk_workers--;
+}
+
+static void run_worker(void *argument)
+{
+    worker *me = argument;
+    pool *self = me->owner;
+    pthread_setname_np(pthread_self(), "bflyd-worker");
+
+    uv_mutex_lock(&self->lock);
+    while (wait_for_batch(self)) {
+        list retired;
+        list_init(&retired);
+        take_turn(me, &retired);
+        if (!list_is_empty(&retired)) {
+            uv_mutex_unlock(&self->lock);
+            work_finish_all(&retired);
+            send_back(&retired);
+            uv_mutex_lock(&self->lock);
+        }
+        me->busy_since_ns = 0;
+        if (me->turn.is_bulk && pool_has_live_calls(self))
+            give_way(self);
+    }
+    uv_mutex_unlock(&self->lock);
+}
+
+/* ---- Starting and stopping ---- */
+
+static bfly_status start_worker(pool *self, worker *next, bfly_error *error)
+{
+    next->owner = self;
+    BFLY_TRY(self->device->backend->create_executor(self->device, &next->executor, error));
+    int failure = uv_thread_create(&next->thread, run_worker, next);
+    if (failure)
+        return BFLY_FAIL(error, BFLY_SYSTEM, "cannot start a worker thread: %s",
+                         uv_strerror(failure));
+    next->started = true;
     return BFLY_OK;
 }
 
-bfly_status pool_start(uv_loop_t *loop, bfly_device *device, size_t worker_count,
-                       pool_callback *on_finished, void *context, pool **started, bfly_error *error)
+bfly_status pool_start(bfly_device *device, size_t worker_count, pool **started, bfly_error *error)
 {
-    pool *self = calloc(1, sizeof *self + (worker_count + 1) * sizeof(worker));
-    if (!self || uv_mutex_init(&self->lock) || uv_mutex_init(&self->rehearsal_lock) ||
+    pool *self = calloc(1, sizeof *self + worker_count * sizeof(worker));
+    if (!self || uv_mutex_init(&self->lock) || uv_mutex_init(&self->warming_lock) ||
         uv_cond_init(&self->arrival)) {
         free(self);
         device->backend->close(device);
         return BFLY_FAIL_MEMORY(error);
     }
     self->device = device;
-    self->finished_signal.data = self;
-    self->on_finished = on_finished;
-    self->context = context;
     self->worker_count = worker_count;
     self->metrics = (device_metrics){
         .name = device->name, .detail = device->detail, .workers = worker_count, .healthy = true};
     run_queue_init(&self->queue);
-    list_init(&self->finished);
 
-    bfly_status status = start_workers(self, loop, error);
+    bfly_status status = device->backend->create_executor(device, &self->understudy, error);
+    for (size_t i = 0; i < worker_count && status == BFLY_OK; i++)
+        status = start_worker(self, &self->workers[i], error);
     if (status == BFLY_OK) {
         *started = self;
     } else {
-        workers_end(self);
+        pool_stop(self);
         pool_free(self);
     }
     return status;
@@ -75,8 +208,17 @@ bfly_status pool_start(uv_loop_t *loop, bfly_device *device, size_t worker_count
 
 void pool_stop(pool *self)
 {
-    workers_end(self);
-    uv_close((uv_handle_t *)&self->finished_signal, NULL);
+    uv_mutex_lock(&self->lock);
+    self->stopping = true;
+    uv_cond_broadcast(&self->arrival);
+    uv_mutex_unlock(&self->lock);
+    for (size_t i = 0; i < self->worker_count; i++) {
+        worker *each = &self->workers[i];
+        if (each->started)
+            uv_thread_join(&each->thread);
+        if (each->executor)
+            self->device->backend->destroy_executor(each->executor);
+    }
 }
 
 void pool_free(pool *self)
@@ -84,11 +226,13 @@ void pool_free(pool *self)
     if (self->understudy)
         self->device->backend->destroy_executor(self->understudy);
     self->device->backend->close(self->device);
-    uv_mutex_destroy(&self->rehearsal_lock);
+    uv_mutex_destroy(&self->warming_lock);
     uv_cond_destroy(&self->arrival);
     uv_mutex_destroy(&self->lock);
     free(self);
 }
+
+/* ---- For the loops ---- */
 
 bfly_device *pool_device(const pool *self)
 {
@@ -97,9 +241,9 @@ bfly_device *pool_device(const pool *self)
 
 bfly_status pool_warm(pool *self, const bfly_extractor *extractor, bfly_error *error)
 {
-    uv_mutex_lock(&self->rehearsal_lock);
+    uv_mutex_lock(&self->warming_lock);
     bfly_status status = bfly_extractor_warm(extractor, self->understudy, error);
-    uv_mutex_unlock(&self->rehearsal_lock);
+    uv_mutex_unlock(&self->warming_lock);
     return status;
 }
 
@@ -112,88 +256,49 @@ void pool_configure(pool *self, uint64_t max_batch_frames, uint64_t max_delay_us
     uv_mutex_unlock(&self->lock);
 }
 
-void pool_submit(pool *self, flow *from, work *item)
+void pool_submit(pool *self, size_t device, list *items)
 {
-    uint64_t now_ns = uv_hrtime();
-    uv_mutex_lock(&self->lock);
-    if (item->error.status != BFLY_OK) {
-        item->retired = true;
-        list_append(&self->finished, &item->link);
-    } else {
-        if (self->max_delay_ns && run_queue_is_empty(&self->queue))
-            self->first_arrival_ns = now_ns;
-        run_queue_add(&self->queue, from, item, now_ns < self->live_until_ns);
-        self->unannounced = true;
-        if (item->indivisible && item->lane->is_small)
-            self->live_until_ns = now_ns + LIVE_NS;
-    }
-    workers_unlock_and_signal(self);
-}
-
-/* Called with the lock. */
-static bool is_all_brief(const pool *self)
-{
-    const run_queue *queue = &self->queue;
-    return self->workers[self->worker_count].executor && !self->max_delay_ns &&
-           queue->brief_cost > 0 && queue->brief_cost == queue->small_cost &&
-           queue->brief_cost <= WORK_BRIEF_COST;
-}
-
-void pool_wake(pool *self)
-{
-    if (!self->unannounced)
-        return;
-    uv_mutex_lock(&self->lock);
-    bool left_to_loop = is_all_brief(self) && self->queue.cost == self->queue.brief_cost;
-    uv_mutex_unlock(&self->lock);
-    if (left_to_loop)
-        return;
-    self->unannounced = false;
-    uv_cond_signal(&self->arrival); /* one that leaves something in the queue wakes the next */
-}
-
-void pool_flush(pool *self)
-{
-    if (!self->unannounced)
-        return;
     list retired;
     list_init(&retired);
+    uint64_t now_ns = uv_hrtime();
     uv_mutex_lock(&self->lock);
-    if (is_all_brief(self))
-        worker_take_turn(&self->workers[self->worker_count], true, &retired);
+    if (self->max_delay_ns && run_queue_is_empty(&self->queue))
+        self->first_arrival_ns = now_ns;
+    LIST_EACH (link, items) {
+        work *item = CONTAINER_OF(link, work, link);
+        if (item->device != device)
+            continue;
+        list_remove(link);
+        run_queue_add(&self->queue, &item->flows[device], item, now_ns < self->live_until_ns);
+        if (item->indivisible && item->lane->is_small)
+            pool_note_call(self, now_ns);
+    }
+    fail_if_retired(self, &retired);
     uv_mutex_unlock(&self->lock);
-    workers_finish(&retired);
-    hand_over(self, &retired);
-
-    /* Those may have been followed by their streams' next chunks. */
-    uv_mutex_lock(&self->lock);
-    bool more = workers_have_batch(self);
-    uv_mutex_unlock(&self->lock);
-    self->unannounced = false;
-    if (more)
-        uv_cond_signal(&self->arrival);
-}
-
-bfly_status pool_enlist_loop(pool *self, bfly_error *error)
-{
-    worker *loop = &self->workers[self->worker_count];
-    loop->owner = self;
-    return self->device->backend->create_executor(self->device, &loop->executor, error);
+    uv_cond_signal(&self->arrival); /* one that leaves something in the queue wakes the next */
+    send_back(&retired);
 }
 
 void pool_abort(pool *self, work *item, bfly_status why, bool force)
 {
+    list retired;
+    list_init(&retired);
     uv_mutex_lock(&self->lock);
-    run_queue_abort(&self->queue, item, why, force, &self->finished);
-    workers_unlock_and_signal(self);
+    run_queue_abort(&self->queue, item, why, force, &retired);
+    uv_mutex_unlock(&self->lock);
+    send_back(&retired);
 }
 
 void pool_retire(pool *self, const bfly_error *error)
 {
+    list retired;
+    list_init(&retired);
     uv_mutex_lock(&self->lock);
     self->retirement = *error;
     self->metrics.healthy = false;
-    workers_unlock_and_signal(self);
+    fail_if_retired(self, &retired);
+    uv_mutex_unlock(&self->lock);
+    send_back(&retired);
 }
 
 uint64_t pool_longest_batch_ms(pool *self)
@@ -208,7 +313,8 @@ uint64_t pool_longest_batch_ms(pool *self)
     return longest_ns / 1000000;
 }
 
-void pool_visit_stuck(pool *self, uint64_t stall_ms, void (*visit)(void *context, flow *flows))
+void pool_visit_stuck(pool *self, uint64_t stall_ms, const mailbox *from,
+                      void (*visit)(flow *flows))
 {
     for (size_t i = 0; i < self->worker_count; i++) {
         const worker *each = &self->workers[i];
@@ -216,11 +322,12 @@ void pool_visit_stuck(pool *self, uint64_t stall_ms, void (*visit)(void *context
         size_t count = 0;
         uv_mutex_lock(&self->lock);
         if (each->in_batch && (uv_hrtime() - each->busy_since_ns) / 1000000 > stall_ms)
-            for (; count < each->turn.claim_count; count++)
-                stuck[count] = each->turn.claims[count].work->flows;
+            for (size_t k = 0; k < each->turn.claim_count; k++)
+                if (each->turn.claims[k].work->mailbox == from)
+                    stuck[count++] = each->turn.claims[k].work->flows;
         uv_mutex_unlock(&self->lock);
         while (count > 0)
-            visit(self->context, stuck[--count]);
+            visit(stuck[--count]);
     }
 }
 

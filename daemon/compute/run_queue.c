@@ -49,7 +49,6 @@ static void count_cost(run_queue *queue, work *item, int64_t cost)
     int64_t change = cost - item->queued_cost;
     queue->cost += change;
     queue->small_cost += item->lane->is_small ? change : 0;
-    queue->brief_cost += item->brief ? change : 0;
     item->queued_cost = cost;
 }
 
@@ -91,7 +90,7 @@ static void retire(run_queue *queue, work *item, list *retired)
 
 void run_queue_abort(run_queue *queue, work *item, bfly_status why, bool force, list *retired)
 {
-    if (item->retired || item->aborted || (item->indivisible && item->begun_ns && !force))
+    if (item->retired || item->aborted || !work_may_stop(item, force))
         return;
     item->aborted = why;
     dequeue(queue, item);

@@ -1,7 +1,7 @@
-/* The scheduling policy: which work the next batch is made of. Its pool's lock guards it.
+/* The scheduling policy: which work the next batch is made of. One thread or lock guards it.
  *
- * Each connection has a lane for small, for medium and for large work. Lanes take turns, one batch
- * each, and a lane is first come, first served. So connections share the device evenly, short
+ * Each session has a lane for small, for medium and for large work. Lanes take turns, one batch
+ * each, and a lane is first come, first served. So sessions share the device evenly, short
  * requests overtake long ones, and equal requests finish one after another. */
 #ifndef BFLY_DAEMON_COMPUTE_RUN_QUEUE_H
 #define BFLY_DAEMON_COMPUTE_RUN_QUEUE_H
@@ -18,7 +18,7 @@ typedef struct lane {
     bool is_small;
 } lane;
 
-/* One connection's place in one pool. */
+/* One session's place in one pool. */
 typedef struct flow {
     lane lanes[LANE_COUNT];
 } flow;
@@ -28,7 +28,6 @@ typedef struct run_queue {
     int64_t max_batch_frames;
     int64_t cost;       /* of all that waits, in frames */
     int64_t small_cost; /* the part in lanes of small work */
-    int64_t brief_cost; /* the part that is brief */
 } run_queue;
 
 void flow_init(flow *self);

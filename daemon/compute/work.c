@@ -19,3 +19,15 @@ void work_fall_back(work *item)
     bfly_pass_move(item->pass, item->fallback);
     item->fallback = NULL;
 }
+
+void work_finish_all(list *retired)
+{
+    LIST_EACH (link, retired) {
+        work *item = CONTAINER_OF(link, work, link);
+        if (item->error.status == BFLY_OK)
+            bfly_pass_finish(item->pass, &item->error);
+    }
+    uint64_t now_ns = uv_hrtime();
+    LIST_EACH (link, retired)
+        CONTAINER_OF(link, work, link)->ended_ns = now_ns;
+}

@@ -3,7 +3,7 @@
  *     prepare, in steps  ->  frames, in parallel slices  ->  fill, in steps  ->  finish  ->  done
  *
  * Small work takes all but the last in one turn, in a batch with others. From its submission until
- * `done`, work and its pass belong to their pool, and the loop may only abort them. */
+ * `done`, work and its pass belong to the scheduler, and their loop may only abort them. */
 #ifndef BFLY_DAEMON_COMPUTE_WORK_H
 #define BFLY_DAEMON_COMPUTE_WORK_H
 
@@ -11,7 +11,7 @@
 #include <stdint.h>
 
 #include "core/engine/pass.h"
-#include "daemon/base/list.h"
+#include "daemon/base/mailbox.h"
 
 enum {
     /* Waking a worker, and the loop after it, takes longer than this many usual frames. */
@@ -23,10 +23,10 @@ typedef struct work work;
 struct work {
     /* Set before submission */
     bfly_pass *pass;
-    void (*done)(work *self);       /* on the loop, whatever happened */
+    void (*done)(work *self);       /* on its loop, whatever happened */
     size_t device;                  /* its index in the device_set */
     const bfly_extractor *fallback; /* the CPU's, if the work may move there; else NULL */
-    struct flow *flows;             /* its connection's, by device */
+    struct flow *flows;             /* its session's, by device */
     int64_t cost;                   /* in frames, conversion included; an estimate */
     uint64_t deadline_ns;           /* on uv_hrtime()'s clock; 0 is none */
     bool brief;                     /* its cost is sure, and it takes a few microseconds at most */
@@ -39,6 +39,12 @@ struct work {
     uint64_t begun_ns, ended_ns; /* 0 if it never began */
     bfly_error error;            /* its status is BFLY_OK unless the work failed */
 
+    /* Its dispatcher's own */
+    struct dispatcher *dispatcher;
+    mailbox *mailbox; /* where it comes back, */
+    waiter arrival;   /* as this */
+    bool held;        /* it has not been given to a pool yet */
+
     /* The pool's own, under its lock */
     list link;
     struct lane *lane;
@@ -49,8 +55,17 @@ struct work {
     int64_t queued_cost;  /* the part of the pool's total that is this work's */
 };
 
+/* `force` stops indivisible work too. */
+static inline bool work_may_stop(const work *item, bool force)
+{
+    return force || !item->indivisible || !item->begun_ns;
+}
+
 /* `why` is BFLY_DEADLINE or BFLY_CANCELLED. */
 void work_explain_stop(work *item, bfly_status why);
+
+/* Finishes the passes of a list of work that has been retired. No lock is held. */
+void work_finish_all(list *retired);
 
 /* Makes work whose device has failed ready to be submitted again, for its fallback. */
 void work_fall_back(work *item);

@@ -38,26 +38,5 @@ void draft_discard(job_draft *self)
         return;
     self->queue->draft_count--;
     self->errand = (errand){.run = remove_file, .end = free_draft};
-    errands_add(&self->queue->errands, &self->errand);
-}
-
-bfly_status draft_take(connection *owner, job_draft **taken, bfly_error *error)
-{
-    *taken = owner->draft;
-    owner->draft = NULL;
-    if (!*taken)
-        return BFLY_FAIL(error, BFLY_CONFLICT,
-                         "this connection has no draft that is ready; send draft_job first, and "
-                         "wait for each answer");
-    return BFLY_OK;
-}
-
-void draft_give(connection *owner, job_draft *self)
-{
-    if (owner->stage == CONNECTION_CLOSED) {
-        draft_discard(self);
-        return;
-    }
-    draft_discard(owner->draft);
-    owner->draft = self;
+    errands_add(&self->queue->context.errands, &self->errand);
 }

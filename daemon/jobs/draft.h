@@ -1,10 +1,10 @@
-/* A job that is still being uploaded. It belongs to a connection, or to the one request that is
- * working on it, whose errands may then use it off the loop. The calls here are for the loop. */
+/* A job that is still being uploaded. It belongs to a session, or to the one request that is
+ * working on it, whose errands may then use it. The calls here need the service's lock. */
 #ifndef BFLY_DAEMON_JOBS_DRAFT_H
 #define BFLY_DAEMON_JOBS_DRAFT_H
 
+#include "daemon/jobs/queue.h"
 #include "daemon/jobs/spool.h"
-#include "daemon/net/connection.h"
 
 typedef struct job_draft {
     job_queue *queue;
@@ -22,11 +22,5 @@ bfly_status draft_create(job_queue *queue, const bfly_v1_DraftJob *spec, job_dra
 
 /* Frees it and removes its file. Accepts NULL. */
 void draft_discard(job_draft *self);
-
-/* Takes the connection's draft, and leaves it none. */
-bfly_status draft_take(connection *owner, job_draft **taken, bfly_error *error);
-
-/* Makes it the connection's in place of any other, or discards it if the connection has gone. */
-void draft_give(connection *owner, job_draft *self);
 
 #endif

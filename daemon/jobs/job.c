@@ -6,8 +6,6 @@
 #include <stdlib.h>
 #include <time.h>
 
-#include "daemon/server.h"
-
 static void save(training_job *self);
 
 static void wake_watchers(training_job *self)
@@ -63,21 +61,19 @@ static void have_left(training_job *self)
         leave(self, JOB_FAILED, self->save.error.message);
         return;
     }
-    job_queue *queue = self->queue;
+    job_context *context = self->context;
     bool was_running = self->row.state == JOB_RUNNING;
     self->row = self->save.row;
     self->row.progress.seconds_left = NAN;
     self->stage = job_has_ended(&self->row) ? STAGE_ENDED : STAGE_WAITING;
-    note_fate(&self->row, &queue->server->metrics);
+    note_fate(&self->row, context->metrics);
     if (self->stage == STAGE_WAITING && self->cancel_reason)
         leave(self, JOB_CANCELLED, self->cancel_reason);
     wake_watchers(self);
     if (self->stage == STAGE_ENDED && self->save.error.status == BFLY_OK)
         job_free(self);
 
-    jobs_schedule(queue);
-    if (queue->stopping && was_running && jobs_count(queue, JOB_RUNNING) == 0)
-        queue->stopped(queue->server);
+    context->on_left(context, was_running);
 }
 
 static void judge_exit(training_job *self)
@@ -140,13 +136,13 @@ static void have_started(training_job *self)
         leave(self, JOB_CANCELLED, self->cancel_reason);
     } else if (self->save.error.status != BFLY_OK) {
         leave(self, JOB_FAILED, self->save.error.message);
-    } else if (self->queue->stopping) {
+    } else if (self->context->stopping) {
         leave(self, JOB_QUEUED, "the daemon stopped");
     } else {
         self->stage = STAGE_WORKING;
         self->process = (job_process){
             .task = TASK_TRAIN, .id = self->row.id, .heard = on_heard, .exited = on_exited};
-        process_start(&self->process, self->queue->server);
+        process_start(&self->process, self->context);
         wake_watchers(self);
     }
 }
@@ -163,7 +159,7 @@ void job_begin(training_job *self)
     }
     if (row->started) {
         row->resumes++;
-        self->queue->server->metrics.job_resumes++;
+        self->context->metrics->job_resumes++;
     } else {
         row->started = time(NULL);
     }
@@ -231,15 +227,15 @@ static void save(training_job *self)
 
 /* ---- For the queue and requests ---- */
 
-training_job *job_create(job_queue *queue, const store_job *row)
+training_job *job_create(job_context *context, const store_job *row)
 {
     training_job *self = malloc(sizeof *self);
     if (!self)
         return NULL;
     *self = (training_job){
-        .queue = queue,
+        .context = context,
         .row = *row,
-        .promotion = {.registry = &queue->server->registry, .answered = on_answered},
+        .promotion = {.registry = context->registry, .answered = on_answered},
     };
     self->row.state = JOB_QUEUED;
     list_init(&self->watchers);

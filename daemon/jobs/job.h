@@ -1,4 +1,4 @@
-/* One training job, from the queue to its end. For the loop thread.
+/* One training job, from the queue to its end. For whoever has the service's lock.
  *
  *     WAITING -> STARTING -> WORKING -> EXITED -> LEAVING -> ENDED, or WAITING to be resumed
  *
@@ -9,7 +9,6 @@
 
 #include "daemon/jobs/process.h"
 #include "daemon/jobs/promotion.h"
-#include "daemon/jobs/queue.h"
 
 typedef enum job_stage {
     STAGE_WAITING,
@@ -20,8 +19,8 @@ typedef enum job_stage {
     STAGE_ENDED,   /* it stays in the queue only if that failed */
 } job_stage;
 
-struct training_job {
-    job_queue *queue;
+typedef struct training_job {
+    job_context *context;
     list link;
     store_job row; /* as clients are shown it */
     job_stage stage;
@@ -40,10 +39,10 @@ struct training_job {
         char *record;
         bfly_error error;
     } save; /* the errand's own */
-};
+} training_job;
 
 /* A queued job that is not in the queue's list yet. NULL if there is no memory. */
-training_job *job_create(job_queue *queue, const store_job *row);
+training_job *job_create(job_context *context, const store_job *row);
 
 /* Accepts NULL. */
 void job_free(training_job *self);

@@ -10,7 +10,6 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "daemon/server.h"
 #include "daemon/store/job_files.h"
 
 typedef struct outgoing {
@@ -273,18 +272,18 @@ static void end_spawn(errand *chore)
         process_tell(self, &(job_message){.type = MESSAGE_START, .start = self->start}, NULL);
 }
 
-void process_start(job_process *self, server *owner)
+void process_start(job_process *self, job_context *context)
 {
     self->start = (job_start){
         .task = self->task,
         .id = self->id,
-        .memory_limit = owner->config.max_job_memory,
-        .gpus_allowed = owner->config.gpus != GPUS_OFF,
+        .memory_limit = context->config->max_job_memory,
+        .gpus_allowed = context->config->gpus != GPUS_OFF,
         /* A private daemon's user is waiting for the job, and for nothing else. */
-        .idle = owner->config.job_priority == JOB_PRIORITY_IDLE && !server_is_private(owner),
+        .idle = context->config->job_priority == JOB_PRIORITY_IDLE && !context->is_private,
     };
-    bfly_text_copy(self->start.directory, sizeof self->start.directory, owner->config.state_dir);
-    self->errands = &owner->jobs.errands;
+    bfly_text_copy(self->start.directory, sizeof self->start.directory, context->config->state_dir);
+    self->errands = &context->errands;
     self->errand = (errand){.run = run_spawn, .end = end_spawn};
     errands_add(self->errands, &self->errand);
 }

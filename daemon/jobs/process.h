@@ -1,14 +1,12 @@
-/* A job's process, as the daemon sees it. For the loop thread.
+/* A job's process, as the daemon sees it. For whoever has the service's lock.
  *
  * It is a fresh execution of the daemon's own binary, which gets a channel, its input and standard
  * error, and no other descriptor. Starting and reaping it are errands. */
 #ifndef BFLY_DAEMON_JOBS_PROCESS_H
 #define BFLY_DAEMON_JOBS_PROCESS_H
 
-#include "daemon/base/errands.h"
+#include "daemon/jobs/context.h"
 #include "daemon/jobs/messages.h"
-
-struct server;
 
 typedef struct job_process {
     /* Set by the caller; the rest starts zeroed */
@@ -39,7 +37,7 @@ typedef struct job_process {
 } job_process;
 
 /* `exited` always comes, and comes later. */
-void process_start(job_process *self, struct server *owner);
+void process_start(job_process *self, job_context *context);
 
 /* Takes `payload`, which is from malloc. A process that cannot be told is killed. */
 void process_tell(job_process *self, const job_message *message, void *payload);

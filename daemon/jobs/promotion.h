@@ -1,4 +1,5 @@
-/* The daemon's half of publishing a job's model: it answers OFFER and PUBLISH. For the loop thread.
+/* The daemon's half of publishing a job's model: it answers OFFER and PUBLISH. For whoever has the
+ * service's lock.
  *
  * Only the job's process has the held-out data, so it is sent the active version and applies the
  * gate. The store then refuses the verdict if another version has become active meanwhile. */

@@ -2,9 +2,6 @@
 
 #include <signal.h>
 
-#include "daemon/jobs/job.h"
-#include "daemon/server.h"
-
 enum {
     PAGE_JOBS = 16,
     GRACE_MS = 5000,
@@ -15,12 +12,21 @@ static training_job *job_at(list *link)
     return CONTAINER_OF(link, training_job, link);
 }
 
-void jobs_init(job_queue *self, server *owner, void (*stopped)(server *owner))
+static void on_left(job_context *context, bool was_running)
 {
-    *self = (job_queue){.server = owner, .stopped = stopped, .grace.data = self};
+    job_queue *self = CONTAINER_OF(context, job_queue, context);
+    jobs_schedule(self);
+    if (context->stopping && was_running && jobs_count(self, JOB_RUNNING) == 0)
+        self->on_stopped(self);
+}
+
+void jobs_init(job_queue *self, uv_loop_t *loop)
+{
+    self->context.on_left = on_left;
+    errands_init(&self->context.errands, loop);
     list_init(&self->jobs);
-    errands_init(&self->errands, &owner->loop);
-    uv_timer_init(&owner->loop, &self->grace);
+    uv_timer_init(loop, &self->grace);
+    self->grace.data = self;
 }
 
 bfly_status jobs_recover(job_queue *self, bfly_error *error)
@@ -29,13 +35,13 @@ bfly_status jobs_recover(job_queue *self, bfly_error *error)
     int64_t last_id = 0;
     for (bool more = true; more;) {
         size_t count = 0;
-        BFLY_TRY(store_job_list(self->server->registry.store, last_id, page, PAGE_JOBS, &count,
+        BFLY_TRY(store_job_list(self->context.registry->store, last_id, page, PAGE_JOBS, &count,
                                 &more, error));
         for (size_t i = 0; i < count; i++) {
             last_id = page[i].id;
             if (job_has_ended(&page[i]) || page[i].private)
                 continue;
-            training_job *job = job_create(self, &page[i]);
+            training_job *job = job_create(&self->context, &page[i]);
             if (!job)
                 return BFLY_FAIL_MEMORY(error);
             list_append(&self->jobs, &job->link);
@@ -84,11 +90,11 @@ bfly_status jobs_check_room(const job_queue *self, bfly_error *error)
 
 void jobs_schedule(job_queue *self)
 {
-    if (self->stopping)
+    if (self->context.stopping)
         return;
     LIST_EACH (link, &self->jobs)
         if (job_at(link)->stage == STAGE_WAITING &&
-            jobs_count(self, JOB_RUNNING) < self->server->config.max_jobs)
+            jobs_count(self, JOB_RUNNING) < self->context.config->max_jobs)
             job_begin(job_at(link));
 }
 
@@ -101,11 +107,11 @@ static void end_grace(uv_timer_t *timer)
 
 void jobs_stop(job_queue *self)
 {
-    if (!self->stopping)
+    if (!self->context.stopping)
         uv_timer_start(&self->grace, end_grace, GRACE_MS, 0);
-    self->stopping = true;
+    self->context.stopping = true;
     LIST_EACH (link, &self->jobs) {
-        if (server_is_private(self->server))
+        if (self->context.is_private)
             job_cancel(job_at(link), "the program that started its private daemon ended first");
         else
             job_interrupt(job_at(link), SIGTERM);

@@ -1,27 +1,21 @@
-/* The training jobs that this daemon has still to finish, oldest first. For the loop thread.
- * Those that have ended are only in the store. */
+/* The training jobs that this daemon has still to finish, oldest first. For whoever has the
+ * service's lock. Those that have ended are only in the store. */
 #ifndef BFLY_DAEMON_JOBS_QUEUE_H
 #define BFLY_DAEMON_JOBS_QUEUE_H
 
-#include "daemon/base/errands.h"
-#include "daemon/store/jobs.h"
-
-struct server;
-typedef struct training_job training_job;
+#include "daemon/jobs/job.h"
 
 typedef struct job_queue {
-    struct server *server;
+    job_context context;
     list jobs;
-    errand_queue errands; /* for spools and processes, which must not hold up the store's */
     size_t draft_count;
-
-    bool stopping;
     uv_timer_t grace; /* for processes to save their state */
-    void (*stopped)(struct server *owner);
+    /* Called when the last running job has given way to jobs_stop(). */
+    void (*on_stopped)(struct job_queue *self);
 } job_queue;
 
-/* `stopped` is called when the last running job has given way to jobs_stop(). */
-void jobs_init(job_queue *self, struct server *owner, void (*stopped)(struct server *owner));
+/* The caller has filled in what the context borrows. */
+void jobs_init(job_queue *self, uv_loop_t *loop);
 
 /* Takes up the store's unfinished jobs. It blocks, so it is for start-up. */
 bfly_status jobs_recover(job_queue *self, bfly_error *error);

@@ -7,7 +7,7 @@
 #include <unistd.h>
 
 #include "core/base/hash.h"
-#include "daemon/requests/features.h"
+#include "core/engine/request.h"
 #include "daemon/store/job_files.h"
 
 #define CANNOT_WRITE "cannot write the job's data to disk"
@@ -60,7 +60,9 @@ static bfly_status add_clip(spool_contents *contents, const bfly_v1_JobAudio *au
         .role = audio->target ? BFLY_ROLE_TARGET : BFLY_ROLE_INPUT,
         .bytes = samples,
     };
-    BFLY_TRY(features_check_audio(&audio->audio, false, &clip.pcm, error));
+    const bfly_v1_Audio *given = &audio->audio;
+    bfly_audio_format format = {given->format, given->rate, given->channels, given->channel};
+    BFLY_TRY(bfly_audio_format_check(&format, false, &clip.pcm, error));
     clip.count = (int64_t)(size / bfly_pcm_stride(&clip.pcm));
     char *name = strdup(audio->name);
     if (!name)

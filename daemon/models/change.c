@@ -69,6 +69,12 @@ static void end_trim(errand *job)
     finish(change_of(job));
 }
 
+static void trim(waiter *woken)
+{
+    run_errand(CONTAINER_OF(woken, model_change, waiter),
+               (errand){.begin = begin_trim, .run = run_trim, .end = end_trim});
+}
+
 /* ---- Commit and switch ---- */
 
 static bfly_status commit(model_change *change, store *to, bfly_error *error)
@@ -145,10 +151,13 @@ static void end_commit(errand *job)
         reconcile(change);
     else
         apply(change);
-    if (!failed(change) && change->model)
-        run_errand(change, (errand){.begin = begin_trim, .run = run_trim, .end = end_trim});
-    else
+    change->waiter.wake = trim;
+    if (failed(change) || !change->model)
         finish(change);
+    else if (activates(change))
+        change->owner->swapped(change->owner->context, &change->waiter);
+    else
+        trim(&change->waiter);
 }
 
 /* ---- Compile and warm ---- */

@@ -1,8 +1,8 @@
-/* Changes to the registry, one at a time. For the loop thread. A hot swap is:
+/* Changes to the registry, one at a time. For whoever has the service's lock. A hot swap is:
  *
- *     validate  ->  compile and warm  ->  commit to disk  ->  switch  ->  trim old versions
+ *     validate  ->  compile and warm  ->  commit to disk  ->  switch  ->  streams follow  ->  trim
  *
- * Only the switch is on the loop. Until it, a failure leaves the active version as it was. */
+ * Until the switch, a failure leaves the active version as it was. */
 #ifndef BFLY_DAEMON_MODELS_CHANGE_H
 #define BFLY_DAEMON_MODELS_CHANGE_H
 

@@ -1,5 +1,6 @@
 /* One version of a model, in memory. It lives as long as a plan, request or upload refers to it.
- * Its checkpoint may be read from any thread; everything else is the loop's. */
+ * Its checkpoint may be read from any thread; everything that changes is under the service's lock.
+ */
 #ifndef BFLY_DAEMON_MODELS_MODEL_H
 #define BFLY_DAEMON_MODELS_MODEL_H
 
@@ -11,8 +12,8 @@ typedef struct loaded_model {
     store_version version; /* an upload has no name or number; `active` is kept up to date */
     char front_end_hash[BFLY_SETTINGS_HASH_SIZE]; /* empty if it records none */
     int references;
-    list link; /* among the registry's models, or a connection's uploads, while it can be named */
-    bool retiring;       /* swapped out or deleted, so its idle plans are not worth keeping */
+    list link;     /* among the registry's models, or a session's uploads, while it can be named */
+    bool retiring; /* swapped out or deleted, so its idle plans are not worth keeping */
     uint64_t checked_ms; /* when the catalog last said that it is active */
     memory_claim memory;
 } loaded_model;

@@ -136,18 +136,18 @@ static void retire(registry *self, loaded_model *model)
     model_release(model);
 }
 
-void registry_switch(registry *self, loaded_model *model)
+bool registry_switch(registry *self, loaded_model *model)
 {
     model->checked_ms = uv_now(self->plans->loop);
     model->retiring = false;
     loaded_model *previous = registry_active(self, model->version.name);
     if (previous == model)
-        return;
+        return false;
     if (previous)
         retire(self, previous);
     model->version.active = true;
     note_active(self, model->version.name, model->version.version);
-    self->swapped(self->context, model);
+    return true;
 }
 
 void registry_withdraw(registry *self, const char *name, uint32_t version)
@@ -222,8 +222,9 @@ static void end_lookup(errand *job)
     if (lookup->error.status == BFLY_OK)
         registry_adopt(lookup->owner, &lookup->checkpoint, &lookup->version, &lookup->model,
                        &lookup->error);
-    if (lookup->model && lookup->version.active && !lookup->was_loaded)
-        registry_switch(lookup->owner, lookup->model);
+    if (lookup->model && lookup->version.active && !lookup->was_loaded &&
+        registry_switch(lookup->owner, lookup->model))
+        lookup->owner->swapped(lookup->owner->context, NULL);
     model_release(known);
     lookup->waiter->wake(lookup->waiter);
 }

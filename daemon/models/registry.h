@@ -1,10 +1,10 @@
-/* The loop's view of the stored models: which versions are in memory, and which are active.
- * For the loop thread. The store itself is touched only by errands of `errands`. */
+/* The service's view of the stored models: which versions are in memory, and which are active.
+ * For whoever has the service's lock. The store itself is touched only by errands of `errands`. */
 #ifndef BFLY_DAEMON_MODELS_REGISTRY_H
 #define BFLY_DAEMON_MODELS_REGISTRY_H
 
 #include "daemon/base/errands.h"
-#include "daemon/compute/plan_cache.h"
+#include "daemon/models/plan_cache.h"
 
 typedef struct registry {
     store *store;
@@ -20,8 +20,9 @@ typedef struct registry {
     size_t active_count;
     uint64_t swaps;
 
-    /* Called when `model` has become its name's active version. */
-    void (*swapped)(void *context, loaded_model *model);
+    /* Some name has another active version. `followed`, unless it is NULL, is to be woken later,
+     * once every stream has been told. */
+    void (*swapped)(void *context, waiter *followed);
     void *context;
 } registry;
 
@@ -60,8 +61,9 @@ loaded_model *registry_active(registry *self, const char *name);
 bfly_status registry_adopt(registry *self, bfly_checkpoint *checkpoint,
                            const store_version *version, loaded_model **model, bfly_error *error);
 
-/* The switch itself: from now on, the bare name means `model`. */
-void registry_switch(registry *self, loaded_model *model);
+/* The switch itself: from now on, the bare name means `model`. Returns whether that is a change,
+ * which calls for `swapped`. */
+bool registry_switch(registry *self, loaded_model *model);
 
 /* After one version of `name` has been deleted, or with 0 all. Their users carry on. */
 void registry_withdraw(registry *self, const char *name, uint32_t version);

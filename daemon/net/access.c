@@ -6,12 +6,11 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-/* Looked up each time, so that a reload changes what open connections may do. */
-static const bfly_key *configured_key(const connection *peer)
+static const bfly_key *configured_key(const transport *peer, const daemon_config *config)
 {
-    const key_list *keys = &peer->server->config.keys;
+    const key_list *keys = &config->keys;
     for (size_t i = 0; i < keys->count; i++)
-        if (sodium_memcmp(keys->items[i].secret, peer->transport.key.secret, BFLY_KEY_SIZE) == 0)
+        if (sodium_memcmp(keys->items[i].secret, peer->key.secret, BFLY_KEY_SIZE) == 0)
             return &keys->items[i];
     return NULL;
 }
@@ -42,18 +41,19 @@ static bool is_admin_user(int descriptor, gid_t admin_group)
            (peer.gid == admin_group || has_supplementary_group(descriptor, admin_group));
 }
 
-bool access_is_admin(const connection *peer)
+bool access_has_admin_user(const transport *peer, const daemon_config *config)
 {
-    if (peer->kind == CONNECTION_PRIVATE)
-        return true;
-    if (peer->kind == CONNECTION_UNIX)
-        return is_admin_user(peer->transport.descriptor, peer->server->config.admin_group);
-    const bfly_key *key = peer->transport.stage == TRANSPORT_SECURE ? configured_key(peer) : NULL;
+    return is_admin_user(peer->descriptor, config->admin_group);
+}
+
+bool access_has_admin_key(const transport *peer, const daemon_config *config)
+{
+    const bfly_key *key = peer->stage == TRANSPORT_SECURE ? configured_key(peer, config) : NULL;
     return key && key->role == BFLY_ROLE_ADMIN;
 }
 
-bool access_is_revoked(const connection *peer)
+bool access_is_revoked(const transport *peer, const daemon_config *config)
 {
-    transport_stage stage = peer->transport.stage;
-    return (stage == TRANSPORT_UNPROVEN || stage == TRANSPORT_SECURE) && !configured_key(peer);
+    return (peer->stage == TRANSPORT_UNPROVEN || peer->stage == TRANSPORT_SECURE) &&
+           !configured_key(peer, config);
 }

@@ -5,10 +5,10 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-#include "daemon/jobs/draft.h"
-#include "daemon/requests/regions.h"
-#include "daemon/requests/stream.h"
-#include "daemon/requests/uploads.h"
+#include "daemon/net/access.h"
+#include "daemon/net/outbox.h"
+#include "daemon/net/reader.h"
+#include "daemon/requests/ending.h"
 
 enum {
     /* Each way. Copying or encrypting this much takes about as long as a worker's batch. */
@@ -21,9 +21,33 @@ enum {
     LINGER_MS = 1000,
 };
 
+typedef enum connection_stage {
+    CONNECTION_OPEN,
+    CONNECTION_FAILING,   /* sending its last replies and the error that ends it */
+    CONNECTION_LINGERING, /* waiting for the peer to close, since a reset could destroy those */
+    CONNECTION_CLOSED,    /* only its unfinished requests keep it */
+} connection_stage;
+
+typedef struct connection {
+    session session; /* first, so that a session is its connection */
+    connection_kind kind;
+    connection_stage stage;
+
+    uv_poll_t poll;
+    int polled_events;
+    bool is_wide; /* its socket has a larger buffer */
+    transport transport;
+    reader reader;
+    outbox outbox;
+
+    /* On uv_now()'s clock */
+    uint64_t staged_ms;  /* when it opened, or entered its present stage */
+    uint64_t sending_ms; /* when it last took some of its replies, or had none waiting */
+} connection;
+
 static uint64_t now_ms(const connection *self)
 {
-    return uv_now(&self->server->loop);
+    return uv_now(&self->session.shard->loop);
 }
 
 static bool has_unsent(const connection *self)
@@ -31,10 +55,25 @@ static bool has_unsent(const connection *self)
     return !outbox_is_empty(&self->outbox) || transport_has_unsent(&self->transport);
 }
 
-void connection_wake(connection *self)
+static void on_poll_closed(uv_handle_t *poll)
 {
-    if (self->stage != CONNECTION_CLOSED && !list_is_linked(&self->awake_link))
-        server_schedule(self->server, &self->awake_link);
+    session_detach(poll->data);
+}
+
+static void close_connection(session *base)
+{
+    connection *self = (connection *)base;
+    if (self->stage == CONNECTION_CLOSED)
+        return;
+    self->stage = CONNECTION_CLOSED;
+    session_leave(base);
+    uv_close((uv_handle_t *)&self->poll, on_poll_closed);
+    transport_close(&self->transport);
+    if (self->is_wide)
+        base->shard->service->wide_sockets--;
+    outbox_drop(&self->outbox);
+    reader_abandon(&self->reader);
+    session_drop_all(base);
 }
 
 static void on_poll(uv_poll_t *poll, int status, int events)
@@ -42,19 +81,19 @@ static void on_poll(uv_poll_t *poll, int status, int events)
     connection *self = poll->data;
     /* A peer that has gone is usually found by reading, after what it sent before. */
     if (status < 0 || (events & UV_DISCONNECT && !(self->polled_events & UV_READABLE))) {
-        connection_close(self);
+        close_connection(&self->session);
         return;
     }
     self->transport.readable |= (events & (UV_READABLE | UV_DISCONNECT)) != 0;
     self->transport.writable |= (events & UV_WRITABLE) != 0;
-    connection_wake(self);
-    server_count_event(self->server);
+    session_wake(&self->session);
+    shard_count_event(self->session.shard);
 }
 
 static void update_poll(connection *self)
 {
     int events = UV_DISCONNECT;
-    if (self->stage != CONNECTION_OPEN || !reader_is_paused(self))
+    if (self->stage != CONNECTION_OPEN || !reader_is_paused(&self->reader))
         events |= UV_READABLE;
     if (self->stage == CONNECTION_FAILING)
         events = 0;
@@ -65,111 +104,41 @@ static void update_poll(connection *self)
     self->polled_events = events;
 }
 
-static void release_request(void *owner)
-{
-    request_free(owner);
-}
-
-bfly_status connection_open(server *owner, int descriptor, connection_kind kind, bfly_error *error)
-{
-    connection *self = calloc(1, sizeof *self);
-    int failure = self ? uv_poll_init(&owner->loop, &self->poll, descriptor) : UV_ENOMEM;
-    if (failure) {
-        free(self);
-        close(descriptor);
-        return BFLY_FAIL(error, BFLY_SYSTEM, "cannot serve a connection: %s", uv_strerror(failure));
-    }
-    self->server = owner;
-    self->number = ++owner->metrics.connections_accepted;
-    self->kind = kind;
-    self->poll.data = self;
-    self->staged_ms = self->heard_ms = self->sending_ms = now_ms(self);
-    self->account.budget = &owner->memory;
-    bool needs_key = kind == CONNECTION_TCP && owner->config.keys.count > 0;
-    transport_open(&self->transport, descriptor, needs_key ? &owner->config.keys : NULL);
-    outbox_init(&self->outbox, release_request);
-    list_init(&self->requests);
-    list_init(&self->streams);
-    list_init(&self->uploads);
-    list_init(&self->regions);
-    for (size_t i = 0; i < MAX_DEVICES; i++)
-        flow_init(&self->flows[i]);
-
-    server_add_connection(owner, &self->link);
-    connection_wake(self);
-    return BFLY_OK;
-}
-
-void connection_release(connection *self)
-{
-    if (self->poll_closed && self->request_count == 0) {
-        server *owner = self->server;
-        free(self);
-        server_forget_connection(owner);
-    }
-}
-
-static void on_poll_closed(uv_handle_t *poll)
-{
-    connection *self = poll->data;
-    self->poll_closed = true;
-    connection_release(self);
-}
-
-static void drop_work(connection *self)
-{
-    reader_abandon(&self->reader);
-    LIST_EACH (link, &self->requests)
-        request_abort(CONTAINER_OF(link, request, link), BFLY_CANCELLED, true);
-    streams_close_all(self);
-}
-
-void connection_close(connection *self)
-{
-    if (self->stage == CONNECTION_CLOSED)
-        return;
-    self->stage = CONNECTION_CLOSED;
-    list_remove(&self->awake_link);
-    server_remove_connection(self->server, &self->link);
-    uv_close((uv_handle_t *)&self->poll, on_poll_closed);
-    transport_close(&self->transport);
-    self->server->wide_connections -= self->is_wide;
-    outbox_drop(&self->outbox);
-    drop_work(self);
-    uploads_drop_all(self);
-    regions_drop_all(self);
-    draft_discard(self->draft);
-}
-
 /* A long reply crosses a Unix socket in fewer turns if the socket holds all of it. That memory is
  * the kernel's, and outside memory_limit, so only a few connections get it. TCP tunes its own. */
 static void widen_for(connection *self, const struct iovec *payload, size_t part_count)
 {
     if (self->is_wide || self->kind == CONNECTION_TCP || part_count == 0 ||
-        payload[0].iov_len < PLAIN_TURN_BYTES || self->server->wide_connections == MAX_WIDE)
+        payload[0].iov_len < PLAIN_TURN_BYTES)
         return;
+    atomic_size_t *count = &self->session.shard->service->wide_sockets;
+    if (atomic_fetch_add(count, 1) >= MAX_WIDE) {
+        --*count;
+        return;
+    }
     int size = WIDE_SOCKET_BYTES;
     setsockopt(self->transport.descriptor, SOL_SOCKET, SO_SNDBUF, &size, sizeof size);
     self->is_wide = true;
-    self->server->wide_connections++;
 }
 
-void connection_send(connection *self, const bfly_v1_Reply *reply, const struct iovec *payload,
-                     size_t part_count, request *owner)
+static void send_reply(session *base, const bfly_v1_Reply *reply, const struct iovec *payload,
+                       size_t part_count, request *owner)
 {
+    connection *self = (connection *)base;
     if (!has_unsent(self))
         self->sending_ms = now_ms(self);
     bool open = self->stage == CONNECTION_OPEN && transport_is_established(&self->transport);
     if (open && outbox_add(&self->outbox, reply, payload, part_count, owner)) {
         widen_for(self, payload, part_count);
-        connection_wake(self);
+        session_wake(&self->session);
         return;
     }
     if (open) {
         /* A reply has been lost, and only the end of the connection can tell the client so. */
         self->stage = CONNECTION_FAILING;
+        self->reader.stopped = true;
         self->staged_ms = now_ms(self);
-        connection_wake(self);
+        session_wake(&self->session);
     }
     if (owner)
         request_free(owner);
@@ -178,28 +147,29 @@ void connection_send(connection *self, const bfly_v1_Reply *reply, const struct 
 /* Ends the connection, telling the peer why if it can be told. */
 static void fail(connection *self, const bfly_error *error)
 {
-    server *owner = self->server;
+    shard *owner = self->session.shard;
     if (error->status != BFLY_UNAVAILABLE)
-        log_limited(&owner->peer_log, now_ms(self), LOG_LEVEL_WARNING,
-                    "connection %" PRIu64 " ended: %s", self->number, error->message);
+        log_limited(&owner->service->peer_log, now_ms(self), LOG_LEVEL_WARNING,
+                    "connection %" PRIu64 " ended: %s", self->session.number, error->message);
     if (error->status == BFLY_DENIED && self->transport.stage != TRANSPORT_SECURE)
-        owner->metrics.handshake_failures++;
+        metric_add(&owner->post.metrics.handshake_failures, 1);
     if (error->status == BFLY_UNAVAILABLE || !transport_is_established(&self->transport)) {
-        connection_close(self);
+        close_connection(&self->session);
         return;
     }
-    connection_send(self, server_error_reply(owner, 0, error), NULL, 0, NULL);
+    send_reply(&self->session, reply_of_error(&owner->reply, 0, error), NULL, 0, NULL);
     self->stage = CONNECTION_FAILING;
     self->staged_ms = now_ms(self);
-    drop_work(self);
+    reader_abandon(&self->reader);
+    session_drop_work(&self->session);
 }
 
 static size_t turn_bytes(const connection *self)
 {
     size_t most = self->transport.stage == TRANSPORT_PLAIN ? PLAIN_TURN_BYTES : SECURE_TURN_BYTES;
-    if (!pool_has_live_calls(self->server->devices.pools[DEVICE_CPU]))
+    if (!pool_has_live_calls(self->session.shard->service->devices.pools[DEVICE_CPU]))
         return most;
-    return BFLY_MIN(most, self->is_calling ? CALLING_TURN_BYTES : HURRIED_TURN_BYTES);
+    return BFLY_MIN(most, self->session.is_calling ? CALLING_TURN_BYTES : HURRIED_TURN_BYTES);
 }
 
 static void take_reading_turn(connection *self)
@@ -207,56 +177,59 @@ static void take_reading_turn(connection *self)
     bool unfinished = false;
     bfly_error error;
     if (self->stage == CONNECTION_OPEN &&
-        reader_run(self, turn_bytes(self), &unfinished, &error) != BFLY_OK)
+        reader_run(&self->reader, turn_bytes(self), &unfinished, &error) != BFLY_OK)
         fail(self, &error);
     size_t count = 0;
     if (self->stage == CONNECTION_LINGERING &&
         transport_read(&self->transport, NULL, SIZE_MAX, &count, NULL) != BFLY_OK)
-        connection_close(self);
-    list_remove(&self->awake_link); /* the replies that woke it are written next */
+        close_connection(&self->session);
+    list_remove(&self->session.awake_link); /* the replies that woke it are written next */
     if (unfinished)
-        connection_wake(self);
-    devices_wake(&self->server->devices);
+        session_wake(&self->session);
+    dispatcher_send(&self->session.shard->dispatcher);
 }
 
 static void take_writing_turn(connection *self)
 {
     uint64_t sent = self->transport.sent;
-    bool was_paused = reader_is_paused(self);
+    bool was_paused = reader_is_paused(&self->reader);
     if (outbox_flush(&self->outbox, &self->transport, turn_bytes(self), NULL) != BFLY_OK) {
-        connection_close(self);
+        close_connection(&self->session);
         return;
     }
     if (self->transport.sent != sent) {
         self->sending_ms = now_ms(self);
         if (reader_is_between_messages(&self->reader))
-            self->heard_ms = now_ms(self);
+            self->reader.heard_ms = now_ms(self);
     }
-    if ((has_unsent(self) && self->transport.writable) || (was_paused && !reader_is_paused(self)))
-        connection_wake(self);
+    if ((has_unsent(self) && self->transport.writable) ||
+        (was_paused && !reader_is_paused(&self->reader)))
+        session_wake(&self->session);
 }
 
 static bool is_idle(const connection *self)
 {
-    return self->request_count == 0 && !has_unsent(self) &&
+    return self->session.request_count == 0 && !has_unsent(self) &&
            reader_is_between_messages(&self->reader);
 }
 
-void connection_take_turn(connection *self)
+static void take_turn(session *base)
 {
-    server *owner = self->server;
+    connection *self = (connection *)base;
+    shard *owner = self->session.shard;
     uint64_t received = self->transport.received;
     uint64_t sent = self->transport.sent;
     take_reading_turn(self);
     if (self->stage != CONNECTION_CLOSED)
         take_writing_turn(self);
-    owner->metrics.bytes_received += self->transport.received - received;
-    owner->metrics.bytes_sent += self->transport.sent - sent;
+    metric_add(&owner->post.metrics.bytes_received, self->transport.received - received);
+    metric_add(&owner->post.metrics.bytes_sent, self->transport.sent - sent);
 
-    bool drained = owner->draining && self->stage == CONNECTION_OPEN && is_idle(self) &&
-                   list_is_empty(&self->streams) && !list_is_linked(&self->awake_link);
+    bool drained = owner->stage != SERVICE_SERVING && self->stage == CONNECTION_OPEN &&
+                   is_idle(self) && list_is_empty(&base->streams) &&
+                   !list_is_linked(&self->session.awake_link);
     if (drained && (self->kind != CONNECTION_TCP || !transport_is_established(&self->transport))) {
-        connection_close(self);
+        close_connection(&self->session);
     } else if (drained || (self->stage == CONNECTION_FAILING && !has_unsent(self))) {
         transport_shut_down(&self->transport);
         self->stage = CONNECTION_LINGERING;
@@ -269,7 +242,7 @@ void connection_take_turn(connection *self)
 /* What the peer has been too slow at; NULL if nothing. */
 static const char *overdue(const connection *self)
 {
-    const daemon_config *config = &self->server->config;
+    const daemon_config *config = &self->session.shard->config;
     const reader *reading = &self->reader;
     uint64_t now = now_ms(self);
     if (!transport_is_established(&self->transport))
@@ -278,12 +251,13 @@ static const char *overdue(const connection *self)
                    : NULL;
     if (has_unsent(self) && now - self->sending_ms > config->write_timeout_ms)
         return "replies went unread for longer than write_timeout";
-    if (is_idle(self) && config->idle_timeout_ms && now - self->heard_ms > config->idle_timeout_ms)
+    if (is_idle(self) && config->idle_timeout_ms &&
+        now - self->reader.heard_ms > config->idle_timeout_ms)
         return "nothing came for longer than idle_timeout; send a ping to keep a connection";
     if (reader_is_between_messages(reading) || reading->stage == READ_ADMISSION)
         return NULL;
 
-    if (now - self->heard_ms > config->request_timeout_ms)
+    if (now - self->reader.heard_ms > config->request_timeout_ms)
         return "a message stalled for longer than request_timeout";
     uint64_t allowed_ms =
         config->min_upload_rate ? reading->timed_bytes * 1000 / config->min_upload_rate : now;
@@ -292,17 +266,19 @@ static const char *overdue(const connection *self)
                : NULL;
 }
 
-void connection_check_time(connection *self)
+static void check_time(session *base)
 {
+    connection *self = (connection *)base;
     if (self->stage != CONNECTION_OPEN) {
-        bool delivering = self->stage == CONNECTION_LINGERING && self->server->draining &&
+        bool delivering = self->stage == CONNECTION_LINGERING &&
+                          base->shard->stage != SERVICE_SERVING &&
                           transport_is_delivering(&self->transport);
         if (!delivering && now_ms(self) - self->staged_ms > LINGER_MS)
-            connection_close(self);
+            close_connection(&self->session);
         return;
     }
     uint64_t now_ns = uv_hrtime();
-    LIST_EACH (link, &self->requests)
+    LIST_EACH (link, &base->requests)
         request_check_time(CONTAINER_OF(link, request, link), now_ns);
 
     /* A private daemon has only this client, which may well be stopped or waiting for its user. */
@@ -310,7 +286,73 @@ void connection_check_time(connection *self)
     if (reason) {
         bfly_error error;
         bfly_error_set(&error, BFLY_DEADLINE, "%s", reason);
-        self->server->metrics.connections_timed_out++;
+        metric_add(&base->shard->post.metrics.connections_timed_out, 1);
         fail(self, &error);
     }
+}
+
+static int take_descriptor(session *base)
+{
+    return transport_take_descriptor(&((connection *)base)->transport);
+}
+
+static bool is_admin(const session *base)
+{
+    const connection *self = (const connection *)base;
+    if (self->kind == CONNECTION_UNIX)
+        return access_has_admin_user(&self->transport, &base->shard->config);
+    return self->kind == CONNECTION_PRIVATE ||
+           access_has_admin_key(&self->transport, &base->shard->config);
+}
+
+static bool is_revoked(const session *base)
+{
+    return access_is_revoked(&((const connection *)base)->transport, &base->shard->config);
+}
+
+static bool is_stranger(const session *base)
+{
+    const connection *self = (const connection *)base;
+    return !transport_is_established(&self->transport) || self->stage == CONNECTION_LINGERING;
+}
+
+static void free_connection(session *base)
+{
+    free(base);
+}
+
+static void release_request(void *owner)
+{
+    request_free(owner);
+}
+
+bfly_status connection_open(shard *owner, int descriptor, connection_kind kind, bfly_error *error)
+{
+    static const session_protocol protocol = {
+        .send = send_reply,
+        .take_descriptor = take_descriptor,
+        .is_admin = is_admin,
+        .is_revoked = is_revoked,
+        .is_stranger = is_stranger,
+        .take_turn = take_turn,
+        .check_time = check_time,
+        .close = close_connection,
+        .free = free_connection,
+    };
+    connection *self = calloc(1, sizeof *self);
+    int failure = self ? uv_poll_init(&owner->loop, &self->poll, descriptor) : UV_ENOMEM;
+    if (failure) {
+        free(self);
+        close(descriptor);
+        return BFLY_FAIL(error, BFLY_SYSTEM, "cannot serve a connection: %s", uv_strerror(failure));
+    }
+    self->kind = kind;
+    self->poll.data = self;
+    self->reader = (reader){.session = &self->session, .transport = &self->transport};
+    self->staged_ms = self->reader.heard_ms = self->sending_ms = uv_now(&owner->loop);
+    bool needs_key = kind == CONNECTION_TCP && owner->config.keys.count > 0;
+    transport_open(&self->transport, descriptor, needs_key ? &owner->config.keys : NULL);
+    outbox_init(&self->outbox, release_request);
+    session_open(&self->session, owner, &protocol);
+    return BFLY_OK;
 }

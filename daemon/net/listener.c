@@ -3,62 +3,168 @@
 #include <errno.h>
 #include <netinet/in.h>
 #include <netinet/tcp.h>
+#include <stdlib.h>
+#include <sys/resource.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include "daemon/net/bind.h"
 #include "daemon/net/connection.h"
-#include "daemon/ops/service.h"
+#include "daemon/ops/systemd.h"
 
 enum {
-    ACCEPTS_PER_TURN = 32
+    ACCEPTS_PER_TURN = 32,
+    REST_MS = 50,
+    SPARE_DESCRIPTORS = 128, /* for listeners, the store and scrapes, beside the loops' own */
+    DESCRIPTORS_PER_LOOP = 4,
 };
 
-/* Peers that have not shown a key must not keep out those that have one. */
-static bool evict_stranger(server *owner)
+/* A connection on its way to a shard. */
+typedef struct arrival {
+    waiter mail;
+    listener_set *set;
+    int descriptor;
+    connection_kind kind;
+    size_t shard_index;
+    bool has_place; /* its shard expects it; otherwise the daemon was at its limit */
+    size_t tries;   /* of shards, for a place */
+} arrival;
+
+static size_t connection_limit(const listener_set *set)
 {
-    LIST_EACH (link, &owner->connections) {
-        connection *each = CONTAINER_OF(link, connection, link);
-        if (!transport_is_established(&each->transport) || each->stage == CONNECTION_LINGERING) {
-            connection_close(each);
+    return BFLY_MIN(set->service->config.max_connections, set->descriptor_limit);
+}
+
+static void send_on(arrival *self)
+{
+    mailbox_post(&self->set->service->shards[self->shard_index]->mailbox, &self->mail);
+}
+
+/* Peers that have not shown a key must not keep out those that have one. */
+static bool evict_stranger(shard *here)
+{
+    LIST_EACH (link, &here->sessions) {
+        session *each = CONTAINER_OF(link, session, link);
+        if (each->protocol->is_stranger(each)) {
+            each->protocol->close(each);
             return true;
         }
     }
     return false;
 }
 
-static void refuse(const listener *self, int descriptor)
+static void refuse(const arrival *self, shard *here)
 {
-    server *owner = self->server;
+    service *owner = here->service;
     bfly_error error;
     bfly_error_set(&error, BFLY_OVERLOADED, "the daemon is at its limit of %zu connections",
-                   server_connection_limit(owner));
-    log_limited(&owner->peer_log, uv_now(&owner->loop), LOG_LEVEL_WARNING, "%s", error.message);
+                   connection_limit(self->set));
+    log_limited(&owner->peer_log, uv_now(&here->loop), LOG_LEVEL_WARNING, "%s", error.message);
     owner->metrics.connections_refused++;
-    if (!self->address.is_tcp || owner->config.keys.count == 0) {
+    if (self->kind != CONNECTION_TCP || owner->config.keys.count == 0) {
         uint8_t head[BFLY_MAX_HEAD];
-        size_t size = bfly_reply_encode(server_error_reply(owner, 0, &error), 0, head);
-        send(descriptor, head, size, MSG_NOSIGNAL);
+        size_t size = bfly_reply_encode(reply_of_error(&here->reply, 0, &error), 0, head);
+        send(self->descriptor, head, size, MSG_NOSIGNAL);
     }
-    close(descriptor);
+    close(self->descriptor);
+}
+
+/* Only a shard can close its own sessions, so a connection past the limit visits each in turn.
+ * False if it has been refused or sent on. */
+static bool find_place(arrival *self, shard *here)
+{
+    service *owner = here->service;
+    bool found = owner->metrics.connections < connection_limit(self->set) || evict_stranger(here);
+    if (!found && ++self->tries < owner->shard_count) {
+        self->shard_index = (self->shard_index + 1) % owner->shard_count;
+        send_on(self);
+        return false;
+    }
+    if (found) {
+        shard_expect_session(here);
+    } else {
+        refuse(self, here);
+        free(self);
+    }
+    service_forget_session(owner); /* the count that it travelled under */
+    return found;
+}
+
+/* On the shard's thread. */
+static void arrive(waiter *mail)
+{
+    arrival *self = CONTAINER_OF(mail, arrival, mail);
+    service *owner = self->set->service;
+    shard *here = shard_at(owner, self->shard_index);
+    service_lock(owner);
+    if (self->has_place || find_place(self, here)) {
+        bfly_error error;
+        if (connection_open(here, self->descriptor, self->kind, &error) != BFLY_OK) {
+            log_limited(&owner->peer_log, uv_now(&here->loop), LOG_LEVEL_ERROR, "%s",
+                        error.message);
+            shard_cancel_session(here);
+        }
+        free(self);
+    }
+    service_unlock(owner);
+}
+
+/* The one with the fewest sessions. Equals take turns. */
+static size_t choose_shard(listener_set *set)
+{
+    const service *owner = set->service;
+    size_t best = set->next_shard % owner->shard_count;
+    for (size_t i = 1; i < owner->shard_count; i++) {
+        size_t index = (set->next_shard + i) % owner->shard_count;
+        if (owner->shards[index]->load < owner->shards[best]->load)
+            best = index;
+    }
+    set->next_shard = best + 1;
+    return best;
+}
+
+/* Takes over the descriptor, whether or not it succeeds. */
+static bfly_status dispatch(listener_set *set, int descriptor, connection_kind kind,
+                            bfly_error *error)
+{
+    service *owner = set->service;
+    arrival *made = malloc(sizeof *made);
+    if (!made) {
+        close(descriptor);
+        return BFLY_FAIL(error, BFLY_SYSTEM, "cannot serve a connection: %s",
+                         uv_strerror(UV_ENOMEM));
+    }
+    *made = (arrival){
+        {.wake = arrive},  set,
+        descriptor,        kind,
+        choose_shard(set), .has_place = owner->metrics.connections < connection_limit(set)};
+    if (made->has_place)
+        shard_expect_session(shard_at(owner, made->shard_index));
+    else
+        owner->session_count++;
+    send_on(made);
+    return BFLY_OK;
+}
+
+bfly_status listeners_adopt(listener_set *set, int descriptor, bfly_error *error)
+{
+    return dispatch(set, descriptor, CONNECTION_PRIVATE, error);
 }
 
 static void welcome(const listener *self, int descriptor)
 {
-    server *owner = self->server;
-    if (owner->metrics.connections >= server_connection_limit(owner) && !evict_stranger(owner)) {
-        refuse(self, descriptor);
-        return;
-    }
+    service *owner = self->set->service;
     int yes = 1;
     if (self->address.is_tcp)
         setsockopt(descriptor, IPPROTO_TCP, TCP_NODELAY, &yes, sizeof yes);
     bfly_error error;
-    if (connection_open(owner, descriptor, self->address.is_tcp ? CONNECTION_TCP : CONNECTION_UNIX,
-                        &error) != BFLY_OK)
+    if (dispatch(self->set, descriptor, self->address.is_tcp ? CONNECTION_TCP : CONNECTION_UNIX,
+                 &error) != BFLY_OK)
         log_limited(&owner->peer_log, uv_now(&owner->loop), LOG_LEVEL_ERROR, "%s", error.message);
 }
+
+static void resume(uv_timer_t *rest);
 
 static void on_readable(uv_poll_t *poll, int status, int events)
 {
@@ -73,33 +179,42 @@ static void on_readable(uv_poll_t *poll, int status, int events)
         }
         if (errno == EMFILE || errno == ENFILE || errno == ENOBUFS || errno == ENOMEM) {
             /* The peer stays in the backlog. Polling on would only spin. */
-            server *owner = self->server;
+            service *owner = self->set->service;
             log_limited(&owner->peer_log, uv_now(&owner->loop), LOG_LEVEL_ERROR,
                         "cannot accept a connection: %s", uv_strerror(-errno));
             uv_poll_stop(poll);
-            self->resting = true;
-            server_keep_time(owner);
+            uv_timer_start(&self->set->rest, resume, REST_MS, 0);
         }
         return;
     }
 }
 
-void listeners_resume(listener_set *set)
+static void resume(uv_timer_t *rest)
 {
-    for (size_t i = 0; i < set->count; i++) {
-        listener *each = &set->items[i];
-        if (each->resting)
-            uv_poll_start(&each->poll, UV_READABLE, on_readable);
-        each->resting = false;
-    }
+    listener_set *set = CONTAINER_OF(rest, listener_set, rest);
+    for (size_t i = 0; i < set->count; i++)
+        uv_poll_start(&set->items[i].poll, UV_READABLE, on_readable);
+}
+
+void listeners_init(listener_set *set, service *owner)
+{
+    set->service = owner;
+    uv_timer_init(&owner->loop, &set->rest);
+    struct rlimit limit = {0};
+    getrlimit(RLIMIT_NOFILE, &limit);
+    struct rlimit raised = {limit.rlim_max, limit.rlim_max};
+    if (setrlimit(RLIMIT_NOFILE, &raised) == 0)
+        limit = raised;
+    uint64_t spare = SPARE_DESCRIPTORS + DESCRIPTORS_PER_LOOP * (owner->config.loops - 1);
+    set->descriptor_limit = limit.rlim_cur - BFLY_MIN(limit.rlim_cur / 2, spare);
 }
 
 /* Takes over the descriptor, whether or not it succeeds. */
-static bfly_status add(listener_set *set, server *owner, int descriptor, ino_t inode,
-                       bfly_error *error)
+static bfly_status add(listener_set *set, int descriptor, ino_t inode, bfly_error *error)
 {
+    service *owner = set->service;
     listener *added = &set->items[set->count];
-    *added = (listener){.server = owner, .descriptor = descriptor, .resting = true, .inode = inode};
+    *added = (listener){.set = set, .descriptor = descriptor, .inode = inode};
     int failure = uv_poll_init(&owner->loop, &added->poll, descriptor);
     if (failure) {
         close(descriptor);
@@ -107,52 +222,48 @@ static bfly_status add(listener_set *set, server *owner, int descriptor, ino_t i
     }
     added->poll.data = added;
     set->count++;
-    return bind_describe(descriptor, &added->address, &added->is_public, error);
+    bool is_public = false;
+    BFLY_TRY(bind_describe(descriptor, &added->address, &is_public, error));
+    if (is_public && !owner->public_address)
+        owner->public_address = &added->address;
+    return BFLY_OK;
 }
 
-static bfly_status add_address(listener_set *set, server *owner, const bfly_address *address,
-                               bfly_error *error)
+static bfly_status add_address(listener_set *set, const bfly_address *address, bfly_error *error)
 {
     int descriptor = -1;
     ino_t inode = 0;
-    BFLY_TRY(bind_address(address, &owner->config, &descriptor, &inode, error));
-    return add(set, owner, descriptor, inode, error);
+    BFLY_TRY(bind_address(address, &set->service->config, &descriptor, &inode, error));
+    return add(set, descriptor, inode, error);
 }
 
-bfly_status listeners_open(listener_set *set, server *owner, bfly_error *error)
+bfly_status listeners_open(listener_set *set, bfly_error *error)
 {
+    const service *owner = set->service;
     inherited_socket inherited[BFLY_MAX_LISTENERS];
     size_t inherited_count = 0;
-    BFLY_TRY(service_take_sockets(inherited, &inherited_count, error));
+    BFLY_TRY(systemd_take_sockets(inherited, &inherited_count, error));
     for (size_t i = 0; i < inherited_count; i++)
-        BFLY_TRY(add(set, owner, inherited[i].descriptor, 0, error));
+        BFLY_TRY(add(set, inherited[i].descriptor, 0, error));
     for (size_t i = 0; i < owner->config.listen.count; i++)
-        BFLY_TRY(add_address(set, owner, &owner->config.listen.items[i], error));
+        BFLY_TRY(add_address(set, &owner->config.listen.items[i], error));
 
     if (set->count == 0) {
         bfly_address user;
         if (!bfly_address_of_user(&user))
             return BFLY_FAIL(error, BFLY_INVALID,
                              "there is nowhere to listen: give --listen, or set XDG_RUNTIME_DIR");
-        BFLY_TRY(add_address(set, owner, &user, error));
+        BFLY_TRY(add_address(set, &user, error));
     }
-    BFLY_TRY(listeners_check_keys(set, &owner->config, error));
+    if (owner->public_address && owner->config.keys.count == 0)
+        return bind_refuse_keyless(owner->public_address, error);
 
     for (size_t i = 0; i < set->count; i++) {
         char text[BFLY_ADDRESS_TEXT_SIZE];
         bfly_address_format(&set->items[i].address, text);
         log_info("listening on %s", text);
     }
-    listeners_resume(set);
-    return BFLY_OK;
-}
-
-bfly_status listeners_check_keys(const listener_set *set, const daemon_config *config,
-                                 bfly_error *error)
-{
-    for (size_t i = 0; i < set->count; i++)
-        if (set->items[i].is_public && config->keys.count == 0)
-            return bind_refuse_keyless(&set->items[i].address, error);
+    resume(&set->rest);
     return BFLY_OK;
 }
 

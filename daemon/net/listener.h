@@ -1,39 +1,38 @@
-/* The sockets that clients connect to. For the loop thread. */
+/* The sockets that clients connect to, and the way of each connection to a shard. For whoever has
+ * the service's lock. */
 #ifndef BFLY_DAEMON_NET_LISTENER_H
 #define BFLY_DAEMON_NET_LISTENER_H
 
 #include <sys/types.h>
-#include <uv.h>
 
-#include "daemon/ops/config.h"
-
-struct server;
+#include "daemon/service/service.h"
 
 typedef struct listener {
-    struct server *server;
+    struct listener_set *set;
     uv_poll_t poll;
     int descriptor;
-    bool resting;   /* out of descriptors, until listeners_resume() */
-    bool is_public; /* TCP, and not on a loopback address */
     bfly_address address;
     ino_t inode; /* of the socket file, if it was made here */
 } listener;
 
-/* Starts zeroed. */
 typedef struct listener_set {
+    service *service;
     listener items[2 * BFLY_MAX_LISTENERS]; /* activated and configured */
     size_t count;
+    size_t descriptor_limit; /* the connections that there is room for */
+    size_t next_shard;
+    uv_timer_t rest; /* while there are no descriptors */
 } listener_set;
+
+/* Of a zeroed set. It raises the limit on open files. */
+void listeners_init(listener_set *set, service *owner);
 
 /* Takes the activated sockets and binds the configured ones; with neither, the user's socket.
  * The set is to be closed after a failure too. */
-bfly_status listeners_open(listener_set *set, struct server *owner, bfly_error *error);
+bfly_status listeners_open(listener_set *set, bfly_error *error);
 void listeners_close(listener_set *set);
 
-/* Refuses a configuration without keys if some listener can be reached from another machine. */
-bfly_status listeners_check_keys(const listener_set *set, const daemon_config *config,
-                                 bfly_error *error);
-
-void listeners_resume(listener_set *set);
+/* Serves the one connection of a private daemon, and takes over its descriptor. */
+bfly_status listeners_adopt(listener_set *set, int descriptor, bfly_error *error);
 
 #endif

@@ -2,7 +2,7 @@
 
 #include <stdlib.h>
 
-#include "daemon/requests/request.h"
+#include "daemon/requests/admission.h"
 
 enum {
     MESSAGE_COST = 2048, /* what handling a message counts as, against a turn's bytes */
@@ -12,9 +12,9 @@ enum {
     MAX_UNRESERVED_REPLIES = 32,
 };
 
-bool reader_is_paused(const connection *from)
+bool reader_is_paused(const reader *self)
 {
-    const reader *self = &from->reader;
+    const session *from = self->session;
     if (self->stage == READ_ADMISSION)
         return request_is_waiting(self->request);
     return reader_is_between_messages(self) &&
@@ -28,10 +28,10 @@ static void enter(reader *self, reader_stage stage)
     self->received = 0;
 }
 
-static void restart_clock(connection *from)
+static void restart_clock(reader *self)
 {
-    from->reader.timed_from_ms = from->heard_ms = uv_now(&from->server->loop);
-    from->reader.timed_bytes = 0;
+    self->timed_from_ms = self->heard_ms = uv_now(&self->session->shard->loop);
+    self->timed_bytes = 0;
 }
 
 static bfly_status end_prefix(reader *self, bfly_error *error)
@@ -44,25 +44,24 @@ static bfly_status end_prefix(reader *self, bfly_error *error)
     return BFLY_OK;
 }
 
-static bfly_status end_header(connection *from, bfly_error *error)
+static bfly_status end_header(reader *self, bfly_error *error)
 {
-    reader *self = &from->reader;
-    BFLY_TRY(request_create(from, self->header_bytes, &self->prefix, &self->request, error));
+    BFLY_TRY(
+        request_create(self->session, self->header_bytes, &self->prefix, &self->request, error));
     free(self->header_bytes);
     self->header_bytes = NULL;
     enter(self, READ_ADMISSION);
     return BFLY_OK;
 }
 
-static void admit(connection *from)
+static void admit(reader *self)
 {
-    reader *self = &from->reader;
     admission outcome = request_admit(self->request);
     if (outcome == ADMISSION_WAITING)
         return;
     if (outcome == ADMISSION_REFUSED)
         self->request = NULL;
-    restart_clock(from);
+    restart_clock(self);
     enter(self, outcome == ADMISSION_REFUSED ? READ_SKIP : READ_PAYLOAD);
 }
 
@@ -94,29 +93,27 @@ static uint8_t *stage_bytes(reader *self, uint64_t *size)
     }
 }
 
-static bfly_status end_stage(connection *from, bfly_error *error)
+static bfly_status end_stage(reader *self, bfly_error *error)
 {
-    reader *self = &from->reader;
     if (self->stage == READ_PREFIX)
         return end_prefix(self, error);
     if (self->stage == READ_HEADER)
-        return end_header(from, error);
+        return end_header(self, error);
     if (self->stage == READ_ADMISSION)
-        admit(from);
+        admit(self);
     else
         end_payload(self);
     return BFLY_OK;
 }
 
-bfly_status reader_run(connection *from, size_t budget, bool *unfinished, bfly_error *error)
+bfly_status reader_run(reader *self, size_t budget, bool *unfinished, bfly_error *error)
 {
-    reader *self = &from->reader;
-    for (size_t used = 0; from->stage == CONNECTION_OPEN && !reader_is_paused(from);) {
+    for (size_t used = 0; !self->stopped && !reader_is_paused(self);) {
         uint64_t size = 0;
         uint8_t *bytes = stage_bytes(self, &size);
         if (self->received == size) {
             used += self->stage == READ_HEADER ? MESSAGE_COST : 0;
-            BFLY_TRY(end_stage(from, error));
+            BFLY_TRY(end_stage(self, error));
             continue;
         }
         if (used >= budget) {
@@ -125,13 +122,13 @@ bfly_status reader_run(connection *from, size_t budget, bool *unfinished, bfly_e
         }
 
         size_t count = 0;
-        BFLY_TRY(transport_read(&from->transport, bytes ? bytes + self->received : NULL,
+        BFLY_TRY(transport_read(self->transport, bytes ? bytes + self->received : NULL,
                                 BFLY_MIN(size - self->received, budget - used), &count, error));
         if (count == 0)
             break;
         if (reader_is_between_messages(self))
-            restart_clock(from);
-        from->heard_ms = uv_now(&from->server->loop);
+            restart_clock(self);
+        self->heard_ms = uv_now(&self->session->shard->loop);
         self->received += count;
         self->timed_bytes += count;
         used += count;
@@ -144,5 +141,5 @@ void reader_abandon(reader *self)
     free(self->header_bytes);
     if (self->request)
         request_free(self->request);
-    *self = (reader){0};
+    *self = (reader){.session = self->session, .transport = self->transport, .stopped = true};
 }

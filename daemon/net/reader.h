@@ -1,15 +1,13 @@
 /* Turns a connection's bytes into requests: prefix, header, admission, payload, start.
- * For the loop thread.
+ * For its shard's thread.
  *
  * A request is admitted or refused before any of its payload is read. While it waits for a model, a
  * plan or memory, nothing more is read from its connection: that is the back-pressure. */
 #ifndef BFLY_DAEMON_NET_READER_H
 #define BFLY_DAEMON_NET_READER_H
 
-#include "proto/wire.h"
-
-struct connection;
-struct request;
+#include "daemon/net/transport.h"
+#include "daemon/requests/request.h"
 
 typedef enum reader_stage {
     READ_PREFIX,
@@ -19,18 +17,23 @@ typedef enum reader_stage {
     READ_SKIP, /* the payload of a request that was refused */
 } reader_stage;
 
-/* Starts zeroed. */
 typedef struct reader {
+    /* Set by the caller; the rest starts zeroed */
+    session *session;
+    transport *transport;
+
+    bool stopped; /* for good */
     reader_stage stage;
     uint64_t received; /* bytes of this stage */
     uint8_t prefix_bytes[BFLY_PREFIX_SIZE];
     bfly_prefix prefix;
     uint8_t *header_bytes;
-    struct request *request; /* during admission and payload */
+    request *request; /* during admission and payload */
 
     /* Since the message began, or last waited for admission */
     uint64_t timed_from_ms;
     uint64_t timed_bytes;
+    uint64_t heard_ms; /* when the peer last sent something, or was answered */
 } reader;
 
 static inline bool reader_is_between_messages(const reader *self)
@@ -39,13 +42,13 @@ static inline bool reader_is_between_messages(const reader *self)
 }
 
 /* Whether the daemon, and not the peer, is what the reader waits for. */
-bool reader_is_paused(const struct connection *from);
+bool reader_is_paused(const reader *self);
 
 /* Reads until nothing more has come, it is paused, or it has used `budget` bytes, in which case it
  * sets `*unfinished`. A failure ends the connection. */
-bfly_status reader_run(struct connection *from, size_t budget, bool *unfinished, bfly_error *error);
+bfly_status reader_run(reader *self, size_t budget, bool *unfinished, bfly_error *error);
 
-/* Drops the message that is being read. */
+/* Stops it, and drops the message that is being read. */
 void reader_abandon(reader *self);
 
 #endif

@@ -1,6 +1,6 @@
 /* A connection's bytes: a non-blocking socket, with Noise on it if it needs a key. Callers see only
  * the plain text. No call handles more than one record, so encryption never holds the loop for
- * long. For the loop thread. */
+ * long. For its shard's thread. */
 #ifndef BFLY_DAEMON_NET_TRANSPORT_H
 #define BFLY_DAEMON_NET_TRANSPORT_H
 

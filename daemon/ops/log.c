@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <inttypes.h>
+#include <pthread.h>
 #include <stdarg.h>
 #include <stdatomic.h>
 #include <stdbool.h>
@@ -74,18 +75,24 @@ void log_line(log_level level, const char *format, ...)
 
 void log_limited(log_limiter *limiter, uint64_t now_ms, log_level level, const char *format, ...)
 {
+    static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
     if (level > threshold)
         return;
-    if (limiter->written == 0 || now_ms - limiter->burst_start_ms >= LOG_BURST_MS) {
-        if (limiter->dropped > 0)
-            log_line(level, "%" PRIu64 " lines about clients were dropped", limiter->dropped);
+    uint64_t dropped = 0;
+    pthread_mutex_lock(&lock);
+    if (limiter->written == 0 || now_ms >= limiter->burst_start_ms + LOG_BURST_MS) {
+        dropped = limiter->dropped;
         *limiter = (log_limiter){.burst_start_ms = now_ms};
     }
-    if (limiter->written == LOG_BURST_LINES) {
-        limiter->dropped++;
+    bool passes = limiter->written < LOG_BURST_LINES;
+    limiter->written += passes;
+    limiter->dropped += !passes;
+    pthread_mutex_unlock(&lock);
+
+    if (dropped > 0)
+        log_line(level, "%" PRIu64 " lines about clients were dropped", dropped);
+    if (!passes)
         return;
-    }
-    limiter->written++;
     va_list arguments;
     va_start(arguments, format);
     write_line(level, format, arguments);

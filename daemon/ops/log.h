@@ -1,4 +1,4 @@
-/* The daemon's log, on standard error. Everything but a log_limiter is safe from any thread.
+/* The daemon's log, on standard error. Everything is safe from any thread.
  *
  * A message becomes exactly one line, written with one system call and cleaned of control
  * characters, so a client's text may be logged as it came. errno is left as it was. */
@@ -32,7 +32,7 @@ enum {
     LOG_BURST_MS = 10000,
 };
 
-/* Keeps peers from flooding the log. It starts zeroed, and belongs to one thread. */
+/* Keeps peers from flooding the log. It starts zeroed. */
 typedef struct log_limiter {
     uint64_t burst_start_ms;
     uint64_t dropped;
@@ -40,7 +40,7 @@ typedef struct log_limiter {
 } log_limiter;
 
 /* Logs at most LOG_BURST_LINES in LOG_BURST_MS; the next line that passes tells how many were
- * dropped. `now_ms` is any steady clock, such as uv_now(). */
+ * dropped. `now_ms` is a steady clock, such as uv_now(), of any loop. */
 void log_limited(log_limiter *limiter, uint64_t now_ms, log_level level, const char *format, ...)
     BFLY_PRINTF(4);
 

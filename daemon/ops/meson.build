@@ -17,7 +17,7 @@ ops_sources = files(
   'option_types.c',
   'options.c',
   'quantity.c',
-  'service.c',
+  'systemd.c',
 )
 
 ops_dep = declare_dependency(

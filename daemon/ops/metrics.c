@@ -53,6 +53,7 @@ static const series daemon_series[] = {
     {COUNTER("job_resumes", daemon_metrics, job_resumes), "Restarts of interrupted training jobs."},
     {GAUGE("jobs_queued", daemon_metrics, jobs_queued), "Training jobs waiting for their turn."},
     {GAUGE("jobs_running", daemon_metrics, jobs_running), "Training jobs under way."},
+    {GAUGE("loops", daemon_metrics, loops), "Threads that serve connections."},
     {GAUGE("connections", daemon_metrics, connections), "Open connections."},
     {GAUGE("streams", daemon_metrics, streams), "Open streams."},
     {GAUGE("requests_in_flight", daemon_metrics, requests_in_flight),
@@ -74,6 +75,37 @@ static const series device_series[] = {
     {COUNTER("read_back_bytes", device_metrics, read_back_bytes), "Bytes copied back from a GPU."},
 };
 /* clang-format on */
+
+static void gather_histogram(histogram *total, const histogram *part)
+{
+    for (size_t i = 0; i < HISTOGRAM_BUCKETS; i++)
+        total->buckets[i] += metric_read(&part->buckets[i]);
+    total->sum += metric_read(&part->sum);
+}
+
+void metrics_gather(daemon_metrics *total, const daemon_metrics *part)
+{
+    for (size_t i = 0; i < METRICS_MAX_REQUEST_KINDS; i++) {
+        const char *kind = metric_read(&part->requests[i].kind);
+        if (kind)
+            total->requests[i].kind = kind;
+        for (size_t status = 0; kind && status < BFLY_STATUS_COUNT; status++)
+            total->requests[i].answered[status] += metric_read(&part->requests[i].answered[status]);
+    }
+    total->bytes_received += metric_read(&part->bytes_received);
+    total->bytes_sent += metric_read(&part->bytes_sent);
+    total->connections_timed_out += metric_read(&part->connections_timed_out);
+    total->handshake_failures += metric_read(&part->handshake_failures);
+    total->requests_in_flight += metric_read(&part->requests_in_flight);
+    gather_histogram(&total->queue_us, &part->queue_us);
+    gather_histogram(&total->compute_us, &part->compute_us);
+
+    device_metrics *cpu = total->devices;
+    cpu->frames += metric_read(&part->devices->frames);
+    cpu->batches += metric_read(&part->devices->batches);
+    cpu->shared_batches += metric_read(&part->devices->shared_batches);
+    gather_histogram(&cpu->batch_frames, &part->devices->batch_frames);
+}
 
 static const label_set no_labels;
 

@@ -1,6 +1,7 @@
 /* The numbers that the daemon reports, and their Prometheus text.
  *
- * Plain data that starts zeroed. Nothing is atomic: one thread, or one lock, guards each struct.
+ * Plain data that starts zeroed. One thread, or one lock, writes each struct. If it does so with
+ * metric_add(), any other may read it meanwhile with metrics_gather().
  * Strings and the list of models are borrowed, and need only be valid during metrics_render(). */
 #ifndef BFLY_DAEMON_OPS_METRICS_H
 #define BFLY_DAEMON_OPS_METRICS_H
@@ -17,6 +18,10 @@ enum {
     METRICS_MAX_DEVICES = 17,
 };
 
+/* For a number's one writer, so it needs no locked instruction. */
+#define metric_add(number, change) __atomic_store_n(number, *(number) + (change), __ATOMIC_RELAXED)
+#define metric_read(number) __atomic_load_n(number, __ATOMIC_RELAXED)
+
 /* Of whole numbers: frames, or microseconds. */
 typedef struct histogram {
     uint64_t buckets[HISTOGRAM_BUCKETS];
@@ -26,8 +31,8 @@ typedef struct histogram {
 static inline void histogram_observe(histogram *values, uint64_t value)
 {
     int bucket = value <= 1 ? 0 : 64 - __builtin_clzll(value - 1);
-    values->buckets[BFLY_MIN(bucket, HISTOGRAM_BUCKETS - 1)]++;
-    values->sum += value;
+    metric_add(&values->buckets[BFLY_MIN(bucket, HISTOGRAM_BUCKETS - 1)], 1);
+    metric_add(&values->sum, value);
 }
 
 typedef struct request_metrics {
@@ -74,6 +79,7 @@ typedef struct daemon_metrics {
     /* Gauges */
     bool ready;
     uint64_t start_time; /* seconds since 1970 */
+    uint64_t loops;
     uint64_t connections;
     uint64_t streams;
     uint64_t requests_in_flight;
@@ -90,6 +96,9 @@ typedef struct daemon_metrics {
     const model_metrics *models;
     size_t model_count;
 } daemon_metrics;
+
+/* Adds what one of the loops has counted: of requests, connections and its own batches. */
+void metrics_gather(daemon_metrics *total, const daemon_metrics *part);
 
 /* The caller frees `*text`, which is terminated; `*size` does not count the terminator. */
 bfly_status metrics_render(const daemon_metrics *metrics, char **text, size_t *size,

@@ -1,13 +1,48 @@
-/* Whether a request may go on: the checks that every kind gets, and the memory that it reserves. */
+#include "daemon/requests/admission.h"
+
 #include <inttypes.h>
 #include <stdlib.h>
 
-#include "daemon/net/access.h"
 #include "daemon/requests/kinds.h"
 
-enum {
-    REQUEST_OVERHEAD = 2048 /* the request itself, and its reply's header */
-};
+/* A header that is malformed after its id fails only its own request. */
+static bfly_status decode(request *self, const uint8_t *bytes, size_t size, bfly_error *error)
+{
+    bfly_status status = bfly_request_decode(bytes, size, self->header, error);
+    self->id = self->header->id;
+    if (status == BFLY_OK && self->id == 0)
+        return BFLY_FAIL(error, BFLY_PROTOCOL, "a request needs an id other than 0");
+    if (status == BFLY_OK) {
+        self->tag = self->header->which_body;
+        return BFLY_OK;
+    }
+    self->malformed = self->id ? malloc(sizeof *error) : NULL;
+    if (!self->malformed)
+        return status;
+    *self->malformed = *error;
+    return BFLY_OK;
+}
+
+bfly_status request_create(session *from, const uint8_t *header, const bfly_prefix *prefix,
+                           request **created, bfly_error *error)
+{
+    request *self = request_begin(from, &unknown_kind, prefix->payload_size);
+    if (!self)
+        return BFLY_FAIL_MEMORY(error);
+    bfly_status status =
+        self->header ? decode(self, header, prefix->header_size, error) : BFLY_FAIL_MEMORY(error);
+    if (status != BFLY_OK) {
+        request_free(self);
+        return status;
+    }
+    self->kind = request_kinds[self->tag];
+    if (self->kind->flags & REQUEST_DESCRIPTOR)
+        self->descriptor = from->protocol->take_descriptor(from);
+    if (self->header->deadline_ms)
+        self->deadline_ns = self->arrival_ns + (uint64_t)self->header->deadline_ms * NS_PER_MS;
+    *created = self;
+    return BFLY_OK;
+}
 
 static bfly_status check_payload_size(const request *self, bfly_error *error)
 {
@@ -18,11 +53,11 @@ static bfly_status check_payload_size(const request *self, bfly_error *error)
         return BFLY_FAIL(error, BFLY_TOO_LARGE,
                          "a checkpoint of %" PRIu64 " bytes is over the limit of %" PRId64,
                          self->payload_size, BFLY_MAX_CHECKPOINT);
-    if (flags & REQUEST_AUDIO && self->payload_size > self->server->config.max_payload)
+    if (flags & REQUEST_AUDIO && self->payload_size > self->shard->config.max_payload)
         return BFLY_FAIL(error, BFLY_TOO_LARGE,
                          "a payload of %" PRIu64 " bytes is over the max_payload of %" PRIu64
                          "; send long audio as a stream",
-                         self->payload_size, self->server->config.max_payload);
+                         self->payload_size, self->shard->config.max_payload);
     return BFLY_OK;
 }
 
@@ -40,12 +75,12 @@ static bfly_status check(request *self, bfly_error *error)
     if (kind == &unknown_kind)
         return BFLY_FAIL(error, BFLY_UNSUPPORTED,
                          "the request has no body that bflyd " BFLY_VERSION " knows");
-    if (kind->flags & REQUEST_ADMIN && !access_is_admin(self->connection))
+    if (kind->flags & REQUEST_ADMIN && !self->session->protocol->is_admin(self->session))
         return BFLY_FAIL(error, BFLY_DENIED,
                          "%s needs the admin role: an admin key, or on a Unix socket the daemon's "
                          "own user, root or its admin_group",
                          kind->name);
-    if (kind->flags & REQUEST_NEW_WORK && self->server->draining)
+    if (kind->flags & REQUEST_NEW_WORK && self->shard->stage != SERVICE_SERVING)
         return BFLY_FAIL(error, BFLY_UNAVAILABLE, "the daemon is stopping; use another");
     BFLY_TRY(check_payload_size(self, error));
     return kind->admit ? kind->admit(self, self->header, error) : BFLY_OK;
@@ -61,76 +96,4 @@ admission request_admit(request *self)
         return ADMISSION_GRANTED;
     request_fail(self, &error);
     return ADMISSION_REFUSED;
-}
-
-static void wake_for_memory(waiter *woken)
-{
-    connection_wake(CONTAINER_OF(woken, request, wanted.waiter)->connection);
-}
-
-/* Back-pressure first, and then a refusal. While a connection is being refused it does not wait
- * again, so that a cancel or a close behind many requests soon gets through. */
-static bfly_status wait_for_memory(request *self, bfly_error *error)
-{
-    if (memory_is_blocked(&self->wanted))
-        return BFLY_FAIL(
-            error, BFLY_OVERLOADED,
-            "this connection's streams, uploaded models and shared memory hold %" PRIu64
-            " bytes, which leaves no room for %" PRIu64
-            " more in its half of the memory_limit; release some, or use another",
-            self->wanted.account->lasting, self->wanted.size);
-    uint64_t now_ns = uv_hrtime();
-    if (self->deadline_ns && now_ns >= self->deadline_ns)
-        return BFLY_FAIL(error, BFLY_DEADLINE, "the deadline passed while waiting for memory");
-    if (!self->patience_ns)
-        self->patience_ns = now_ns + (uint64_t)BFLY_MEMORY_WAIT_MS * NS_PER_MS;
-    if (now_ns < self->patience_ns && !self->connection->overloaded) {
-        memory_wait(&self->wanted);
-        return ADMIT_LATER;
-    }
-    self->connection->overloaded = true;
-    return BFLY_FAIL(error, BFLY_OVERLOADED,
-                     "the daemon has no memory for %" PRIu64
-                     " more bytes now; read pending replies, and retry after a pause",
-                     self->wanted.size);
-}
-
-bfly_status request_reserve(request *self, size_t state_size, uint64_t extra, bool lasting,
-                            bfly_error *error)
-{
-    memory_account *account = &self->connection->account;
-    self->wanted = (memory_claim){
-        .waiter.wake = wake_for_memory,
-        .account = account,
-        .size = REQUEST_OVERHEAD + self->payload_size + state_size + extra,
-        .lasting = lasting,
-    };
-    if (self->wanted.size > memory_account_limit(account))
-        return BFLY_FAIL(error, BFLY_TOO_LARGE,
-                         "the request needs %" PRIu64 " bytes of memory, and a connection may hold "
-                         "%" PRIu64 ", half the memory_limit; send less at a time",
-                         self->wanted.size, memory_account_limit(account));
-    if (self->ends_streams && account->used == account->lasting)
-        memory_force(&self->wanted);
-    else if (!memory_reserve(&self->wanted))
-        return wait_for_memory(self, error);
-    self->memory = self->wanted;
-    self->connection->overloaded = false;
-
-    self->state = calloc(1, state_size + 1);
-    self->payload = malloc(self->payload_size + 1);
-    return self->state && self->payload ? BFLY_OK : BFLY_FAIL_MEMORY(error);
-}
-
-void request_reserve_payload(request *self, struct iovec *payload, bfly_error *error)
-{
-    memory_claim more = {.account = self->memory.account, .size = payload->iov_len};
-    if (error->status == BFLY_OK && memory_reserve(&more)) {
-        self->memory.size += more.size;
-        return;
-    }
-    free(payload->iov_base);
-    *payload = (struct iovec){0};
-    if (error->status == BFLY_OK)
-        bfly_error_set(error, BFLY_OVERLOADED, "there is no memory for the reply now");
 }

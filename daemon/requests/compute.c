@@ -1,6 +1,5 @@
 /* Compute: the features of whole clips, or of ready-made frames. */
 #include "daemon/requests/features.h"
-#include "daemon/requests/kinds.h"
 #include "daemon/requests/regions.h"
 
 typedef struct compute_state {
@@ -14,17 +13,17 @@ static bfly_status find_spans(const request *self, const bfly_v1_Compute *comput
                               const bfly_pcm *pcm, span *input, span *output, bfly_error *error)
 {
     size_t alignment = BFLY_MIN(bfly_pcm_stride(pcm) / (size_t)pcm->channels, sizeof(float));
-    BFLY_TRY(span_find(self->connection, compute->has_input ? &compute->input : NULL, alignment,
-                       input, error));
+    BFLY_TRY(span_find(self->session, compute->has_input ? &compute->input : NULL, alignment, input,
+                       error));
     BFLY_TRY(span_check_input(self, *input, self->payload_size, error));
-    return span_find(self->connection, compute->has_output ? &compute->output : NULL, sizeof(float),
+    return span_find(self->session, compute->has_output ? &compute->output : NULL, sizeof(float),
                      output, error);
 }
 
 static bfly_status admit(request *self, const bfly_v1_Request *header, bfly_error *error)
 {
     const bfly_v1_Compute *compute = &header->body.compute;
-    self->connection->is_calling = false;
+    self->session->is_calling = false;
     bfly_pcm pcm;
     span in, out;
     bfly_clips clips = {0};
@@ -47,7 +46,7 @@ static bfly_status admit(request *self, const bfly_v1_Request *header, bfly_erro
     BFLY_TRY(bfly_clips_check(settings, &clips, error));
 
     bfly_clip_sizes sizes = bfly_clips_sizes(settings, &clips);
-    BFLY_TRY(features_check_size(self->server, settings, sizes.frames, sizes.conversion_cost,
+    BFLY_TRY(features_check_size(self->shard, settings, sizes.frames, sizes.conversion_cost,
                                  sizes.result_bytes, error));
     if ((double)out.size < sizes.result_bytes)
         out = (span){0};
@@ -127,16 +126,16 @@ static bfly_status start(request *self, const bfly_v1_Request *header, bfly_erro
     work *item = &state->work;
     item->pass = &state->pass.base;
     item->done = answer;
-    item->flows = self->connection->flows;
+    item->flows = self->session->flows;
     item->deadline_ns = self->deadline_ns;
     plan_assign(self->plan, self->route, item);
-    devices_submit(&self->server->devices, item);
+    dispatcher_submit(&self->shard->dispatcher, item);
     return BFLY_OK;
 }
 
 static void abort_work(request *self, bfly_status why, bool force)
 {
-    devices_abort(&self->server->devices, &((compute_state *)self->state)->work, why, force);
+    dispatcher_abort(&self->shard->dispatcher, &((compute_state *)self->state)->work, why, force);
 }
 
 static void release(request *self)

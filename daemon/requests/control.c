@@ -1,14 +1,14 @@
-/* Requests about the connection and the daemon themselves. */
+/* Requests about the session and the daemon themselves. */
 #include <stdlib.h>
 #include <time.h>
 #include <unistd.h>
 
-#include "daemon/net/access.h"
-#include "daemon/reload.h"
-#include "daemon/requests/kinds.h"
+#include "daemon/requests/request.h"
+#include "daemon/service/monitor.h"
+#include "daemon/service/reload.h"
 
 enum {
-    /* A request's reply and scratch are a few times its payload, and a connection may hold half. */
+    /* A request's reply and scratch are a few times its payload, and a session may hold half. */
     IN_FLIGHT_SHARE = 16,
     STATUS_BYTES = 32 * 1024,
 };
@@ -17,7 +17,7 @@ static bfly_status start_hello(request *self, const bfly_v1_Request *header, bfl
 {
     (void)header;
     (void)error;
-    const daemon_config *config = &self->server->config;
+    const daemon_config *config = &self->shard->config;
     bfly_v1_Reply *reply = request_reply(self, bfly_v1_Reply_welcome_tag);
     bfly_v1_Welcome *welcome = &reply->body.welcome;
     *welcome = (bfly_v1_Welcome){
@@ -25,9 +25,9 @@ static bfly_status start_hello(request *self, const bfly_v1_Request *header, bfl
         .max_payload = config->max_payload,
         .max_bytes_in_flight = config->memory_limit / IN_FLIGHT_SHARE,
         .max_requests_in_flight = BFLY_MAX_REQUESTS_IN_FLIGHT,
-        .admin = access_is_admin(self->connection),
+        .admin = self->session->protocol->is_admin(self->session),
     };
-    if (self->connection->kind != CONNECTION_PRIVATE)
+    if (!self->service->is_private)
         welcome->idle_timeout_ms = (uint32_t)BFLY_MIN(config->idle_timeout_ms, UINT32_MAX);
     if (welcome->admin) {
         bfly_text_copy(welcome->state_directory, sizeof welcome->state_directory,
@@ -52,7 +52,7 @@ const request_kind ping_kind = {.name = "ping", .start = start_ping};
 
 static bfly_status start_cancel(request *self, const bfly_v1_Request *header, bfly_error *error)
 {
-    LIST_EACH (link, &self->connection->requests) {
+    LIST_EACH (link, &self->session->requests) {
         request *each = CONTAINER_OF(link, request, link);
         if (each->id == header->body.cancel.target_id)
             request_abort(each, BFLY_CANCELLED, false);
@@ -112,9 +112,11 @@ static bfly_status start_status(request *self, const bfly_v1_Request *header, bf
     (void)header;
     char **text = self->state;
     size_t size = 0;
-    BFLY_TRY(monitor_render(self->server, text, &size, error));
+    daemon_metrics metrics;
+    monitor_gather(self->service, &metrics);
+    BFLY_TRY(metrics_render(&metrics, text, &size, error));
     bfly_v1_Reply *reply = request_reply(self, bfly_v1_Reply_report_tag);
-    fill_report(&self->server->metrics, &reply->body.report);
+    fill_report(&metrics, &reply->body.report);
     request_send(self, reply, &(struct iovec){*text, size}, 1);
     return BFLY_OK;
 }
@@ -124,8 +126,11 @@ static void release_status(request *self)
     free(*(char **)self->state);
 }
 
-const request_kind status_kind = {
-    .name = "status", .admit = admit_status, .start = start_status, .release = release_status};
+const request_kind status_kind = {.name = "status",
+                                  .flags = REQUEST_ON_SERVICE,
+                                  .admit = admit_status,
+                                  .start = start_status,
+                                  .release = release_status};
 
 /* ---- Reload ---- */
 
@@ -160,9 +165,11 @@ static bfly_status start_reload(request *self, const bfly_v1_Request *header, bf
     reload_state *state = self->state;
     state->request = self;
     state->job.done = reloaded;
-    reload_submit(self->server, &state->job);
+    reload_submit(self->service, &state->job);
     return BFLY_OK;
 }
 
-const request_kind reload_kind = {
-    .name = "reload", .flags = REQUEST_ADMIN, .admit = admit_reload, .start = start_reload};
+const request_kind reload_kind = {.name = "reload",
+                                  .flags = REQUEST_ADMIN | REQUEST_ON_SERVICE,
+                                  .admit = admit_reload,
+                                  .start = start_reload};

@@ -2,7 +2,6 @@
 #include <stdlib.h>
 
 #include "daemon/requests/features.h"
-#include "daemon/requests/kinds.h"
 
 /* The dense matrix can be large, so it is filled off the loop. */
 typedef struct describe_state {
@@ -27,7 +26,7 @@ static bfly_status admit(request *self, const bfly_v1_Request *header, bfly_erro
     if (describe->filters && !bfly_outputs_have(settings->outputs, BFLY_USES_BANK))
         return BFLY_FAIL(error, BFLY_INVALID, "only mel has filters");
     size_t size = describe->filters ? matrix_size(settings) : 0;
-    BFLY_TRY(features_check_size(self->server, settings, 0, 0, (double)size, error));
+    BFLY_TRY(features_check_size(self->shard, settings, 0, 0, (double)size, error));
     return request_reserve(self, sizeof(describe_state), size, false, error);
 }
 
@@ -57,7 +56,7 @@ static bfly_status start(request *self, const bfly_v1_Request *header, bfly_erro
     state->matrix = malloc(matrix_size(&self->plan->key.settings));
     if (!state->matrix)
         return BFLY_FAIL_MEMORY(error);
-    uv_queue_work(&self->server->loop, &state->filling, fill, answer);
+    uv_queue_work(&self->shard->loop, &state->filling, fill, answer);
     return BFLY_OK;
 }
 

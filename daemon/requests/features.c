@@ -26,8 +26,8 @@ static bfly_status find_model(request *self, const char *text, loaded_model **mo
     bfly_model_name name;
     BFLY_TRY(bfly_model_name_parse(text, &name, error));
     if (!name.name[0])
-        return uploads_find(self->connection, &name, model, error);
-    *model = registry_find(&self->server->registry, &name);
+        return uploads_find(self->session, &name, model, error);
+    *model = registry_find(&self->service->registry, &name);
     if (*model)
         return BFLY_OK;
 
@@ -35,7 +35,7 @@ static bfly_status find_model(request *self, const char *text, loaded_model **mo
     if (!self->lookup)
         return BFLY_FAIL_MEMORY(error);
     *self->lookup = (model_lookup){.name = name, .waiter = request_wait(self)};
-    registry_look_up(&self->server->registry, self->lookup);
+    registry_look_up(&self->service->registry, self->lookup);
     return ADMIT_LATER;
 }
 
@@ -79,29 +79,31 @@ static bfly_status acquire(request *self, const bfly_v1_Features *features,
         asked.outputs |= (int32_t)features->outputs[i];
     bfly_request_use_model(&asked, key.model ? &key.model->checkpoint : NULL);
     bfly_resolution resolved;
-    BFLY_TRY(bfly_resolve_cached(&self->server->resolutions, &asked, &resolved, error));
+    BFLY_TRY(bfly_resolve_cached(&self->service->resolutions, &asked, &resolved, error));
     key.settings = resolved.settings;
     key.live_rate = resolved.live_rate;
     self->moves_bands = resolved.moves_bands;
 
     size_t device = DEVICE_CPU;
     workload load = estimate(&key, input);
-    BFLY_TRY(placement_choose(&self->server->devices, features->device, &load,
-                              self->connection->number, &device, error));
+    BFLY_TRY(placement_choose(&self->service->devices, features->device, &load,
+                              self->session->number, &device, error));
     key.device = (uint32_t)device;
     self->route = placement_demands_gpu(features->device) ? ROUTE_KEY_ONLY : ROUTE_KEY;
-    return plan_acquire(&self->server->plans, &key, &self->plan, error);
+    return plan_acquire(&self->service->plans, &key, &self->plan, error);
 }
 
 bfly_status features_admit(request *self, const bfly_v1_Features *features,
                            const feature_input *input, bfly_error *error)
 {
-    if (!self->plan)
-        BFLY_TRY(acquire(self, features, input, error));
-    if (!self->plan->compiling)
-        return plan_check(self->plan, self->route, error);
-    list_append(&self->plan->waiters, &request_wait(self)->link);
-    return ADMIT_LATER;
+    service_lock(self->service);
+    bfly_status status = self->plan ? BFLY_OK : acquire(self, features, input, error);
+    if (status == BFLY_OK && self->plan->compiling) {
+        list_append(&self->plan->waiters, &request_wait(self)->link);
+        status = ADMIT_LATER;
+    }
+    service_unlock(self->service);
+    return status == BFLY_OK ? plan_check(self->plan, self->route, error) : status;
 }
 
 static double transform_work(double frames, int32_t n_fft)
@@ -116,7 +118,7 @@ double features_work(const bfly_settings *settings, double frames, double conver
                 transform_work(conversion_cost, BFLY_USUAL_N_FFT));
 }
 
-bfly_status features_check_size(const server *owner, const bfly_settings *settings, double frames,
+bfly_status features_check_size(const shard *owner, const bfly_settings *settings, double frames,
                                 double conversion_cost, double reply_bytes, bfly_error *error)
 {
     const daemon_config *config = &owner->config;
@@ -207,6 +209,6 @@ void features_time(request *self, uint64_t begun_ns, uint64_t ended_ns, uint32_t
 {
     *queue_us = microseconds(self->arrival_ns, begun_ns);
     *compute_us = microseconds(begun_ns, ended_ns);
-    histogram_observe(&self->server->metrics.queue_us, *queue_us);
-    histogram_observe(&self->server->metrics.compute_us, *compute_us);
+    histogram_observe(&self->shard->post.metrics.queue_us, *queue_us);
+    histogram_observe(&self->shard->post.metrics.compute_us, *compute_us);
 }

@@ -1,5 +1,5 @@
 /* What clips, streams and descriptions share: from a request's Features and Audio to a plan, and
- * from a plan to what replies say about it. For the loop thread. */
+ * from a plan to what replies say about it. For its shard's thread. */
 #ifndef BFLY_DAEMON_REQUESTS_FEATURES_H
 #define BFLY_DAEMON_REQUESTS_FEATURES_H
 
@@ -30,7 +30,7 @@ double features_work(const bfly_settings *settings, double frames, double conver
 
 /* Refuses a reply over max_payload, and work over max_work. The numbers may be huge, and
  * `conversion_cost` is in frames' worth of time. */
-bfly_status features_check_size(const server *owner, const bfly_settings *settings, double frames,
+bfly_status features_check_size(const shard *owner, const bfly_settings *settings, double frames,
                                 double conversion_cost, double reply_bytes, bfly_error *error);
 
 /* Adds them to the reply, and then any about the request's settings. */

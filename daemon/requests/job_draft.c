@@ -1,18 +1,18 @@
 /* The requests that build a draft: draft_job, and add_job_audio. */
+#include "daemon/requests/job_draft.h"
+
 #include <inttypes.h>
 #include <stdlib.h>
 
-#include "daemon/jobs/draft.h"
 #include "daemon/jobs/spec.h"
 #include "daemon/requests/features.h"
-#include "daemon/requests/kinds.h"
 #include "daemon/requests/uploads.h"
 #include "daemon/store/job_files.h"
 
 typedef struct draft_state {
     errand errand;
     request *request;
-    job_draft *draft; /* until it is given to the connection */
+    job_draft *draft; /* until it is given to the session */
     bfly_error error;
 
     store *store;
@@ -22,6 +22,27 @@ typedef struct draft_state {
     loaded_model *upload;
     bfly_v1_Request piece;
 } draft_state;
+
+bfly_status draft_take(session *owner, job_draft **taken, bfly_error *error)
+{
+    *taken = owner->draft;
+    owner->draft = NULL;
+    if (!*taken)
+        return BFLY_FAIL(error, BFLY_CONFLICT,
+                         "this connection has no draft that is ready; send draft_job first, and "
+                         "wait for each answer");
+    return BFLY_OK;
+}
+
+void draft_give(session *owner, job_draft *self)
+{
+    if (owner->closed) {
+        draft_discard(self);
+        return;
+    }
+    draft_discard(owner->draft);
+    owner->draft = self;
+}
 
 static draft_state *state_of(errand *chore)
 {
@@ -38,7 +59,7 @@ static void end_errand(errand *chore)
         request_fail(self, &state->error);
         return;
     }
-    draft_give(self->connection, state->draft);
+    draft_give(self->session, state->draft);
     request_send(self, request_reply(self, 0), NULL, 0);
 }
 
@@ -125,7 +146,7 @@ static bfly_status name_model(request *self, const bfly_v1_DraftJob *spec, bfly_
     bfly_train_options options;
     BFLY_TRY(spec_options(spec, NULL, &options, error));
     BFLY_TRY(bfly_model_name_check(spec->name, error));
-    BFLY_TRY(jobs_check_room(&self->server->jobs, error));
+    BFLY_TRY(jobs_check_room(&self->service->jobs, error));
     state->has_model = options.start == BFLY_START_MODEL;
     return state->has_model ? bfly_model_name_parse(options.init, &state->model_name, error)
                             : BFLY_OK;
@@ -141,18 +162,18 @@ static bfly_status start_draft(request *self, const bfly_v1_Request *header, bfl
 {
     const bfly_v1_DraftJob *spec = &header->body.draft_job;
     draft_state *state = self->state;
-    server *owner = self->server;
-    draft_give(self->connection, NULL);
+    service *owner = self->service;
+    draft_give(self->session, NULL);
     BFLY_TRY(name_model(self, spec, error));
     loaded_model *upload = NULL;
     if (state->has_model && !state->model_name.name[0])
-        BFLY_TRY(uploads_find(self->connection, &state->model_name, &upload, error));
+        BFLY_TRY(uploads_find(self->session, &state->model_name, &upload, error));
     BFLY_TRY(draft_create(&owner->jobs, spec, &state->draft, error));
 
     state->upload = model_retain(upload);
     state->store = owner->registry.store;
     /* Measuring changes nothing, so a private daemon does it without the directory's lock. */
-    if (!spec_is_evaluation(spec) || !server_is_private(owner))
+    if (!spec_is_evaluation(spec) || !owner->is_private)
         state->directory = owner->config.state_dir;
     submit(self, &owner->registry.errands, run_draft);
     return BFLY_OK;
@@ -160,7 +181,7 @@ static bfly_status start_draft(request *self, const bfly_v1_Request *header, bfl
 
 const request_kind draft_job_kind = {
     .name = "draft_job",
-    .flags = REQUEST_ADMIN | REQUEST_NEW_WORK,
+    .flags = REQUEST_ADMIN | REQUEST_NEW_WORK | REQUEST_ON_SERVICE,
     .admit = admit_draft,
     .start = start_draft,
 };
@@ -175,7 +196,7 @@ static bfly_status check_piece(const request *self, const job_draft *draft,
     if (!piece->continues && draft->recording_count == BFLY_MAX_JOB_RECORDINGS)
         return BFLY_FAIL(error, BFLY_TOO_LARGE, "a job may have at most %d recordings",
                          BFLY_MAX_JOB_RECORDINGS);
-    uint64_t limit = self->server->config.max_job_data;
+    uint64_t limit = self->service->config.max_job_data;
     if (draft->audio_size + self->payload_size > limit)
         return BFLY_FAIL(error, BFLY_TOO_LARGE,
                          "the job's audio is over the max_job_data of %" PRIu64 " bytes; use less",
@@ -214,22 +235,22 @@ static bfly_status admit_audio(request *self, const bfly_v1_Request *header, bfl
 static bfly_status start_audio(request *self, const bfly_v1_Request *header, bfly_error *error)
 {
     draft_state *state = self->state;
-    BFLY_TRY(draft_take(self->connection, &state->draft, error));
+    BFLY_TRY(draft_take(self->session, &state->draft, error));
     bfly_status status = check_piece(self, state->draft, &header->body.add_job_audio, error);
     if (status != BFLY_OK) {
-        draft_give(self->connection, state->draft);
+        draft_give(self->session, state->draft);
         return status;
     }
     state->piece = *header;
     state->draft->audio_size += self->payload_size;
     state->draft->recording_count += !header->body.add_job_audio.continues;
-    submit(self, &self->server->jobs.errands, run_audio);
+    submit(self, &self->service->jobs.context.errands, run_audio);
     return BFLY_OK;
 }
 
 const request_kind add_job_audio_kind = {
     .name = "add_job_audio",
-    .flags = REQUEST_ADMIN | REQUEST_NEW_WORK | REQUEST_AUDIO,
+    .flags = REQUEST_ADMIN | REQUEST_NEW_WORK | REQUEST_AUDIO | REQUEST_ON_SERVICE,
     .admit = admit_audio,
     .start = start_audio,
 };

@@ -6,7 +6,6 @@
 
 #include "daemon/jobs/job.h"
 #include "daemon/requests/job_reply.h"
-#include "daemon/requests/kinds.h"
 #include "daemon/requests/store_query.h"
 #include "daemon/store/job_files.h"
 
@@ -68,7 +67,7 @@ void job_answer(request *self, const bfly_error *error, const store_job *row,
         return;
     }
     bfly_v1_Reply *reply = request_reply(self, bfly_v1_Reply_job_tag);
-    fill_job(&self->server->jobs, row, &reply->body.job);
+    fill_job(&self->service->jobs, row, &reply->body.job);
     request_send(self, reply, payload, payload != NULL);
 }
 
@@ -101,7 +100,7 @@ static void answer_list(request *self)
     page->more = state->more;
     page->jobs_count = (pb_size_t)state->row_count;
     for (size_t i = 0; i < state->row_count; i++)
-        fill_job(&self->server->jobs, &state->rows[i], &page->jobs[i]);
+        fill_job(&self->service->jobs, &state->rows[i], &page->jobs[i]);
     request_send(self, reply, NULL, 0);
 }
 
@@ -111,7 +110,8 @@ static bfly_status start_list(request *self, const bfly_v1_Request *header, bfly
     return start(self, header->body.list_jobs.after_id, read_list, answer_list);
 }
 
-const request_kind list_jobs_kind = {.name = "list_jobs", .admit = admit, .start = start_list};
+const request_kind list_jobs_kind = {
+    .name = "list_jobs", .flags = REQUEST_ON_SERVICE, .admit = admit, .start = start_list};
 
 /* ---- Show ---- */
 
@@ -136,8 +136,11 @@ static bfly_status start_show(request *self, const bfly_v1_Request *header, bfly
     return start(self, header->body.show_job.id, read_show, answer_show);
 }
 
-const request_kind show_job_kind = {
-    .name = "show_job", .admit = admit, .start = start_show, .release = store_query_release};
+const request_kind show_job_kind = {.name = "show_job",
+                                    .flags = REQUEST_ON_SERVICE,
+                                    .admit = admit,
+                                    .start = start_show,
+                                    .release = store_query_release};
 
 /* ---- Fetch a file ---- */
 
@@ -161,10 +164,13 @@ static bfly_status start_fetch(request *self, const bfly_v1_Request *header, bfl
 {
     (void)error;
     const bfly_v1_JobFile *file = &header->body.fetch_job_file;
-    job_output_path(((query *)self->state)->path, self->server->config.state_dir,
+    job_output_path(((query *)self->state)->path, self->service->config.state_dir,
                     job_id_of(file->id), file->index);
     return start(self, file->id, read_fetch, answer_fetch);
 }
 
-const request_kind fetch_job_file_kind = {
-    .name = "fetch_job_file", .admit = admit, .start = start_fetch, .release = store_query_release};
+const request_kind fetch_job_file_kind = {.name = "fetch_job_file",
+                                          .flags = REQUEST_ON_SERVICE,
+                                          .admit = admit,
+                                          .start = start_fetch,
+                                          .release = store_query_release};

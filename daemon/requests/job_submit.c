@@ -6,11 +6,10 @@
 #include <string.h>
 #include <time.h>
 
-#include "daemon/jobs/draft.h"
 #include "daemon/jobs/job.h"
 #include "daemon/jobs/spec.h"
+#include "daemon/requests/job_draft.h"
 #include "daemon/requests/job_reply.h"
-#include "daemon/requests/kinds.h"
 
 typedef struct submission {
     request *request;
@@ -37,23 +36,23 @@ static void end_add(errand *chore)
     submission *state = CONTAINER_OF(chore, submission, errand);
     store_job row = state->job->row;
     if (state->error.status == BFLY_OK) {
-        jobs_add(&state->request->server->jobs, state->job);
+        jobs_add(&state->request->service->jobs, state->job);
         state->job = NULL;
     }
     job_answer(state->request, &state->error, &row, NULL);
 }
 
-static bfly_status add_job(submission *state, server *owner, bfly_error *error)
+static bfly_status add_job(submission *state, service *owner, bfly_error *error)
 {
     BFLY_TRY(jobs_check_room(&owner->jobs, error));
     store_job row = {
-        .private = server_is_private(owner),
+        .private = owner->is_private,
         .created = time(NULL),
         .progress = {.loss = NAN, .seconds_left = NAN},
     };
     bfly_text_copy(row.kind, sizeof row.kind, state->draft->spec.kind);
     bfly_text_copy(row.name, sizeof row.name, state->draft->spec.name);
-    state->job = job_create(&owner->jobs, &row);
+    state->job = job_create(&owner->jobs.context, &row);
     if (!state->job)
         return BFLY_FAIL_MEMORY(error);
     state->store = owner->registry.store;
@@ -72,7 +71,7 @@ static void on_exited(job_process *process)
         request_send(self, request_reply(self, 0),
                      &(struct iovec){process->json, strlen(process->json)}, 1);
     else if (process->error.status != BFLY_OK ||
-             add_job(state, self->server, &process->error) != BFLY_OK)
+             add_job(state, self->service, &process->error) != BFLY_OK)
         request_fail(self, &process->error);
 }
 
@@ -87,13 +86,13 @@ static bfly_status start(request *self, const bfly_v1_Request *header, bfly_erro
     (void)header;
     submission *state = self->state;
     state->request = self;
-    BFLY_TRY(draft_take(self->connection, &state->draft, error));
+    BFLY_TRY(draft_take(self->session, &state->draft, error));
     state->process = (job_process){
         .task = spec_is_evaluation(&state->draft->spec) ? TASK_EVALUATE : TASK_CHECK,
         .input = state->draft->spool.descriptor,
         .exited = on_exited,
     };
-    process_start(&state->process, self->server);
+    process_start(&state->process, &self->service->jobs.context);
     return BFLY_OK;
 }
 
@@ -115,7 +114,7 @@ static void release(request *self)
 
 const request_kind submit_job_kind = {
     .name = "submit_job",
-    .flags = REQUEST_ADMIN | REQUEST_NEW_WORK,
+    .flags = REQUEST_ADMIN | REQUEST_NEW_WORK | REQUEST_ON_SERVICE,
     .admit = admit,
     .start = start,
     .abort = abort_submission,

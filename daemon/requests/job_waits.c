@@ -5,7 +5,6 @@
 
 #include "daemon/jobs/job.h"
 #include "daemon/requests/job_reply.h"
-#include "daemon/requests/kinds.h"
 
 #define WATCH_NS UINT64_C(1000000000)
 #define CANCEL_REASON "an admin cancelled it"
@@ -36,10 +35,10 @@ static training_job *prepare(request *self, uint64_t id, void (*wake)(waiter *))
 {
     job_wait *state = self->state;
     state->request = self;
-    state->store = self->server->registry.store;
+    state->store = self->service->registry.store;
     state->row.id = job_id_of(id);
     state->waiter.wake = wake;
-    return jobs_find(&self->server->jobs, state->row.id);
+    return jobs_find(&self->service->jobs, state->row.id);
 }
 
 static void wait_on(job_wait *state, training_job *job)
@@ -52,7 +51,7 @@ static void wait_on(job_wait *state, training_job *job)
 static void ask_store(job_wait *state, void (*run)(errand *), void (*end)(errand *))
 {
     state->errand = (errand){.run = run, .end = end};
-    errands_add(&state->request->server->registry.errands, &state->errand);
+    errands_add(&state->request->service->registry.errands, &state->errand);
 }
 
 static void answer(job_wait *state)
@@ -90,7 +89,7 @@ static void run_watch(errand *chore)
 static void end_watch(errand *chore)
 {
     job_wait *state = wait_of(chore);
-    bool is_heard = state->request->connection->stage == CONNECTION_OPEN;
+    bool is_heard = !state->request->session->closed;
     state->waiting = is_heard && state->error.status == BFLY_OK && !job_has_ended(&state->row);
     if (!state->waiting)
         answer(state);
@@ -112,7 +111,7 @@ static bfly_status start_watch(request *self, const bfly_v1_Request *header, bfl
 
 const request_kind watch_job_kind = {
     .name = "watch_job",
-    .flags = REQUEST_NEW_WORK,
+    .flags = REQUEST_NEW_WORK | REQUEST_ON_SERVICE,
     .admit = admit,
     .start = start_watch,
     .abort = abort_wait,
@@ -147,7 +146,7 @@ static void await_end(job_wait *state, training_job *job)
 static void wake_cancel(waiter *woken)
 {
     job_wait *state = CONTAINER_OF(woken, job_wait, waiter);
-    await_end(state, jobs_find(&state->request->server->jobs, state->row.id));
+    await_end(state, jobs_find(&state->request->service->jobs, state->row.id));
 }
 
 /* A private daemon can cancel what a daemon that is not running has left in its queue. */
@@ -176,7 +175,7 @@ static void end_cancel(errand *chore)
 {
     /* It may have been submitted just ahead of this errand. */
     job_wait *state = wait_of(chore);
-    training_job *job = jobs_find(&state->request->server->jobs, state->row.id);
+    training_job *job = jobs_find(&state->request->service->jobs, state->row.id);
     if (job)
         job_cancel(job, CANCEL_REASON);
     answer_cancel(state);
@@ -197,7 +196,7 @@ static bfly_status start_cancel(request *self, const bfly_v1_Request *header, bf
 
 const request_kind cancel_job_kind = {
     .name = "cancel_job",
-    .flags = REQUEST_ADMIN,
+    .flags = REQUEST_ADMIN | REQUEST_ON_SERVICE,
     .admit = admit,
     .start = start_cancel,
     .abort = abort_wait,

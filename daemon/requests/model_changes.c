@@ -1,6 +1,5 @@
 /* The requests that change the registry. */
 #include "daemon/models/change.h"
-#include "daemon/requests/kinds.h"
 #include "daemon/requests/model_reply.h"
 
 typedef struct change_state {
@@ -63,12 +62,12 @@ static bfly_status start(request *self, const bfly_v1_Request *header, bfly_erro
     change->bytes = self->payload;
     change->size = self->payload_size;
     change->done = changed;
-    change_submit(&self->server->registry, change);
+    change_submit(&self->service->registry, change);
     return BFLY_OK;
 }
 
 enum {
-    CHANGE = REQUEST_ADMIN | REQUEST_NEW_WORK
+    CHANGE = REQUEST_ADMIN | REQUEST_NEW_WORK | REQUEST_ON_SERVICE
 };
 
 #define CHANGE_KIND(kind_name, kind_flags)                                                         \

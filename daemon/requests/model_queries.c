@@ -3,7 +3,6 @@
 #include <string.h>
 
 #include "core/fftw/accuracy.h"
-#include "daemon/requests/kinds.h"
 #include "daemon/requests/model_reply.h"
 #include "daemon/requests/store_query.h"
 
@@ -57,7 +56,8 @@ static bfly_status start_list(request *self, const bfly_v1_Request *header, bfly
     return store_query_start(self, read_list, answer_list);
 }
 
-const request_kind list_models_kind = {.name = "list_models", .admit = admit, .start = start_list};
+const request_kind list_models_kind = {
+    .name = "list_models", .flags = REQUEST_ON_SERVICE, .admit = admit, .start = start_list};
 
 /* ---- Export ---- */
 
@@ -82,8 +82,11 @@ static bfly_status start_export(request *self, const bfly_v1_Request *header, bf
     return store_query_start(self, read_export, answer_export);
 }
 
-const request_kind export_model_kind = {
-    .name = "export_model", .admit = admit, .start = start_export, .release = store_query_release};
+const request_kind export_model_kind = {.name = "export_model",
+                                        .flags = REQUEST_ON_SERVICE,
+                                        .admit = admit,
+                                        .start = start_export,
+                                        .release = store_query_release};
 
 /* ---- Show ---- */
 
@@ -125,7 +128,7 @@ static bfly_status read_show(request *self, store *from, bfly_error *error)
     bfly_checkpoint checkpoint;
     BFLY_TRY(store_find(from, &state->name, state->versions, error));
     BFLY_TRY(model_read(from, state->versions, &checkpoint, error));
-    bfly_device *cpu = pool_device(self->server->devices.pools[DEVICE_CPU]);
+    bfly_device *cpu = pool_device(self->service->devices.pools[DEVICE_CPU]);
     bfly_status status = report_model(cpu, &checkpoint, &state->report, error);
     if (checkpoint.training)
         state->base.payload = (struct iovec){checkpoint.training, strlen(checkpoint.training)};
@@ -151,5 +154,8 @@ static bfly_status start_show(request *self, const bfly_v1_Request *header, bfly
     return store_query_start(self, read_show, answer_show);
 }
 
-const request_kind show_model_kind = {
-    .name = "show_model", .admit = admit, .start = start_show, .release = store_query_release};
+const request_kind show_model_kind = {.name = "show_model",
+                                      .flags = REQUEST_ON_SERVICE,
+                                      .admit = admit,
+                                      .start = start_show,
+                                      .release = store_query_release};

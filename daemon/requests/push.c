@@ -2,18 +2,46 @@
  *
  * A chunk is submitted only when every earlier push to its stream has been answered. That keeps
  * each stream's replies in order, while pushes to other streams overtake freely. */
-#include "daemon/requests/push.h"
-
 #include <inttypes.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "daemon/requests/features.h"
-#include "daemon/requests/kinds.h"
+#include "daemon/requests/regions.h"
+#include "daemon/requests/stream.h"
 
 enum {
     /* Of a small chunk's samples or frames. The frames of such chunks share one allocation. */
-    MAX_SMALL_BYTES = 32 * 1024
+    MAX_SMALL_BYTES = 32 * 1024,
+    MAX_MESSAGES = pb_arraysize(bfly_v1_Pushed, messages),
+    MAX_ORIGINS = pb_arraysize(bfly_v1_Pushed, origins),
+    MESSAGE_SIZE = pb_membersize(bfly_v1_Pushed, messages[0]),
 };
+
+typedef struct chunk {
+    work work;
+    bfly_chunk_pass pass;
+    struct push *push;
+    uint32_t stream_id;
+    stream *stream;     /* NULL if there was none */
+    list link;          /* among the stream's chunks, until the push is answered */
+    cached_plan *plan;  /* its stream's, from when it is submitted until it is answered */
+    span input, output; /* if they are in shared memory */
+    bool has_moved;     /* this is its stream's first chunk on the CPU */
+    bool abort;
+    bool has_first_sample;
+    uint64_t first_sample;
+} chunk;
+
+typedef struct push {
+    request *request;
+    float *pooled; /* room for the frames of small chunks */
+    size_t unfinished;
+    size_t count;
+    chunk chunks[];
+} push;
+
+/* ---- Admission ---- */
 
 /* What the chunks so far come to, since the limits are those of a whole request. */
 typedef struct push_totals {
@@ -40,13 +68,13 @@ static bfly_status no_such_stream(uint32_t id, bfly_error *error)
 static bfly_status measure(const request *self, const bfly_v1_Chunk *asked, const bfly_pcm *pcm,
                            chunk_needs *needs, bfly_error *error)
 {
-    connection *owner = self->connection;
+    session *owner = self->session;
     BFLY_TRY(span_find(owner, asked->has_input ? &asked->input : NULL, 1, &needs->input, error));
     BFLY_TRY(span_check_input(self, needs->input, asked->size, error));
     BFLY_TRY(span_find(owner, asked->has_output ? &asked->output : NULL, sizeof(float),
                        &needs->output, error));
     BFLY_TRY(bfly_chunk_measure(pcm, needs->input.size + asked->size, &needs->count, error));
-    if (asked->gap > self->server->config.max_payload / bfly_pcm_stride(pcm))
+    if (asked->gap > self->shard->config.max_payload / bfly_pcm_stride(pcm))
         return BFLY_FAIL(error, BFLY_TOO_LARGE,
                          "a gap of %" PRIu64
                          " samples is over the max_payload; declare it in parts",
@@ -57,7 +85,7 @@ static bfly_status measure(const request *self, const bfly_v1_Chunk *asked, cons
 static bfly_status check_chunk(const request *self, const bfly_v1_Chunk *asked, push_totals before,
                                chunk_needs *needs, bfly_error *error)
 {
-    stream *target = stream_find(self->connection, asked->stream);
+    stream *target = stream_find(self->session, asked->stream);
     *needs = (chunk_needs){.stream = target, .totals = before};
     if (!target)
         return no_such_stream(asked->stream, error);
@@ -75,13 +103,13 @@ static bfly_status check_chunk(const request *self, const bfly_v1_Chunk *asked, 
     double conversion_cost = (double)BFLY_MAX(count, converted) / BFLY_SAMPLES_PER_FRAME;
     push_totals sum = {before.reply_bytes + reply_bytes + target->backlog_reply,
                        before.work + features_work(settings, frames, conversion_cost)};
-    BFLY_TRY(features_check_size(self->server, settings, frames, conversion_cost, sum.reply_bytes,
+    BFLY_TRY(features_check_size(self->shard, settings, frames, conversion_cost, sum.reply_bytes,
                                  error));
-    if (sum.work > (double)self->server->config.max_work)
+    if (sum.work > (double)self->shard->config.max_work)
         return BFLY_FAIL(error, BFLY_TOO_LARGE,
                          "with the chunks before it, this one is over the max_work of %" PRIu64
                          "; push fewer at a time",
-                         self->server->config.max_work);
+                         self->shard->config.max_work);
     needs->totals = sum;
     needs->cost = frames + conversion_cost;
     needs->scratch_bytes = (double)converted * sizeof(float);
@@ -169,7 +197,7 @@ static bfly_status admit(request *self, const bfly_v1_Request *header, bfly_erro
 
     push *state = self->state;
     state->request = self;
-    self->connection->is_calling = self->payload_size <= count * MAX_SMALL_BYTES;
+    self->session->is_calling = self->payload_size <= count * MAX_SMALL_BYTES;
     float *pooled = state->pooled = malloc(pooled_floats * sizeof(float) + 1);
     if (!pooled)
         return BFLY_FAIL_MEMORY(error);
@@ -186,6 +214,121 @@ static bfly_status admit(request *self, const bfly_v1_Request *header, bfly_erro
     }
     return BFLY_OK;
 }
+
+/* ---- The reply. Its chunks are done, so their streams' state is the loop's to read. ---- */
+
+/* Returns 1 + its index. Once the list is full, its last entry stands for all the others. */
+static uint32_t add_message(bfly_v1_Pushed *pushed, const char *message)
+{
+    char text[MESSAGE_SIZE];
+    bfly_text_copy(text, sizeof text, message);
+    bfly_text_clean(text);
+    for (pb_size_t i = 0; i < pushed->messages_count; i++)
+        if (strcmp(pushed->messages[i], text) == 0)
+            return i + 1U;
+    if (pushed->messages_count == MAX_MESSAGES)
+        return MAX_MESSAGES;
+    bool last = pushed->messages_count == MAX_MESSAGES - 1;
+    bfly_text_copy(pushed->messages[pushed->messages_count++], MESSAGE_SIZE,
+                   last ? "this reply has no room for the message; push fewer chunks at a time"
+                        : text);
+    return pushed->messages_count;
+}
+
+/* `extractors` are those of the origins so far. */
+static uint32_t add_origin(bfly_v1_Pushed *pushed, const bfly_extractor *extractors[MAX_ORIGINS],
+                           const chunk *done)
+{
+    const bfly_extractor *extractor = done->pass.base.extractor;
+    for (pb_size_t i = 0; i < pushed->origins_count; i++)
+        if (extractors[i] == extractor)
+            return i;
+    if (pushed->origins_count == MAX_ORIGINS)
+        return MAX_ORIGINS - 1;
+    pb_size_t index = pushed->origins_count++;
+    extractors[index] = index == MAX_ORIGINS - 1 ? NULL : extractor;
+    pushed->origins[index] = (bfly_v1_Origin){0};
+    if (extractors[index])
+        features_origin(done->plan, extractor, &pushed->origins[index]);
+    return index;
+}
+
+/* As add_message(), or 0 if there is nothing to warn of. */
+static uint32_t add_warning(bfly_v1_Pushed *pushed, const chunk *done)
+{
+    char moved[MESSAGE_SIZE];
+    if (done->has_moved && features_explain_move(done->plan, &done->work, moved, sizeof moved))
+        return add_message(pushed, moved);
+    bfly_warnings warnings;
+    warnings.count = 0;
+    bfly_chunk_pass_warn(&done->pass, &warnings);
+    return warnings.count ? add_message(pushed, warnings.texts[0]) : 0;
+}
+
+static void fill_result(const chunk *done, bfly_v1_Pushed *pushed, bfly_v1_ChunkResult *result)
+{
+    const work *item = &done->work;
+    *result = (bfly_v1_ChunkResult){
+        .stream = done->stream_id,
+        .status = (bfly_v1_Status)item->error.status,
+        .closed = !done->stream || !done->stream->open,
+    };
+    if (item->error.status != BFLY_OK)
+        result->message = add_message(pushed, item->error.message);
+    if (!done->stream)
+        return;
+
+    const bfly_feed *feed = &done->stream->state.feed;
+    result->first_frame =
+        (uint64_t)(done->pass.consumed ? done->pass.first_frame : feed->next_frame);
+    result->next_sample = (uint64_t)feed->intake.next_input;
+    result->resume_sample = (uint64_t)bfly_feed_resume_sample(feed);
+    if (item->error.status != BFLY_OK || done->abort)
+        return;
+    result->frame_count = (uint32_t)bfly_extent_frames(&done->pass.base.extent);
+    result->frames_size =
+        (uint64_t)result->frame_count * (uint64_t)done->plan->cpu.frame_floats * sizeof(float);
+    result->shared = result->frames_size && done->output.region && !done->pass.allocated;
+    result->closing_size = (uint32_t)(done->pass.closing_floats * sizeof(float));
+    result->message = add_warning(pushed, done);
+}
+
+/* `payload` gets up to two parts for each chunk. */
+static bfly_v1_Reply *make_reply(push *done, struct iovec *payload, size_t *part_count)
+{
+    bfly_v1_Reply *reply = request_reply(done->request, bfly_v1_Reply_pushed_tag);
+    bfly_v1_Pushed *pushed = &reply->body.pushed;
+    pushed->results_count = (pb_size_t)done->count;
+    pushed->messages_count = pushed->origins_count = 0;
+    pushed->bytes_read_back = 0;
+
+    const bfly_extractor *extractors[MAX_ORIGINS] = {0};
+    uint64_t begun_ns = UINT64_MAX;
+    uint64_t ended_ns = 0;
+    for (size_t i = 0; i < done->count; i++) {
+        const chunk *each = &done->chunks[i];
+        const work *item = &each->work;
+        bfly_v1_ChunkResult *result = &pushed->results[i];
+        fill_result(each, pushed, result);
+        if (each->plan)
+            result->origin = add_origin(pushed, extractors, each);
+        pushed->bytes_read_back += each->pass.base.bytes_read_back;
+        if (result->frames_size && !result->shared)
+            payload[(*part_count)++] = (struct iovec){each->pass.base.frames, result->frames_size};
+        if (result->closing_size)
+            payload[(*part_count)++] = (struct iovec){each->pass.closing, result->closing_size};
+        if (item->begun_ns) {
+            begun_ns = BFLY_MIN(begun_ns, item->begun_ns);
+            ended_ns = BFLY_MAX(ended_ns, item->ended_ns);
+        }
+    }
+    pushed->queue_us = pushed->compute_us = 0;
+    if (ended_ns)
+        features_time(done->request, begun_ns, ended_ns, &pushed->queue_us, &pushed->compute_us);
+    return reply;
+}
+
+/* ---- Running ---- */
 
 /* What can be known only when it is the chunk's turn. An abort needs no worker, and so comes back
  * from the pool as work that was stopped. */
@@ -212,29 +355,31 @@ static void submit(chunk *next)
     next->abort &= item->error.status == BFLY_OK && next->stream->open;
     if (item->error.status == BFLY_OK)
         check_turn(next, &item->error);
-    next->plan = stream_current_plan(next->stream);
+    stream_adopt_next_plan(next->stream);
+    next->plan = next->stream->plan;
     bfly_chunk_pass_start(&next->pass, plan_extractor(next->plan, next->stream->route));
     item->pass = &next->pass.base;
     item->done = chunk_done;
-    item->flows = next->stream->connection->flows;
+    item->flows = next->stream->session->flows;
     item->indivisible = true;
     plan_assign(next->plan, next->stream->route, item);
-    devices_submit(next->plan->cache->devices, item);
+    dispatcher_submit(&next->push->request->shard->dispatcher, item);
 }
 
 static void answer(push *state)
 {
     struct iovec payload[2 * BFLY_MAX_CHUNKS];
     size_t part_count = 0;
-    bfly_v1_Reply *reply = push_reply(state, payload, &part_count);
+    bfly_v1_Reply *reply = make_reply(state, payload, &part_count);
 
     /* What these start cannot be answered before this reply has been queued. */
     for (size_t i = 0; i < state->count; i++) {
         chunk *each = &state->chunks[i];
         list_remove(&each->link);
-        plan_release(each->plan);
         each->plan = NULL;
-        if (each->stream && !list_is_empty(&each->stream->chunks))
+        if (each->stream && list_is_empty(&each->stream->chunks))
+            stream_adopt_next_plan(each->stream);
+        else if (each->stream)
             submit(CONTAINER_OF(each->stream->chunks.next, chunk, link));
     }
     request_send(state->request, reply, payload, part_count);
@@ -282,7 +427,7 @@ static void abort_chunks(request *self, bfly_status why, bool force)
     for (size_t i = 0; i < state->count; i++) {
         chunk *each = &state->chunks[i];
         if (each->plan)
-            devices_abort(&self->server->devices, &each->work, why, force);
+            dispatcher_abort(&self->shard->dispatcher, &each->work, why, force);
         else if (each->work.error.status == BFLY_OK)
             work_explain_stop(&each->work, why);
     }

@@ -9,8 +9,6 @@
 #include <sys/stat.h>
 #include <sys/vfs.h>
 
-#include "daemon/requests/kinds.h"
-
 enum {
     /* A process can have only so many mappings, and this charge keeps regions well below that. */
     LEAST_CHARGE = 128 * 1024
@@ -18,9 +16,9 @@ enum {
 
 struct region {
     uint32_t id;
-    list link; /* among its connection's, until it is unshared */
+    list link; /* among its session's, until it is unshared */
     int references;
-    server *server;
+    shard *shard;
     uint8_t *bytes;
     size_t size;
     memory_claim memory;
@@ -33,7 +31,7 @@ struct region {
     bfly_error pin_error;
 };
 
-static region *find(connection *owner, uint32_t id)
+static region *find(session *owner, uint32_t id)
 {
     LIST_EACH (link, &owner->regions)
         if (CONTAINER_OF(link, region, link)->id == id)
@@ -46,7 +44,7 @@ static bfly_status no_such_region(uint32_t id, bfly_error *error)
     return BFLY_FAIL(error, BFLY_NOT_FOUND, "region %u is not shared on this connection", id);
 }
 
-bfly_status span_find(connection *owner, const bfly_v1_Span *named, size_t alignment, span *found,
+bfly_status span_find(session *owner, const bfly_v1_Span *named, size_t alignment, span *found,
                       bfly_error *error)
 {
     *found = (span){0};
@@ -71,10 +69,10 @@ bfly_status span_check_input(const request *self, span input, uint64_t payload_s
 {
     if (input.region && payload_size)
         return BFLY_FAIL(error, BFLY_INVALID, "give samples in the payload or in a span, not both");
-    if (input.size > self->server->config.max_payload)
+    if (input.size > self->shard->config.max_payload)
         return BFLY_FAIL(error, BFLY_TOO_LARGE,
                          "a span of %" PRIu64 " bytes is over the max_payload of %" PRIu64,
-                         input.size, self->server->config.max_payload);
+                         input.size, self->shard->config.max_payload);
     return BFLY_OK;
 }
 
@@ -98,7 +96,7 @@ static void release(region *self)
     if (--self->references > 0)
         return;
     memory_release(&self->memory);
-    uv_queue_work(&self->server->loop, &self->chore, unmap, unmapped);
+    uv_queue_work(&self->shard->loop, &self->chore, unmap, unmapped);
 }
 
 span span_retain(span held)
@@ -114,14 +112,14 @@ void span_release(span held)
         release(held.region);
 }
 
-static void forget(connection *owner, list *link)
+static void forget(session *owner, list *link)
 {
     list_remove(link);
     owner->region_count--;
     release(CONTAINER_OF(link, region, link));
 }
 
-void regions_drop_all(connection *owner)
+void regions_drop_all(session *owner)
 {
     LIST_EACH (link, &owner->regions)
         forget(owner, link);
@@ -141,11 +139,11 @@ static void pinned(uv_work_t *chore, int cancelled)
 {
     (void)cancelled;
     region *self = chore->data;
-    server *owner = self->server;
+    shard *owner = self->shard;
     if (!self->pinned[self->chore_device])
-        log_limited(&owner->peer_log, uv_now(&owner->loop), LOG_LEVEL_WARNING,
+        log_limited(&owner->service->peer_log, uv_now(&owner->loop), LOG_LEVEL_WARNING,
                     "cannot pin shared memory: %s", self->pin_error.message);
-    /* Until it is woken, the request keeps the connection whose account this region is on. */
+    /* Until it is woken, the request keeps the session whose account this region is on. */
     waiter *woken = self->chore_waiter;
     release(self);
     woken->wake(woken);
@@ -154,7 +152,7 @@ static void pinned(uv_work_t *chore, int cancelled)
 bfly_status span_pin(request *self, span held, size_t device)
 {
     region *holder = held.region;
-    bfly_device *target = pool_device(self->server->devices.pools[device]);
+    bfly_device *target = pool_device(self->service->devices.pools[device]);
     if (!holder || !target->backend->pin || holder->pin_tried[device])
         return BFLY_OK;
     holder->pin_tried[device] = true;
@@ -162,7 +160,7 @@ bfly_status span_pin(request *self, span held, size_t device)
     holder->chore_device = device;
     holder->chore_waiter = request_wait(self);
     holder->references++;
-    uv_queue_work(&self->server->loop, &holder->chore, pin, pinned);
+    uv_queue_work(&self->shard->loop, &holder->chore, pin, pinned);
     return ADMIT_LATER;
 }
 
@@ -189,9 +187,9 @@ static bfly_status measure(int descriptor, uint64_t *size, bfly_error *error)
 static bfly_status admit_share(request *self, const bfly_v1_Request *header, bfly_error *error)
 {
     uint32_t id = header->body.share.region;
-    if (find(self->connection, id))
+    if (find(self->session, id))
         return BFLY_FAIL(error, BFLY_CONFLICT, "region %u is already shared", id);
-    if (self->connection->region_count == BFLY_MAX_REGIONS)
+    if (self->session->region_count == BFLY_MAX_REGIONS)
         return BFLY_FAIL(error, BFLY_TOO_LARGE, "a connection may share at most %d regions",
                          BFLY_MAX_REGIONS);
     uint64_t size = 0;
@@ -216,14 +214,14 @@ static bfly_status start_share(request *self, const bfly_v1_Request *header, bfl
     *made = (region){
         .id = header->body.share.region,
         .references = 1,
-        .server = self->server,
+        .shard = self->shard,
         .bytes = bytes,
         .size = size,
         .memory = memory_split(&self->memory, BFLY_MAX(size, LEAST_CHARGE)),
         .chore.data = made,
     };
-    list_append(&self->connection->regions, &made->link);
-    self->connection->region_count++;
+    list_append(&self->session->regions, &made->link);
+    self->session->region_count++;
     request_send(self, request_reply(self, 0), NULL, 0);
     return BFLY_OK;
 }
@@ -237,10 +235,10 @@ const request_kind share_kind = {
 
 static bfly_status start_unshare(request *self, const bfly_v1_Request *header, bfly_error *error)
 {
-    region *found = find(self->connection, header->body.unshare.region);
+    region *found = find(self->session, header->body.unshare.region);
     if (!found)
         return no_such_region(header->body.unshare.region, error);
-    forget(self->connection, &found->link);
+    forget(self->session, &found->link);
     request_send(self, request_reply(self, 0), NULL, 0);
     return BFLY_OK;
 }

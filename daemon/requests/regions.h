@@ -1,4 +1,4 @@
-/* Memory that a local client shares with the daemon. For the loop thread.
+/* Memory that a local client shares with the daemon. For its shard's thread.
  *
  * The client can write to it at any time, so only samples and results lie there: nothing that is
  * read from it decides a size or an address. It is sealed against shrinking, and stays mapped for
@@ -18,7 +18,7 @@ typedef struct span {
 } span;
 
 /* Checks what a request names, which is NULL if it names nothing. It takes no reference. */
-bfly_status span_find(connection *owner, const bfly_v1_Span *named, size_t alignment, span *found,
+bfly_status span_find(session *owner, const bfly_v1_Span *named, size_t alignment, span *found,
                       bfly_error *error);
 
 /* Refuses samples that are both in a span and in `payload_size` bytes, or are over max_payload. */
@@ -32,6 +32,6 @@ void span_release(span held);
 /* For `admit`: returns ADMIT_LATER while the span's region is being pinned for the device. */
 bfly_status span_pin(request *self, span held, size_t device);
 
-void regions_drop_all(connection *owner);
+void regions_drop_all(session *owner);
 
 #endif

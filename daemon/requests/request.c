@@ -1,21 +1,52 @@
 #include "daemon/requests/request.h"
 
+#include <assert.h>
 #include <inttypes.h>
 #include <stdarg.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
-#include "daemon/requests/kinds.h"
+enum {
+    REQUEST_OVERHEAD = 2048 /* the request itself, and its reply's header */
+};
 
-static void wake(waiter *woken)
+/* Returns the service if it has taken its lock, for leave_service(). */
+static service *enter_service(const request *self)
 {
-    request *self = CONTAINER_OF(woken, request, waiter);
+    if (!(self->kind->flags & REQUEST_ON_SERVICE))
+        return NULL;
+    service_lock(self->service);
+    return self->service;
+}
+
+static void leave_service(service *entered)
+{
+    if (!entered)
+        return;
+    service_unlock(entered);
+    service_wake(entered);
+}
+
+static void post(request *self, void (*deliver)(waiter *mail))
+{
+    self->mail.wake = deliver;
+    mailbox_post(&self->shard->post.mailbox, &self->mail);
+}
+
+static void end_wait(waiter *mail)
+{
+    request *self = CONTAINER_OF(mail, request, mail);
     self->waiting = false;
     if (self->abandoned)
         request_free(self);
     else
-        connection_wake(self->connection);
+        session_wake(self->session);
+}
+
+static void wake(waiter *woken)
+{
+    post(CONTAINER_OF(woken, request, waiter), end_wait);
 }
 
 waiter *request_wait(request *self)
@@ -24,57 +55,26 @@ waiter *request_wait(request *self)
     return &self->waiter;
 }
 
-/* A header that is malformed after its id fails only its own request. */
-static bfly_status decode(request *self, const uint8_t *bytes, size_t size, bfly_error *error)
-{
-    bfly_status status = bfly_request_decode(bytes, size, self->header, error);
-    self->id = self->header->id;
-    if (status == BFLY_OK && self->id == 0)
-        return BFLY_FAIL(error, BFLY_PROTOCOL, "a request needs an id other than 0");
-    if (status == BFLY_OK) {
-        self->tag = self->header->which_body;
-        return BFLY_OK;
-    }
-    self->malformed = self->id ? malloc(sizeof *error) : NULL;
-    if (!self->malformed)
-        return status;
-    *self->malformed = *error;
-    return BFLY_OK;
-}
-
-bfly_status request_create(connection *from, const uint8_t *header, const bfly_prefix *prefix,
-                           request **created, bfly_error *error)
+request *request_begin(session *from, const request_kind *kind, uint64_t payload_size)
 {
     request *self = malloc(sizeof *self);
     if (!self)
-        return BFLY_FAIL_MEMORY(error);
+        return NULL;
     *self = (request){
-        .connection = from,
-        .server = from->server,
-        .kind = &unknown_kind,
+        .session = from,
+        .shard = from->shard,
+        .service = from->shard->service,
+        .kind = kind,
         .header = malloc(sizeof *self->header),
-        .payload_size = prefix->payload_size,
+        .payload_size = payload_size,
         .descriptor = -1,
         .arrival_ns = uv_hrtime(),
         .waiter.wake = wake,
     };
     list_append(&from->requests, &self->link);
     from->request_count++;
-    self->server->metrics.requests_in_flight++;
-
-    bfly_status status =
-        self->header ? decode(self, header, prefix->header_size, error) : BFLY_FAIL_MEMORY(error);
-    if (status != BFLY_OK) {
-        request_free(self);
-        return status;
-    }
-    self->kind = request_kinds[self->tag];
-    if (self->kind->flags & REQUEST_DESCRIPTOR)
-        self->descriptor = transport_take_descriptor(&from->transport);
-    if (self->header->deadline_ms)
-        self->deadline_ns = self->arrival_ns + (uint64_t)self->header->deadline_ms * NS_PER_MS;
-    *created = self;
-    return BFLY_OK;
+    metric_add(&self->shard->post.metrics.requests_in_flight, 1);
+    return self;
 }
 
 static void close_descriptor(request *self)
@@ -84,35 +84,128 @@ static void close_descriptor(request *self)
     self->descriptor = -1;
 }
 
+/* A plan's list can be left, but a model's lookup and a region's pinning run their course. */
+static bool stop_waiting(request *self)
+{
+    service_lock(self->service);
+    bool can_leave = list_is_linked(&self->waiter.link);
+    list_remove(&self->waiter.link);
+    service_unlock(self->service);
+    return can_leave;
+}
+
 void request_free(request *self)
 {
-    /* A plan's list can be left, but a model's lookup and a region's pinning run their course. */
-    self->abandoned = self->waiting && !list_is_linked(&self->waiter.link);
+    self->abandoned = self->waiting && !stop_waiting(self);
     if (self->abandoned)
         return;
-    list_remove(&self->waiter.link);
 
-    connection *from = self->connection;
+    /* Whoever answered it may still be at work on it, until the lock is free. */
+    service *entered = enter_service(self);
     if (self->state && self->kind->release)
         self->kind->release(self);
-    if (self->lookup)
-        model_release(self->lookup->model);
-    plan_release(self->plan);
+    leave_service(entered);
+    if (self->lookup || self->plan) {
+        service_lock(self->service);
+        model_release(self->lookup ? self->lookup->model : NULL);
+        plan_release(self->plan);
+        service_unlock(self->service);
+    }
+
+    session *from = self->session;
     close_descriptor(self);
     list_remove(&self->wanted.waiter.link);
     list_remove(&self->link);
     from->request_count--;
     from->unreserved_replies -= self->unreserved;
-    self->server->metrics.requests_in_flight--;
+    metric_add(&self->shard->post.metrics.requests_in_flight, UINT64_MAX);
 
     free(self->state);
+    free(self->reply);
     free(self->lookup);
     free(self->payload);
     free(self->malformed);
     free(self->header);
     memory_release(&self->memory);
     free(self);
-    connection_release(from);
+    session_release(from);
+}
+
+/* ---- Memory ---- */
+
+static void wake_for_memory(waiter *woken)
+{
+    session_wake(CONTAINER_OF(woken, request, wanted.waiter)->session);
+}
+
+/* Back-pressure first, and then a refusal. While a session is being refused it does not wait
+ * again, so that a cancel or a close behind many requests soon gets through. */
+static bfly_status wait_for_memory(request *self, bfly_error *error)
+{
+    if (memory_is_blocked(&self->wanted))
+        return BFLY_FAIL(
+            error, BFLY_OVERLOADED,
+            "this connection's streams, uploaded models and shared memory hold %" PRIu64
+            " bytes, which leaves no room for %" PRIu64
+            " more in its half of the memory_limit; release some, or use another",
+            self->wanted.account->lasting, self->wanted.size);
+    uint64_t now_ns = uv_hrtime();
+    if (self->deadline_ns && now_ns >= self->deadline_ns)
+        return BFLY_FAIL(error, BFLY_DEADLINE, "the deadline passed while waiting for memory");
+    if (!self->patience_ns)
+        self->patience_ns = now_ns + (uint64_t)BFLY_MEMORY_WAIT_MS * NS_PER_MS;
+    if (now_ns < self->patience_ns && !self->session->overloaded) {
+        memory_wait(&self->wanted, &self->shard->memory_claims);
+        return ADMIT_LATER;
+    }
+    self->session->overloaded = true;
+    return BFLY_FAIL(error, BFLY_OVERLOADED,
+                     "the daemon has no memory for %" PRIu64
+                     " more bytes now; read pending replies, and retry after a pause",
+                     self->wanted.size);
+}
+
+bfly_status request_reserve(request *self, size_t state_size, uint64_t extra, bool lasting,
+                            bfly_error *error)
+{
+    memory_account *account = &self->session->account;
+    size_t reply_size = self->kind->flags & REQUEST_ON_SERVICE ? sizeof *self->reply : 0;
+    self->wanted = (memory_claim){
+        .waiter.wake = wake_for_memory,
+        .account = account,
+        .size = REQUEST_OVERHEAD + self->payload_size + state_size + reply_size + extra,
+        .lasting = lasting,
+    };
+    if (self->wanted.size > memory_account_limit(account))
+        return BFLY_FAIL(error, BFLY_TOO_LARGE,
+                         "the request needs %" PRIu64 " bytes of memory, and a connection may hold "
+                         "%" PRIu64 ", half the memory_limit; send less at a time",
+                         self->wanted.size, memory_account_limit(account));
+    if (self->ends_streams && account->used == account->lasting)
+        memory_force(&self->wanted);
+    else if (!memory_reserve(&self->wanted))
+        return wait_for_memory(self, error);
+    self->memory = self->wanted;
+    self->session->overloaded = false;
+
+    self->state = calloc(1, state_size + 1);
+    self->payload = malloc(self->payload_size + 1);
+    self->reply = reply_size ? malloc(reply_size) : NULL;
+    bool has_all = self->state && self->payload && (self->reply || !reply_size);
+    return has_all ? BFLY_OK : BFLY_FAIL_MEMORY(error);
+}
+
+void request_reserve_payload(request *self, struct iovec *payload, bfly_error *error)
+{
+    memory_claim more = {.account = self->memory.account, .size = payload->iov_len};
+    if (error->status == BFLY_OK && memory_reserve(&more)) {
+        self->memory.size += more.size;
+        return;
+    }
+    free(payload->iov_base);
+    *payload = (struct iovec){0};
+    if (error->status == BFLY_OK)
+        bfly_error_set(error, BFLY_OVERLOADED, "there is no memory for the reply now");
 }
 
 /* ---- Running ---- */
@@ -124,15 +217,21 @@ void request_start(request *self)
     self->header = NULL;
     self->started = true;
     bfly_error error;
+    service *entered = enter_service(self);
     if (self->kind->start(self, header, &error) != BFLY_OK)
         request_fail(self, &error);
+    leave_service(entered);
     free(header);
 }
 
 void request_abort(request *self, bfly_status why, bool force)
 {
-    if (self->started && !self->answered && self->kind->abort)
+    if (!self->started || !self->kind->abort)
+        return;
+    service *entered = enter_service(self);
+    if (!self->answered)
         self->kind->abort(self, why, force);
+    leave_service(entered);
 }
 
 void request_check_time(request *self, uint64_t now_ns)
@@ -140,11 +239,11 @@ void request_check_time(request *self, uint64_t now_ns)
     bool late = self->deadline_ns && now_ns >= self->deadline_ns;
     if (late && self->waiting && !self->expired) {
         self->expired = true;
-        connection_wake(self->connection);
+        session_wake(self->session);
     }
     if (list_is_linked(&self->wanted.waiter.link) && (late || now_ns >= self->patience_ns)) {
         list_remove(&self->wanted.waiter.link);
-        connection_wake(self->connection);
+        session_wake(self->session);
     }
     if (late) /* last, since an answer may free the request */
         request_abort(self, BFLY_DEADLINE, false);
@@ -152,9 +251,14 @@ void request_check_time(request *self, uint64_t now_ns)
 
 /* ---- Answering ---- */
 
+static bfly_v1_Reply *room_for_reply(request *self)
+{
+    return self->reply ? self->reply : &self->shard->reply;
+}
+
 bfly_v1_Reply *request_reply(request *self, pb_size_t body_tag)
 {
-    bfly_v1_Reply *reply = server_reply(self->server, self->id);
+    bfly_v1_Reply *reply = reply_begin(room_for_reply(self), self->id);
     reply->which_body = body_tag;
     return reply;
 }
@@ -171,30 +275,48 @@ void reply_warn(bfly_v1_Reply *reply, const char *format, ...)
     bfly_text_clean(text);
 }
 
+static void send_here(request *self, const bfly_v1_Reply *reply, const struct iovec *payload,
+                      size_t part_count)
+{
+    request_metrics *counts = &self->shard->post.metrics.requests[self->tag];
+    __atomic_store_n(&counts->kind, self->kind->name, __ATOMIC_RELAXED);
+    metric_add(&counts->answered[reply->status], 1);
+    close_descriptor(self);
+    self->unreserved = self->memory.size == 0;
+    self->session->unreserved_replies += self->unreserved;
+    self->session->protocol->send(self->session, reply, payload, part_count, self);
+}
+
+static void send_posted(waiter *mail)
+{
+    request *self = CONTAINER_OF(mail, request, mail);
+    send_here(self, self->reply, &self->reply_payload, 1);
+}
+
 void request_send(request *self, const bfly_v1_Reply *reply, const struct iovec *payload,
                   size_t part_count)
 {
-    request_metrics *counts = &self->server->metrics.requests[self->tag];
-    counts->kind = self->kind->name;
-    counts->answered[reply->status]++;
-    close_descriptor(self);
     self->answered = true;
-    self->unreserved = self->memory.size == 0;
-    self->connection->unreserved_replies += self->unreserved;
-    connection_send(self->connection, reply, payload, part_count, self);
+    if (shard_is_current(self->shard)) {
+        send_here(self, reply, payload, part_count);
+        return;
+    }
+    assert(reply == self->reply && part_count <= 1);
+    if (part_count)
+        self->reply_payload = *payload;
+    post(self, send_posted);
 }
 
 void request_fail(request *self, const bfly_error *error)
 {
-    server *owner = self->server;
     bool ours = error->status == BFLY_SYSTEM;
     if (ours)
-        log_limited(&owner->peer_log, uv_now(&owner->loop), LOG_LEVEL_ERROR, "%s failed: %s",
-                    self->kind->name, error->message);
+        log_limited(&self->service->peer_log, uv_hrtime() / NS_PER_MS, LOG_LEVEL_ERROR,
+                    "%s failed: %s", self->kind->name, error->message);
     else
         log_debug("%s on connection %" PRIu64 " failed: %s", self->kind->name,
-                  self->connection->number, error->message);
+                  self->session->number, error->message);
     free(self->header);
     self->header = NULL;
-    request_send(self, server_error_reply(owner, self->id, error), NULL, 0);
+    request_send(self, reply_of_error(room_for_reply(self), self->id, error), NULL, 0);
 }

@@ -1,11 +1,11 @@
-/* A request, from its header until its reply has been sent. For the loop thread.
+/* A request, from its header until its reply has been sent. For its shard's thread.
  *
  * Each kind of request is a row of one table. Every request is checked once, in this order: its
  * kind, the permission, the daemon's state, its size, then the kind's own `admit`. */
 #ifndef BFLY_DAEMON_REQUESTS_REQUEST_H
 #define BFLY_DAEMON_REQUESTS_REQUEST_H
 
-#include "daemon/net/connection.h"
+#include "daemon/service/shard.h"
 
 /* From `admit` and its helpers only: call `admit` again when the request has been woken. */
 #define ADMIT_LATER ((bfly_status)BFLY_STATUS_COUNT)
@@ -22,6 +22,8 @@ enum request_flags {
     REQUEST_AUDIO = 4,       /* has a payload, up to max_payload */
     REQUEST_CHECKPOINT = 8,  /* has a payload, up to BFLY_MAX_CHECKPOINT */
     REQUEST_DESCRIPTOR = 16, /* comes with one */
+    /* All but `admit` is called with the service's lock, and any thread that has it may answer. */
+    REQUEST_ON_SERVICE = 32,
 };
 
 typedef struct request_kind {
@@ -33,15 +35,17 @@ typedef struct request_kind {
     /* The payload has come. After BFLY_OK it has answered, or will; otherwise it has done neither.
      */
     bfly_status (*start)(request *self, const bfly_v1_Request *header, bfly_error *error);
-    /* Ends a started request early, as pool_abort() does. NULL if it always runs its course. */
+    /* Ends a started request early, as dispatcher_abort() does. NULL if it always runs its course.
+     */
     void (*abort)(request *self, bfly_status why, bool force);
     /* Releases what `state` holds. NULL if there is nothing. */
     void (*release)(request *self);
 } request_kind;
 
 struct request {
-    connection *connection;
-    server *server;
+    session *session;
+    shard *shard;
+    service *service;
     const request_kind *kind;
     list link;
     uint64_t id;
@@ -53,10 +57,15 @@ struct request {
     int descriptor; /* until it is answered; -1 if none came with it */
     uint64_t arrival_ns, deadline_ns;
     bool started, answered;
-    bool unreserved; /* its reply counts in the connection's unreserved_replies */
+    bool unreserved; /* its reply counts in the session's unreserved_replies */
+
+    /* From other threads */
+    waiter mail;
+    bfly_v1_Reply *reply; /* its own, with REQUEST_ON_SERVICE; else NULL */
+    struct iovec reply_payload;
 
     /* Admission */
-    waiter waiter;  /* for a model or a plan */
+    waiter waiter;  /* for a model or a plan; under the service's lock */
     bool waiting;   /* on that */
     bool expired;   /* its deadline passed meanwhile, so it is to be refused */
     bool abandoned; /* it is to be freed when it is woken */
@@ -72,18 +81,11 @@ struct request {
     void *state; /* the kind's own, zeroed by request_reserve() */
 };
 
-/* ---- For the connection ---- */
+/* ---- For protocols ---- */
 
-typedef enum admission {
-    ADMISSION_WAITING, /* the connection is woken when it is worth trying again */
-    ADMISSION_GRANTED, /* `payload` has room */
-    ADMISSION_REFUSED, /* and answered */
-} admission;
+/* A request with room for its header, unless that is NULL too for lack of memory. */
+request *request_begin(session *from, const request_kind *kind, uint64_t payload_size);
 
-/* Fails only if there is no id to answer to. */
-bfly_status request_create(connection *from, const uint8_t *header, const bfly_prefix *prefix,
-                           request **created, bfly_error *error);
-admission request_admit(request *self);
 void request_start(request *self);
 
 static inline bool request_is_waiting(const request *self)
@@ -110,7 +112,7 @@ bfly_status request_reserve(request *self, size_t state_size, uint64_t extra, bo
  * there is no room, or `error` already has a status, it is freed and emptied instead. */
 void request_reserve_payload(request *self, struct iovec *payload, bfly_error *error);
 
-/* Marks it as waiting, and returns what is to be woken. */
+/* Marks it as waiting, and returns what is to be woken, from any thread. */
 waiter *request_wait(request *self);
 
 /* The scratch reply, with the body `body_tag`, if not 0, for the caller to fill. */

@@ -5,7 +5,7 @@
 static void run(errand *chore)
 {
     store_query *query = CONTAINER_OF(chore, store_query, errand);
-    query->read(query->request, query->request->server->registry.store, &query->error);
+    query->read(query->request, query->request->service->registry.store, &query->error);
 }
 
 static void end(errand *chore)
@@ -24,7 +24,7 @@ bfly_status store_query_start(request *self, store_reader *read, store_answerer 
     store_query *query = self->state;
     *query = (store_query){
         .errand = {.run = run, .end = end}, .request = self, .read = read, .answer = answer};
-    errands_add(&self->server->registry.errands, &query->errand);
+    errands_add(&self->service->registry.errands, &query->errand);
     return BFLY_OK;
 }
 

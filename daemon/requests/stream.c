@@ -6,7 +6,6 @@
 #include <string.h>
 
 #include "daemon/requests/features.h"
-#include "daemon/requests/kinds.h"
 
 static int compare_ids(const void *a, const void *b)
 {
@@ -15,16 +14,16 @@ static int compare_ids(const void *a, const void *b)
     return (first > second) - (first < second);
 }
 
-static stream **recent_slot(const connection *owner, uint32_t id)
+static stream **recent_slot(const session *owner, uint32_t id)
 {
-    const uint64_t scatter = 0x9e3779b1; /* so that connections that count from 1 do not collide */
-    return &owner->server->recent_streams[(owner->number * scatter + id) % RECENT_STREAMS];
+    const uint64_t scatter = 0x9e3779b1; /* so that sessions that count from 1 do not collide */
+    return &owner->shard->recent_streams[(owner->number * scatter + id) % RECENT_STREAMS];
 }
 
-stream *stream_find(connection *owner, uint32_t id)
+stream *stream_find(session *owner, uint32_t id)
 {
     stream **recent = recent_slot(owner, id);
-    if (*recent && (*recent)->id == id && (*recent)->connection == owner)
+    if (*recent && (*recent)->id == id && (*recent)->session == owner)
         return *recent;
     stream **found = tfind(&id, &owner->stream_tree, compare_ids);
     if (found)
@@ -37,8 +36,10 @@ void stream_release(stream *self)
     if (--self->references > 0)
         return;
     bfly_stream_state_close(&self->state);
+    service_lock(self->service);
     plan_release(self->plan);
     plan_release(self->next_plan);
+    service_unlock(self->service);
     memory_release(&self->memory);
     free(self);
 }
@@ -48,14 +49,14 @@ void stream_close(stream *self)
     if (!self->open)
         return;
     self->open = false;
-    *recent_slot(self->connection, self->id) = NULL;
-    tdelete(self, &self->connection->stream_tree, compare_ids);
+    *recent_slot(self->session, self->id) = NULL;
+    tdelete(self, &self->session->stream_tree, compare_ids);
     list_remove(&self->link);
-    self->connection->server->metrics.streams--;
+    self->service->stream_count--;
     stream_release(self);
 }
 
-void streams_close_all(connection *owner)
+void streams_close_all(session *owner)
 {
     LIST_EACH (link, &owner->streams)
         stream_close(CONTAINER_OF(link, stream, link));
@@ -63,6 +64,7 @@ void streams_close_all(connection *owner)
 
 /* ---- Swaps ---- */
 
+/* With the service's lock. */
 static void adopt_next_plan(stream *self)
 {
     cached_plan *next = self->next_plan;
@@ -80,10 +82,13 @@ static void adopt_next_plan(stream *self)
         self->plan = next;
 }
 
-cached_plan *stream_current_plan(stream *self)
+void stream_adopt_next_plan(stream *self)
 {
+    if (!self->next_plan)
+        return;
+    service_lock(self->service);
     adopt_next_plan(self);
-    return plan_retain(self->plan);
+    service_unlock(self->service);
 }
 
 /* A running stream keeps its settings, so a version that needs others does not reach it. */
@@ -95,23 +100,28 @@ static bool can_take(const stream *self, const loaded_model *model)
             strcmp(model->front_end_hash, present->front_end_hash) == 0);
 }
 
-static void follow_swap(stream *self, loaded_model *model)
+/* With the service's lock. */
+static void follow_swap(stream *self)
 {
-    plan_key key = self->plan->key;
-    if (!self->follows_swaps || strcmp(key.model->version.name, model->version.name) != 0 ||
-        !can_take(self, model))
+    if (!self->follows_swaps)
         return;
-    key.model = model;
+    plan_key key = (self->next_plan ? self->next_plan : self->plan)->key;
+    if (key.model->version.active)
+        return;
+    key.model = registry_active(&self->service->registry, key.model->version.name);
+    if (!key.model || !can_take(self, key.model))
+        return;
     plan_release(self->next_plan);
     self->next_plan = NULL;
-    if (plan_acquire(self->plan->cache, &key, &self->next_plan, NULL) == BFLY_OK)
+    if (plan_acquire(self->plan->cache, &key, &self->next_plan, NULL) == BFLY_OK &&
+        list_is_empty(&self->chunks))
         adopt_next_plan(self);
 }
 
-void streams_follow_swap(connection *owner, loaded_model *model)
+void streams_follow_swaps(session *owner)
 {
     LIST_EACH (link, &owner->streams)
-        follow_swap(CONTAINER_OF(link, stream, link), model);
+        follow_swap(CONTAINER_OF(link, stream, link));
 }
 
 /* ---- OpenStream ---- */
@@ -144,15 +154,28 @@ static bool is_steady(const bfly_settings *settings, const bfly_conversion *conv
            (conversion->filter || !bfly_conversion_resamples(conversion));
 }
 
+static bfly_status check_count(const request *self, uint64_t open_count, bfly_error *error)
+{
+    uint64_t most = self->shard->config.max_streams;
+    if (open_count >= most)
+        return BFLY_FAIL(error, BFLY_OVERLOADED, "the daemon is at its max_streams of %" PRIu64,
+                         most);
+    return BFLY_OK;
+}
+
 static bfly_status check_room(const request *self, uint32_t id, bfly_error *error)
 {
-    const server *owner = self->server;
-    if (stream_find(self->connection, id))
+    if (stream_find(self->session, id))
         return BFLY_FAIL(error, BFLY_CONFLICT, "stream %u is already open on this connection", id);
-    if (owner->metrics.streams >= owner->config.max_streams)
-        return BFLY_FAIL(error, BFLY_OVERLOADED, "the daemon is at its max_streams of %" PRIu64,
-                         owner->config.max_streams);
-    return BFLY_OK;
+    return check_count(self, self->service->stream_count, error);
+}
+
+static bool crowds_the_cache(const request *self)
+{
+    service_lock(self->service);
+    bool crowds = self->plan->references == 1 && plan_cache_is_crowded(&self->service->plans);
+    service_unlock(self->service);
+    return crowds;
 }
 
 static bfly_status admit(request *self, const bfly_v1_Request *header, bfly_error *error)
@@ -166,15 +189,14 @@ static bfly_status admit(request *self, const bfly_v1_Request *header, bfly_erro
     const bfly_extractor *extractor = &self->plan->cpu;
     bfly_stream_start start = start_of(open);
     BFLY_TRY(bfly_stream_check(extractor, &start, error));
-    if (self->plan->references == 1 && !list_is_empty(&self->connection->streams) &&
-        plan_cache_is_crowded(&self->server->plans))
+    if (!list_is_empty(&self->session->streams) && crowds_the_cache(self))
         return BFLY_FAIL(error, BFLY_OVERLOADED,
                          "open streams hold too many different settings and models for this "
                          "connection to add another; close some, or raise memory_limit");
 
     bfly_conversion conversion = bfly_extractor_conversion(extractor, &input.pcm);
     bfly_stream_sizes sizes = bfly_stream_sizes_of(extractor, &conversion);
-    BFLY_TRY(features_check_size(self->server, &self->plan->key.settings, sizes.backlog_frames, 0,
+    BFLY_TRY(features_check_size(self->shard, &self->plan->key.settings, sizes.backlog_frames, 0,
                                  sizes.backlog_bytes, error));
     uint64_t size = sizeof(stream) + (uint64_t)(sizes.state + sizes.backlog_bytes);
     BFLY_TRY(request_reserve(self, sizeof(opening), size, true, error));
@@ -182,16 +204,15 @@ static bfly_status admit(request *self, const bfly_v1_Request *header, bfly_erro
     return BFLY_OK;
 }
 
-static bfly_status set_up(stream *self, const bfly_v1_OpenStream *open, bfly_error *error)
+static bfly_status set_up(stream *self, const bfly_extractor *extractor,
+                          const bfly_v1_OpenStream *open, bfly_error *error)
 {
     bfly_stream_start start = start_of(open);
-    BFLY_TRY(
-        bfly_stream_state_open(&self->state, &self->plan->cpu, &self->conversion, &start, error));
-    if (!tsearch(self, &self->connection->stream_tree, compare_ids))
+    BFLY_TRY(bfly_stream_state_open(&self->state, extractor, &self->conversion, &start, error));
+    if (!tsearch(self, &self->session->stream_tree, compare_ids))
         return BFLY_FAIL_MEMORY(error);
     self->open = true;
-    list_append(&self->connection->streams, &self->link);
-    self->connection->server->metrics.streams++;
+    list_append(&self->session->streams, &self->link);
     return BFLY_OK;
 }
 
@@ -203,9 +224,11 @@ static bfly_status start(request *self, const bfly_v1_Request *header, bfly_erro
     if (!made)
         return BFLY_FAIL_MEMORY(error);
     const char *model = open->features.model;
+    service_lock(self->service);
     *made = (stream){
         .id = open->stream,
-        .connection = self->connection,
+        .session = self->session,
+        .service = self->service,
         .references = 1,
         .memory = memory_split(&self->memory, admitted->size),
         .backlog_reply = admitted->backlog_reply,
@@ -217,18 +240,17 @@ static bfly_status start(request *self, const bfly_v1_Request *header, bfly_erro
         .conversion = admitted->conversion,
     };
     list_init(&made->chunks);
-    bfly_status status = set_up(made, open, error);
+    follow_swap(made); /* The version may have been swapped out while this waited for its plan. */
+    service_unlock(self->service);
+
+    /* Again, since other loops open streams too. */
+    bfly_status status = check_count(self, self->service->stream_count++, error);
+    if (status == BFLY_OK)
+        status = set_up(made, &self->plan->cpu, open, error);
     if (status != BFLY_OK) {
+        self->service->stream_count--;
         stream_release(made);
         return status;
-    }
-
-    /* The version may have been swapped out while this request waited for its plan. */
-    const loaded_model *used = self->plan->key.model;
-    if (made->follows_swaps && !used->version.active) {
-        loaded_model *active = registry_active(&self->server->registry, used->version.name);
-        if (active)
-            follow_swap(made, active);
     }
     request_send(self, features_describe(self), NULL, 0);
     return BFLY_OK;

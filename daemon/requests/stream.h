@@ -1,4 +1,4 @@
-/* A connection's open streams. For the loop thread. */
+/* A session's open streams. For its shard's thread. */
 #ifndef BFLY_DAEMON_REQUESTS_STREAM_H
 #define BFLY_DAEMON_REQUESTS_STREAM_H
 
@@ -6,8 +6,9 @@
 #include "daemon/requests/request.h"
 
 typedef struct stream {
-    uint32_t id; /* first, as the key of its connection's tree */
-    connection *connection;
+    uint32_t id; /* first, as the key of its session's tree */
+    session *session;
+    service *service;
     list link;
     bool open;      /* it can be found by its id */
     int references; /* one for being open, and one for each chunk */
@@ -27,18 +28,18 @@ typedef struct stream {
 } stream;
 
 /* NULL if there is none. */
-stream *stream_find(connection *owner, uint32_t id);
+stream *stream_find(session *owner, uint32_t id);
 
 /* Gives up the id. It accepts a stream that is already closed. */
 void stream_close(stream *self);
 void stream_release(stream *self);
 
-/* A reference to the plan that the next chunk is to use. */
-cached_plan *stream_current_plan(stream *self);
+/* Goes over to the plan of a swap, if one is ready. No chunk may be using the present one. */
+void stream_adopt_next_plan(stream *self);
 
-void streams_close_all(connection *owner);
+void streams_close_all(session *owner);
 
-/* `model` is now its name's active version. */
-void streams_follow_swap(connection *owner, loaded_model *model);
+/* With the service's lock, after some name has had its active version changed. */
+void streams_follow_swaps(session *owner);
 
 #endif

@@ -2,7 +2,6 @@
 
 #include <stdlib.h>
 
-#include "daemon/requests/kinds.h"
 #include "daemon/requests/model_reply.h"
 
 typedef struct upload_state {
@@ -13,7 +12,7 @@ typedef struct upload_state {
     bfly_error error;
 } upload_state;
 
-bfly_status uploads_find(connection *owner, const bfly_model_name *name, loaded_model **model,
+bfly_status uploads_find(session *owner, const bfly_model_name *name, loaded_model **model,
                          bfly_error *error)
 {
     LIST_EACH (link, &owner->uploads) {
@@ -28,11 +27,11 @@ bfly_status uploads_find(connection *owner, const bfly_model_name *name, loaded_
                      name->hash);
 }
 
-/* A plan that is still in use may keep the model beyond its connection, so the cache takes it on.
+/* A plan that is still in use may keep the model beyond its session, so the cache takes it on.
  */
-static void drop_oldest(connection *owner)
+static void drop_oldest(session *owner)
 {
-    plan_cache *cache = &owner->server->plans;
+    plan_cache *cache = &owner->shard->service->plans;
     loaded_model *model = CONTAINER_OF(list_pop(&owner->uploads), loaded_model, link);
     owner->upload_count--;
     model->retiring = true;
@@ -42,7 +41,7 @@ static void drop_oldest(connection *owner)
     model_release(model);
 }
 
-void uploads_drop_all(connection *owner)
+void uploads_drop_all(session *owner)
 {
     while (owner->upload_count)
         drop_oldest(owner);
@@ -68,12 +67,12 @@ static void run(errand *job)
     decode(state, &state->error);
 }
 
-static bfly_status keep(upload_state *state, connection *owner, bfly_error *error)
+static bfly_status keep(upload_state *state, session *owner, bfly_error *error)
 {
     bfly_model_name name = {0};
     bfly_text_copy(name.hash, sizeof name.hash, state->version.hash);
     loaded_model *model = NULL;
-    if (owner->stage != CONNECTION_OPEN || uploads_find(owner, &name, &model, NULL) == BFLY_OK)
+    if (owner->closed || uploads_find(owner, &name, &model, NULL) == BFLY_OK)
         return BFLY_OK;
     if (owner->upload_count == BFLY_MAX_UPLOADED_MODELS)
         drop_oldest(owner);
@@ -91,7 +90,7 @@ static void end(errand *job)
     free(self->payload);
     self->payload = NULL;
     if (state->error.status == BFLY_OK)
-        keep(state, self->connection, &state->error);
+        keep(state, self->session, &state->error);
     bfly_checkpoint_clear(&state->checkpoint);
     model_answer(self, &state->error, &state->version, NULL);
 }
@@ -110,13 +109,13 @@ static bfly_status start(request *self, const bfly_v1_Request *header, bfly_erro
     upload_state *state = self->state;
     state->request = self;
     state->errand = (errand){.run = run, .end = end};
-    errands_add(&self->server->uploads, &state->errand);
+    errands_add(&self->service->uploads, &state->errand);
     return BFLY_OK;
 }
 
 const request_kind upload_model_kind = {
     .name = "upload_model",
-    .flags = REQUEST_CHECKPOINT | REQUEST_NEW_WORK,
+    .flags = REQUEST_CHECKPOINT | REQUEST_NEW_WORK | REQUEST_ON_SERVICE,
     .admit = admit,
     .start = start,
 };

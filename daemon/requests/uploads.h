@@ -1,13 +1,14 @@
-/* Models that a connection has sent for its own use. They are never stored. For the loop thread. */
+/* Models that a session has sent for its own use. They are never stored. For whoever has the
+ * service's lock. */
 #ifndef BFLY_DAEMON_REQUESTS_UPLOADS_H
 #define BFLY_DAEMON_REQUESTS_UPLOADS_H
 
 #include "daemon/requests/request.h"
 
 /* The model comes without a reference. */
-bfly_status uploads_find(connection *owner, const bfly_model_name *name, loaded_model **model,
+bfly_status uploads_find(session *owner, const bfly_model_name *name, loaded_model **model,
                          bfly_error *error);
 
-void uploads_drop_all(connection *owner);
+void uploads_drop_all(session *owner);
 
 #endif

@@ -20,6 +20,7 @@
 #include <sodium.h>
 
 #include "daemon/server.h"
+#include "daemon/service/service.h"
 #include "tests/fuzz/replies.h"
 
 enum manners {
@@ -74,9 +75,11 @@ sighandler_t __wrap_signal(int number, sighandler_t handler)
 
 int __wrap_uv_loop_close(uv_loop_t *loop)
 {
-    const server *ended = loop->data;
-    REQUIRE(ended->memory.used == 0 && ended->plans.count == 0);
-    REQUIRE(ended->metrics.streams == 0 && ended->metrics.requests_in_flight == 0);
+    const service *ended = loop->data; /* NULL for a shard's */
+    if (ended) {
+        REQUIRE(ended->memory.used == 0 && ended->plans.count == 0);
+        REQUIRE(ended->stream_count == 0 && ended->shards[0]->metrics.requests_in_flight == 0);
+    }
     REQUIRE(__real_uv_loop_close(loop) == 0);
     return 0;
 }

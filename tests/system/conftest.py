@@ -1,7 +1,7 @@
 """Fixtures for the black-box tests. $BFLY_BUILD names the build folder; the default is build/."""
 
 import pytest
-from harness.daemon import daemon_starter, short_folder
+from harness.daemon import Daemon, daemon_starter, short_folder
 from harness.files import Extractor
 from harness.programs import BFLYD, Program, bfly_path, isolated_environment
 from harness.wire import Client
@@ -23,6 +23,13 @@ def device(request, monkeypatch, has_gpu):
     if request.param == "cuda" and not has_gpu:
         pytest.skip("needs a GPU")
     monkeypatch.setattr(Client, "device", request.param)
+    return request.param
+
+
+@pytest.fixture(params=[1, 4], ids="{}-loops".format)
+def loops(request, monkeypatch):
+    """Runs a test with one loop and with several. It too must come before a daemon is started."""
+    monkeypatch.setattr(Daemon, "loops", request.param)
     return request.param
 
 

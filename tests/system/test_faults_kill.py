@@ -20,6 +20,8 @@ from harness.faults import DISK, EXTENTS, KILL, LISTEN, STOP, Faults, RefusalErr
 from harness.scenarios import Changes, assert_whole
 from harness.wire import Client, pb
 
+pytestmark = pytest.mark.usefixtures("loops")
+
 JOB = "n-fft=64 init=noisy:0.1 steps={steps} swap-every={interval}"
 
 

@@ -16,6 +16,8 @@ from harness.programs import Program, bfly_path
 from harness.scenarios import assert_whole
 from harness.wire import noise_clip, pb
 
+pytestmark = pytest.mark.usefixtures("loops")
+
 # Without this right, root obeys the permissions of its own files as any user does.
 AS_A_USER = ["setpriv", "--bounding-set=-dac_override", "--inh-caps=-all"] * (os.geteuid() == 0)
 

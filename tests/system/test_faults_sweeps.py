@@ -23,6 +23,8 @@ from harness.faults import (
 from harness.files import same_bits
 from harness.scenarios import Changes, assert_whole
 
+pytestmark = pytest.mark.usefixtures("loops")
+
 EFFECTS = pytest.mark.parametrize("effect", [ONCE, LASTING], ids=["once", "lasting"])
 SCENARIOS = ["changes", "training", "calibration"]
 SCENARIOS += [

@@ -13,6 +13,8 @@ from harness.jobs import BRIEF, add_audio, draft
 from harness.limits import MIB, assert_refused, caps
 from harness.wire import features, noise_clip, pb
 
+pytestmark = pytest.mark.usefixtures("loops")
+
 MEL, SPECTRUM, PSD, PEAKS = pb.OUTPUT_MEL, pb.OUTPUT_SPECTRUM, pb.OUTPUT_PSD, pb.OUTPUT_PEAKS
 NOTHING = np.zeros(0, np.float32)
 

@@ -12,7 +12,7 @@ from harness.limits import GIB, MIB, assert_refused, caps
 from harness.programs import SANITIZED
 from harness.wire import encode, features, noise_clip, pb
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("loops")]
 
 PSD = [pb.OUTPUT_PSD]
 ONE_SAMPLE = np.ones(1, "<i2")

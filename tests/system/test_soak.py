@@ -9,6 +9,8 @@ from harness.jobs import BRIEF, eventually, results, submit
 from harness.keys import write_key
 from harness.programs import SANITIZED
 
+pytestmark = pytest.mark.usefixtures("loops")
+
 ROUND_SECONDS = 0.4  # most of which is rest
 TRIM_SECONDS = 5.2  # within which a resting daemon gives back its free pages
 LEAST_ROUNDS = 8  # every kind of traffic repeats itself within these

@@ -5,9 +5,12 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
+import pytest
 from harness.checkpoints import checkpoint, pack
 from harness.programs import TIMEOUT
 from harness.wire import compute_body, features, noise_clip, pb
+
+pytestmark = pytest.mark.usefixtures("loops")
 
 SWAPS = 1000
 SETTINGS = "n-fft=64 win=64 hop=32 n-mels=8"  # small, so that sanitizers can keep up

@@ -61,12 +61,15 @@ class Daemon:
     """Runs bflyd with its socket, state and configuration in `folder`.
 
     Keyword `options` become flags (max_streams=2; a list repeats the flag; None leaves it out).
-    There are two workers, no GPU, a Unix socket, a state directory and jobs that other tests cannot
-    starve, unless they or `config`, the text of a configuration file, say otherwise.
+    There are two workers, `loops` loops, no GPU, a Unix socket, a state directory and jobs that
+    other tests cannot starve, unless they or `config`, the text of a configuration file, say
+    otherwise.
     `tcp` and `metrics` add listeners on free loopback ports.
     `wrapper` is a command to start bflyd through, and `popen` goes to subprocess.Popen.
     `program` is the bflyd of another version.
     """
+
+    loops = int(os.environ.get("BFLY_LOOPS", "2"))
 
     def __init__(
         self,
@@ -89,6 +92,7 @@ class Daemon:
             "metrics_listen": "tcp:127.0.0.1:0" if metrics else None,
             "state_dir": folder / "state",
             "workers": 2,
+            "loops": self.loops if program == BFLYD else None,
             "job_priority": "normal",
             "gpus": "on" if Client.device == "cuda" else "off",
         }

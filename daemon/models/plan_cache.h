@@ -1,9 +1,10 @@
-/* Compiled plans, by what they were compiled from. For the loop thread; compiling is done off it.
+/* Compiled plans, by what they were compiled from. For whoever has the service's lock,
+ * except that a compiled plan may be read by anyone who holds it. Compiling is done off the loops.
  *
  * Whoever uses a plan holds a reference to the end, which is all that a hot swap needs. Plans that
  * nobody holds are kept while there is room, and the least recently used goes first. */
-#ifndef BFLY_DAEMON_COMPUTE_PLAN_CACHE_H
-#define BFLY_DAEMON_COMPUTE_PLAN_CACHE_H
+#ifndef BFLY_DAEMON_MODELS_PLAN_CACHE_H
+#define BFLY_DAEMON_MODELS_PLAN_CACHE_H
 
 #include <uv.h>
 

@@ -1,7 +1,7 @@
 /* What the daemon and systemd tell each other. Without a service manager every call is harmless.
- * For the loop thread. */
-#ifndef BFLY_DAEMON_OPS_SERVICE_H
-#define BFLY_DAEMON_OPS_SERVICE_H
+ * For whoever has the service's lock. */
+#ifndef BFLY_DAEMON_OPS_SYSTEMD_H
+#define BFLY_DAEMON_OPS_SYSTEMD_H
 
 #include <stddef.h>
 #include <stdint.h>
@@ -17,21 +17,21 @@ typedef struct inherited_socket {
 
 /* The sockets of socket activation, if any. Call it once, before any thread starts: it changes the
  * environment. A descriptor of another kind is an error. */
-bfly_status service_take_sockets(inherited_socket sockets[BFLY_MAX_LISTENERS], size_t *count,
+bfly_status systemd_take_sockets(inherited_socket sockets[BFLY_MAX_LISTENERS], size_t *count,
                                  bfly_error *error);
 
 /* Call it again when a reload ends, well or badly. */
-void service_ready(void);
-void service_reloading(void);
+void systemd_ready(void);
+void systemd_reloading(void);
 
 /* Also asks the manager to wait for the drain, should its own timeout be shorter. */
-void service_stopping(uint64_t drain_ms);
+void systemd_stopping(uint64_t drain_ms);
 
 /* The line that `systemctl status` shows. */
-void service_status(const char *format, ...) BFLY_PRINTF(1);
+void systemd_status(const char *format, ...) BFLY_PRINTF(1);
 
-/* How often to call service_watchdog_ping(), with a margin; 0 if there is no watchdog. */
-uint64_t service_watchdog_interval_ms(void);
-void service_watchdog_ping(void);
+/* How often to call systemd_watchdog_ping(), with a margin; 0 if there is no watchdog. */
+uint64_t systemd_watchdog_interval_ms(void);
+void systemd_watchdog_ping(void);
 
 #endif

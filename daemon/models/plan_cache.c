@@ -1,4 +1,4 @@
-#include "daemon/compute/plan_cache.h"
+#include "daemon/models/plan_cache.h"
 
 #include <search.h>
 #include <stdlib.h>
@@ -133,7 +133,7 @@ static void reserve_memory(cached_plan *entry)
 static void report_gpu_error(const cached_plan *entry)
 {
     device_set *devices = entry->cache->devices;
-    log_limited(&entry->cache->log, uv_now(devices->loop), LOG_LEVEL_WARNING,
+    log_limited(&entry->cache->log, uv_now(entry->cache->loop), LOG_LEVEL_WARNING,
                 "%s cannot run the plan %s, which falls back to the CPU: %s",
                 pool_device(devices->pools[entry->key.device])->name, entry->cpu.settings_hash,
                 entry->gpu_error.message);

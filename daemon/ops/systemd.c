@@ -1,4 +1,4 @@
-#include "daemon/ops/service.h"
+#include "daemon/ops/systemd.h"
 
 #include <errno.h>
 #include <inttypes.h>
@@ -13,7 +13,7 @@ enum {
     EXIT_MARGIN_MS = 10000, /* after the drain, for the workers and the catalog to close */
 };
 
-bfly_status service_take_sockets(inherited_socket sockets[BFLY_MAX_LISTENERS], size_t *count,
+bfly_status systemd_take_sockets(inherited_socket sockets[BFLY_MAX_LISTENERS], size_t *count,
                                  bfly_error *error)
 {
     *count = 0;
@@ -43,22 +43,22 @@ bfly_status service_take_sockets(inherited_socket sockets[BFLY_MAX_LISTENERS], s
     return BFLY_OK;
 }
 
-void service_ready(void)
+void systemd_ready(void)
 {
     sd_notify(0, "READY=1");
 }
 
-void service_reloading(void)
+void systemd_reloading(void)
 {
     sd_notify(0, "RELOADING=1");
 }
 
-void service_stopping(uint64_t drain_ms)
+void systemd_stopping(uint64_t drain_ms)
 {
     sd_notifyf(0, "STOPPING=1\nEXTEND_TIMEOUT_USEC=%" PRIu64, (drain_ms + EXIT_MARGIN_MS) * 1000);
 }
 
-void service_status(const char *format, ...)
+void systemd_status(const char *format, ...)
 {
     char text[256];
     va_list arguments;
@@ -69,7 +69,7 @@ void service_status(const char *format, ...)
     sd_notifyf(0, "STATUS=%s", text);
 }
 
-uint64_t service_watchdog_interval_ms(void)
+uint64_t systemd_watchdog_interval_ms(void)
 {
     uint64_t period_us = 0;
     if (sd_watchdog_enabled(0, &period_us) <= 0)
@@ -77,7 +77,7 @@ uint64_t service_watchdog_interval_ms(void)
     return BFLY_MAX(period_us / 1000 / PINGS_PER_PERIOD, 1);
 }
 
-void service_watchdog_ping(void)
+void systemd_watchdog_ping(void)
 {
     sd_notify(0, "WATCHDOG=1");
 }

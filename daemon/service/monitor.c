@@ -1,35 +1,36 @@
-#include "daemon/monitor.h"
+#include "daemon/service/monitor.h"
 
 #include "daemon/net/bind.h"
-#include "daemon/ops/service.h"
-#include "daemon/server.h"
+#include "daemon/ops/systemd.h"
 
 /* Only the CPU's workers count for readiness and the watchdog: they can do a failed GPU's work. */
-static uint64_t longest_cpu_batch_ms(server *watched)
+static uint64_t longest_cpu_batch_ms(service *watched)
 {
     return pool_longest_batch_ms(watched->devices.pools[DEVICE_CPU]);
 }
 
-static const char *why_stalled(server *watched)
+static const char *why_stalled(service *watched)
 {
     return longest_cpu_batch_ms(watched) > BFLY_WORKER_STALL_MS ? "a worker is stuck" : NULL;
 }
 
 static const char *why_unhealthy(void *context)
 {
-    server *watched = context;
+    service *watched = context;
     return watched->devices.trouble[0] ? watched->devices.trouble : why_stalled(watched);
 }
 
 static const char *why_not_ready(void *context)
 {
-    server *watched = context;
-    return watched->draining ? "draining" : why_stalled(watched);
+    service *watched = context;
+    return watched->stage != SERVICE_SERVING ? "draining" : why_stalled(watched);
 }
 
-bfly_status monitor_render(server *watched, char **text, size_t *size, bfly_error *error)
+void monitor_gather(service *watched, daemon_metrics *metrics)
 {
-    daemon_metrics *metrics = &watched->metrics;
+    *metrics = watched->metrics;
+    metrics->loops = watched->shard_count;
+    metrics->streams = watched->stream_count;
     metrics->ready = !why_not_ready(watched);
     metrics->plans = watched->plans.count;
     metrics->memory_used = watched->memory.used;
@@ -50,28 +51,42 @@ bfly_status monitor_render(server *watched, char **text, size_t *size, bfly_erro
         metrics->devices[i].healthy &= pool_longest_batch_ms(each) <= BFLY_WORKER_STALL_MS;
         metrics->queued_frames += queued_frames;
     }
-    return metrics_render(metrics, text, size, error);
+    for (size_t i = 0; i < watched->shard_count; i++)
+        metrics_gather(metrics, &watched->shards[i]->metrics);
 }
 
 static bfly_status render(void *context, char **text, size_t *size, bfly_error *error)
 {
-    return monitor_render(context, text, size, error);
+    daemon_metrics metrics;
+    monitor_gather(context, &metrics);
+    return metrics_render(&metrics, text, size, error);
 }
 
-/* The timer shows that the loop turns, and the batches' age that the workers do. */
+/* The timer shows that the service's loop turns, the answers to a broadcast that the shards do, and
+ * the batches' age that the workers do. */
 static void feed_watchdog(uv_timer_t *timer)
 {
-    server *watched = timer->data;
+    monitor *self = CONTAINER_OF(timer, monitor, watchdog);
+    service *watched = timer->data;
+    for (size_t i = 0; i < watched->shard_count; i++) {
+        if (watched->shards[i]->generation < self->generation) {
+            log_error("loop %zu has stopped turning", i);
+            return;
+        }
+    }
+    service_broadcast(watched, NULL);
+    self->generation = watched->generation;
+
     uint64_t longest_ms = longest_cpu_batch_ms(watched);
     if (longest_ms <= uv_timer_get_repeat(timer))
-        service_watchdog_ping();
+        systemd_watchdog_ping();
     else
         log_error("a worker has been in one batch for %llu ms", (unsigned long long)longest_ms);
 }
 
-bfly_status monitor_start(monitor *self, server *watched, bfly_error *error)
+bfly_status monitor_start(monitor *self, service *watched, bfly_error *error)
 {
-    uint64_t interval_ms = service_watchdog_interval_ms();
+    uint64_t interval_ms = systemd_watchdog_interval_ms();
     if (interval_ms) {
         uv_timer_init(&watched->loop, &self->watchdog);
         self->watchdog.data = watched;

@@ -1,0 +1,157 @@
+#include "daemon/service/service.h"
+
+#include <poll.h>
+#include <time.h>
+
+enum {
+    TRIM_MS = 5000, /* rare enough that touching the pages again costs nothing */
+    /* An older libuv does not say when it has new descriptors to watch, so it sleeps only briefly.
+     */
+    FIRST_EMBEDDABLE_LIBUV = 0x012c00,
+    BRIEF_SLEEP_MS = 10,
+};
+
+void service_lock(service *self)
+{
+    pthread_mutex_lock(&self->lock);
+    uv_update_time(&self->loop);
+}
+
+void service_unlock(service *self)
+{
+    pthread_mutex_unlock(&self->lock);
+}
+
+void service_wake(service *self)
+{
+    mailbox_ring(&self->mailbox);
+}
+
+static void ring_shards(void *context)
+{
+    service *self = context;
+    for (size_t i = 0; i < self->shard_count; i++)
+        mailbox_ring(&self->shards[i]->mailbox);
+}
+
+void service_broadcast(service *self, waiter *followed)
+{
+    self->generation++;
+    if (followed) {
+        self->awaited = self->generation;
+        list_append(&self->followers, &followed->link);
+    }
+    ring_shards(self);
+}
+
+void service_acknowledge(service *self, shard_post *from)
+{
+    from->generation = self->generation;
+    for (size_t i = 0; i < self->shard_count; i++)
+        if (self->shards[i]->generation < self->awaited)
+            return;
+    if (!list_is_empty(&self->followers))
+        mailbox_post_all(&self->mailbox, &self->followers);
+}
+
+static void on_swap(void *context, waiter *followed)
+{
+    service *self = context;
+    self->switches++;
+    service_broadcast(self, followed);
+}
+
+void service_apply_config(service *self)
+{
+    const daemon_config *config = &self->config;
+    log_set_level(self->is_private ? LOG_LEVEL_WARNING : config->log_level);
+    memory_set_limit(&self->memory, config->memory_limit);
+    plan_cache_set_capacity(&self->plans, config->max_cached_plans);
+    self->registry.kept_versions = config->kept_versions;
+    devices_configure(&self->devices, config->max_batch_frames, config->max_batch_delay_us);
+    jobs_schedule(&self->jobs);
+}
+
+void service_forget_session(service *self)
+{
+    if (--self->session_count == 0)
+        self->on_empty(self);
+}
+
+bool service_wants_trim(service *self)
+{
+    if (uv_now(&self->loop) - self->trimmed_ms < TRIM_MS)
+        return false;
+    for (size_t i = 0; i < self->shard_count; i++)
+        if (metric_read(&self->shards[i]->metrics.requests_in_flight) > 0)
+            return false;
+    self->trimmed_ms = uv_now(&self->loop);
+    return true;
+}
+
+static void on_mail(uv_async_t *bell)
+{
+    mailbox_deliver(CONTAINER_OF(bell, mailbox, bell));
+}
+
+bfly_status service_open(service *self, const command_line *line, const daemon_config *config,
+                         bfly_error *error)
+{
+    int failure = uv_loop_init(&self->loop);
+    if (!failure && (failure = mailbox_init(&self->mailbox, &self->loop, on_mail)))
+        uv_loop_close(&self->loop);
+    if (failure)
+        return BFLY_FAIL(error, BFLY_SYSTEM, "cannot make an event loop: %s", uv_strerror(failure));
+
+    self->lock = (pthread_mutex_t)PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP;
+    self->command_line = line;
+    self->is_private = line->private_fd >= 0;
+    self->config = *config;
+    self->metrics.start_time = (uint64_t)time(NULL);
+    self->memory.on_freed = ring_shards;
+    self->registry.swapped = on_swap;
+    self->memory.context = self->registry.context = self;
+    self->jobs.context =
+        (job_context){&self->config, self->is_private, &self->registry, .metrics = &self->metrics};
+    list_init(&self->followers);
+    errands_init(&self->reloads, &self->loop);
+    errands_init(&self->uploads, &self->loop);
+    plan_cache_init(&self->plans, &self->loop, &self->devices, &self->memory);
+    jobs_init(&self->jobs, &self->loop);
+    service_apply_config(self);
+    return BFLY_OK;
+}
+
+void service_run(service *self)
+{
+    struct pollfd events = {uv_backend_fd(&self->loop), POLLIN, 0};
+    while (self->stage != SERVICE_STOPPED) {
+        int timeout_ms = uv_backend_timeout(&self->loop);
+        if (uv_version() < FIRST_EMBEDDABLE_LIBUV && timeout_ms != 0)
+            timeout_ms = BRIEF_SLEEP_MS;
+        service_unlock(self);
+        poll(&events, 1, timeout_ms);
+        service_lock(self);
+        uv_run(&self->loop, UV_RUN_NOWAIT);
+    }
+    service_unlock(self);
+}
+
+static void close_handle(uv_handle_t *handle, void *unused)
+{
+    (void)unused;
+    if (!uv_is_closing(handle))
+        uv_close(handle, NULL);
+}
+
+void service_close(service *self)
+{
+    mailbox_deliver(&self->mailbox);
+    uv_walk(&self->loop, close_handle, NULL);
+    uv_run(&self->loop, UV_RUN_DEFAULT);
+    jobs_free(&self->jobs);
+    plan_cache_evict(&self->plans, NULL);
+    registry_close(&self->registry);
+    self->loop.data = self;
+    uv_loop_close(&self->loop);
+}

@@ -1,0 +1,98 @@
+/* What all the daemon's loops share, and the loop that looks after it.
+ *
+ * One lock guards the service. Its own loop, which has the listeners, the signals, the registry and
+ * the jobs, holds that lock except while it sleeps. So a shard that takes it may call any of those,
+ * and use that loop, directly. Shards take it to find a plan, to open or close a session, and for
+ * administration, but never for a stream's chunk. */
+#ifndef BFLY_DAEMON_SERVICE_SERVICE_H
+#define BFLY_DAEMON_SERVICE_SERVICE_H
+
+#include "core/engine/request.h"
+#include "daemon/jobs/queue.h"
+
+typedef enum service_stage {
+    SERVICE_SERVING,
+    SERVICE_DRAINING, /* it takes no new work */
+    SERVICE_CLOSING,  /* its sessions are to be closed */
+    SERVICE_STOPPED,  /* they are gone, and so are its running jobs */
+} service_stage;
+
+/* What the service knows of a shard. */
+typedef struct shard_post {
+    mailbox mailbox;
+    daemon_metrics metrics; /* the shard writes them with metric_add() */
+    size_t load;            /* open sessions, and those on their way to it */
+    uint64_t generation;    /* the last that it has caught up with */
+} shard_post;
+
+typedef struct service {
+    /* These need no lock */
+    const command_line *command_line;
+    bool is_private;
+    mailbox mailbox;
+    memory_budget memory;
+    log_limiter peer_log; /* for every line that a peer can cause */
+    _Atomic uint64_t stream_count;
+    atomic_size_t wide_sockets;
+    _Atomic uint64_t generation; /* of what shards copy or follow; it changes under the lock */
+    shard_post *shards[CONFIG_MAX_LOOPS];
+    size_t shard_count;
+
+    pthread_mutex_t lock; /* it may be taken again by the thread that has it */
+    uv_loop_t loop;
+    service_stage stage;
+    daemon_config config;
+    const bfly_address *public_address; /* one that other machines can reach, or NULL */
+    daemon_metrics metrics;             /* all but what shards count */
+
+    device_set devices;
+    bfly_resolution_cache resolutions;
+    plan_cache plans;
+    registry registry;
+    uint64_t switches; /* of a name to another version */
+    job_queue jobs;
+    errand_queue reloads;
+    errand_queue uploads; /* one at a time, since parsing a header takes many times its size */
+
+    size_t session_count; /* also those on their way, and closed ones whose requests are ending */
+    void (*on_empty)(struct service *self);
+    list followers;      /* wait for the shards to reach */
+    uint64_t awaited;    /* this generation */
+    uint64_t trimmed_ms; /* when the heap last gave back its free pages */
+} service;
+
+/* Of a zeroed service. After a failure there is nothing to close. */
+bfly_status service_open(service *self, const command_line *line, const daemon_config *config,
+                         bfly_error *error);
+
+/* Turns its loop until the stage is SERVICE_STOPPED. It is called with the lock, and gives it up.
+ */
+void service_run(service *self);
+
+/* Once the shards' threads have ended: lets errands end, closes the loop's handles, and drops
+ * plans, models and jobs. The devices are left to free. */
+void service_close(service *self);
+
+void service_lock(service *self);
+void service_unlock(service *self);
+
+/* ---- With the lock ---- */
+
+/* A shard calls this when it may have started one of the loop's timers or handles. */
+void service_wake(service *self);
+
+/* Has every shard catch up with the stage, the configuration and the active models. `followed`,
+ * unless it is NULL, is woken on the service's loop once they all have. */
+void service_broadcast(service *self, waiter *followed);
+void service_acknowledge(service *self, shard_post *from);
+
+/* Puts into effect the options that a reload can change, but for the shards' copies. */
+void service_apply_config(service *self);
+
+/* Takes one off `session_count`. */
+void service_forget_session(service *self);
+
+/* Whether it is time for heap_trim(), which the caller is then to do. */
+bool service_wants_trim(service *self);
+
+#endif

@@ -1,0 +1,329 @@
+#include "daemon/service/shard.h"
+
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "daemon/base/heap.h"
+
+enum {
+    CLOCK_MS = 50 /* how late a timeout can be */
+};
+
+static _Thread_local const shard *current;
+
+bool shard_is_current(const shard *self)
+{
+    return self == current;
+}
+
+static session *session_at(list *link)
+{
+    return CONTAINER_OF(link, session, link);
+}
+
+bfly_v1_Reply *reply_begin(bfly_v1_Reply *reply, uint64_t id)
+{
+    /* It is too large to clear whole each time. */
+    reply->id = id;
+    reply->status = bfly_v1_STATUS_OK;
+    reply->message[0] = '\0';
+    reply->warnings_count = 0;
+    reply->which_body = 0;
+    return reply;
+}
+
+bfly_v1_Reply *reply_of_error(bfly_v1_Reply *reply, uint64_t id, const bfly_error *error)
+{
+    reply_begin(reply, id);
+    reply->status = (bfly_v1_Status)error->status;
+    bfly_text_copy(reply->message, sizeof reply->message, error->message);
+    return reply;
+}
+
+/* ---- Turns and time ---- */
+
+static void stay_awake(uv_idle_t *hurry)
+{
+    (void)hurry;
+}
+
+void session_wake(session *self)
+{
+    if (self->closed || list_is_linked(&self->awake_link))
+        return;
+    list_append(&self->shard->awake, &self->awake_link);
+    uv_idle_start(&self->shard->hurry, stay_awake);
+}
+
+/* Returns whether the shard computed something. */
+static bool run_round(shard *self)
+{
+    list due;
+    list_init(&due);
+    list_splice(&due, &self->awake);
+    for (list *link; (link = list_pop(&due));) {
+        session *next = CONTAINER_OF(link, session, awake_link);
+        next->protocol->take_turn(next);
+    }
+    return dispatcher_flush(&self->dispatcher);
+}
+
+static void give_turns(uv_check_t *turns)
+{
+    shard *self = CONTAINER_OF(turns, shard, turns);
+    self->polled_count = 0;
+    /* What has been computed here is sent at once, without a poll in between. */
+    bool computed = run_round(self);
+    if (computed)
+        computed = run_round(self);
+    if (computed)
+        uv_idle_start(&self->hurry, stay_awake);
+    else if (list_is_empty(&self->awake))
+        uv_idle_stop(&self->hurry);
+}
+
+void shard_count_event(shard *self)
+{
+    /* After a full batch of events, libuv polls again before it ends the round, up to 48 times.
+     * Sockets that had not been read meanwhile would be reported every time. */
+    const size_t full_batch = 1024;
+    if (++self->polled_count == full_batch)
+        give_turns(&self->turns);
+}
+
+/* Its client then retries on a new connection. */
+static void on_gpu_stuck(flow *flows)
+{
+    session *held = CONTAINER_OF(flows, session, flows);
+    held->protocol->close(held);
+}
+
+static void on_gpu_lost(dispatcher *through, const work *item)
+{
+    service *owner = CONTAINER_OF(through, shard, dispatcher)->service;
+    service_lock(owner);
+    devices_retire(&owner->devices, item->device, item->error.message);
+    service_unlock(owner);
+}
+
+static void check_time(uv_timer_t *clock)
+{
+    shard *self = CONTAINER_OF(clock, shard, clock);
+    LIST_EACH (link, &self->sessions)
+        session_at(link)->protocol->check_time(session_at(link));
+
+    service *owner = self->service;
+    service_lock(owner);
+    devices_check_time(&owner->devices, &self->post.mailbox, on_gpu_stuck);
+    if (owner->stage != SERVICE_SERVING && owner->metrics.connections == 0 &&
+        devices_are_stuck(&owner->devices)) {
+        log_error("exiting without waiting for a GPU that does not answer");
+        _exit(EXIT_FAILURE);
+    }
+    bool trims = service_wants_trim(owner);
+    service_unlock(owner);
+    if (trims)
+        heap_trim();
+
+    if (self->unfreed_count == 0)
+        uv_timer_stop(clock);
+    dispatcher_send(&self->dispatcher);
+}
+
+/* ---- Sessions ---- */
+
+static void tell_of_drain(session *self)
+{
+    bfly_v1_Reply *notice = reply_begin(&self->shard->reply, 0);
+    notice->which_body = bfly_v1_Reply_going_away_tag;
+    notice->body.going_away.drain_ms =
+        (uint32_t)BFLY_MIN(self->shard->config.drain_timeout_ms, UINT32_MAX);
+    self->protocol->send(self, notice, NULL, 0, NULL);
+    session_wake(self);
+}
+
+void shard_expect_session(shard *self)
+{
+    self->post.load++;
+    self->service->metrics.connections++;
+    self->service->session_count++;
+}
+
+static void give_up_place(shard *self)
+{
+    self->post.load--;
+    self->service->metrics.connections--;
+}
+
+void shard_cancel_session(shard *self)
+{
+    give_up_place(self);
+    service_forget_session(self->service);
+}
+
+void session_open(session *self, shard *owner, const session_protocol *protocol)
+{
+    self->protocol = protocol;
+    self->shard = owner;
+    self->account.budget = &owner->service->memory;
+    list_init(&self->requests);
+    list_init(&self->streams);
+    list_init(&self->uploads);
+    list_init(&self->regions);
+    for (size_t i = 0; i < MAX_DEVICES; i++)
+        flow_init(&self->flows[i]);
+    service_lock(owner->service);
+    self->number = ++owner->service->metrics.connections_accepted;
+    service_unlock(owner->service);
+
+    list_append(&owner->sessions, &self->link);
+    owner->unfreed_count++;
+    if (!uv_is_active((uv_handle_t *)&owner->clock))
+        uv_timer_start(&owner->clock, check_time, CLOCK_MS, CLOCK_MS);
+    session_wake(self);
+    if (owner->stage == SERVICE_DRAINING)
+        tell_of_drain(self);
+    else if (owner->stage != SERVICE_SERVING)
+        protocol->close(self);
+}
+
+void session_leave(session *self)
+{
+    list_remove(&self->awake_link);
+    list_remove(&self->link);
+    service_lock(self->shard->service);
+    self->closed = true;
+    give_up_place(self->shard);
+    service_unlock(self->shard->service);
+}
+
+void session_detach(session *self)
+{
+    self->detached = true;
+    session_release(self);
+}
+
+void session_release(session *self)
+{
+    if (!self->detached || self->request_count > 0)
+        return;
+    service *owner = self->shard->service;
+    self->shard->unfreed_count--;
+    self->protocol->free(self);
+    service_lock(owner);
+    service_forget_session(owner);
+    service_unlock(owner);
+}
+
+/* ---- Following the service ---- */
+
+/* Others may still ring, so the mailbox is closed only when they cannot. */
+static void stop_loop(shard *self)
+{
+    uv_close((uv_handle_t *)&self->turns, NULL);
+    uv_close((uv_handle_t *)&self->hurry, NULL);
+    uv_close((uv_handle_t *)&self->clock, NULL);
+    uv_unref((uv_handle_t *)&self->post.mailbox.bell);
+}
+
+/* With the service's lock. */
+static void catch_up(shard *self)
+{
+    service *owner = self->service;
+    const daemon_config *config = &owner->config;
+    bool advanced = self->stage != owner->stage;
+    bool swapped = self->switches != owner->switches;
+    self->stage = owner->stage;
+    self->switches = owner->switches;
+    self->config = *config;
+    dispatcher_configure(&self->dispatcher, owner->is_private ? 1 : config->loops,
+                         config->max_batch_frames, config->max_batch_delay_us);
+    service_acknowledge(owner, &self->post); /* which nobody sees until the lock is given up */
+
+    LIST_EACH (link, &self->sessions) {
+        session *each = session_at(link);
+        if (swapped)
+            self->follow_swaps(each);
+        if (self->stage >= SERVICE_CLOSING || each->protocol->is_revoked(each))
+            each->protocol->close(each);
+        else if (advanced)
+            tell_of_drain(each);
+    }
+    if (advanced && self->stage == SERVICE_STOPPED)
+        stop_loop(self);
+}
+
+static void on_mail(uv_async_t *bell)
+{
+    shard *self = CONTAINER_OF(bell, shard, post.mailbox.bell);
+    if (self->service->generation != self->post.generation) {
+        service_lock(self->service);
+        catch_up(self);
+        service_unlock(self->service);
+    }
+    mailbox_deliver(&self->post.mailbox);
+    memory_wake(&self->memory_claims);
+    dispatcher_send(&self->dispatcher);
+}
+
+/* ---- Starting and stopping ---- */
+
+static void run(void *argument)
+{
+    shard *self = argument;
+    current = self;
+    pthread_setname_np(pthread_self(), "bflyd-loop");
+    uv_run(&self->loop, UV_RUN_DEFAULT);
+}
+
+bfly_status shard_start(service *owner, void (*follow_swaps)(session *each), bfly_error *error)
+{
+    shard *self = calloc(1, sizeof *self);
+    int failure = self ? uv_loop_init(&self->loop) : UV_ENOMEM;
+    if (!failure && (failure = mailbox_init(&self->post.mailbox, &self->loop, on_mail)))
+        uv_loop_close(&self->loop);
+    if (failure) {
+        free(self);
+        return BFLY_FAIL(error, BFLY_SYSTEM, "cannot make an event loop: %s", uv_strerror(failure));
+    }
+    owner->shards[owner->shard_count++] = &self->post;
+    self->service = owner;
+    self->follow_swaps = follow_swaps;
+    list_init(&self->memory_claims);
+    list_init(&self->sessions);
+    list_init(&self->awake);
+    uv_check_init(&self->loop, &self->turns);
+    uv_check_start(&self->turns, give_turns);
+    uv_idle_init(&self->loop, &self->hurry);
+    uv_timer_init(&self->loop, &self->clock);
+
+    self->dispatcher.devices = &owner->devices;
+    self->dispatcher.mailbox = &self->post.mailbox;
+    self->dispatcher.metrics = &self->post.metrics.devices[DEVICE_CPU];
+    self->dispatcher.on_lost = on_gpu_lost;
+    BFLY_TRY(dispatcher_open(&self->dispatcher, error));
+    catch_up(self);
+    failure = uv_thread_create(&self->thread, run, self);
+    if (failure)
+        return BFLY_FAIL(error, BFLY_SYSTEM, "cannot start a loop's thread: %s",
+                         uv_strerror(failure));
+    self->started = true;
+    return BFLY_OK;
+}
+
+void shard_join(shard *self)
+{
+    if (self->started)
+        uv_thread_join(&self->thread);
+    else
+        stop_loop(self);
+}
+
+void shard_free(shard *self)
+{
+    uv_close((uv_handle_t *)&self->post.mailbox.bell, NULL);
+    uv_run(&self->loop, UV_RUN_DEFAULT);
+    uv_loop_close(&self->loop);
+    dispatcher_close(&self->dispatcher);
+    free(self);
+}

@@ -1,0 +1,92 @@
+/* One event loop on its own thread, and the sessions that it serves. For that thread, unless a
+ * function says otherwise.
+ *
+ * Events only wake a session. Once per round of the loop, each that is awake gets a bounded turn of
+ * reading and writing, so replies go out in bulk and no client can hold the loop. */
+#ifndef BFLY_DAEMON_SERVICE_SHARD_H
+#define BFLY_DAEMON_SERVICE_SHARD_H
+
+#include "daemon/compute/dispatcher.h"
+#include "daemon/service/service.h"
+#include "daemon/service/session.h"
+
+enum {
+    RECENT_STREAMS = 8192
+};
+
+typedef struct shard {
+    service *service;
+    shard_post post;
+    uv_loop_t loop;
+    uv_thread_t thread;
+    bool started;
+    /* Called with the service's lock, when some name has another active version. */
+    void (*follow_swaps)(session *each);
+
+    /* Its copies of the service's */
+    service_stage stage;
+    daemon_config config;
+    uint64_t switches;
+
+    dispatcher dispatcher;
+    list memory_claims; /* that wait */
+
+    list sessions;        /* oldest first */
+    size_t unfreed_count; /* those, and closed ones whose requests are still ending */
+    list awake;           /* those that are due a turn */
+    size_t polled_count;  /* sockets' events since the last turns */
+    uv_check_t turns;
+    uv_idle_t hurry; /* keeps the loop from sleeping while there is more to do */
+    uv_timer_t clock;
+
+    /* Open streams, by a hash. Searching a session's tree misses the cache at every level. */
+    struct stream *recent_streams[RECENT_STREAMS];
+    bfly_v1_Reply reply; /* scratch, for the one reply that is being put together */
+} shard;
+
+/* ---- For the service's thread ---- */
+
+/* With its lock. Adds a shard to the service, which after a failure may have it all the same. */
+bfly_status shard_start(service *owner, void (*follow_swaps)(session *each), bfly_error *error);
+
+/* Without the lock, once SERVICE_STOPPED has been broadcast. Waits for the thread to end. */
+void shard_join(shard *self);
+
+/* After service_close(). */
+void shard_free(shard *self);
+
+static inline shard *shard_at(const service *owner, size_t index)
+{
+    return CONTAINER_OF(owner->shards[index], shard, post);
+}
+
+/* ---- For any thread ---- */
+
+bool shard_is_current(const shard *self);
+
+/* Both return `reply`. The first leaves it with no body. */
+bfly_v1_Reply *reply_begin(bfly_v1_Reply *reply, uint64_t id);
+bfly_v1_Reply *reply_of_error(bfly_v1_Reply *reply, uint64_t id, const bfly_error *error);
+
+/* ---- For protocols ---- */
+
+/* With the service's lock. Counts a session that is to come to this shard, and takes that back. */
+void shard_expect_session(shard *self);
+void shard_cancel_session(shard *self);
+
+/* Opens a zeroed session that is expected. */
+void session_open(session *self, shard *owner, const session_protocol *protocol);
+
+/* Closes it, and takes it off its shard. */
+void session_leave(session *self);
+
+/* Its protocol has finished closing it. Both may free it. */
+void session_detach(session *self);
+void session_release(session *self);
+
+void session_wake(session *self);
+
+/* Ends the handling of a socket's event. Any session may get its turn within this call. */
+void shard_count_event(shard *self);
+
+#endif

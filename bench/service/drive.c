@@ -44,15 +44,6 @@ static const struct option options[] = {
     {0},
 };
 
-static size_t positive(const char *text)
-{
-    char *end = NULL;
-    long value = strtol(text, &end, 10);
-    if (*end || value < 1 || value > INT32_MAX)
-        errx(2, "\"%s\" is not a positive number", text);
-    return (size_t)value;
-}
-
 /* Returns whether they make sense. */
 static bool read_options(int argc, char **argv, workload *work, const char **save_path)
 {

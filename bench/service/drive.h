@@ -6,6 +6,7 @@
 #include <err.h>
 #include <stdlib.h>
 
+#include "bench/service/program.h"
 #include "core/backend.h"
 
 #include <bfly/bfly.h>
@@ -49,14 +50,6 @@ static inline void require(bfly_status status, const bfly_error *error)
 {
     if (status != BFLY_OK)
         errx(EXIT_FAILURE, "%s", error->message);
-}
-
-static inline void *allocate(size_t count, size_t item_size)
-{
-    void *array = calloc(BFLY_MAX(1, count), item_size);
-    if (!array)
-        errx(EXIT_FAILURE, "out of memory");
-    return array;
 }
 
 #endif

@@ -3,3 +3,4 @@ executable(
   'drive', 'drive.c', 'reference.c', 'senders.c',
   dependencies: [fftw_glue_dep, library_dep],
 )
+executable('calls', 'calls.c', 'bare.c', dependencies: [library_dep, dependency('threads')])

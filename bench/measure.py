@@ -18,10 +18,12 @@ def main() -> None:
     parser.add_argument("--build", type=Path, default=ROOT / "build", metavar="FOLDER")
     parser.add_argument("--json", type=Path, metavar="FOLDER", help="write SECTION.json there")
     parser.add_argument("--only", default="", metavar="TEXT", help="cases with this in their name")
+    parser.add_argument("--baseline", type=Path, metavar="BFLYD", help="the peer of `cores`")
     arguments = parser.parse_args()
+    baseline = arguments.baseline and arguments.baseline.resolve()
 
     with tempfile.TemporaryDirectory(prefix="bfly-bench-") as folder:
-        bench = Bench(arguments.build.resolve(), Path(folder), arguments.only)
+        bench = Bench(arguments.build.resolve(), Path(folder), arguments.only, baseline)
         for name in arguments.sections:
             section = SECTIONS[name]
             print(f"\n{name}: {section.__doc__}\n", flush=True)

@@ -2,9 +2,20 @@
 stored as JSON, and `tables`, which writes them as Markdown. docs/performance.md gives the methods.
 """
 
-from . import denormals, file, growth, kernel, libraries, live, python, streams, workers
+from . import cores, denormals, file, growth, kernel, libraries, live, python, streams, workers
 
 SECTIONS = {
     module.__name__.rpartition(".")[2]: module
-    for module in (kernel, libraries, python, file, streams, workers, growth, denormals, live)
+    for module in (
+        kernel,
+        libraries,
+        python,
+        file,
+        streams,
+        workers,
+        cores,
+        growth,
+        denormals,
+        live,
+    )
 }

@@ -33,6 +33,11 @@ class Bench:
     build: Path
     folder: Path  # for temporary files
     only: str  # cases whose name lacks this text are left out
+    baseline: Path | None = None  # another bflyd, to compare with
+
+    @property
+    def daemon_program(self) -> Path:
+        return self.build / "daemon/bflyd"
 
     def presets(self) -> list[str]:
         return [preset for preset in PRESETS if self.only in preset]
@@ -108,9 +113,9 @@ def clip_samples(rate: int) -> bytes:
 
 
 @contextmanager
-def started(bench: Bench, *flags: object) -> Iterator[Daemon]:
+def started(bench: Bench, *flags: object, program: Path | None = None) -> Iterator[Daemon]:
     with tempfile.TemporaryDirectory(dir=bench.folder) as name:
-        command = [f"{bench.build}/daemon/bflyd", "--listen", f"unix:{name}/socket"]
+        command = [str(program or bench.daemon_program), "--listen", f"unix:{name}/socket"]
         command += ["--state-dir", name, "--gpus", "off", *map(str, flags)]
         with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as daemon:
             try:

@@ -68,12 +68,16 @@ class Link:
     # ---- For operations ----
 
     def send(
-        self, request: Message, payload: Sequence[memoryview] = (), descriptor: int | None = None
+        self,
+        request: Message,
+        payload: Sequence[memoryview] = (),
+        descriptor: int | None = None,
+        fields: bytes = b"",
     ) -> Call:
         """Returns at once. The payload's memory must stay as it is until the call is done."""
         if self.failure:
             return Call(request, [], 0, done=True)
-        call = self.wire.submit(request, payload, descriptor)
+        call = self.wire.submit(request, payload, descriptor, fields=fields)
         self.pump(read=False)
         return call
 

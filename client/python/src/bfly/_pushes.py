@@ -1,164 +1,138 @@
 """Feeding streams: chunks of any size and number go in as many pushes as they need."""
 
-from collections.abc import Iterator
 from typing import Any
 
-import numpy as np
-from numpy.typing import NDArray
-
-from ._errors import (
-    ConflictError,
-    Error,
-    InvalidError,
-    OverloadedError,
-    TooLargeError,
-    error_for,
-    warn,
-)
-from ._inputs import chunk_samples, converted, whole
+from ._errors import ConflictError, Error, InvalidError, error_for, warn
+from ._feed import Feed
 from ._link import Steps
-from ._messages import DTYPES, Message, pb
-from ._records import Chunk, Result, origin_from
+from ._messages import pb
+from ._push_header import push_field
+from ._records import Chunk, Origin, Result, origin_from
 from ._session import Session, pause_after
 from ._streams import StreamState
-from ._wire import Bytes, Call, bytes_of
+from ._wire import Call
 
 MAX_CHUNKS = 128  # in one push
-PUSH_SIZE = 4 << 20  # bytes of samples in one push, unless the daemon takes less
+# A reply has room for 31 origins, and a plan may give two, as when its model is being swapped.
+MAX_PLANS = 15
+# It has room for 7 messages. This one stands for any more.
+GENERAL_MESSAGE = 8
+MAX_WARNING_CLOSES = 5
 
 
-class Feed:
-    """One caller's chunk on its way into one stream, a piece at a time."""
+class Push:
+    """One message, with the next piece of each of its feeds. They share a link and a deadline."""
 
-    def __init__(self, state: StreamState, chunk: Chunk, attempts: int):
-        state.require_free()
-        if state.breakage or state.link.failure:
-            raise state.broken(state.link.failure)
-        self.state = state
-        self.outcome: Result | Error | None = None
-        self.refusals = 0  # for overload, in a row
-        self.in_flight = self.advanced = False
-        self._chunk, self._attempts = chunk, attempts
-        self._gap = whole(chunk.gap, "gap", bits=53)
-        audio = state.opening.audio
-        self._rest = chunk_samples(chunk.audio, audio.format, audio.channels, state.channel_axis)
-        self._next_sample = state.next_sample
-        self._frames: list[NDArray[Any]] = []
+    def __init__(self, first: Feed):
+        self.feeds: list[Feed] = []
+        self.link = first.state.link
+        self.call: Call
+        self._room = first.state.layout.push_size
+        self._plans: set[str] = set()
+        self._warning_closes = 0
+        self.add(first)
 
-        self._sample_size = DTYPES[state.opening.audio.format].itemsize * self._rest.shape[1]
-        self.push_size = min(PUSH_SIZE, state.link.wire.welcome.max_payload)
-        self._piece_length = max(1, self.push_size // self._sample_size)
+    def add(self, feed: Feed) -> bool:
+        """Unless the message would be too large, or its reply too short for everyone's details."""
+        state, plan = feed.state, feed.state.layout.plan
+        # The warning of a clip that is too short, or is cut, gives its length, so each differs.
+        may_warn = feed.close and (not state.next_frame or state.layout.has_segments)
+        if self.feeds and (
+            len(self.feeds) == MAX_CHUNKS
+            or feed.piece_size > self._room
+            or (len(self._plans) == MAX_PLANS and plan not in self._plans)
+            or (may_warn and self._warning_closes == MAX_WARNING_CLOSES)
+        ):
+            return False
+        self.feeds.append(feed)
+        self._room -= feed.piece_size
+        self._plans.add(plan)
+        self._warning_closes += may_warn
+        return True
 
-    @property
-    def piece_size(self) -> int:
-        return int(min(len(self._rest), self._piece_length) * self._sample_size)
+    def send(self) -> None:
+        request = pb.Request(deadline_ms=self.feeds[0].state.deadline_ms)
+        chunks = bytearray()
+        pieces = [feed.add_piece(chunks) for feed in self.feeds]
+        payload = pieces[0] if len(pieces) == 1 else b"".join(pieces)  # for one system call
+        self.call = self.link.send(request, [memoryview(payload)], fields=push_field(chunks))
 
-    def add_piece(self, push: Message) -> memoryview:
-        """Adds the next piece's Chunk to the push, and returns its samples."""
-        push.chunks.add(
-            stream=self.state.number,
-            size=self.piece_size,
-            gap=0 if self.advanced else self._gap,
-            reset=self._chunk.reset and not self.advanced,
-            close=self._chunk.close and len(self._rest) <= self._piece_length,
-            first_sample=self._next_sample,
-        )
-        self.in_flight = True
-        piece = converted(self._rest[: self._piece_length], self.state.opening.audio.format)
-        return bytes_of(piece)
+    def take_back(self) -> None:
+        """Undoes `send`, while the call is not yet `sent`."""
+        for feed in self.feeds:
+            feed.in_flight = False
+        self.link.abandon(self.call)
 
-    def refused(self, error: Error, closed: bool = False) -> None:
-        length = min(len(self._rest), self._piece_length)
-        if closed:
-            self._break(error)
-        elif isinstance(error, OverloadedError) and self.refusals + 1 < self._attempts:
-            self.refusals += 1
-        elif isinstance(error, TooLargeError) and length > 1:
-            self._piece_length = length // 2
-        elif self.advanced:  # The frames of the earlier pieces will never reach the caller.
-            self._break(error)
-        else:
-            self.outcome = error
-        self.in_flight = False
-
-    def _break(self, cause: Error) -> None:
-        self.outcome = self.state.broken(cause)
-        self.outcome.__cause__ = cause
-
-    def taken(self, result: Message, origin: Message, payload: Bytes) -> None:
-        state, description = self.state, self.state.description
-        self.in_flight, self.advanced, self.refusals = False, True, 0
-        self._rest, self._next_sample = self._rest[self._piece_length :], result.next_sample
-        closing = payload[result.frames_size :].view("<f4")
-        if description.width:
-            frames = payload[: result.frames_size].view(DTYPES[description.format])
-            self._frames.append(frames.reshape(-1, description.width))
-        if len(self._rest):
+    def deliver(self) -> None:
+        """Once the call is done, gives each feed that still waits its part of the reply."""
+        reply = self.call.reply
+        if reply is not None and reply.status == pb.STATUS_OK:
+            self._deliver_results()
             return
+        for feed in self.feeds:
+            if feed.in_flight and reply is None:
+                feed.refused(self.link.failure or Error(), closed=True)
+            elif feed.in_flight:
+                self._refuse(feed, reply.status, reply.message)
 
-        if description.width:
-            values = self._frames[0] if len(self._frames) == 1 else np.concatenate(self._frames)
-            state.finisher = closing.reshape(3, -1) if len(closing) else None
-        else:
-            peaks = state.wanted.features.outputs[0] == pb.OUTPUT_PEAKS
-            values = closing.reshape(-1, 2) if peaks else closing
-        self.outcome = Result._of(values, origin_from(origin, description.rate, description.n_fft))
-        state.next_sample, state.resume_sample = result.next_sample, result.resume_sample
-        state.next_frame = result.first_frame + result.frame_count
-        if result.closed:
-            state.closed, state.number = True, 0
+    def _refuse(
+        self, feed: Feed, status: int, message: str, closed: bool = False, general: bool = False
+    ) -> None:
+        # The limits on size are those of the whole push.
+        by_company = status == pb.STATUS_TOO_LARGE or (general and status == pb.STATUS_INVALID)
+        feed.refused(error_for(status, message), closed, by_company and len(self.feeds) > 1)
+
+    def _deliver_results(self) -> None:
+        pushed, payload = self.call.reply.pushed, self.call.payload.data
+        warnings = tuple(self.call.reply.warnings)
+        origins: dict[tuple[int, str], Origin] = {}
+        end, is_shared = 0, len(self.feeds) > 1
+        for feed, result in zip(self.feeds, pushed.results, strict=True):
+            start, frames_size = end, result.frames_size
+            end += frames_size + result.closing_size
+            if not feed.in_flight:
+                continue
+            number = result.message
+            message = pushed.messages[number - 1] if number else ""
+            feed.warnings += warnings
+            if result.status != pb.STATUS_OK:
+                self._refuse(feed, result.status, message, result.closed, number == GENERAL_MESSAGE)
+                continue
+            if message:
+                feed.warnings += (message,)
+            key = result.origin, feed.state.layout.plan
+            if not (origin := origins.get(key)):
+                described = feed.state.description
+                origin = origin_from(pushed.origins[key[0]], described.rate, described.n_fft)
+                origins[key] = origin
+            # A copy, so that frames which are kept do not keep the other streams' too.
+            data = bytearray(payload[start:end]) if is_shared else payload[start:end]
+            feed.taken(result, origin, data, frames_size)
 
 
-def _groups(feeds: list[Feed]) -> Iterator[list[Feed]]:
-    """Those that can share a push."""
-    filling: dict[object, tuple[list[Feed], int]] = {}
+def pushes_of(feeds: list[Feed]) -> list[Push]:
+    """Shares out the feeds' next pieces."""
+    pushes = []
+    filling: dict[object, Push] = {}
     for feed in feeds:
-        key = (feed.state.link, feed.state.deadline_ms)
-        group, size = filling.get(key, ([], 0))
-        if group and (len(group) == MAX_CHUNKS or size + feed.piece_size > feed.push_size):
-            yield group
-            group, size = [], 0
-        group.append(feed)
-        filling[key] = group, size + feed.piece_size
-    yield from (group for group, _ in filling.values())
+        key = feed if feed.alone else (feed.state.link, feed.state.deadline_ms)
+        push = filling.get(key)
+        if not push or not push.add(feed):
+            filling[key] = Push(feed)
+            pushes.append(filling[key])
+    return pushes
 
 
-def _send(group: list[Feed]) -> Call:
-    state = group[0].state
-    request = pb.Request(deadline_ms=state.deadline_ms)
-    return state.link.send(request, [feed.add_piece(request.push) for feed in group])
-
-
-def _deliver(group: list[Feed], call: Call, warnings: list[str]) -> None:
-    reply = call.reply
-    if reply is None:
-        for feed in group:
-            feed.refused(feed.state.link.failure or Error(), closed=True)
-        return
-    if reply.status != pb.STATUS_OK:
-        for feed in group:
-            feed.refused(error_for(reply.status, reply.message))
-        return
-    warnings += reply.warnings
-    pushed, offset = reply.pushed, 0
-    for feed, result in zip(group, pushed.results, strict=True):
-        message = pushed.messages[result.message - 1] if result.message else ""
-        end = offset + result.frames_size + result.closing_size
-        if result.status == pb.STATUS_OK:
-            feed.taken(result, pushed.origins[result.origin], call.payload[offset:end])
-            warnings += filter(None, [message])
-        else:
-            feed.refused(error_for(result.status, message), result.closed)
-        offset = end
-
-
-def _run(feeds: list[Feed], warnings: list[str]) -> Steps[None]:
+def _run(feeds: list[Feed]) -> Steps[None]:
     while feeds := [feed for feed in feeds if feed.outcome is None]:
         if refusals := max(feed.refusals for feed in feeds):
             yield pause_after(refusals - 1)
-        for group, call in [(group, _send(group)) for group in _groups(feeds)]:
-            yield from group[0].state.link.wait(call)
-            _deliver(group, call, warnings)
+        pushes = pushes_of(feeds)
+        for push in pushes:
+            push.send()
+        for push in pushes:
+            yield from push.link.wait(push.call)
+            push.deliver()
 
 
 def push(
@@ -168,26 +142,21 @@ def push(
     entries: list[Feed | Error] = []
     for state, chunk in chunks.items():
         try:
-            entries.append(Feed(state, chunk, session.attempts))
+            entries.append(
+                Feed(state, session.attempts, chunk.audio, chunk.gap, chunk.reset, chunk.close)
+            )
         except Error as error:
             entries.append(error)
     feeds = [entry for entry in entries if isinstance(entry, Feed)]
-    before = [(f.state.next_sample, f.state.next_frame, f.state.resume_sample) for f in feeds]
-    warnings: list[str] = []
     try:
         for feed in feeds:
             feed.state.busy = True
-        yield from _run(feeds, warnings)
-        for warning in dict.fromkeys(warnings):
+        yield from _run(feeds)
+        for warning in dict.fromkeys(each for feed in feeds for each in feed.warnings):
             warn(label + warning)
     except BaseException:
-        # Interrupted or cancelled. The caller gets no frames, so no stream may go on past them.
-        for feed, position in zip(feeds, before, strict=True):
-            state = feed.state
-            if feed.in_flight or feed.advanced:
-                state.next_sample, state.next_frame, state.resume_sample = position
-                state.closed = False
-                state.broken("a push was interrupted")
+        for feed in feeds:
+            feed.interrupt()
         raise
     finally:
         for feed in feeds:

@@ -21,10 +21,34 @@ from ._inputs import (
     stream_frames,
 )
 from ._link import Link, Steps
-from ._messages import Message, pb
+from ._messages import DTYPES, Message, pb
 from ._records import Description, Result, description_from
 from ._session import Session
 from ._wanted import Wanted, audio_message
+
+PUSH_SIZE = 4 << 20  # bytes of samples in one push, unless the daemon takes less
+
+
+class Layout:
+    """What every push needs to know of an open stream. Messages are slow to read each time."""
+
+    def __init__(self, audio: Message, model: str, description: Message, max_payload: int):
+        self.format: int = audio.format
+        self.channels: int = audio.channels
+        self.dtype = DTYPES[audio.format]
+        self.sample_size = self.dtype.itemsize * self.channels  # Every size is in bytes.
+        self.push_size = min(PUSH_SIZE, max_payload)
+        self.piece_size = max(1, self.push_size // self.sample_size) * self.sample_size
+
+        self.width: int = description.width
+        self.frame_dtype = DTYPES[description.format if self.width else pb.FORMAT_F32]
+        self.frame_size = self.frame_dtype.itemsize * self.width
+        self.has_segments = bool(description.segment_frames)
+        origin = description.origin
+        # Streams that agree in this get the same origins.
+        self.plan = (
+            f"{origin.settings_hash} {model} {origin.model_hash} {origin.device} {audio.rate}"
+        )
 
 
 class StreamState:
@@ -40,6 +64,7 @@ class StreamState:
         self.link: Link
         self.number = 0  # on that link; 0 when the daemon does not hold it
         self.description: Message = None
+        self.layout: Layout
         self.next_sample = self.next_frame = self.resume_sample = 0
         self.finisher: NDArray[np.float32] | None = None
         self.closed = False
@@ -82,6 +107,8 @@ class StreamState:
             opened.release()
         self.description, self.next_sample, self.breakage = description, self.resume_sample, ""
         self._hold_model()
+        model, max_payload = self.wanted.features.model, link.wire.welcome.max_payload
+        self.layout = Layout(self.opening.audio, model, description, max_payload)
 
     def _hold_model(self) -> None:
         """Names a fixed model by its hash from now on, as versions differ between machines."""

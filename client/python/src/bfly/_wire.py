@@ -92,10 +92,14 @@ class Wire:
         payload: Sequence[memoryview] = (),
         descriptor: int | None = None,
         urgent: bool = False,
+        fields: bytes = b"",
     ) -> Call:
-        """Queues a request. An `urgent` one passes those that wait for room."""
+        """Queues a request, and any more `fields` of it that are already encoded.
+
+        An `urgent` one passes those that wait for room.
+        """
         request.id = next(self._ids)
-        header, size = request.SerializeToString(), sum(map(len, payload))
+        header, size = request.SerializeToString() + fields, sum(map(len, payload))
         if len(header) > MAX_HEADER:
             raise TooLargeError("the request's names and settings are too long")
         head = PREFIX.pack(MAGIC, VERSION, len(header), size) + header

@@ -2,6 +2,7 @@
 
 import asyncio
 import functools
+import threading
 from collections.abc import Callable, Mapping
 from contextlib import closing
 from typing import Concatenate, cast
@@ -10,11 +11,13 @@ from numpy.typing import ArrayLike
 
 from . import _pushes, _streams
 from ._dial import Endpoint
-from ._errors import ConflictError, Error
+from ._errors import ConflictError, Error, warn
+from ._feed import SMALL_SIZE, Feed
+from ._gather import Gatherer
 from ._link import Link, Pause, Steps, T, Wait
 from ._methods import Later, Methods, P
 from ._records import Chunk, Result
-from ._session import Session
+from ._session import Session, pause_after
 
 
 class _Watcher:
@@ -22,7 +25,9 @@ class _Watcher:
 
     def __init__(self, link: Link):
         self.loop = asyncio.get_running_loop()
-        self.waiting = 0
+        self.gatherer = Gatherer(self.loop)
+        self._thread = threading.get_ident()
+        self._waiting = 0
         self._link = link
         self._descriptor: int | None = None
         self._writing = False
@@ -30,6 +35,24 @@ class _Watcher:
         link.begin_waiting()
         if not link.endpoint and not link.failure:
             self.loop.run_in_executor(None, link.dial).add_done_callback(self._dialled)
+
+    @staticmethod
+    def join(link: Link) -> "_Watcher":
+        """The link's watcher, which the task must `leave` when it has done waiting."""
+        watcher = link.on_change if isinstance(link.on_change, _Watcher) else _Watcher(link)
+        # A thread runs one loop at a time, and get_running_loop may cost a system call.
+        is_ours = watcher._thread == threading.get_ident() and watcher.loop.is_running()
+        if not is_ours and watcher.loop is not asyncio.get_running_loop():
+            raise ConflictError("another event loop is using this client: give each loop its own")
+        watcher._waiting += 1
+        link.on_change = watcher
+        return watcher
+
+    def leave(self) -> None:
+        self._waiting -= 1
+        if not self._waiting:
+            self()
+            self._link.on_change = lambda: None
 
     def _dialled(self, outcome: "asyncio.Future[Endpoint | Error]") -> None:
         self._link.attach(outcome.result())
@@ -42,7 +65,7 @@ class _Watcher:
     def __call__(self) -> None:
         """Brings the loop's watch into line with the link."""
         link = self._link
-        if not link.endpoint or not self.waiting:
+        if not link.endpoint or not self._waiting:
             self._let_go()
             return
         if self._descriptor is None:
@@ -66,23 +89,45 @@ class _Watcher:
 
 
 async def _sit_out(wait: Wait) -> None:
-    link = wait.link
-    watcher = link.on_change if isinstance(link.on_change, _Watcher) else _Watcher(link)
-    if watcher.loop is not asyncio.get_running_loop():
-        raise ConflictError("another event loop is using this client: give each loop its own")
     done = asyncio.Event()
+    watcher = _Watcher.join(wait.link)
     wait.call.watchers.append(done.set)
-    link.on_change = watcher
-    watcher.waiting += 1
     try:
         watcher()
         await done.wait()
     finally:
         wait.call.watchers.remove(done.set)
-        watcher.waiting -= 1
-        if not watcher.waiting:
-            watcher()
-            link.on_change = lambda: None
+        watcher.leave()
+
+
+async def _push(feed: Feed) -> Result:
+    """As _pushes.push_one, but in messages that other tasks' feeds share."""
+    state = feed.state
+    feed.alone = feed.rest_size > SMALL_SIZE  # Its companions would wait for its frames.
+    try:
+        state.busy = True
+        while feed.outcome is None:
+            if feed.refusals:
+                await asyncio.sleep(pause_after(feed.refusals - 1).seconds)
+            watcher = _Watcher.join(state.link)
+            try:
+                await watcher.gatherer.add(feed)  # Sending it starts the watch.
+            except BaseException:
+                watcher.gatherer.withdraw(feed)
+                raise
+            finally:
+                watcher.leave()
+        if feed.warnings:
+            for warning in dict.fromkeys(feed.warnings):
+                warn(warning)
+    except BaseException:
+        feed.interrupt()
+        raise
+    finally:
+        state.busy = False
+    if isinstance(feed.outcome, Error):
+        raise feed.outcome
+    return feed.outcome
 
 
 async def _run(steps: Steps[T]) -> T:
@@ -142,18 +187,22 @@ class AsyncClient(Methods, wrap=_method):
 
 
 class AsyncStream(_streams.BaseStream):
-    """From AsyncClient.stream. One task may use it at a time. Cancelling a push breaks it."""
+    """From AsyncClient.stream. One task may use it at a time.
+
+    The pushes of one turn of the event loop share messages. Cancelling one that has been sent
+    breaks its stream, and no other.
+    """
 
     def __init__(self, session: Session, state: _streams.StreamState):
         self._session, self._state = session, state
 
     async def push(self, audio: ArrayLike | bytes, *, gap: int = 0, reset: bool = False) -> Result:
         """As Stream.push."""
-        return await _run(_pushes.push_one(self._session, self._state, Chunk(audio, gap, reset)))
+        return await _push(Feed(self._state, self._session.attempts, audio, gap, reset, False))
 
     async def close(self, audio: ArrayLike | bytes | None = None) -> Result:
         """As Stream.close."""
-        return await _run(_pushes.push_one(self._session, self._state, Chunk(audio, close=True)))
+        return await _push(Feed(self._state, self._session.attempts, audio, 0, False, True))
 
     async def move(self, client: AsyncClient | None = None) -> int:
         """As Stream.move."""

@@ -2,7 +2,19 @@
 stored as JSON, and `tables`, which writes them as Markdown. docs/performance.md gives the methods.
 """
 
-from . import cores, denormals, file, growth, kernel, libraries, live, python, streams, workers
+from . import (
+    cores,
+    denormals,
+    file,
+    growth,
+    kernel,
+    libraries,
+    live,
+    python,
+    streams,
+    tasks,
+    workers,
+)
 
 SECTIONS = {
     module.__name__.rpartition(".")[2]: module
@@ -17,5 +29,6 @@ SECTIONS = {
         growth,
         denormals,
         live,
+        tasks,
     )
 }

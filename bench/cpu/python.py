@@ -48,6 +48,7 @@ MOST_FOR_PADDING = 2  # through the daemon, times the unpadded clip's time
 MOST_GROWTH_MIB = 1  # of a stream, from ten minutes to ten hours
 
 
+@functools.cache
 def import_built_package(bench: Bench) -> Any:
     """The package as its wheel holds it, with the engine of this build."""
     package = bench.folder / "site/bfly"

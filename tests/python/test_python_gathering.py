@@ -114,6 +114,21 @@ async def test_a_buffer_is_free_once_a_small_push_has_begun(client, shared_daemo
     )
 
 
+@pytest.mark.parametrize(("length", "dtype"), [(17_000, "f4"), (32_000, "f8"), (160_000, "f8")])
+@in_a_loop
+async def test_a_large_chunk_is_read_before_other_tasks_run(client, shared_daemon, length, dtype):
+    buffer = np.empty(length, dtype)
+    clips = [noise_clip(length, seed) for seed in range(2)]
+
+    async def call(stream, clip):
+        buffer[:] = clip
+        return await stream.close(buffer)
+
+    async with opened(shared_daemon.address, 2) as (_, streams):
+        results = await asyncio.gather(*map(call, streams, clips))
+    assert all(map(same_bits, results, client.mel(clips, **KALDI)))
+
+
 @in_a_loop
 async def test_more_plans_than_a_reply_has_origins(client, shared_daemon):
     settings = [KALDI | {"n_mels": count} for count in range(10, 50)]

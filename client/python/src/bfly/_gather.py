@@ -19,7 +19,10 @@ class Gatherer:
     def add(self, feed: Feed) -> "asyncio.Future[None]":
         """Done once the feed's next piece is answered. To stop waiting sooner, `withdraw` it."""
         answered = self._loop.create_future()
-        self._queue(feed, answered)
+        if feed.alone:  # A large chunk is still in its caller's buffer, which others may soon fill.
+            self._send({feed: answered})
+        else:
+            self._queue(feed, answered)
         return answered
 
     def withdraw(self, feed: Feed) -> None:
@@ -40,11 +43,14 @@ class Gatherer:
 
     def _queue(self, feed: Feed, answered: "asyncio.Future[None]") -> None:
         if not self._queued and not self._loop.is_closed():
-            self._loop.call_soon(self._send)
+            self._loop.call_soon(self._send_queued)
         self._queued[feed] = answered
 
-    def _send(self) -> None:
+    def _send_queued(self) -> None:
         queued, self._queued = self._queued, {}
+        self._send(queued)
+
+    def _send(self, queued: dict[Feed, "asyncio.Future[None]"]) -> None:
         try:
             for push in pushes_of([feed for feed in queued if not queued[feed].cancelled()]):
                 push.send()

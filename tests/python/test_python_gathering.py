@@ -129,6 +129,25 @@ async def test_a_large_chunk_is_read_before_other_tasks_run(client, shared_daemo
     assert all(map(same_bits, results, client.mel(clips, **KALDI)))
 
 
+@pytest.mark.parametrize(("gap", "messages"), [(320, 1), (160_000, 2)])
+@in_a_loop
+async def test_a_long_gap_has_a_message_of_its_own(start_daemon, gap, messages):
+    async with opened(start_daemon().address, 3) as (shared, streams):
+        calls = [streams[0].push(HEAD), streams[1].push(HEAD, gap=gap), streams[2].push(HEAD)]
+        _, count = await counted(shared, calls)
+        assert count == messages and streams[1].next_sample == gap + len(HEAD)
+
+
+@pytest.mark.parametrize("setting", [{"pad_to": 480_000}, {"segment": 30}])
+@in_a_loop
+async def test_a_close_that_pads_has_a_message_of_its_own(start_daemon, setting):
+    async with opened(start_daemon().address, 2) as (shared, streams):
+        streams.append(await shared.stream(**KALDI, **setting))
+        _, pushes = await counted(shared, (stream.push(HEAD) for stream in streams))
+        tails, closes = await counted(shared, (stream.close(TAIL) for stream in streams))
+    assert (pushes, closes) == (1, 2) and len(tails[2]) > 2900
+
+
 @in_a_loop
 async def test_more_plans_than_a_reply_has_origins(client, shared_daemon):
     settings = [KALDI | {"n_mels": count} for count in range(10, 50)]

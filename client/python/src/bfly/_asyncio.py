@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 from . import _pushes, _streams
 from ._dial import Endpoint
 from ._errors import ConflictError, Error, warn
-from ._feed import SMALL_SIZE, Feed
+from ._feed import Feed
 from ._gather import Gatherer
 from ._link import Link, Pause, Steps, T, Wait
 from ._methods import Later, Methods, P
@@ -103,7 +103,7 @@ async def _sit_out(wait: Wait) -> None:
 async def _push(feed: Feed) -> Result:
     """As _pushes.push_one, but in messages that other tasks' feeds share."""
     state = feed.state
-    feed.alone = feed.rest_size > SMALL_SIZE  # Its companions would wait for its frames.
+    feed.alone = feed.is_large()  # Its companions would wait for its frames.
     try:
         state.busy = True
         while feed.outcome is None:

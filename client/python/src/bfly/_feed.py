@@ -67,6 +67,12 @@ class Feed:
         self._before = state.next_sample, state.next_frame, state.resume_sample
         self._frames: list[Result] | None = None  # of its earlier pieces
 
+    def is_large(self) -> bool:
+        """Whether it may give many frames, as a gap or a close that pads does from few bytes."""
+        layout = self.state.layout
+        size = self.rest_size + self._gap * layout.sample_size
+        return size > SMALL_SIZE or (self.close and layout.has_segments)
+
     def add_piece(self, chunks: bytearray) -> bytes | memoryview:
         """Adds the next piece to a Push's encoded chunks, and returns its samples."""
         state, size = self.state, self.piece_size

@@ -380,15 +380,9 @@ def streams_in(pushes):
     return sorted(chunk.stream for request in pushes for chunk in request.push.chunks)
 
 
-@pytest.mark.parametrize(
-    ("refusal", "repeated"),
-    [
-        (pb.Reply(status=pb.STATUS_OVERLOADED), [1, 2, 3]),
-        ([pb.STATUS_OK, pb.STATUS_OVERLOADED, pb.STATUS_OK], [2]),
-    ],
-)
 @in_a_loop
-async def test_overload_is_retried_while_attempts_last(home, refusal, repeated):
+async def test_overload_is_retried_while_attempts_last(home):
+    refusal, repeated = [pb.STATUS_OK, pb.STATUS_OVERLOADED, pb.STATUS_OK], [2]
     async with scripted(home, refusal) as (address, pushes), opened(address, 3) as (_, streams):
         await asyncio.gather(*(stream.push(HEAD) for stream in streams))
         assert streams_in(pushes[1:]) == repeated
@@ -396,6 +390,39 @@ async def test_overload_is_retried_while_attempts_last(home, refusal, repeated):
         results = await outcomes(stream.push(HEAD) for stream in ours)
     failed = [n for n, each in enumerate(results, 1) if isinstance(each, bfly.OverloadedError)]
     assert failed == repeated
+
+
+@pytest.mark.parametrize(("attempts", "refusals", "failures"), [(1, 1, 0), (1, 2, 1), (2, 4, 0)])
+@in_a_loop
+async def test_overload_of_a_shared_message_costs_no_attempt(home, attempts, refusals, failures):
+    script = [pb.Reply(status=pb.STATUS_OVERLOADED)] * refusals
+    async with (
+        scripted(home, *script) as (address, pushes),
+        opened(address, 3, attempts=attempts) as (_, streams),
+    ):
+        results = await outcomes(stream.push(HEAD) for stream in streams)
+    kinds = [bfly.OverloadedError] * failures + [bfly.Result] * (3 - failures)
+    assert [type(each) for each in results] == kinds
+    assert {len(each.push.chunks) for each in pushes[1:]} == {1}
+
+
+@in_a_loop
+async def test_one_callers_message_stays_whole_and_spends_its_attempts(home):
+    script = [pb.Reply(status=pb.STATUS_OVERLOADED)] * 2
+    async with (
+        scripted(home, *script) as (address, pushes),
+        opened(address, 2, attempts=2) as (shared, streams),
+    ):
+        results = await shared.push({streams[0]: HEAD, streams[1]: bfly.Chunk(b"", close=True)})
+    assert {type(each) for each in results.values()} == {bfly.OverloadedError}
+    assert [streams_in([each]) for each in pushes] == [[1, 2], [1, 2]]
+
+
+@in_a_loop
+async def test_empty_closes_share_only_with_each_other(home):
+    async with scripted(home) as (address, pushes), opened(address, 4) as (_, (a, b, c, d)):
+        await asyncio.gather(a.push(HEAD), b.close(), c.close(HEAD), d.close())
+    assert [streams_in([each]) for each in pushes] == [[1, 3], [2, 4]]
 
 
 @in_a_loop

@@ -52,7 +52,8 @@ class Gatherer:
 
     def _send(self, queued: dict[Feed, "asyncio.Future[None]"]) -> None:
         try:
-            for push in pushes_of([feed for feed in queued if not queued[feed].cancelled()]):
+            feeds = [feed for feed in queued if not queued[feed].cancelled()]
+            for push in pushes_of(feeds, gathered=True):
                 push.send()
                 self._sent[push] = {feed: queued.pop(feed) for feed in push.feeds}
                 if push.call.done:

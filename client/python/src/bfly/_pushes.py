@@ -23,10 +23,11 @@ MAX_WARNING_CLOSES = 5
 class Push:
     """One message, with the next piece of each of its feeds. They share a link and a deadline."""
 
-    def __init__(self, first: Feed):
+    def __init__(self, first: Feed, gathered: bool):
         self.feeds: list[Feed] = []
         self.link = first.state.link
         self.call: Call
+        self._gathered = gathered
         self._room = first.state.layout.push_size
         self._plans: set[str] = set()
         self._warning_closes = 0
@@ -69,9 +70,13 @@ class Push:
         if reply is not None and reply.status == pb.STATUS_OK:
             self._deliver_results()
             return
+        is_shared = self._gathered and len(self.feeds) > 1
         for feed in self.feeds:
             if feed.in_flight and reply is None:
                 feed.refused(self.link.failure or Error(), closed=True)
+            elif feed.in_flight and is_shared and reply.status == pb.STATUS_OVERLOADED:
+                # There may be memory for each caller's piece, though not for all at once.
+                feed.alone, feed.in_flight = True, False
             elif feed.in_flight:
                 self._refuse(feed, reply.status, reply.message)
 
@@ -110,15 +115,17 @@ class Push:
             feed.taken(result, origin, data, frames_size)
 
 
-def pushes_of(feeds: list[Feed]) -> list[Push]:
-    """Shares out the feeds' next pieces."""
+def pushes_of(feeds: list[Feed], gathered: bool = False) -> list[Push]:
+    """Shares out the feeds' next pieces. `gathered` says that each has a caller of its own."""
     pushes = []
     filling: dict[object, Push] = {}
     for feed in feeds:
-        key = feed if feed.alone else (feed.state.link, feed.state.deadline_ms)
+        # A daemon that is out of memory still takes a push that does nothing but end streams.
+        only_ends = feed.close and gathered and not feed.rest_size
+        key = feed if feed.alone else (feed.state.link, feed.state.deadline_ms, only_ends)
         push = filling.get(key)
         if not push or not push.add(feed):
-            filling[key] = Push(feed)
+            filling[key] = Push(feed, gathered)
             pushes.append(filling[key])
     return pushes
 

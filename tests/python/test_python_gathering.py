@@ -149,6 +149,16 @@ async def test_a_close_that_pads_has_a_message_of_its_own(start_daemon, setting)
 
 
 @in_a_loop
+async def test_others_errors_do_not_crowd_out_the_warning_of_a_close(shared_daemon):
+    async with opened(shared_daemon.address, 9) as (_, (short, *others)):
+        calls = [stream.push(np.r_[HEAD[:n], np.nan]) for n, stream in enumerate(others)]
+        with pytest.warns(Warning, match=r"too short for one frame \(100 samples"):
+            *errors, frames = await outcomes([*calls, short.close(HEAD[:100])])
+    assert len(frames) == 0 and {type(each) for each in errors} == {bfly.InvalidError}
+    assert len(set(map(str, errors))) == len(errors)
+
+
+@in_a_loop
 async def test_more_plans_than_a_reply_has_origins(client, shared_daemon):
     settings = [KALDI | {"n_mels": count} for count in range(10, 50)]
     async with bfly.AsyncClient(shared_daemon.address) as shared:

@@ -45,10 +45,13 @@ class Push:
             or (may_warn and self._warning_closes == MAX_WARNING_CLOSES)
         ):
             return False
-        self.feeds.append(feed)
+        if may_warn:  # Messages get their room in order, and a close cannot be sent again for one.
+            self.feeds.insert(self._warning_closes, feed)
+            self._warning_closes += 1
+        else:
+            self.feeds.append(feed)
         self._room -= feed.piece_size
         self._plans.add(plan)
-        self._warning_closes += may_warn
         return True
 
     def send(self) -> None:

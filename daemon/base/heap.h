@@ -10,4 +10,8 @@ void heap_configure(void);
  * Any thread. */
 void heap_trim(void);
 
+/* Gives back the free end of the calling thread's heap, which heap_trim() does only for the main
+ * thread's. */
+void heap_shrink_own(void);
+
 #endif

@@ -13,6 +13,8 @@ typedef struct worker {
     bfly_executor *executor;
     uv_thread_t thread;
     bool started;
+    uv_cond_t woken;
+    list idle_link;         /* under the lock */
     uint64_t busy_since_ns; /* 0 while it waits; under the lock */
     bool in_batch;          /* the claims of `turn` are open; under the lock */
     batch turn;
@@ -27,7 +29,7 @@ struct pool {
     bfly_executor *understudy;
 
     uv_mutex_t lock; /* guards everything below */
-    uv_cond_t arrival;
+    list idle; /* workers that wait, the latest first, since its core is still awake and warm */
     run_queue queue;
     uint64_t max_delay_ns;
     uint64_t first_arrival_ns; /* since the queue was last empty; only kept with a delay */
@@ -73,6 +75,22 @@ static void fail_if_retired(pool *self, list *retired)
         run_queue_fail_all(&self->queue, &self->retirement, retired);
 }
 
+/* Gives up the lock. A worker that leaves something in the queue wakes the next. */
+static void unlock_and_wake(pool *self, bool wakes)
+{
+    list *link = wakes ? list_pop(&self->idle) : NULL;
+    uv_mutex_unlock(&self->lock);
+    if (link)
+        uv_cond_signal(&CONTAINER_OF(link, worker, idle_link)->woken);
+}
+
+/* With the lock. */
+static void wake_all(pool *self)
+{
+    for (list *link; (link = list_pop(&self->idle));)
+        uv_cond_signal(&CONTAINER_OF(link, worker, idle_link)->woken);
+}
+
 /* ---- The workers. All but run_worker() is called with the lock. ---- */
 
 /* While calls are live, bulk work leaves one worker, and so one core, free for them. */
@@ -87,12 +105,24 @@ static bool has_batch(const pool *self)
     return self->queue.small_cost > 0 || (self->queue.cost > 0 && !bulk_must_wait(self));
 }
 
-/* False once the pool is stopping. */
-static bool wait_for_batch(pool *self)
+/* Until it is woken, or for `most_ns` if that is not 0. */
+static void rest(worker *me, uint64_t most_ns)
 {
+    list_prepend(&me->owner->idle, &me->idle_link);
+    if (most_ns)
+        uv_cond_timedwait(&me->woken, &me->owner->lock, most_ns);
+    else
+        uv_cond_wait(&me->woken, &me->owner->lock);
+    list_remove(&me->idle_link);
+}
+
+/* False once the pool is stopping. */
+static bool wait_for_batch(worker *me)
+{
+    pool *self = me->owner;
     while (!self->stopping) {
         if (!has_batch(self)) {
-            uv_cond_wait(&self->arrival, &self->lock);
+            rest(me, 0);
             continue;
         }
         if (!self->max_delay_ns || self->queue.cost >= self->queue.max_batch_frames)
@@ -100,7 +130,7 @@ static bool wait_for_batch(pool *self)
         uint64_t waited = uv_hrtime() - self->first_arrival_ns;
         if (waited >= self->max_delay_ns)
             return true;
-        uv_cond_timedwait(&self->arrival, &self->lock, self->max_delay_ns - waited);
+        rest(me, self->max_delay_ns - waited);
     }
     return false;
 }
@@ -113,11 +143,8 @@ static void take_turn(worker *me, list *retired)
     run_queue_claim(&self->queue, bulk_must_wait(self), me->busy_since_ns, &me->turn, retired);
     me->in_batch = true;
     self->bulk_workers += me->turn.is_bulk;
-    bool more = has_batch(self);
-    uv_mutex_unlock(&self->lock);
+    unlock_and_wake(self, has_batch(self));
 
-    if (more)
-        uv_cond_signal(&self->arrival);
     if (me->turn.claim_count)
         batch_run(&me->turn, me->executor);
 
@@ -148,7 +175,7 @@ static void run_worker(void *argument)
     pthread_setname_np(pthread_self(), "bflyd-worker");
 
     uv_mutex_lock(&self->lock);
-    while (wait_for_batch(self)) {
+    while (wait_for_batch(me)) {
         list retired;
         list_init(&retired);
         take_turn(me, &retired);
@@ -171,7 +198,9 @@ static bfly_status start_worker(pool *self, worker *next, bfly_error *error)
 {
     next->owner = self;
     BFLY_TRY(self->device->backend->create_executor(self->device, &next->executor, error));
-    int failure = uv_thread_create(&next->thread, run_worker, next);
+    int failure = uv_cond_init(&next->woken);
+    if (!failure && (failure = uv_thread_create(&next->thread, run_worker, next)))
+        uv_cond_destroy(&next->woken);
     if (failure)
         return BFLY_FAIL(error, BFLY_SYSTEM, "cannot start a worker thread: %s",
                          uv_strerror(failure));
@@ -182,8 +211,7 @@ static bfly_status start_worker(pool *self, worker *next, bfly_error *error)
 bfly_status pool_start(bfly_device *device, size_t worker_count, pool **started, bfly_error *error)
 {
     pool *self = calloc(1, sizeof *self + worker_count * sizeof(worker));
-    if (!self || uv_mutex_init(&self->lock) || uv_mutex_init(&self->warming_lock) ||
-        uv_cond_init(&self->arrival)) {
+    if (!self || uv_mutex_init(&self->warming_lock)) {
         free(self);
         device->backend->close(device);
         return BFLY_FAIL_MEMORY(error);
@@ -192,6 +220,9 @@ bfly_status pool_start(bfly_device *device, size_t worker_count, pool **started,
     self->worker_count = worker_count;
     self->metrics = (device_metrics){
         .name = device->name, .detail = device->detail, .workers = worker_count, .healthy = true};
+    /* It is held so briefly that a spin costs less than a sleep. */
+    self->lock = (uv_mutex_t)PTHREAD_ADAPTIVE_MUTEX_INITIALIZER_NP;
+    list_init(&self->idle);
     run_queue_init(&self->queue);
 
     bfly_status status = device->backend->create_executor(device, &self->understudy, error);
@@ -210,7 +241,7 @@ void pool_stop(pool *self)
 {
     uv_mutex_lock(&self->lock);
     self->stopping = true;
-    uv_cond_broadcast(&self->arrival);
+    wake_all(self);
     uv_mutex_unlock(&self->lock);
     for (size_t i = 0; i < self->worker_count; i++) {
         worker *each = &self->workers[i];
@@ -226,8 +257,9 @@ void pool_free(pool *self)
     if (self->understudy)
         self->device->backend->destroy_executor(self->understudy);
     self->device->backend->close(self->device);
+    for (size_t i = 0; i < self->worker_count && self->workers[i].started; i++)
+        uv_cond_destroy(&self->workers[i].woken);
     uv_mutex_destroy(&self->warming_lock);
-    uv_cond_destroy(&self->arrival);
     uv_mutex_destroy(&self->lock);
     free(self);
 }
@@ -252,7 +284,7 @@ void pool_configure(pool *self, uint64_t max_batch_frames, uint64_t max_delay_us
     uv_mutex_lock(&self->lock);
     self->queue.max_batch_frames = (int64_t)max_batch_frames;
     self->max_delay_ns = max_delay_us * 1000;
-    uv_cond_broadcast(&self->arrival);
+    wake_all(self);
     uv_mutex_unlock(&self->lock);
 }
 
@@ -274,8 +306,7 @@ void pool_submit(pool *self, size_t device, list *items)
             pool_note_call(self, now_ns);
     }
     fail_if_retired(self, &retired);
-    uv_mutex_unlock(&self->lock);
-    uv_cond_signal(&self->arrival); /* one that leaves something in the queue wakes the next */
+    unlock_and_wake(self, true);
     send_back(&retired);
 }
 

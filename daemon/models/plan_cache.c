@@ -33,18 +33,29 @@ static uint64_t idle_size_of(const cached_plan *entry)
     return entry->memory.size + (entry->key.model ? entry->key.model->memory.size : 0);
 }
 
-/* Of an entry that has no reference. */
+static void close_extractors(uv_work_t *chore)
+{
+    cached_plan *entry = chore->data;
+    bfly_extractor_close(&entry->gpu);
+    bfly_extractor_close(&entry->cpu);
+}
+
+static void free_entry(uv_work_t *chore, int cancelled)
+{
+    (void)cancelled;
+    free(chore->data);
+}
+
+/* Of an entry that has no reference. Its extractors can wait for a GPU, or for FFTW's planner. */
 static void destroy(cached_plan *entry)
 {
     entry->cache->idle_size -= idle_size_of(entry);
     list_remove(&entry->link);
     if (entry->error.status == BFLY_OK)
         forget(entry);
-    bfly_extractor_close(&entry->gpu);
-    bfly_extractor_close(&entry->cpu);
     memory_release(&entry->memory);
     model_release(entry->key.model);
-    free(entry);
+    uv_queue_work(entry->cache->loop, &entry->chore, close_extractors, free_entry);
 }
 
 static bool evict_oldest(plan_cache *cache)
@@ -107,9 +118,9 @@ static bfly_status build(cached_plan *entry, bfly_error *error)
     return BFLY_OK;
 }
 
-static void compile(uv_work_t *compilation)
+static void compile(uv_work_t *chore)
 {
-    cached_plan *entry = compilation->data;
+    cached_plan *entry = chore->data;
     build(entry, &entry->error);
 }
 
@@ -141,11 +152,11 @@ static void report_gpu_error(const cached_plan *entry)
         devices_retire(devices, entry->key.device, entry->gpu_error.message);
 }
 
-static void compiled(uv_work_t *compilation, int cancelled)
+static void compiled(uv_work_t *chore, int cancelled)
 {
-    cached_plan *entry = compilation->data;
+    cached_plan *entry = chore->data;
     if (cancelled && entry->references > 1) {
-        uv_queue_work(entry->cache->loop, compilation, compile, compiled);
+        uv_queue_work(entry->cache->loop, chore, compile, compiled);
         return;
     }
     if (cancelled)
@@ -186,8 +197,8 @@ bfly_status plan_acquire(plan_cache *cache, const plan_key *key, cached_plan **a
     model_retain(key->model);
     list_init(&entry->waiters);
     list_append(&cache->busy, &entry->link);
-    entry->compilation.data = entry;
-    uv_queue_work(cache->loop, &entry->compilation, compile, compiled);
+    entry->chore.data = entry;
+    uv_queue_work(cache->loop, &entry->chore, compile, compiled);
     *acquired = entry;
     return BFLY_OK;
 }
@@ -206,7 +217,7 @@ void plan_release(cached_plan *entry)
 {
     /* Or clients that ask and leave could queue compilations without end. */
     if (entry && entry->compiling && entry->references == 2)
-        uv_cancel((uv_req_t *)&entry->compilation);
+        uv_cancel((uv_req_t *)&entry->chore);
     if (!entry || --entry->references > 0)
         return;
     entry->cache->idle_size += idle_size_of(entry);

@@ -1,5 +1,6 @@
 /* Compiled plans, by what they were compiled from. For whoever has the service's lock,
- * except that a compiled plan may be read by anyone who holds it. Compiling is done off the loops.
+ * except that a compiled plan may be read by anyone who holds it. Compiling and destroying are
+ * done off the loops.
  *
  * Whoever uses a plan holds a reference to the end, which is all that a hot swap needs. Plans that
  * nobody holds are kept while there is room, and the least recently used goes first. */
@@ -36,7 +37,7 @@ typedef struct cached_plan {
     int references;
     list link; /* in the cache's `busy` or `idle` */
     memory_claim memory;
-    uv_work_t compilation;
+    uv_work_t chore; /* compiling, and in the end destroying */
 } cached_plan;
 
 typedef struct plan_cache {

@@ -214,6 +214,12 @@ static void run_lookup(errand *job)
         model_read(from, &lookup->version, &lookup->checkpoint, &lookup->error);
 }
 
+static void answer_lookup(waiter *followed)
+{
+    waiter *caller = CONTAINER_OF(followed, model_lookup, followed)->waiter;
+    caller->wake(caller);
+}
+
 static void end_lookup(errand *job)
 {
     model_lookup *lookup = lookup_of(job);
@@ -222,11 +228,14 @@ static void end_lookup(errand *job)
     if (lookup->error.status == BFLY_OK)
         registry_adopt(lookup->owner, &lookup->checkpoint, &lookup->version, &lookup->model,
                        &lookup->error);
-    if (lookup->model && lookup->version.active && !lookup->was_loaded &&
-        registry_switch(lookup->owner, lookup->model))
-        lookup->owner->swapped(lookup->owner->context, NULL);
+    bool switched = lookup->model && lookup->version.active && !lookup->was_loaded &&
+                    registry_switch(lookup->owner, lookup->model);
     model_release(known);
-    lookup->waiter->wake(lookup->waiter);
+    lookup->followed.wake = answer_lookup;
+    if (switched)
+        lookup->owner->swapped(lookup->owner->context, &lookup->followed);
+    else
+        answer_lookup(&lookup->followed);
 }
 
 void registry_look_up(registry *self, model_lookup *lookup)

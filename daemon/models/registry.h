@@ -20,8 +20,8 @@ typedef struct registry {
     size_t active_count;
     uint64_t swaps;
 
-    /* Some name has another active version. `followed`, unless it is NULL, is to be woken later,
-     * once every stream has been told. */
+    /* Some name has another active version. `followed` is to be woken later, once every
+     * stream has been told. */
     void (*swapped)(void *context, waiter *followed);
     void *context;
 } registry;
@@ -35,6 +35,7 @@ typedef struct model_lookup {
 
     registry *owner;
     errand errand;
+    waiter followed;
     bool was_loaded; /* by the time that its turn came */
     store_version version;
     bfly_checkpoint checkpoint;

@@ -15,6 +15,7 @@
 
 enum {
     ACCEPTS_PER_TURN = 32,
+    MAX_PLACELESS = 32,
     REST_MS = 50,
     SPARE_DESCRIPTORS = 128, /* for listeners, the store and scrapes, beside the loops' own */
     DESCRIPTORS_PER_LOOP = 4,
@@ -28,7 +29,11 @@ typedef struct arrival {
     connection_kind kind;
     size_t shard_index;
     bool has_place; /* its shard expects it; otherwise the daemon was at its limit */
-    size_t tries;   /* of shards, for a place */
+
+    /* Of its round of the shards */
+    size_t visits;
+    uint64_t oldest; /* the number of the oldest stranger so far; 0 for none */
+    size_t oldest_index;
 } arrival;
 
 static size_t connection_limit(const listener_set *set)
@@ -41,17 +46,14 @@ static void send_on(arrival *self)
     mailbox_post(&self->set->service->shards[self->shard_index]->mailbox, &self->mail);
 }
 
-/* Peers that have not shown a key must not keep out those that have one. */
-static bool evict_stranger(shard *here)
+static session *oldest_stranger(shard *here)
 {
     LIST_EACH (link, &here->sessions) {
         session *each = CONTAINER_OF(link, session, link);
-        if (each->protocol->is_stranger(each)) {
-            each->protocol->close(each);
-            return true;
-        }
+        if (each->protocol->is_stranger(each))
+            return each;
     }
-    return false;
+    return NULL;
 }
 
 static void refuse(const arrival *self, shard *here)
@@ -70,25 +72,53 @@ static void refuse(const arrival *self, shard *here)
     close(self->descriptor);
 }
 
-/* Only a shard can close its own sessions, so a connection past the limit visits each in turn.
- * False if it has been refused or sent on. */
-static bool find_place(arrival *self, shard *here)
+/* Peers that have not shown a key must not keep out those that have one. Only a shard can see and
+ * close its own, so a connection past the limit visits each, and returns to the one with the
+ * oldest. Gives the shard to go to next, which is this one when the round is over. */
+static size_t visit(arrival *self, const session *stranger)
 {
-    service *owner = here->service;
-    bool found = owner->metrics.connections < connection_limit(self->set) || evict_stranger(here);
-    if (!found && ++self->tries < owner->shard_count) {
-        self->shard_index = (self->shard_index + 1) % owner->shard_count;
+    size_t shard_count = self->set->service->shard_count;
+    if (self->visits == shard_count && stranger)
+        return self->shard_index;
+    if (self->visits == shard_count) /* that one has gone meanwhile */
+        self->visits = self->oldest = 0;
+    if (stranger && (!self->oldest || stranger->number < self->oldest)) {
+        self->oldest = stranger->number;
+        self->oldest_index = self->shard_index;
+    }
+    if (++self->visits < shard_count)
+        return (self->shard_index + 1) % shard_count;
+    return self->oldest ? self->oldest_index : self->shard_index;
+}
+
+static void resume(uv_timer_t *rest);
+
+/* False if it has been refused or sent on. */
+static bool find_place(arrival *self, shard *here, session *stranger)
+{
+    listener_set *set = self->set;
+    service *owner = set->service;
+    bool has_room = owner->metrics.connections < connection_limit(set);
+    size_t next = has_room ? self->shard_index : visit(self, stranger);
+    if (next != self->shard_index) {
+        self->shard_index = next;
         send_on(self);
         return false;
     }
-    if (found) {
+    if (!has_room && stranger)
+        stranger->protocol->close(stranger);
+    if (has_room || stranger) {
         shard_expect_session(here);
     } else {
         refuse(self, here);
         free(self);
     }
+    if (set->placeless_count-- == MAX_PLACELESS) {
+        resume(&set->rest);
+        service_wake(owner);
+    }
     service_forget_session(owner); /* the count that it travelled under */
-    return found;
+    return has_room || stranger;
 }
 
 /* On the shard's thread. */
@@ -97,8 +127,9 @@ static void arrive(waiter *mail)
     arrival *self = CONTAINER_OF(mail, arrival, mail);
     service *owner = self->set->service;
     shard *here = shard_at(owner, self->shard_index);
+    session *stranger = self->has_place ? NULL : oldest_stranger(here);
     service_lock(owner);
-    if (self->has_place || find_place(self, here)) {
+    if (self->has_place || find_place(self, here, stranger)) {
         bfly_error error;
         if (connection_open(here, self->descriptor, self->kind, &error) != BFLY_OK) {
             log_limited(&owner->peer_log, uv_now(&here->loop), LOG_LEVEL_ERROR, "%s",
@@ -141,8 +172,8 @@ static bfly_status dispatch(listener_set *set, int descriptor, connection_kind k
         choose_shard(set), .has_place = owner->metrics.connections < connection_limit(set)};
     if (made->has_place)
         shard_expect_session(shard_at(owner, made->shard_index));
-    else
-        owner->session_count++;
+    owner->session_count += !made->has_place;
+    set->placeless_count += !made->has_place;
     send_on(made);
     return BFLY_OK;
 }
@@ -164,14 +195,16 @@ static void welcome(const listener *self, int descriptor)
         log_limited(&owner->peer_log, uv_now(&owner->loop), LOG_LEVEL_ERROR, "%s", error.message);
 }
 
-static void resume(uv_timer_t *rest);
-
 static void on_readable(uv_poll_t *poll, int status, int events)
 {
     (void)status;
     (void)events;
     listener *self = poll->data;
     for (int i = 0; i < ACCEPTS_PER_TURN; i++) {
+        if (self->set->placeless_count == MAX_PLACELESS) {
+            uv_poll_stop(poll);
+            return;
+        }
         int descriptor = accept4(self->descriptor, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
         if (descriptor >= 0) {
             welcome(self, descriptor);

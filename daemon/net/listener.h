@@ -21,7 +21,8 @@ typedef struct listener_set {
     size_t count;
     size_t descriptor_limit; /* the connections that there is room for */
     size_t next_shard;
-    uv_timer_t rest; /* while there are no descriptors */
+    size_t placeless_count; /* connections past the limit that are going round the shards */
+    uv_timer_t rest;        /* while there are no descriptors */
 } listener_set;
 
 /* Of a zeroed set. It raises the limit on open files. */

@@ -120,8 +120,14 @@ static void follow_swap(stream *self)
 
 void streams_follow_swaps(session *owner)
 {
-    LIST_EACH (link, &owner->streams)
-        follow_swap(CONTAINER_OF(link, stream, link));
+    LIST_EACH (link, &owner->streams) {
+        stream *each = CONTAINER_OF(link, stream, link);
+        if (!each->follows_swaps)
+            continue;
+        service_lock(each->service);
+        follow_swap(each);
+        service_unlock(each->service);
+    }
 }
 
 /* ---- OpenStream ---- */

@@ -39,7 +39,7 @@ void stream_adopt_next_plan(stream *self);
 
 void streams_close_all(session *owner);
 
-/* With the service's lock, after some name has had its active version changed. */
+/* After some name has had its active version changed. */
 void streams_follow_swaps(session *owner);
 
 #endif

@@ -11,6 +11,8 @@ static uint64_t longest_cpu_batch_ms(service *watched)
 
 static const char *why_stalled(service *watched)
 {
+    if (service_longest_round_ms(watched) > BFLY_WORKER_STALL_MS)
+        return "a loop is stuck";
     return longest_cpu_batch_ms(watched) > BFLY_WORKER_STALL_MS ? "a worker is stuck" : NULL;
 }
 
@@ -62,26 +64,19 @@ static bfly_status render(void *context, char **text, size_t *size, bfly_error *
     return metrics_render(&metrics, text, size, error);
 }
 
-/* The timer shows that the service's loop turns, the answers to a broadcast that the shards do, and
- * the batches' age that the workers do. */
+/* The timer shows that the service's loop turns, and the age of rounds and batches that the shards
+ * and the workers do. */
 static void feed_watchdog(uv_timer_t *timer)
 {
-    monitor *self = CONTAINER_OF(timer, monitor, watchdog);
     service *watched = timer->data;
-    for (size_t i = 0; i < watched->shard_count; i++) {
-        if (watched->shards[i]->generation < self->generation) {
-            log_error("loop %zu has stopped turning", i);
-            return;
-        }
-    }
-    service_broadcast(watched, NULL);
-    self->generation = watched->generation;
-
-    uint64_t longest_ms = longest_cpu_batch_ms(watched);
-    if (longest_ms <= uv_timer_get_repeat(timer))
-        systemd_watchdog_ping();
+    unsigned long long round_ms = service_longest_round_ms(watched);
+    unsigned long long batch_ms = longest_cpu_batch_ms(watched);
+    if (round_ms > uv_timer_get_repeat(timer))
+        log_error("a loop has been in one round for %llu ms", round_ms);
+    else if (batch_ms > uv_timer_get_repeat(timer))
+        log_error("a worker has been in one batch for %llu ms", batch_ms);
     else
-        log_error("a worker has been in one batch for %llu ms", (unsigned long long)longest_ms);
+        systemd_watchdog_ping();
 }
 
 bfly_status monitor_start(monitor *self, service *watched, bfly_error *error)

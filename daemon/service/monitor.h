@@ -10,7 +10,6 @@
 typedef struct monitor {
     http_server *http;
     uv_timer_t watchdog;
-    uint64_t generation; /* that every shard must have reached by the watchdog's next turn */
 } monitor;
 
 bfly_status monitor_start(monitor *self, service *watched, bfly_error *error);

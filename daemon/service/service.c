@@ -4,7 +4,6 @@
 #include <time.h>
 
 enum {
-    TRIM_MS = 5000, /* rare enough that touching the pages again costs nothing */
     /* An older libuv does not say when it has new descriptors to watch, so it sleeps only briefly.
      */
     FIRST_EMBEDDABLE_LIBUV = 0x012c00,
@@ -44,9 +43,9 @@ void service_broadcast(service *self, waiter *followed)
     ring_shards(self);
 }
 
-void service_acknowledge(service *self, shard_post *from)
+void service_acknowledge(service *self, shard_post *from, uint64_t generation)
 {
-    from->generation = self->generation;
+    from->generation = generation;
     for (size_t i = 0; i < self->shard_count; i++)
         if (self->shards[i]->generation < self->awaited)
             return;
@@ -76,6 +75,15 @@ void service_forget_session(service *self)
 {
     if (--self->session_count == 0)
         self->on_empty(self);
+}
+
+uint64_t service_longest_round_ms(const service *self)
+{
+    uint64_t longest_ms = SHARD_CLOCK_MS;
+    for (size_t i = 0; i < self->shard_count; i++)
+        if (self->shards[i]->load > 0)
+            longest_ms = BFLY_MAX(longest_ms, uv_now(&self->loop) - self->shards[i]->seen_ms);
+    return longest_ms - SHARD_CLOCK_MS;
 }
 
 bool service_wants_trim(service *self)
@@ -151,6 +159,7 @@ void service_close(service *self)
     uv_run(&self->loop, UV_RUN_DEFAULT);
     jobs_free(&self->jobs);
     plan_cache_evict(&self->plans, NULL);
+    uv_run(&self->loop, UV_RUN_DEFAULT);
     registry_close(&self->registry);
     self->loop.data = self;
     uv_loop_close(&self->loop);

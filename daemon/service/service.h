@@ -3,12 +3,17 @@
  * One lock guards the service. Its own loop, which has the listeners, the signals, the registry and
  * the jobs, holds that lock except while it sleeps. So a shard that takes it may call any of those,
  * and use that loop, directly. Shards take it to find a plan, to open or close a session, and for
- * administration, but never for a stream's chunk. */
+ * administration. A stream's chunk needs it only to change plans, or to end the stream. */
 #ifndef BFLY_DAEMON_SERVICE_SERVICE_H
 #define BFLY_DAEMON_SERVICE_SERVICE_H
 
 #include "core/engine/request.h"
 #include "daemon/jobs/queue.h"
+
+enum {
+    SHARD_CLOCK_MS = 50, /* how late a timeout can be */
+    TRIM_MS = 5000,      /* rare enough that touching the heap's pages again costs nothing */
+};
 
 typedef enum service_stage {
     SERVICE_SERVING,
@@ -23,6 +28,7 @@ typedef struct shard_post {
     daemon_metrics metrics; /* the shard writes them with metric_add() */
     size_t load;            /* open sessions, and those on their way to it */
     uint64_t generation;    /* the last that it has caught up with */
+    uint64_t seen_ms;       /* while it has a load: when it last looked at its clock, or got one */
 } shard_post;
 
 typedef struct service {
@@ -84,13 +90,16 @@ void service_wake(service *self);
 /* Has every shard catch up with the stage, the configuration and the active models. `followed`,
  * unless it is NULL, is woken on the service's loop once they all have. */
 void service_broadcast(service *self, waiter *followed);
-void service_acknowledge(service *self, shard_post *from);
+void service_acknowledge(service *self, shard_post *from, uint64_t generation);
 
 /* Puts into effect the options that a reload can change, but for the shards' copies. */
 void service_apply_config(service *self);
 
 /* Takes one off `session_count`. */
 void service_forget_session(service *self);
+
+/* How long the slowest of the shards that have sessions has been in one round. */
+uint64_t service_longest_round_ms(const service *self);
 
 /* Whether it is time for heap_trim(), which the caller is then to do. */
 bool service_wants_trim(service *self);

@@ -5,10 +5,6 @@
 
 #include "daemon/base/heap.h"
 
-enum {
-    CLOCK_MS = 50 /* how late a timeout can be */
-};
-
 static _Thread_local const shard *current;
 
 bool shard_is_current(const shard *self)
@@ -114,6 +110,7 @@ static void check_time(uv_timer_t *clock)
 
     service *owner = self->service;
     service_lock(owner);
+    self->post.seen_ms = uv_now(&owner->loop);
     devices_check_time(&owner->devices, &self->post.mailbox, on_gpu_stuck);
     if (owner->stage != SERVICE_SERVING && owner->metrics.connections == 0 &&
         devices_are_stuck(&owner->devices)) {
@@ -125,8 +122,13 @@ static void check_time(uv_timer_t *clock)
     if (trims)
         heap_trim();
 
-    if (self->unfreed_count == 0)
-        uv_timer_stop(clock);
+    if (self->post.metrics.requests_in_flight == 0 &&
+        uv_now(&self->loop) - self->shrunk_ms >= TRIM_MS) {
+        self->shrunk_ms = uv_now(&self->loop);
+        heap_shrink_own();
+        if (self->unfreed_count == 0)
+            uv_timer_stop(clock);
+    }
     dispatcher_send(&self->dispatcher);
 }
 
@@ -144,7 +146,8 @@ static void tell_of_drain(session *self)
 
 void shard_expect_session(shard *self)
 {
-    self->post.load++;
+    if (self->post.load++ == 0)
+        self->post.seen_ms = uv_now(&self->service->loop);
     self->service->metrics.connections++;
     self->service->session_count++;
 }
@@ -179,7 +182,7 @@ void session_open(session *self, shard *owner, const session_protocol *protocol)
     list_append(&owner->sessions, &self->link);
     owner->unfreed_count++;
     if (!uv_is_active((uv_handle_t *)&owner->clock))
-        uv_timer_start(&owner->clock, check_time, CLOCK_MS, CLOCK_MS);
+        uv_timer_start(&owner->clock, check_time, SHARD_CLOCK_MS, SHARD_CLOCK_MS);
     session_wake(self);
     if (owner->stage == SERVICE_DRAINING)
         tell_of_drain(self);
@@ -226,19 +229,22 @@ static void stop_loop(shard *self)
     uv_unref((uv_handle_t *)&self->post.mailbox.bell);
 }
 
-/* With the service's lock. */
+/* It takes one stage a round, so that clients are told of a drain however soon that ends. */
 static void catch_up(shard *self)
 {
     service *owner = self->service;
     const daemon_config *config = &owner->config;
+    service_lock(owner);
+    uint64_t generation = owner->generation;
     bool advanced = self->stage != owner->stage;
     bool swapped = self->switches != owner->switches;
-    self->stage = owner->stage;
+    self->stage += advanced;
+    bool is_behind = self->stage != owner->stage;
     self->switches = owner->switches;
     self->config = *config;
     dispatcher_configure(&self->dispatcher, owner->is_private ? 1 : config->loops,
                          config->max_batch_frames, config->max_batch_delay_us);
-    service_acknowledge(owner, &self->post); /* which nobody sees until the lock is given up */
+    service_unlock(owner);
 
     LIST_EACH (link, &self->sessions) {
         session *each = session_at(link);
@@ -251,16 +257,20 @@ static void catch_up(shard *self)
     }
     if (advanced && self->stage == SERVICE_STOPPED)
         stop_loop(self);
+    if (is_behind) {
+        mailbox_ring(&self->post.mailbox);
+        return;
+    }
+    service_lock(owner);
+    service_acknowledge(owner, &self->post, generation);
+    service_unlock(owner);
 }
 
 static void on_mail(uv_async_t *bell)
 {
     shard *self = CONTAINER_OF(bell, shard, post.mailbox.bell);
-    if (self->service->generation != self->post.generation) {
-        service_lock(self->service);
+    if (self->service->generation != self->post.generation)
         catch_up(self);
-        service_unlock(self->service);
-    }
     mailbox_deliver(&self->post.mailbox);
     memory_wake(&self->memory_claims);
     dispatcher_send(&self->dispatcher);

@@ -20,7 +20,7 @@ typedef struct shard {
     uv_loop_t loop;
     uv_thread_t thread;
     bool started;
-    /* Called with the service's lock, when some name has another active version. */
+    /* Called when some name has another active version. */
     void (*follow_swaps)(session *each);
 
     /* Its copies of the service's */
@@ -38,6 +38,7 @@ typedef struct shard {
     uv_check_t turns;
     uv_idle_t hurry; /* keeps the loop from sleeping while there is more to do */
     uv_timer_t clock;
+    uint64_t shrunk_ms; /* when its heap last gave back its free end */
 
     /* Open streams, by a hash. Searching a session's tree misses the cache at every level. */
     struct stream *recent_streams[RECENT_STREAMS];

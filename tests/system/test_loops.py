@@ -2,11 +2,14 @@
 
 import re
 import signal
+import time
 from pathlib import Path
 
 import numpy as np
 import pytest
 from harness.checkpoints import checkpoint
+from harness.keys import write_key
+from harness.programs import SANITIZED, TIMEOUT
 from harness.wire import features, noise_clip, pb
 
 LOOPS = 4
@@ -139,3 +142,39 @@ def test_a_stop_waits_for_the_streams_of_every_loop(start_daemon):
         assert client.push(1, noise_clip(400), close=True).ok().frame_count == 1
         client.until_closed()
     daemon.wait()
+
+
+def test_a_stop_without_a_drain_still_tells_every_client(start_daemon):
+    daemon = start_daemon(loops=LOOPS, drain_timeout="0s")
+    clients = one_on_each_loop(daemon)
+    daemon.process.send_signal(signal.SIGTERM)
+    for client in clients:
+        assert [answer.HasField("going_away") for answer in client.until_closed()] == [True]
+    daemon.wait()
+
+
+def test_the_oldest_stranger_of_any_loop_makes_room(start_daemon, home):
+    key = write_key(home / "key")
+    daemon = start_daemon(loops=3, tcp=True, key=key, max_connections=5, handshake_timeout="60s")
+    watcher = daemon.connect()
+    strangers = []
+    for count in range(2, 12):
+        strangers.append(daemon.connect(daemon.tcp_address))
+        if count > 5:
+            assert strangers.pop(0).until_closed() == []
+        while f"accepted_total {count}\n".encode() not in watcher.call(status={}).payload:
+            continue
+
+
+@pytest.mark.skipif(SANITIZED, reason="a sanitizer has its own heap")
+def test_idle_loops_give_back_what_large_requests_took(start_daemon):
+    daemon = start_daemon(loops=LOOPS)
+    clients = one_on_each_loop(daemon)
+    clients[0].compute(noise_clip(), features("kaldi", settings="hop=8000")).ok()
+    most, end = daemon.resident_bytes() + (LOOPS << 20), time.monotonic() + TIMEOUT
+    for client in clients:
+        client.compute(noise_clip(1_500_000), features("kaldi", settings="hop=8000")).ok()
+        client.close()
+    while daemon.resident_bytes() > most:
+        assert time.monotonic() < end
+        time.sleep(0.1)

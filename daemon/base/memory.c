@@ -55,7 +55,7 @@ static void charge(const memory_claim *claim, uint64_t used)
 
 void memory_force(const memory_claim *claim)
 {
-    charge(claim, claim->account->budget->used += claim->size);
+    charge(claim, atomic_fetch_add(&claim->account->budget->used, claim->size) + claim->size);
 }
 
 static void refund(const memory_claim *claim)

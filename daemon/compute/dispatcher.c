@@ -60,12 +60,17 @@ void dispatcher_submit(dispatcher *self, work *item)
     item->held = item->error.status == BFLY_OK;
     if (!item->held) {
         give_up(item);
-    } else if (item->brief && item->device == DEVICE_CPU) {
+        return;
+    }
+    if (item->brief && item->device == DEVICE_CPU) {
         self->kept_cost += BFLY_MAX(item->cost, 1);
         list_append(&self->kept, &item->link);
     } else {
         list_append(&self->outgoing, &item->link);
     }
+    self->unsent_cost += item->cost;
+    if (self->unsent_cost >= self->queue.max_batch_frames)
+        dispatcher_send(self);
 }
 
 void dispatcher_abort(dispatcher *self, work *item, bfly_status why, bool force)
@@ -83,6 +88,7 @@ void dispatcher_abort(dispatcher *self, work *item, bfly_status why, bool force)
 
 void dispatcher_send(dispatcher *self)
 {
+    self->unsent_cost = 0;
     if (self->kept_cost > self->most_kept)
         list_splice(&self->outgoing, &self->kept);
     LIST_EACH (link, &self->outgoing)

@@ -1,9 +1,9 @@
 /* One loop's way to the devices. For that loop's thread.
  *
- * Work is held back until the end of a session's turn, so that what arrives together shares
- * batches. Brief work is held until the end of the round, and then computed here: that takes less
- * time than waking a worker and being woken again. Work that a GPU cannot do is run again, whole,
- * on the CPU, unless its client demanded the GPU. */
+ * Work is held back until a session's turn ends or a batch is full, so that what arrives together
+ * shares batches. Brief work is held until the end of the round, and then computed here: that takes
+ * less time than waking a worker and being woken again. Work that a GPU cannot do is run again,
+ * whole, on the CPU, unless its client demanded the GPU. */
 #ifndef BFLY_DAEMON_COMPUTE_DISPATCHER_H
 #define BFLY_DAEMON_COMPUTE_DISPATCHER_H
 
@@ -20,6 +20,7 @@ typedef struct dispatcher {
     list outgoing, kept;
     int64_t kept_cost; /* in this round, with what has not been kept after all */
     int64_t most_kept;
+    int64_t unsent_cost; /* since the last dispatcher_send() */
 
     bfly_executor *executor;
     run_queue queue;

@@ -190,7 +190,8 @@ static bfly_status open_gpu(size_t index, bfly_device **device, bfly_error *erro
     *device = NULL;
     if (bfly_cuda_count(&(bfly_error){0}) > 0)
         BFLY_TRY(bfly_cuda_open(index, device, error));
-    return faults_inject(getenv("BFLY_FAULTS"), device, error);
+    const char *text = getenv("BFLY_FAULTS");
+    return faults_inject(text ? text : "none", device, error);
 }
 
 const gpu_source faulty_gpus = {count_gpus, open_gpu};

@@ -66,14 +66,19 @@ static void close_connection(session *base)
     if (self->stage == CONNECTION_CLOSED)
         return;
     self->stage = CONNECTION_CLOSED;
+    outbox_drop(&self->outbox);
+    reader_abandon(&self->reader);
+
+    /* All at once, so that no report counts what it held without counting it. */
+    service *owner = base->shard->service;
+    service_lock(owner);
     session_leave(base);
     uv_close((uv_handle_t *)&self->poll, on_poll_closed);
     transport_close(&self->transport);
     if (self->is_wide)
-        base->shard->service->wide_sockets--;
-    outbox_drop(&self->outbox);
-    reader_abandon(&self->reader);
+        owner->wide_sockets--;
     session_drop_all(base);
+    service_unlock(owner);
 }
 
 static void on_poll(uv_poll_t *poll, int status, int events)

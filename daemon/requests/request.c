@@ -118,7 +118,6 @@ void request_free(request *self)
     list_remove(&self->link);
     from->request_count--;
     from->unreserved_replies -= self->unreserved;
-    metric_add(&self->shard->post.metrics.requests_in_flight, UINT64_MAX);
 
     free(self->state);
     free(self->reply);
@@ -127,6 +126,7 @@ void request_free(request *self)
     free(self->malformed);
     free(self->header);
     memory_release(&self->memory);
+    metric_add(&self->shard->post.metrics.requests_in_flight, UINT64_MAX);
     free(self);
     session_release(from);
 }

@@ -32,12 +32,8 @@ void monitor_gather(service *watched, daemon_metrics *metrics)
 {
     *metrics = watched->metrics;
     metrics->loops = watched->shard_count;
-    metrics->streams = watched->stream_count;
     metrics->ready = !why_not_ready(watched);
     metrics->plans = watched->plans.count;
-    metrics->memory_used = watched->memory.used;
-    metrics->memory_peak = watched->memory.peak;
-    metrics->memory_limit = watched->memory.limit;
     metrics->jobs_queued = jobs_count(&watched->jobs, JOB_QUEUED);
     metrics->jobs_running = jobs_count(&watched->jobs, JOB_RUNNING);
     metrics->swaps = watched->registry.swaps;
@@ -55,6 +51,12 @@ void monitor_gather(service *watched, daemon_metrics *metrics)
     }
     for (size_t i = 0; i < watched->shard_count; i++)
         metrics_gather(metrics, &watched->shards[i]->metrics);
+
+    /* Last, since a request gives these back before it stops being counted. */
+    metrics->streams = watched->stream_count;
+    metrics->memory_used = watched->memory.used;
+    metrics->memory_peak = watched->memory.peak;
+    metrics->memory_limit = watched->memory.limit;
 }
 
 static bfly_status render(void *context, char **text, size_t *size, bfly_error *error)

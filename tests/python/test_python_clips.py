@@ -198,8 +198,9 @@ def test_large_results_go_through_shared_memory(
     client, shared_daemon, connect, method, count, options
 ):
     clip, options = voice(count), {"rate": 16000} | options
-    want = getattr(connect(shared_daemon.tcp_address), method)(clip, **options)
-    before = socket_bytes(client, "sent")
+    remote = connect(shared_daemon.tcp_address)
+    want = getattr(remote, method)(clip, **options)
+    before = socket_bytes(remote, "sent")  # Its own loop has counted all of that reply by now.
     assert same_bits(getattr(client, method)(clip, **options), want)
     assert socket_bytes(client, "sent") - before < 50_000 < want.nbytes
 

@@ -9,6 +9,7 @@ import time
 
 import numpy as np
 import pytest
+from harness.jobs import eventually
 from harness.keys import write_key
 from harness.programs import TIMEOUT
 from harness.wire import features, noise_clip, pb
@@ -53,6 +54,7 @@ def test_counters_follow_the_work(daemon, client):
     client.compute(clip, features("kaldi", settings="hop=0")).expect(pb.STATUS_INVALID)
     client.open_stream(1, features("kaldi")).ok()
 
+    eventually(lambda: scrape(daemon)["requests_in_flight"] == 0)  # A reply is sent before that.
     metrics = scrape(daemon)
     assert metrics['requests_total{kind="compute",status="ok"}'] == 3
     assert metrics['requests_total{kind="compute",status="invalid"}'] == 1

@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+from harness.jobs import eventually
 from harness.wire import compute_body, encode, features, noise_clip, pb
 
 MIB = 1 << 20
@@ -54,6 +55,7 @@ def test_a_busy_connection_does_not_hold_up_another(daemon):
         send(greedy, SLOW_CLIP, SLOW)
     greedy.call(ping={}).ok()
     modest.compute(SLOW_CLIP[:17000], SLOW).ok()
+    eventually(lambda: modest.report().requests_in_flight <= 21)  # The ping may be counted yet.
     assert modest.report().requests_in_flight == 21
 
 

@@ -81,9 +81,12 @@ def test_soak(start_daemon, home, minutes):
         kind.close()
 
     report = daemon.wait_for_report(
-        lambda report: report.connections == 2 and not report.jobs_running + report.jobs_queued
+        lambda report: (
+            (report.connections, report.requests_in_flight) == (2, 1)
+            and not report.jobs_running + report.jobs_queued
+        )
     )
     print(f"{sum(report.requests)} requests")
-    assert (report.streams, report.requests_in_flight) == (0, 1)
+    assert report.streams == 0
     eventually(lambda: daemon.descriptors() == opened)
     assert not daemon.log.matches("error")

@@ -57,7 +57,8 @@ bfly_slice bfly_pass_slice(bfly_pass *pass, int64_t most)
 {
     int64_t left = bfly_pass_frames_left(pass);
     bfly_slice slice = {pass, pass->next_frame, .count = left};
-    pass->is_cut |= left > most && pass->clip_frames > most;
+    if (slice.first == 0) /* later, other slices' threads may be reading it */
+        pass->is_cut = left > most && pass->clip_frames > most;
     if (pass->is_cut) {
         most = BFLY_MIN(most, pass->clip_frames - slice.first % pass->clip_frames);
     } else if (left > pass->clip_frames) {

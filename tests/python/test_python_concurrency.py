@@ -161,7 +161,7 @@ def test_cancelled_tasks(client, start_daemon):
         async with bfly.AsyncClient(daemon.address) as shared:
             stream = await shared.stream(**KALDI)
             head = await stream.push(samples[:5000])
-            os.kill(daemon.process.pid, signal.SIGSTOP)
+            daemon.freeze()
             try:
                 for doomed in (shared.mel(samples, **KALDI), stream.push(samples[5000:])):
                     with pytest.raises(asyncio.TimeoutError):
@@ -181,7 +181,7 @@ def test_a_silent_daemon_times_out_every_task(start_daemon):
 
     async def main():
         async with bfly.AsyncClient(daemon.address, timeout=1) as shared:
-            os.kill(daemon.process.pid, signal.SIGSTOP)
+            daemon.freeze()
             try:
                 calls = [shared.mel(voice(), **KALDI) for _ in range(50)]
                 return await asyncio.gather(*calls, return_exceptions=True)

@@ -122,7 +122,7 @@ def test_clips_go_to_the_new_daemon_while_a_stream_drains(start_daemon, connect,
 def test_a_silent_daemon_times_out(start_daemon, connect):
     daemon = start_daemon()
     client = connect(daemon, timeout=1)
-    daemon.process.send_signal(signal.SIGSTOP)
+    daemon.freeze()
     try:
         with pytest.raises(bfly.UnavailableError, match="silent for 1 s"):
             client.mel(voice(), **KALDI)

@@ -50,7 +50,7 @@ async def opened(address, count, **options):
 
 @contextlib.contextmanager
 def stopped(daemon):
-    daemon.process.send_signal(signal.SIGSTOP)
+    daemon.freeze()
     try:
         yield
     finally:
@@ -319,7 +319,7 @@ def test_a_later_loop_takes_over_from_one_that_left_pushes_waiting(start_daemon,
     async def first():
         streams = [await shared.stream(**KALDI) for _ in range(3)]
         head = await streams[0].push(HEAD)
-        daemon.process.send_signal(signal.SIGSTOP)
+        daemon.freeze()
         left.extend(await sent(stream.push(HEAD) for stream in streams[1:]))
         return streams, head
 

@@ -2,7 +2,6 @@
 gives turns in the middle of its events, while other sockets' events are still to come."""
 
 import contextlib
-import os
 import resource
 import signal
 
@@ -17,8 +16,7 @@ CLIP = noise_clip(CHUNK + (COUNT - 1) * STEP)
 
 @contextlib.contextmanager
 def frozen(daemon):
-    daemon.process.send_signal(signal.SIGSTOP)
-    os.waitid(os.P_PID, daemon.process.pid, os.WSTOPPED)
+    daemon.freeze()
     try:
         yield
     finally:

@@ -191,6 +191,11 @@ class Daemon:
             self.process.terminate()
             self.wait()
 
+    def freeze(self) -> None:
+        """Until SIGCONT. A signal reaches one thread first, so it waits for them all to stop."""
+        self.process.send_signal(signal.SIGSTOP)
+        os.waitid(os.P_PID, self.process.pid, os.WSTOPPED)
+
     def kill(self) -> None:
         self.process.kill()
         self.wait(-signal.SIGKILL)

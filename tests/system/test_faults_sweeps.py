@@ -63,6 +63,8 @@ class Rig:
             )
         )
         self.admin.mel(scenarios.CLIP, "rlx")  # displaces the scenario's plans and models
+        # Another loop may not have freed the last of those reports yet.
+        jobs.eventually(lambda: self.admin.report().requests_in_flight == 1)
         return self.admin.report().memory_used
 
     def attempt(self, fault, cause, in_doubt=False):

@@ -11,6 +11,7 @@ from pathlib import Path
 
 from cpu import SECTIONS
 from cpu.harness import ROOT, Figures
+from cpu.markdown import without_targets
 
 PAGE = ROOT / "docs/performance.md"
 CHART = ROOT / "docs/performance.png"
@@ -33,7 +34,7 @@ def with_tables(page: str, name: str, figures: Figures) -> str:
     start = f"<!-- bench/report.py writes the results of {name} here -->"
     before, rest = page.split(start)
     tables = f"{SECTIONS[name].tables(figures)}\n\nMeasured on: {figures['machine']}."
-    return f"{before}{start}\n\n{tables}\n\n{rest[rest.index(END) :]}"
+    return f"{before}{start}\n\n{without_targets(tables)}\n\n{rest[rest.index(END) :]}"
 
 
 def main() -> None:

@@ -1,5 +1,6 @@
 """Tables that read well both in a terminal and as Markdown."""
 
+import re
 from collections.abc import Iterable, Sequence
 
 
@@ -32,3 +33,8 @@ def at_least(ratio: float, target: float | None) -> str:
 
 def at_most(ratio: float, target: float) -> str:
     return f"{ratio:.2f} ({'within' if ratio <= target else 'past'} {target:.3g})"
+
+
+def without_targets(text: str) -> str:
+    """Blanks what at_least and at_most add to a ratio. The columns keep their widths."""
+    return re.sub(r" \((?:meets|misses|within|past) [\d.]+\)", lambda m: " " * len(m[0]), text)

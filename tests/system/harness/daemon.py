@@ -162,9 +162,12 @@ class Daemon:
         return report
 
     def descriptors(self) -> dict[int, str]:
-        """What each open one refers to."""
-        links = Path(f"/proc/{self.process.pid}/fd").iterdir()
-        return {int(link.name): os.path.basename(os.path.realpath(link)) for link in links}
+        """What each open one refers to, leaving out any that closes while they are read."""
+        names = {}
+        for link in Path(f"/proc/{self.process.pid}/fd").iterdir():
+            with contextlib.suppress(FileNotFoundError):
+                names[int(link.name)] = link.readlink().name
+        return names
 
     def resident_bytes(self) -> int:
         """Counted page by page, since the kernel's running total is only an estimate."""

@@ -27,7 +27,7 @@ static bfly_status read_from(byte_source *source, bfly_checkpoint *checkpoint, b
 bfly_status checkpoint_read(const char *path, bfly_checkpoint *checkpoint, bfly_error *error)
 {
     byte_source source;
-    bfly_status status = source_open(&source, path, error);
+    bfly_status status = source_open(&source, path, SOURCE_FILE, error);
     if (status == BFLY_OK)
         status = read_from(&source, checkpoint, error);
     source_close(&source);

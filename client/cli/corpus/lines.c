@@ -122,7 +122,7 @@ static bfly_status split(text_lines *file, bfly_error *error)
 bfly_status lines_read(text_lines *file, const char *path, bfly_error *error)
 {
     byte_source source;
-    bfly_status status = source_open(&source, path, error);
+    bfly_status status = source_open(&source, path, SOURCE_FILE, error);
     *file = (text_lines){.name = source.name};
     if (status == BFLY_OK)
         status = load(file, &source, error);

@@ -21,6 +21,7 @@ typedef struct table_layout {
 typedef struct extraction_task {
     bfly_output output;
     const char *path;
+    source_form form;
     const char *name;       /* of the result, in an archive or on a picture */
     double start, end;      /* of the stretch to take, in seconds; an end of 0 is the input's */
     uint32_t channel;       /* not 0: in place of --channel, and counting from 1 */

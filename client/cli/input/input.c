@@ -51,8 +51,12 @@ static bfly_status read_header(audio_input *input, const input_request *request,
 
 static bfly_status prepare(audio_input *input, const input_request *request, bfly_error *error)
 {
-    BFLY_TRY(source_open(&input->source, request->path, error));
-    BFLY_TRY(read_header(input, request, error));
+    BFLY_TRY(source_open(&input->source, request->path, request->form, error));
+    bfly_status status = read_header(input, request, error);
+    if (status != BFLY_OK) {
+        BFLY_TRY(source_finish(&input->source, error)); /* the first cause, if it has one */
+        return status;
+    }
     if (input->channels < 1 || input->channels > BFLY_MAX_CHANNELS)
         return BFLY_FAIL(error, BFLY_INVALID, "it has %" PRIu32 " channels, and 1 to %d are read",
                          input->channels, BFLY_MAX_CHANNELS);
@@ -130,6 +134,7 @@ static bfly_status read_uncompressed(audio_input *input, void *target, size_t ca
 
 static bfly_status check_end(audio_input *input, bfly_error *error)
 {
+    BFLY_TRY(source_finish(&input->source, error));
     bool has_length = input->length != UNKNOWN_LENGTH;
     if (has_length && input->samples_read < input->length && !input->may_be_cut)
         return BFLY_FAIL(error, BFLY_INVALID,
@@ -157,7 +162,7 @@ bfly_status input_read(audio_input *input, void *target, size_t capacity, size_t
     *count = 0;
     if (input->samples_read == input->stop) {
         input->ended = true;
-        return BFLY_OK;
+        return source_blame(&input->source, source_finish(&input->source, error), error);
     }
     capacity = BFLY_MIN(capacity, input->stop - input->samples_read);
     bfly_status status = input->decoder ? decoder_read(input, target, capacity, count, error)
@@ -180,11 +185,8 @@ static void seek_towards(audio_input *input, uint64_t first)
         return;
     }
     uint64_t offset = source->position + first * input->encoding.size * input->channels;
-    if (offset >= source->held && offset <= (uint64_t)source->size &&
-        lseek(source->descriptor, (off_t)offset, SEEK_SET) >= 0) {
-        source->position = source->held;
+    if (source_skip_to(source, offset))
         input->samples_read = first;
-    }
 }
 
 bfly_status input_select(audio_input *input, double start, double end, uint32_t rate,

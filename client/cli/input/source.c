@@ -15,8 +15,9 @@ enum {
     PIPE_SIZE = 1 << 20, /* lets a decoder upstream run ahead while we wait for the daemon */
 };
 
-bfly_status source_open(byte_source *source, const char *path, bfly_error *error)
+bfly_status source_open(byte_source *source, const char *path, source_form form, bfly_error *error)
 {
+    (void)form;
     bool standard = strcmp(path, "-") == 0;
     *source = (byte_source){
         .name = standard ? "standard input" : path,
@@ -34,6 +35,12 @@ bfly_status source_open(byte_source *source, const char *path, bfly_error *error
     source->size = source->is_file ? file.st_size : 0;
     if (S_ISFIFO(file.st_mode))
         fcntl(source->descriptor, F_SETPIPE_SZ, PIPE_SIZE);
+    return BFLY_OK;
+}
+
+bfly_status source_finish(byte_source *source, bfly_error *error)
+{
+    (void)source, (void)error;
     return BFLY_OK;
 }
 
@@ -99,6 +106,25 @@ bfly_status source_read(byte_source *source, void *target, size_t capacity, size
     memcpy(target, source->head + source->position, *size);
     source->position += *size;
     return BFLY_OK;
+}
+
+bfly_status source_read_at(const byte_source *source, int64_t offset, void *target, size_t capacity,
+                           size_t *size, bfly_error *error)
+{
+    ssize_t count = pread(source->descriptor, target, capacity, offset);
+    if (count < 0)
+        return BFLY_FAIL_ERRNO(error, "cannot read it");
+    *size = (size_t)count;
+    return BFLY_OK;
+}
+
+bool source_skip_to(byte_source *source, uint64_t offset)
+{
+    if (offset < source->held || offset > (uint64_t)source->size ||
+        lseek(source->descriptor, (off_t)offset, SEEK_SET) < 0)
+        return false;
+    source->position = source->held;
+    return true;
 }
 
 static bfly_status copy_all(byte_source *source, int target, bfly_error *error)

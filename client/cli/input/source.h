@@ -8,10 +8,16 @@
 
 #include "core/base/status.h"
 
+/* What a path stands for. */
+typedef enum source_form {
+    SOURCE_FILE,
+} source_form;
+
 typedef struct byte_source {
     const char *name;
     int descriptor;
     bool is_file;  /* it can be read again from the start, and never keeps a reader waiting */
+    bool is_part;  /* of a larger file, so what follows the recording is not its own */
     int64_t size;  /* of a file; else 0 */
     uint8_t *head; /* the first `held` bytes */
     size_t held;
@@ -19,7 +25,10 @@ typedef struct byte_source {
 } byte_source;
 
 /* "-" is standard input. Whatever the result, source_close() is to be called. */
-bfly_status source_open(byte_source *source, const char *path, bfly_error *error);
+bfly_status source_open(byte_source *source, const char *path, source_form form, bfly_error *error);
+
+/* Once nothing more is wanted of it. Fails if what it gave cannot be trusted. */
+bfly_status source_finish(byte_source *source, bfly_error *error);
 void source_close(byte_source *source);
 
 /* Makes `held` at least `size`, unless the source ends first. Only before source_read(). */
@@ -34,6 +43,14 @@ uint64_t source_number(const byte_source *source, size_t offset, size_t size, bo
 /* Gives what one read gives: at least a byte, or none at the end. */
 bfly_status source_read(byte_source *source, void *target, size_t capacity, size_t *size,
                         bfly_error *error);
+
+/* Of a file: up to `capacity` bytes from `offset`, and none at its end. It leaves alone the place
+ * that source_read() has reached. */
+bfly_status source_read_at(const byte_source *source, int64_t offset, void *target, size_t capacity,
+                           size_t *size, bfly_error *error);
+
+/* Moves source_read() forward to `offset`. False, with nothing changed, where it cannot. */
+bool source_skip_to(byte_source *source, uint64_t offset);
 
 /* Copies a pipe to a temporary file, which takes its place. Only before source_read(). */
 bfly_status source_make_file(byte_source *source, bfly_error *error);

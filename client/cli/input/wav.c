@@ -67,7 +67,8 @@ static bfly_status start_samples(audio_input *input, size_t offset, uint64_t siz
         trusted = source_has(source, offset, "LIST") || source_has(source, offset, "id3 ");
     }
     /* Some programs go on past 4 GiB, and let the size wrap. */
-    if (source->size - (int64_t)offset - (int64_t)BFLY_MIN(size, INT64_MAX / 2) >= 4 * BFLY_GIB)
+    if (!source->is_part &&
+        source->size - (int64_t)offset - (int64_t)BFLY_MIN(size, INT64_MAX / 2) >= 4 * BFLY_GIB)
         trusted = false;
     if (trusted)
         input->length = size / (input->encoding.size * input->channels);
@@ -119,7 +120,7 @@ static bool starts_metadata(const uint8_t *bytes, int64_t file_size)
 bfly_status wav_check_tail(audio_input *input, bfly_error *error)
 {
     /* A pipe's writer may keep it open for long after the audio has ended. */
-    if (!input->source.is_file)
+    if (!input->source.is_file || input->source.is_part)
         return BFLY_OK;
     uint8_t tail[2 * CHUNK_HEADER_SIZE];
     size_t held = 0;

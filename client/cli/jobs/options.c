@@ -11,7 +11,7 @@ const char *option_given(const invocation *run, const char *name)
 static bfly_status read_config(const char *path, char text[BFLY_TRAIN_TEXT_SIZE], bfly_error *error)
 {
     byte_source source;
-    bfly_status status = source_open(&source, path, error);
+    bfly_status status = source_open(&source, path, SOURCE_FILE, error);
     if (status == BFLY_OK)
         status = source_peek(&source, BFLY_MAX_TRAINING_CONFIG + 1, error);
     if (status == BFLY_OK)

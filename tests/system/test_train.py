@@ -1,22 +1,15 @@
 """bfly train and bfly job, for the kinds that make their own signals."""
 
-import fcntl
 import json
 import os
-import pty
 import re
-import select
-import struct
 import subprocess
-import termios
-import time
 
 import numpy as np
 import pytest
 import safetensors.numpy
 from harness.checkpoints import checkpoint, network
 from harness.jobs import ENDLESS, submit, until_stepping
-from harness.programs import TIMEOUT
 
 BRIEF = ["--n-fft", 16, "--init", "noisy:0.1", "--steps", 100]
 DIVERGING = [*BRIEF, "--optimizer", "sgd", "--lr", 1e9, "--grad-clip", 0]
@@ -179,34 +172,6 @@ def test_progress_is_lines_for_a_pipe_until_the_job_is_cancelled(run, client):
         rest = watcher.stderr.read()
     assert watcher.returncode == 1
     assert "job 1 was cancelled" in rest and "\033" not in rest
-
-
-def read_until(terminal, pattern):
-    seen, deadline = b"", time.monotonic() + TIMEOUT
-    while not re.search(pattern, seen):
-        patience = deadline - time.monotonic()
-        assert patience > 0 and select.select([terminal], [], [], patience)[0], seen[-200:]
-        seen += os.read(terminal, 4096)
-    return seen
-
-
-@pytest.mark.parametrize("columns", [80, 68])
-def test_progress_is_a_bar_on_a_terminal_until_the_daemon_stops(run, daemon, client, columns):
-    job = submit(client, ENDLESS)
-    ours, theirs = pty.openpty()
-    fcntl.ioctl(theirs, termios.TIOCSWINSZ, struct.pack("4H", 24, columns, 0, 0))
-    words = ["job", "watch", job, "--attempts", 1]
-    with run.start(*words, stderr=theirs, env=run.env | {"TERM": "xterm"}) as watcher:
-        os.close(theirs)
-        try:
-            seen = read_until(ours, rb"\r\[[#.]+\] +\d+% [^\r]*loss [^\r]* left")
-        finally:
-            daemon.stop()
-        assert b"\n" not in seen
-        assert all(len(line) < columns for line in re.findall(rb"\r([^\r\x1b]*)", seen))
-        read_until(ours, b"bfly job watch 1")
-    os.close(ours)
-    assert watcher.returncode == 1
 
 
 def test_a_wait_outlasts_a_restart(run, start_daemon, daemon, client):

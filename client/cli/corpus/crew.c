@@ -29,13 +29,14 @@ static void show_progress(crew *team)
     char text[128];
     int length = sprintf(text, "%zu of %zu", finished, team->total);
     if (failed)
-        length += sprintf(text + length, ", %zu failed", failed);
+        sprintf(text + length, ", %zu failed", failed);
+    char time_left[32] = "";
     if (finished) {
         size_t left =
             (size_t)(bfly_now_ms() - team->start_ms) * (team->total - finished) / finished / 1000;
-        sprintf(text + length, ", %zu:%02zu:%02zu left", left / 3600, left / 60 % 60, left % 60);
+        sprintf(time_left, "%zu:%02zu:%02zu", left / 3600, left / 60 % 60, left % 60);
     }
-    progress_show((double)finished / (double)team->total, text);
+    progress_show_timed((double)finished / (double)team->total, text, time_left);
 }
 
 /* Never returns the lock. */

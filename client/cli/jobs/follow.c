@@ -30,29 +30,39 @@ const char *duration_text(double seconds, char text[DURATION_TEXT_SIZE])
     return text;
 }
 
-static void describe(const json_t *job, char line[LINE_SIZE])
+static bool has_steps(const json_t *job)
 {
-    if (strcmp(text_at(job, "state"), "queued") == 0 || number_at(job, "total_steps") == 0) {
-        bfly_text_copy(line, LINE_SIZE, text_at(job, "state"));
-        return;
-    }
+    return strcmp(text_at(job, "state"), "queued") != 0 && number_at(job, "total_steps") != 0;
+}
+
+/* Empty while it is not known. */
+static const char *time_left(const json_t *job, char text[DURATION_TEXT_SIZE])
+{
+    bool known = has_steps(job) && json_is_number(json_object_get(job, "seconds_left"));
+    return known ? duration_text(number_at(job, "seconds_left"), text) : "";
+}
+
+static const char *describe(const json_t *job, const char *left, char line[LINE_SIZE])
+{
+    if (!has_steps(job))
+        return text_at(job, "state");
     char loss[32] = "";
-    char left[DURATION_TEXT_SIZE] = "";
     if (json_is_number(json_object_get(job, "loss")))
         snprintf(loss, sizeof loss, ", loss %.3g", number_at(job, "loss"));
-    if (json_is_number(json_object_get(job, "seconds_left")))
-        duration_text(number_at(job, "seconds_left"), left);
     snprintf(line, LINE_SIZE, "step %.0f/%.0f%s%s%s%s, %s", number_at(job, "step"),
              number_at(job, "total_steps"), loss, *left ? ", " : "", left, *left ? " left" : "",
              text_at(job, "phase"));
+    return line;
 }
 
 static void show(display *self, const json_t *job)
 {
     char line[LINE_SIZE];
-    describe(job, line);
+    char duration[DURATION_TEXT_SIZE];
+    const char *left = time_left(job, duration);
     if (self->as_bar) {
-        progress_show(number_at(job, "step") / fmax(1, number_at(job, "total_steps")), line);
+        progress_show_timed(number_at(job, "step") / fmax(1, number_at(job, "total_steps")),
+                            describe(job, "", line), left);
         return;
     }
     /* One line a second at most, and only one for a wait in the queue. */
@@ -66,7 +76,7 @@ static void show(display *self, const json_t *job)
         json_dumpf(job, stderr, JSON_COMPACT | JSON_REAL_PRECISION(6));
         fputc('\n', stderr);
     } else {
-        fprintf(stderr, "job %.0f: %s\n", number_at(job, "id"), line);
+        fprintf(stderr, "job %.0f: %s\n", number_at(job, "id"), describe(job, left, line));
     }
 }
 

@@ -8,8 +8,10 @@ test(
   'client',
   executable(
     'test_client',
-    files('fixture.c', 'test_calls.c', 'test_histogram.c', 'test_reconnect.c', 'test_streams.c'),
+    files('fixture.c', 'test_calls.c', 'test_histogram.c', 'test_progress.c'),
+    files('test_reconnect.c', 'test_streams.c'),
     meson.project_source_root() / 'client/cli/load/histogram.c',
+    meson.project_source_root() / 'client/cli/progress.c',
     dependencies: [runner_dep, library_dep],
   ),
   env: client_test_environment,

@@ -8,5 +8,5 @@ test(
     dependencies: runner_dep,
   ),
   suite: 'unit',
-  timeout: 600,
+  timeout: program_timeout,
 )

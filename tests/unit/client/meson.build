@@ -17,7 +17,7 @@ test(
   env: client_test_environment,
   depends: bflyd,
   suite: 'unit',
-  timeout: 120,
+  timeout: program_timeout,
 )
 
 # It sees only the public headers and the shared library. tests/system runs it.

@@ -7,4 +7,5 @@ test(
     link_args: '-Wl,--wrap=usable_cpu_count',
   ),
   suite: 'unit',
+  timeout: program_timeout,
 )

@@ -6,7 +6,7 @@ test(
     dependencies: [runner_dep, engine_dep],
   ),
   suite: 'unit',
-  timeout: 600,
+  timeout: program_timeout,
 )
 
 # It sees only the public headers and the shared library. tests/system runs it.

@@ -8,5 +8,5 @@ test(
     dependencies: [runner_dep, core_dep],
   ),
   suite: ['unit', 'numerical'],
-  timeout: 600,
+  timeout: program_timeout,
 )

@@ -11,7 +11,7 @@ test(
     dependencies: [runner_dep, gpu_dep, have_cuda ? cuda_headers_dep : []],
   ),
   suite: 'unit',
-  timeout: 600,
+  timeout: program_timeout,
 )
 
 # The gradient tests again, and the GPU's steps against the CPU's.
@@ -27,5 +27,5 @@ test(
     dependencies: [runner_dep, gpu_dep],
   ),
   suite: 'unit',
-  timeout: 600,
+  timeout: program_timeout,
 )

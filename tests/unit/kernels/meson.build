@@ -24,4 +24,4 @@ kernel_tests = executable(
   link_with: portable_kernels,
   dependencies: [runner_dep, fftw_glue_dep],
 )
-test('kernels', kernel_tests, suite: ['unit', 'numerical'], timeout: 600)
+test('kernels', kernel_tests, suite: ['unit', 'numerical'], timeout: program_timeout)

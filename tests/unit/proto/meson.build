@@ -6,4 +6,5 @@ test(
     dependencies: [runner_dep, proto_dep],
   ),
   suite: 'unit',
+  timeout: program_timeout,
 )

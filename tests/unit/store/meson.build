@@ -6,5 +6,5 @@ test(
     dependencies: [runner_dep, store_dep],
   ),
   suite: 'unit',
-  timeout: 600,
+  timeout: program_timeout,
 )

@@ -17,5 +17,5 @@ test(
     dependencies: [runner_dep, train_dep],
   ),
   suite: ['unit', 'numerical'],
-  timeout: 600,
+  timeout: program_timeout,
 )

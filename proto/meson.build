@@ -1,5 +1,10 @@
 # nanopb ships a static archive and no pkg-config file. Its generator runs protoc.
-nanopb_dep = cc.find_library('protobuf-nanopb', has_headers: 'pb.h')
+# Debian 13 has its headers in a folder of their own, and Debian 12 does not.
+nanopb_headers = '-idirafter' + meson.get_external_property('sys_root', '') + '/usr/include/nanopb'
+nanopb_dep = declare_dependency(
+  compile_args: nanopb_headers,
+  dependencies: cc.find_library('protobuf-nanopb', has_headers: 'pb.h', header_args: nanopb_headers),
+)
 nanopb_generator = find_program('nanopb_generator.py', 'nanopb_generator')
 
 proto_file = files('bfly.proto')

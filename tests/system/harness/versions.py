@@ -83,5 +83,6 @@ def _build_release(source: Path) -> None:
     source.mkdir()
     run_tool("git", "archive", "--output", source / "source.tar", RELEASED_COMMIT, cwd=ROOT)
     run_tool("tar", "--extract", "--file", "source.tar", cwd=source)
-    run_tool("meson", "setup", "build", "-Dcuda=disabled", "-Dtests=false", cwd=source)
+    nanopb = "-Dc_args=-idirafter/usr/include/nanopb"  # where Debian 13 has its headers
+    run_tool("meson", "setup", "build", "-Dcuda=disabled", "-Dtests=false", nanopb, cwd=source)
     run_tool("ninja", "-C", "build", cwd=source)

@@ -42,6 +42,8 @@ const flag_definition flag_table[FLAG_COUNT] = {
 
     [FLAG_LIST] = {"list", TEXT("FILE", "take the inputs from a list of paths or a Kaldi wav.scp")},
     [FLAG_SEGMENTS] = {"segments", TEXT("FILE", "cut the wav.scp's recordings into utterances")},
+    [FLAG_RUN_COMMANDS] = {"run-commands", SWITCH("run the wav.scp's commands, which end in |; "
+                                                  "only for a list that you trust")},
     [FLAG_SKIP_EXISTING] = {"skip-existing", SWITCH("keep the results that the directory has")},
     [FLAG_JOBS] = {"jobs", NUMBER(INTEGER, "N", 1, BFLY_MAX_CORPUS_JOBS, 0,
                    "files to work on at once; if not given, one for each processor, up to 8"),

@@ -20,6 +20,7 @@ typedef enum flag_id {
     FLAG_CLIP_MODE,
     FLAG_LIST,
     FLAG_SEGMENTS,
+    FLAG_RUN_COMMANDS,
     FLAG_SKIP_EXISTING,
     FLAG_JOBS,
     FLAG_NAME,
@@ -69,7 +70,8 @@ typedef enum flag_id {
     (FLAG_BIT(PRESET) | FLAG_BIT(MODEL) | FLAG_BIT(RAW) | FLAG_BIT(RATE) | FLAG_BIT(CHANNELS) |    \
      FLAG_BIT(CHANNEL) | FLAG_BIT(CHUNK))
 #define CORPUS_FLAGS                                                                               \
-    (FLAG_BIT(LIST) | FLAG_BIT(SEGMENTS) | FLAG_BIT(SKIP_EXISTING) | FLAG_BIT(JOBS))
+    (FLAG_BIT(LIST) | FLAG_BIT(SEGMENTS) | FLAG_BIT(RUN_COMMANDS) | FLAG_BIT(SKIP_EXISTING) |      \
+     FLAG_BIT(JOBS))
 
 typedef enum flag_type {
     FLAG_IS_SWITCH,

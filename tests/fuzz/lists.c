@@ -1,13 +1,14 @@
 /* What a corpus is described by: a list or wav.scp, its segments, and the manifest and archive of
  * an earlier run. An input is a byte of options, then those four, with a form feed after each.
  * Listed files are looked for and never opened, and those outside the scratch folder do not exist.
- */
+ * No command is run. */
 #include <errno.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include "client/cli/corpus/items.h"
+#include "client/cli/input/entry.h"
 #include "tests/fuzz/fuzz.h"
 
 #define OUTPUT "out"
@@ -18,6 +19,7 @@ enum {
     HAS_MANIFEST = 4,
     TO_ARCHIVE = 8,
     SKIPS_EXISTING = 16,
+    RUNS_COMMANDS = 32,
 };
 
 static const char manifest[] = "{\"bfly_manifest\": 1, \"flags\": {\"command\": \"mel\"}, "
@@ -58,6 +60,19 @@ static void make_files(void)
     REQUIRE(stat("/", &file) != 0 && access("/", F_OK) != 0);
 }
 
+static void check_source(const corpus *work, const corpus_item *item)
+{
+    char archive[PATH_MAX];
+    int64_t offset = 0;
+    if (item->form == SOURCE_COMMAND)
+        REQUIRE(work->run->texts[FLAG_RUN_COMMANDS] && work->has_ids &&
+                item->path[strlen(item->path) - 1] == '|');
+    else if (item->form == SOURCE_ENTRY)
+        REQUIRE(entry_parse(item->path, archive, &offset) && access(archive, F_OK) == 0);
+    else
+        REQUIRE(access(item->path, F_OK) == 0);
+}
+
 static void check_items(const corpus *work)
 {
     const char *previous = NULL;
@@ -69,7 +84,8 @@ static void check_items(const corpus *work)
             continue;
         }
         REQUIRE(item->start >= 0 && (item->end == 0 || item->end > item->start));
-        REQUIRE(item->channel <= BFLY_MAX_CHANNELS && access(item->path, F_OK) == 0);
+        REQUIRE(item->channel <= BFLY_MAX_CHANNELS);
+        check_source(work, item);
         REQUIRE(!previous || strcmp(previous, item->name) < 0);
         previous = item->name;
         char path[PATH_MAX];
@@ -78,6 +94,20 @@ static void check_items(const corpus *work)
         else if (ACCEPTS(item_output(work, item, path, &fuzz_error)))
             REQUIRE(!strstr(path, "/../") && !strstr(path, "//"));
     }
+}
+
+/* An entry lies within its archive, whatever it declares. */
+static void check_entry(fuzz_bytes content)
+{
+    fuzz_write_file("wav.ark", content);
+    byte_source entry;
+    if (ACCEPTS(source_open(&entry, "wav.ark:2", SOURCE_ENTRY, &fuzz_error))) {
+        REQUIRE(ACCEPTS(source_peek(&entry, content.size + 1, &fuzz_error)));
+        REQUIRE(entry.held == (size_t)entry.size);
+        REQUIRE(memcmp(entry.head, content.data + entry.start, entry.held) == 0);
+    }
+    source_close(&entry);
+    unlink("wav.ark");
 }
 
 /* Whatever was cut from a damaged archive, what is left must be whole. */
@@ -113,6 +143,7 @@ void fuzz_one(fuzz_bytes input)
     run.texts[FLAG_LIST] = options & NAMED_SCP ? "wav.scp" : "list";
     run.texts[FLAG_SEGMENTS] = options & HAS_SEGMENTS ? "segments" : NULL;
     run.texts[FLAG_SKIP_EXISTING] = options & SKIPS_EXISTING ? "" : NULL;
+    run.texts[FLAG_RUN_COMMANDS] = options & RUNS_COMMANDS ? "" : NULL;
     const char *const files[] = {run.texts[FLAG_LIST], run.texts[FLAG_SEGMENTS],
                                  options & HAS_MANIFEST ? OUTPUT "/manifest.json" : NULL};
     for (size_t i = 0; i < BFLY_COUNT(files); i++) {
@@ -136,6 +167,8 @@ void fuzz_one(fuzz_bytes input)
     }
     if (options & TO_ARCHIVE)
         check_archive(input);
+    else
+        check_entry(input);
 
     item_list_clear(&work.list);
     json_decref(work.manifest);

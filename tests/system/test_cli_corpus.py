@@ -121,7 +121,8 @@ def test_lists_as_people_save_them(mel, check, tmp_path, ids, encoding, end):
     clips = save(tmp_path / "in", "two words", "café", "c")
     paths = ["in/two words.wav", "in/café.wav", '"in/c.wav"']
     lines = [f"id{number}\t{path}" for number, path in enumerate(paths)] if ids else paths
-    mel("--list", "-", input=end.join(lines).encode(encoding))
+    mark = "\ufeff" if encoding == "utf-16-be" else ""  # Python adds the others
+    mel("--list", "-", input=(mark + end.join(lines)).encode(encoding))
     check({f"id{number}": clip for number, clip in enumerate(clips.values())} if ids else clips)
 
 
@@ -132,7 +133,8 @@ def test_lists_as_people_save_them(mel, check, tmp_path, ids, encoding, end):
         (b"a a.wav\r\nb\r\n", None, "wav.scp:2: a wav.scp has an id and a path"),
         (b"a a.wav\n\0", None, "line 2 has a zero byte"),
         (b"\n", None, "lists nothing"),
-        (b"a a.wav\nb caf\xe9.wav", None, "wav.scp:2: b: caf?.wav: cannot open it"),
+        (b"a a.wav\nb c\x1b.wav", None, "wav.scp:2: b: c?.wav: cannot open it"),
+        (b'a a.wav\n"" b.wav', None, "wav.scp:2: a wav.scp has an id and a path"),
         (b"a a.wav\na b.wav\n", None, "wav.scp:1: a: line 2 has the same id"),
         (b"a a.wav\na b.wav\n", "u a 0 1", "wav.scp:2: line 1 has the id a too"),
         (b"a a.wav", "u a 0,5 1", "segments:1: '0,5' is not a time"),

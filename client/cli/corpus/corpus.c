@@ -14,7 +14,8 @@ bool corpus_is_wanted(const invocation *run)
     if (!(run->command->flags & FLAG_BIT(LIST)))
         return false;
     return run->operand_count != 1 || is_directory(run->operands[0]) || run->texts[FLAG_LIST] ||
-           run->texts[FLAG_SEGMENTS] || run->texts[FLAG_SKIP_EXISTING] ||
+           run->texts[FLAG_SEGMENTS] || run->texts[FLAG_RUN_COMMANDS] ||
+           run->texts[FLAG_SKIP_EXISTING] ||
            (output && (output[strlen(output) - 1] == '/' || is_directory(output)));
 }
 
@@ -25,6 +26,8 @@ static bfly_status check_usage(invocation *run, bfly_error *error)
         return FAIL_USAGE(run, error,
                           "--segments needs --list with the recordings' wav.scp; "
                           "--segment cuts into stretches of equal length");
+    if (run->texts[FLAG_RUN_COMMANDS] && !run->texts[FLAG_LIST])
+        return FAIL_USAGE(run, error, "--run-commands needs --list with a wav.scp");
     if (run->texts[FLAG_LIST] && run->operand_count > 0)
         return FAIL_USAGE(run, error, "give --list or inputs such as '%s', not both",
                           run->operands[0]);

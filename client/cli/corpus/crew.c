@@ -151,8 +151,11 @@ bfly_status workers_run(corpus *work, bfly_error *error)
     worker *workers = calloc(count, sizeof *workers);
     team.departures = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
     bfly_status status = workers && team.departures >= 0
-                             ? run_crew(&team, workers, count, error)
+                             ? recordings_create(work, &team.recordings, error)
                              : BFLY_FAIL_ERRNO(error, "cannot start the jobs");
+    if (status == BFLY_OK)
+        status = run_crew(&team, workers, count, error);
+    recordings_free(team.recordings);
     for (size_t i = 0; i < MOST_PARKED; i++)
         if (team.parked[i] >= 0)
             close(team.parked[i]);

@@ -7,6 +7,7 @@
 #include <pthread.h>
 
 #include "client/cli/corpus/items.h"
+#include "client/cli/corpus/recordings.h"
 
 enum {
     /* Entries join the archive in order. So many may wait, on disk, for an earlier one. */
@@ -15,6 +16,7 @@ enum {
 
 typedef struct crew {
     corpus *work;
+    recording_cache *recordings;
     int departures; /* an eventfd that counts the workers that have ended */
     int64_t start_ms;
     size_t total; /* items that were waiting at the start */

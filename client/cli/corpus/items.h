@@ -20,6 +20,8 @@ typedef struct corpus_item {
     double start, end; /* these three are as in extraction_task */
     uint32_t channel;
     uint32_t line; /* of --segments, or else of --list; 0 for an operand */
+    source_form form;
+    bool is_segment;
     item_state state;
 } corpus_item;
 

@@ -11,21 +11,7 @@
 #define BYTE_ORDER_MARK "\xEF\xBB\xBF"
 #define END_OF_FILE_MARK "\x1A" /* of DOS's copy command */
 
-enum {
-    SNIFFED_SIZE = 4096
-};
-
-/* NULL unless it is UTF-16. Without a mark, that shows by the zero byte of an ASCII character. */
-static const char *wide_encoding(const byte_source *source)
-{
-    if (source_has(source, 0, "\xFF\xFE"))
-        return "UTF-16LE";
-    if (source_has(source, 0, "\xFE\xFF"))
-        return "UTF-16BE";
-    if (source->held < 2 || (source->head[0] != 0) == (source->head[1] != 0))
-        return NULL;
-    return source->head[0] ? "UTF-16LE" : "UTF-16BE";
-}
+#define REMEDY "save the list as UTF-8, or as UTF-16 with a byte-order mark"
 
 static uint32_t count_line_ends(const char *text, size_t size)
 {
@@ -35,8 +21,9 @@ static uint32_t count_line_ends(const char *text, size_t size)
     return count;
 }
 
-static bfly_status convert(const byte_source *source, const char *encoding, char *text,
-                           size_t *size, bfly_error *error)
+/* `text` has room for `room` bytes and a zero. */
+static bfly_status convert(const byte_source *source, const char *encoding, char *text, size_t room,
+                           bfly_error *error)
 {
     iconv_t converter = iconv_open("UTF-8", encoding);
     if ((intptr_t)converter == -1)
@@ -44,49 +31,32 @@ static bfly_status convert(const byte_source *source, const char *encoding, char
     char *from = (char *)source->head;
     char *to = text;
     size_t unread = source->held;
-    iconv(converter, &from, &unread, &to, size);
+    iconv(converter, &from, &unread, &to, &room);
     iconv_close(converter);
-    *size = (size_t)(to - text);
-    if (unread > 0)
-        return BFLY_FAIL(error, BFLY_INVALID,
-                         "line %" PRIu32 " is not valid UTF-16; save it as UTF-8",
-                         count_line_ends(text, *size) + 1);
-    return BFLY_OK;
-}
-
-static bfly_status refuse_binary(const char *text, size_t size, bfly_error *error)
-{
-    size_t length = strnlen(text, size);
-    if (length < size)
-        return BFLY_FAIL(error, BFLY_INVALID,
-                         "line %" PRIu32
-                         " has a zero byte, so this is not a list in UTF-8 or UTF-16",
+    size_t length = strlen(text);
+    if (text + length < to)
+        return BFLY_FAIL(error, BFLY_INVALID, "line %" PRIu32 " has a zero byte; " REMEDY,
                          count_line_ends(text, length) + 1);
+    if (unread > 0)
+        return BFLY_FAIL(error, BFLY_INVALID, "line %" PRIu32 " is not valid %s; " REMEDY,
+                         count_line_ends(text, length) + 1, encoding);
     return BFLY_OK;
 }
 
 static bfly_status load(text_lines *file, byte_source *source, bfly_error *error)
 {
-    /* So that audio that is given by mistake is not read to its end. */
-    BFLY_TRY(source_peek(source, SNIFFED_SIZE, error));
-    const char *encoding = wide_encoding(source);
-    if (!encoding && source->held > 0)
-        BFLY_TRY(refuse_binary((const char *)source->head, source->held, error));
     if (source->size <= BFLY_MAX_LIST_FILE)
         BFLY_TRY(source_peek(source, BFLY_MAX_LIST_FILE + 1, error));
     if (source->size > BFLY_MAX_LIST_FILE || source->held > BFLY_MAX_LIST_FILE)
         return BFLY_FAIL(error, BFLY_TOO_LARGE, "a list may have %" PRId64 " MiB; split it",
                          BFLY_MAX_LIST_FILE / BFLY_MIB);
 
-    size_t size = encoding ? 2 * source->held : source->held;
-    file->bytes = calloc(size + 1, 1);
+    bool is_wide = source_has(source, 0, "\xFF\xFE") || source_has(source, 0, "\xFE\xFF");
+    size_t room = is_wide ? 2 * source->held : source->held;
+    file->bytes = calloc(room + 1, 1);
     if (!file->bytes)
         return BFLY_FAIL_MEMORY(error);
-    if (encoding)
-        BFLY_TRY(convert(source, encoding, file->bytes, &size, error));
-    else if (size > 0)
-        memcpy(file->bytes, source->head, size);
-    return refuse_binary(file->bytes, size, error);
+    return convert(source, is_wide ? "UTF-16" : "UTF-8", file->bytes, room, error);
 }
 
 /* Files that were joined have a mark at the start of each. */

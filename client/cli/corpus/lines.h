@@ -1,5 +1,5 @@
-/* The lines of a text file, however it was saved: with LF, CRLF or CR, with byte-order marks, or as
- * UTF-16. Other bytes are kept as they are, since a path need not be UTF-8. */
+/* The lines of a text file in UTF-8, or in UTF-16 with a byte-order mark. They may end in LF, CRLF
+ * or CR. */
 #ifndef BFLY_CLIENT_CLI_CORPUS_LINES_H
 #define BFLY_CLIENT_CLI_CORPUS_LINES_H
 

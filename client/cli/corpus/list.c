@@ -8,6 +8,7 @@
 
 #include "client/cli/corpus/items.h"
 #include "client/cli/corpus/lines.h"
+#include "client/cli/input/entry.h"
 #include "client/cli/print.h"
 
 enum {
@@ -28,20 +29,80 @@ static bool is_command(const char *text)
     return *text && text[strlen(text) - 1] == '|';
 }
 
-static char *after_first_word(char *text)
+/* ---- Quotes, which spreadsheets and file managers put around ids, paths and numbers ---- */
+
+static bool is_quote(char letter)
 {
-    text += strcspn(text, BLANKS);
+    return letter == '"' || letter == '\'';
+}
+
+static bool is_quoted(const char *text, size_t length)
+{
+    return length >= 2 && is_quote(text[0]) && text[length - 1] == text[0];
+}
+
+/* Copies `length` bytes, less any quotes around them. Within double quotes, two stand for one.
+ * `target` may be `text`. */
+static char *unquote(const char *text, size_t length, char *target)
+{
+    bool quoted = is_quoted(text, length);
+    bool has_pairs = quoted && text[0] == '"';
+    char *end = target;
+    for (size_t i = quoted; i < length - quoted; i++) {
+        i += has_pairs && text[i] == '"' && text[i + 1] == '"' && i + 2 < length;
+        *end++ = text[i];
+    }
+    *end = '\0';
+    return target;
+}
+
+/* A field ends at a blank, or if it opens a quote, where that is closed before a blank. */
+static size_t field_length(const char *text)
+{
+    for (size_t i = 1; is_quote(text[0]) && text[i]; i++) {
+        if (text[0] == '"' && text[i] == '"' && text[i + 1] == '"')
+            i++;
+        else if (text[i] == text[0] && strchr(BLANKS, text[i + 1]))
+            return i + 1;
+    }
+    return strcspn(text, BLANKS);
+}
+
+static char *after_first_field(char *text)
+{
+    text += field_length(text);
     return text + strspn(text, BLANKS);
 }
 
-/* Spreadsheets and file managers put quotes around paths. */
-static char *unquote(char *text)
+/* Cuts the first field from `*text`; NULL if there is none. */
+static char *take_field(char **text)
+{
+    char *field = *text;
+    *text = after_first_field(field);
+    return *field ? unquote(field, field_length(field), field) : NULL;
+}
+
+/* A path is the rest of its line. Its quotes are kept if a file has them in its name. */
+static char *unquote_path(const char *text, char *target)
 {
     size_t length = strlen(text);
-    if (length < 3 || !strchr("\"'", text[0]) || text[length - 1] != text[0] || exists(text))
-        return text;
-    text[length - 1] = '\0';
-    return text + 1;
+    if (is_quoted(text, length) && exists(text))
+        return memmove(target, text, length + 1);
+    return unquote(text, length, target);
+}
+
+/* ---- Lines ---- */
+
+/* Whether `text` names a file, or with `may_be_entry` a place in one. */
+static bool names_file(const char *text, bool may_be_entry)
+{
+    char path[PATH_MAX];
+    char archive[PATH_MAX];
+    int64_t offset = 0;
+    if (strlen(text) >= sizeof path)
+        return false;
+    return exists(unquote_path(text, path)) ||
+           (may_be_entry && entry_parse(path, archive, &offset) && exists(archive));
 }
 
 static bool is_comment(const char *text)
@@ -56,44 +117,54 @@ static bool is_wav_scp(const text_lines *file)
         char *text = file->lines[i].text;
         if (is_comment(text))
             continue;
-        if (exists(text))
+        if (names_file(text, false))
             return false;
-        if (exists(after_first_word(text)) || is_command(text))
+        if (names_file(after_first_field(text), true) || is_command(text))
             return true;
     }
     const char *extension = path_extension(file->name);
     return extension && strcasecmp(extension, "scp") == 0;
 }
 
-static bfly_status add_line(item_list *list, text_line line, char *path, const char *id,
-                            bfly_error *error)
+static bfly_status add_line(item_list *list, text_line line, const char *path, const char *id,
+                            source_form form, bfly_error *error)
 {
-    if (is_command(path))
-        return BFLY_FAIL(error, BFLY_INVALID,
-                         "this is a command, and bfly runs none; give the audio file's own path "
-                         "(FLAC and uncompressed SPHERE are read as they are)");
     corpus_item *item = NULL;
-    BFLY_TRY(item_add(list, unquote(path), id, &item, error));
+    BFLY_TRY(item_add(list, path, id, &item, error));
     item->line = line.number;
+    item->form = form;
     return BFLY_OK;
 }
 
 static bfly_status read_path(corpus *work, text_line line, item_list *recordings, bfly_error *error)
 {
     (void)work;
-    return add_line(recordings, line, line.text, NULL, error);
+    if (is_command(line.text) && !exists(line.text))
+        return BFLY_FAIL(error, BFLY_INVALID,
+                         "this is a command, in a list of paths; --run-commands runs those of a "
+                         "wav.scp, which has an id at the start of every line");
+    return add_line(recordings, line, unquote_path(line.text, line.text), NULL, SOURCE_FILE, error);
 }
 
 static bfly_status read_recording(corpus *work, text_line line, item_list *recordings,
                                   bfly_error *error)
 {
-    (void)work;
-    char *path = after_first_word(line.text);
-    if (!*path)
+    char *path = after_first_field(line.text);
+    bool has_id = !is_quoted(line.text, 2) || field_length(line.text) > 2;
+    if (!has_id || !*path || strcmp(path, "|") == 0)
         return BFLY_FAIL(error, BFLY_INVALID,
                          "a wav.scp has an id and a path on each line, not '%.80s'", line.text);
-    line.text[strcspn(line.text, BLANKS)] = '\0';
-    return add_line(recordings, line, path, line.text, error);
+    const char *id = take_field(&line.text);
+    if (is_command(path)) {
+        if (!work->run->texts[FLAG_RUN_COMMANDS])
+            return BFLY_FAIL(error, BFLY_INVALID,
+                             "this is a command; if you trust the list, give --run-commands");
+        return add_line(recordings, line, path, id, SOURCE_COMMAND, error);
+    }
+    char archive[PATH_MAX];
+    int64_t offset = 0;
+    bool is_entry = entry_parse(unquote_path(path, path), archive, &offset) && !exists(path);
+    return add_line(recordings, line, path, id, is_entry ? SOURCE_ENTRY : SOURCE_FILE, error);
 }
 
 static bfly_status parse_number(const char *text, const char *meaning, double least, double most,
@@ -101,7 +172,7 @@ static bfly_status parse_number(const char *text, const char *meaning, double le
 {
     char *end = NULL;
     *number = strtod(text, &end);
-    if (*end || !(*number >= least && *number <= most))
+    if (!*text || *end || !(*number >= least && *number <= most))
         return BFLY_FAIL(error, BFLY_INVALID, "'%.40s' is not %s", text, meaning);
     return BFLY_OK;
 }
@@ -133,10 +204,9 @@ static bfly_status read_segment(corpus *work, text_line line, item_list *recordi
                                 bfly_error *error)
 {
     char *fields[SEGMENT_FIELDS + 2];
-    char *rest = NULL;
     for (size_t i = 0; i < BFLY_COUNT(fields); i++)
-        fields[i] = strtok_r(i ? NULL : line.text, BLANKS, &rest);
-    if (!fields[SEGMENT_FIELDS - 1] || fields[SEGMENT_FIELDS + 1])
+        fields[i] = take_field(&line.text);
+    if (!fields[SEGMENT_FIELDS - 1] || fields[SEGMENT_FIELDS + 1] || !*fields[0])
         return BFLY_FAIL(error, BFLY_INVALID,
                          "a segment is an utterance's id, a recording's id, a start and an end, "
                          "with spaces between");
@@ -145,7 +215,10 @@ static bfly_status read_segment(corpus *work, text_line line, item_list *recordi
     corpus_item *item = NULL;
     BFLY_TRY(item_add(&work->list, recording ? recording->path : "", fields[0], &item, error));
     item->line = line.number;
-    if (!recording)
+    item->is_segment = true;
+    if (recording)
+        item->form = recording->form;
+    else
         item_fail(item, "%s has no recording %s", work->run->texts[FLAG_LIST], fields[1]);
     return parse_stretch(fields + 2, item, error);
 }

@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #include "client/cli/corpus/items.h"
+#include "client/cli/input/entry.h"
 #include "client/cli/print.h"
 
 enum {
@@ -128,15 +129,41 @@ static bool stays_inside(const char *name)
     }
 }
 
-/* A file that is missing fails here, so that it cannot take a good one's name. */
-static void check_item(const corpus *work, corpus_item *item)
+/* What a path that does not exist seems to have been meant as. */
+static const char *hint_for(const corpus *work, const char *path)
 {
+    size_t length = strlen(path);
+    char archive[PATH_MAX];
+    int64_t offset = 0;
+    if (length > 0 && path[length - 1] == '|')
+        return "; a command is run only from a line of a wav.scp that ends in |, with no quote";
+    if (length > 0 && path[length - 1] == ']' && strchr(path, ':'))
+        return "; a range in brackets is not read, so cut recordings with --segments";
+    if (!work->has_ids && entry_parse(path, archive, &offset))
+        return "; an offset into an archive needs an id before it, in a wav.scp";
+    return "";
+}
+
+/* A file that is missing fails here, so that it cannot take a good one's name. */
+static void check_file(const corpus *work, corpus_item *item)
+{
+    char archive[PATH_MAX];
+    int64_t offset = 0;
+    bool is_entry = item->form == SOURCE_ENTRY && entry_parse(item->path, archive, &offset);
     struct stat file;
-    if (stat(item->path, &file) != 0)
-        item_fail(item, "%s: cannot open it: %s", item->path, strerror(errno));
-    else if (!S_ISREG(file.st_mode) || strcmp(item->path, "-") == 0)
+    if (stat(is_entry ? archive : item->path, &file) != 0) {
+        const char *cause = strerror(errno);
+        item_fail(item, "%s: cannot open it: %s%s", item->path, cause, hint_for(work, item->path));
+    } else if (!S_ISREG(file.st_mode) || strcmp(item->path, "-") == 0) {
         item_fail(item, "%s: it is %s", item->path,
                   S_ISDIR(file.st_mode) ? "a directory" : "not a regular file");
+    }
+}
+
+static void check_item(const corpus *work, corpus_item *item)
+{
+    if (item->form != SOURCE_COMMAND)
+        check_file(work, item);
     if (work->format->is_archive) {
         for (char *letter = item->name; *letter; letter++)
             *letter = kaldi_key_letter(*letter);
@@ -150,8 +177,9 @@ static void check_item(const corpus *work, corpus_item *item)
 
 static bool is_repeat(const corpus_item *a, const corpus_item *b)
 {
-    return a->start == b->start && a->end == b->end && a->channel == b->channel &&
-           is_same_file(a->path, b->path);
+    if (a->start != b->start || a->end != b->end || a->channel != b->channel || a->form != b->form)
+        return false;
+    return a->form == SOURCE_FILE ? is_same_file(a->path, b->path) : strcmp(a->path, b->path) == 0;
 }
 
 /* Neither is written, since the result would otherwise depend on which came first. */

@@ -79,6 +79,7 @@ static bfly_status plan_task(const corpus *work, const corpus_item *item, char o
     *task = (extraction_task){
         .output = work->output,
         .path = item->path,
+        .form = item->form,
         .name = item->name,
         .start = item->start,
         .end = item->end,
@@ -121,11 +122,13 @@ static bfly_status attempt(worker *self, corpus_item *item, const extraction_tas
 
 /* The library repeats a single request by itself. A stream that broke is done again from its start,
  * so that the whole result comes from one daemon. */
-static bfly_status make_result(worker *self, corpus_item *item, bfly_error *error)
+static bfly_status make_result(worker *self, corpus_item *item, const byte_source *copy,
+                               bfly_error *error)
 {
     char output[PATH_MAX];
     extraction_task task;
     BFLY_TRY(plan_task(self->team->work, item, output, &task, error));
+    task.copy = copy;
     for (uint32_t failures = 1;; failures++) {
         bool streamed = false;
         bfly_status status = attempt(self, item, &task, &streamed, error);
@@ -144,7 +147,11 @@ static void work_through(worker *self)
     for (corpus_item *item = NULL; (item = take_item(team));) {
         pthread_mutex_unlock(&team->lock);
         bfly_error error;
-        bfly_status status = make_result(self, item, &error);
+        const byte_source *copy = NULL;
+        bfly_status status = recordings_take(team->recordings, item, &copy, &error);
+        if (status == BFLY_OK)
+            status = make_result(self, item, copy, &error);
+        recordings_release(team->recordings, item);
         /* With no daemon left, every other file would fail too, and slowly. */
         bool is_alone = is_passing(status) && bfly_ping(self->run.client, &error) != BFLY_OK;
         pthread_mutex_lock(&team->lock);

@@ -191,6 +191,7 @@ static bfly_status open_input(extraction *job, bfly_error *error)
     const extraction_task *task = job->task;
     input_request wanted = input_request_from_flags(job->run, task->path);
     wanted.form = task->form;
+    wanted.copy = task->copy;
     wanted.as_numbers = bfly_outputs_have(task->output, BFLY_TAKES_ROWS);
     BFLY_TRY(input_open(&job->input, &wanted, error));
     BFLY_TRY(check_input(job->run, &job->input, task->output, error));

@@ -22,12 +22,13 @@ typedef struct extraction_task {
     bfly_output output;
     const char *path;
     source_form form;
-    const char *name;       /* of the result, in an archive or on a picture */
-    double start, end;      /* of the stretch to take, in seconds; an end of 0 is the input's */
-    uint32_t channel;       /* not 0: in place of --channel, and counting from 1 */
-    const char *model;      /* not NULL: in place of --model */
-    json_t *known_warnings; /* an array of those not to print; may be NULL */
-    array_target target;    /* without a path, the values are kept in memory */
+    const byte_source *copy; /* as in input_request */
+    const char *name;        /* of the result, in an archive or on a picture */
+    double start, end;       /* of the stretch to take, in seconds; an end of 0 is the input's */
+    uint32_t channel;        /* not 0: in place of --channel, and counting from 1 */
+    const char *model;       /* not NULL: in place of --model */
+    json_t *known_warnings;  /* an array of those not to print; may be NULL */
+    array_target target;     /* without a path, the values are kept in memory */
 } extraction_task;
 
 /* The work on one task. It belongs to one thread, as does its `run`. */

@@ -51,7 +51,8 @@ static bfly_status read_header(audio_input *input, const input_request *request,
 
 static bfly_status prepare(audio_input *input, const input_request *request, bfly_error *error)
 {
-    BFLY_TRY(source_open(&input->source, request->path, request->form, error));
+    BFLY_TRY(request->copy ? source_open_again(&input->source, request->copy, error)
+                           : source_open(&input->source, request->path, request->form, error));
     bfly_status status = read_header(input, request, error);
     if (status != BFLY_OK) {
         BFLY_TRY(source_finish(&input->source, error)); /* the first cause, if it has one */

@@ -45,6 +45,7 @@ typedef struct audio_input {
 typedef struct input_request {
     const char *path;
     source_form form;
+    const byte_source *copy; /* not NULL: an open file that holds what `path` stands for */
     const pcm_encoding *raw; /* NULL unless it has no header */
     uint32_t raw_channels;
     bool as_numbers; /* for an array: see pcm_encoding */

@@ -11,10 +11,13 @@
 /* What a path stands for. */
 typedef enum source_form {
     SOURCE_FILE,
+    SOURCE_ENTRY,   /* ARCHIVE:OFFSET */
+    SOURCE_COMMAND, /* a shell command and a '|' */
 } source_form;
 
 typedef struct byte_source {
     const char *name;
+    source_form form;
     int descriptor;
     bool is_file;  /* it can be read again from the start, and never keeps a reader waiting */
     bool is_part;  /* of a larger file, so what follows the recording is not its own */
@@ -22,10 +25,22 @@ typedef struct byte_source {
     uint8_t *head; /* the first `held` bytes */
     size_t held;
     size_t position; /* in `head`, of the next byte to read; set it to skip a header */
+
+    /* With `by_offset`, the descriptor's own place is not used: the bytes begin at `start` in the
+     * file, and `next` of them have been read. */
+    bool by_offset;
+    int64_t start, next;
+
+    struct shell_command *command; /* until it has been waited for */
+    bool has_printed;
 } byte_source;
 
 /* "-" is standard input. Whatever the result, source_close() is to be called. */
 bfly_status source_open(byte_source *source, const char *path, source_form form, bfly_error *error);
+
+/* Reads `file` again from its start, which several threads may do at once. Whatever the result,
+ * source_close() is to be called. */
+bfly_status source_open_again(byte_source *source, const byte_source *file, bfly_error *error);
 
 /* Once nothing more is wanted of it. Fails if what it gave cannot be trusted. */
 bfly_status source_finish(byte_source *source, bfly_error *error);
@@ -55,12 +70,17 @@ bool source_skip_to(byte_source *source, uint64_t offset);
 /* Copies a pipe to a temporary file, which takes its place. Only before source_read(). */
 bfly_status source_make_file(byte_source *source, bfly_error *error);
 
+/* The same, with the copy in `directory`. */
+bfly_status source_make_file_in(byte_source *source, const char *directory, bfly_error *error);
+
 /* Returns `status`, having put the name before the message of a failure. */
 static inline bfly_status source_blame(const byte_source *source, bfly_status status,
                                        bfly_error *error)
 {
+    /* A long command must leave room for the cause. */
     if (status != BFLY_OK)
-        bfly_error_set(error, status, "%s: %s", source->name, error->message);
+        bfly_error_set(error, status, source->form == SOURCE_COMMAND ? "%.160s: %s" : "%s: %s",
+                       source->name, error->message);
     return status;
 }
 

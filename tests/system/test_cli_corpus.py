@@ -61,6 +61,29 @@ def test_a_tree_is_mirrored(mel, check, tmp_path, form):
     assert manifest["settings_hash"] == single["origin"]["settings_hash"]
 
 
+def test_files_that_are_passed_over_are_named(mel, tmp_path) -> None:
+    save(tmp_path / "in", "a", ".cache/b")
+    others = sorted([*(f"in/{number:03}.txt" for number in range(200)), "in/odd\n.xyz", "in/NOTES"])
+    for name in others:
+        (tmp_path / name).touch()
+    assert mel("in").stderr.splitlines()[:-1] == [
+        "Passed over (--json names them all):",
+        "  200 .txt: in/000.txt, in/001.txt, in/002.txt and 197 more",
+        "  1 .xyz: in/odd?.xyz",
+        "  1 without an extension: in/NOTES",
+        "  1 hidden: in/.cache",
+    ]
+    summary = json.loads(mel("in", "--json").stdout)
+    assert sorted(summary["ignored_files"]) == [name.replace("\n", "?") for name in others]
+    assert (summary["ignored"], summary["hidden_files"]) == (202, ["in/.cache"])
+
+    (tmp_path / "in/a.wav").unlink()
+    for number in range(50):
+        (tmp_path / f"in/part.{number}").touch()
+    errors = mel("in", status=1).stderr
+    assert "in/part.0" in errors and "240 of other kinds" in errors and "no file in in" in errors
+
+
 def test_no_path_leads_out(mel, check, tmp_path):
     clips = save(tmp_path, "up/a", "far/away/b")
     (tmp_path / "here").mkdir()

@@ -12,11 +12,13 @@
 
 #include "client/cli/output/file.h"
 #include "client/cli/output/format.h"
+#include "client/cli/output/sync.h"
 
 /* What follows an entry's key and its space. */
 enum {
     TYPE_SIZE = 5,  /* "\0BFM " or "\0BFV " */
     COUNT_SIZE = 5, /* a byte that says 4, and an int32 */
+    BLOCK_SIZE = 1 << 16,
     LONGEST_HEAD = PATH_MAX + TYPE_SIZE + 2 * COUNT_SIZE,
 };
 
@@ -75,12 +77,30 @@ static bfly_status cut_after_entries(const kaldi_archive *archive, bfly_error *e
     return BFLY_OK;
 }
 
-static bfly_status scan(kaldi_archive *archive, bfly_error *error)
+/* Where the zeros at the end of the file begin. */
+static off_t end_of_content(const kaldi_archive *archive, off_t end)
 {
-    off_t end = lseek(archive->descriptor, 0, SEEK_END);
+    char block[BLOCK_SIZE];
+    while (end > 0) {
+        size_t size = (size_t)BFLY_MIN(end, BLOCK_SIZE);
+        if (pread(archive->descriptor, block, size, end - (off_t)size) != (ssize_t)size)
+            break;
+        for (; size > 0; size--, end--)
+            if (block[size - 1])
+                return end;
+    }
+    return end;
+}
+
+/* Reads the entries that lie wholly before `end`. */
+static bfly_status scan_up_to(kaldi_archive *archive, off_t end, bfly_error *error)
+{
+    json_object_clear(archive->offsets);
+    archive->size = 0;
     while (archive->size < end) {
         char head[LONGEST_HEAD];
-        ssize_t count = pread(archive->descriptor, head, sizeof head, archive->size);
+        ssize_t count = pread(archive->descriptor, head,
+                              (size_t)BFLY_MIN(end - archive->size, LONGEST_HEAD), archive->size);
         if (count < 0)
             return BFLY_FAIL_ERRNO(error, "cannot read %s", archive->path);
         uint64_t size = entry_size(head, (size_t)count);
@@ -89,10 +109,21 @@ static bfly_status scan(kaldi_archive *archive, bfly_error *error)
                              "%s is damaged at byte %" PRId64 "; remove it to start again",
                              archive->path, (int64_t)archive->size);
         if (size > (uint64_t)(end - archive->size))
-            return cut_after_entries(archive, error);
+            break;
         BFLY_TRY(note_entry(archive, head, archive->size + (off_t)size, error));
     }
     return BFLY_OK;
+}
+
+/* A power cut can leave zeros in place of what was appended last. Values may be zeros too, so they
+ * are taken for that only if the archive does not make sense with them. */
+static bfly_status scan(kaldi_archive *archive, bfly_error *error)
+{
+    off_t end = lseek(archive->descriptor, 0, SEEK_END);
+    if (scan_up_to(archive, end, error) != BFLY_OK || archive->size < end)
+        BFLY_TRY(scan_up_to(archive, end_of_content(archive, end), error));
+    archive->was_cut = archive->size < end || end == 0;
+    return archive->size < end ? cut_after_entries(archive, error) : BFLY_OK;
 }
 
 bfly_status archive_open(kaldi_archive *archive, const char *directory, bfly_error *error)
@@ -123,20 +154,32 @@ bool archive_has(const kaldi_archive *archive, const char *key)
     return json_object_get(archive->offsets, key);
 }
 
+static bfly_status remove_index(const kaldi_archive *archive, bfly_error *error)
+{
+    return unlink(archive->index_path) == 0 ? sync_parent(archive->index_path, error) : BFLY_OK;
+}
+
+/* Each step is synced, so that no old index or entry comes back beside new ones. */
 bfly_status archive_empty(kaldi_archive *archive, bfly_error *error)
 {
-    unlink(archive->index_path);
+    BFLY_TRY(remove_index(archive, error));
+    if (archive->size == 0)
+        return BFLY_OK;
     json_object_clear(archive->offsets);
     archive->size = 0;
-    return cut_after_entries(archive, error);
+    BFLY_TRY(cut_after_entries(archive, error));
+    return sync_file(archive->descriptor, archive->path, error);
 }
 
 bfly_status archive_append(kaldi_archive *archive, const char *key, int entry, bfly_error *error)
 {
+    off_t before = archive->size;
     bfly_status status = copy_file(entry, archive->descriptor, archive->path, error);
     if (status == BFLY_OK)
         status = note_entry(archive, key, lseek(archive->descriptor, 0, SEEK_END), error);
-    if (status != BFLY_OK)
+    if (status == BFLY_OK)
+        sync_ahead(archive->descriptor, (size_t)(archive->size - before));
+    else
         cut_after_entries(archive, NULL);
     return status;
 }
@@ -167,8 +210,11 @@ static bfly_status print_index(const kaldi_archive *archive, int target, bfly_er
 
 bfly_status archive_write_index(const kaldi_archive *archive, bfly_error *error)
 {
-    if (json_object_size(archive->offsets) == 0)
+    if (archive->descriptor < 0)
         return BFLY_OK;
+    if (json_object_size(archive->offsets) == 0)
+        return remove_index(archive, error);
+    BFLY_TRY(sync_file(archive->descriptor, archive->path, error));
     output_file file;
     bfly_status status = output_open(&file, archive->index_path, OUTPUT_TEXT, error);
     if (status == BFLY_OK)

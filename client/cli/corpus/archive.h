@@ -17,6 +17,7 @@
 typedef struct kaldi_archive {
     int descriptor;  /* -1 when it is closed */
     off_t size;      /* of its whole entries */
+    bool was_cut;    /* it was found empty, or with an end that was not whole */
     json_t *offsets; /* an object: where each key's matrix starts */
     char path[PATH_MAX], index_path[PATH_MAX];
 } kaldi_archive;
@@ -31,7 +32,8 @@ bfly_status archive_empty(kaldi_archive *archive, bfly_error *error);
 /* `entry` is a file that encode_ark() wrote for `key`. A failure leaves the archive as it was. */
 bfly_status archive_append(kaldi_archive *archive, const char *key, int entry, bfly_error *error);
 
-/* Writes the index, sorted by key as Kaldi wants it. */
+/* Syncs the archive, and then writes the index, sorted by key as Kaldi wants it. An empty archive
+ * has none, and a closed one is left alone. */
 bfly_status archive_write_index(const kaldi_archive *archive, bfly_error *error);
 
 void archive_close(kaldi_archive *archive);

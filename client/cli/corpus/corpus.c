@@ -1,11 +1,13 @@
 #include "client/cli/corpus/corpus.h"
 
+#include <fcntl.h>
 #include <inttypes.h>
 #include <string.h>
-#include <sys/stat.h>
+#include <unistd.h>
 
 #include "client/cli/corpus/crew.h"
 #include "client/cli/corpus/items.h"
+#include "client/cli/output/sync.h"
 #include "client/cli/print.h"
 
 bool corpus_is_wanted(const invocation *run)
@@ -51,20 +53,10 @@ static bfly_status gather(corpus *work, bfly_error *error)
     if (list)
         return BFLY_FAIL(error, BFLY_NOT_FOUND, "%s lists nothing",
                          work->run->texts[FLAG_SEGMENTS] ? work->run->texts[FLAG_SEGMENTS] : list);
+    print_ignored(work);
     return BFLY_FAIL(error, BFLY_NOT_FOUND,
                      "no file in %s has the extension of %saudio; --list takes files of any name",
                      work->run->operands[0], work->run->texts[FLAG_RAW] ? "raw " : "");
-}
-
-static bool has_result(const corpus *work, const corpus_item *item)
-{
-    if (work->format->is_archive)
-        return archive_has(&work->archive, item->name);
-    char path[PATH_MAX];
-    struct stat file;
-    /* A power cut can leave a new file empty. */
-    return item_output(work, item, path, NULL) == BFLY_OK && stat(path, &file) == 0 &&
-           S_ISREG(file.st_mode) && file.st_size > 0;
 }
 
 /* An archive's entries cannot be replaced one by one, so it is emptied, if nothing is lost. */
@@ -72,8 +64,8 @@ static bfly_status start_archive_again(corpus *work, bfly_error *error)
 {
     size_t replaced = 0;
     for (size_t i = 0; i < work->list.count; i++)
-        replaced +=
-            work->list.items[i].state == ITEM_WAITING && has_result(work, &work->list.items[i]);
+        replaced += work->list.items[i].state == ITEM_WAITING &&
+                    item_has_result(work, &work->list.items[i]);
     if (replaced < json_object_size(work->archive.offsets))
         return BFLY_FAIL(error, BFLY_CONFLICT,
                          "%s holds results that this run would not make again; give "
@@ -82,21 +74,35 @@ static bfly_status start_archive_again(corpus *work, bfly_error *error)
     return archive_empty(&work->archive, error);
 }
 
+/* The run that made them may have been killed before it synced their names. */
+static bfly_status sync_skipped(const corpus *work, bfly_error *error)
+{
+    int directory = open(work->directory, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (directory < 0)
+        return BFLY_OK;
+    bfly_status status = sync_file_system(directory, work->directory, error);
+    close(directory);
+    return status;
+}
+
 static bfly_status prepare_directory(corpus *work, bfly_error *error)
 {
     char inside[PATH_MAX];
     snprintf(inside, sizeof inside, "%s/", work->directory);
-    BFLY_TRY(make_parents(inside, error));
+    BFLY_TRY(make_parents(inside, true, error));
     if (work->format->is_archive)
         BFLY_TRY(archive_open(&work->archive, work->directory, error));
-    if (!work->run->texts[FLAG_SKIP_EXISTING])
+    if (!work->run->texts[FLAG_SKIP_EXISTING] || work->lost_manifest)
         return work->format->is_archive ? start_archive_again(work, error) : BFLY_OK;
     for (size_t i = 0; i < work->list.count; i++) {
         corpus_item *item = &work->list.items[i];
-        if (item->state == ITEM_WAITING && has_result(work, item))
+        if (item->state == ITEM_WAITING && item_has_result(work, item))
             item->state = ITEM_SKIPPED;
     }
-    return BFLY_OK;
+    if (!work->format->is_archive && count_items(&work->list, ITEM_SKIPPED) > 0)
+        return sync_skipped(work, error);
+    /* The old index may point to where other entries will now go. */
+    return work->archive.was_cut ? archive_write_index(&work->archive, error) : BFLY_OK;
 }
 
 static const char *failure_of(const corpus_item *item)
@@ -141,28 +147,55 @@ static bfly_status report(const corpus *work, bfly_error *error)
     size_t skipped = count_items(list, ITEM_SKIPPED);
     if (work->run->texts[FLAG_JSON])
         return print_json(
-            json_pack("{so sI sI sI sI so sO}", "output", json_from_text(work->directory),
+            json_pack("{so sI sI sI sI so so so sO}", "output", json_from_text(work->directory),
                       "written", (json_int_t)written, "skipped", (json_int_t)skipped, "unfinished",
                       (json_int_t)count_items(list, ITEM_WAITING), "ignored",
-                      (json_int_t)work->ignored, "failed", failures, "manifest", work->manifest),
+                      (json_int_t)work->ignored.count, "ignored_files", paths_json(&work->ignored),
+                      "hidden_files", paths_json(&work->hidden), "failed", failures, "manifest",
+                      work->manifest),
             error);
+    print_ignored(work);
     fprintf(stderr, "Wrote %zu result%s to %s", written, written == 1 ? "" : "s", work->directory);
     if (skipped)
         fprintf(stderr, "; skipped %zu already there", skipped);
-    if (work->ignored)
-        fprintf(stderr, "; ignored %zu file%s not named as audio", work->ignored,
-                work->ignored == 1 ? "" : "s");
+    if (work->ignored.count)
+        fprintf(stderr, "; ignored %zu file%s not named as audio", work->ignored.count,
+                work->ignored.count == 1 ? "" : "s");
     fputs(".\n", stderr);
     return BFLY_OK;
+}
+
+/* Entries count as written only once the archive and its index are on the disk. */
+static bfly_status finish_archive(corpus *work, bfly_error *error)
+{
+    bfly_status status = archive_write_index(&work->archive, error);
+    for (size_t i = 0; i < work->list.count && status != BFLY_OK; i++)
+        if (work->list.items[i].state == ITEM_WRITTEN)
+            work->list.items[i].state = ITEM_WAITING;
+    return status;
+}
+
+static bfly_status replace_lost_manifest(const corpus *work, bfly_error *error)
+{
+    for (size_t i = 0; i < work->list.count; i++) {
+        const corpus_item *item = &work->list.items[i];
+        if (item->state != ITEM_WRITTEN && item_has_result(work, item)) {
+            print_warning("the manifest stays empty, since the old result of %s was not replaced",
+                          item->name);
+            return BFLY_OK;
+        }
+    }
+    return manifest_write(work, error);
 }
 
 static bfly_status make_results(corpus *work, bfly_error *error)
 {
     bfly_error cause;
     bfly_status status = workers_run(work, &cause);
-    bfly_status indexed = archive_write_index(&work->archive, error);
+    bfly_status finished = work->has_unknown_results ? replace_lost_manifest(work, error)
+                                                     : finish_archive(work, error);
     BFLY_TRY(report(work, error));
-    BFLY_TRY(indexed);
+    BFLY_TRY(finished);
     if (status != BFLY_OK)
         return BFLY_FAIL(error, status,
                          "stopped with %zu to go (--skip-existing goes on from here): %s",
@@ -197,6 +230,8 @@ bfly_status corpus_extract(invocation *run, bfly_output output, bfly_error *erro
     bfly_status status = run_corpus(&work, error);
     archive_close(&work.archive);
     item_list_clear(&work.list);
+    item_list_clear(&work.ignored);
+    item_list_clear(&work.hidden);
     json_decref(work.warnings);
     json_decref(work.manifest);
     json_decref(work.earlier);

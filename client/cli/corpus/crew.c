@@ -1,4 +1,5 @@
-/* The main thread starts the workers, draws the progress bar and takes the signals. */
+/* The main thread starts the workers, draws the progress bar, commits the batches of results and
+ * takes the signals. */
 #include "client/cli/corpus/crew.h"
 
 #include <poll.h>
@@ -45,18 +46,31 @@ static void stop_now(crew *team)
     pthread_mutex_lock(&team->lock);
     progress_clear();
     bfly_error error;
-    if (archive_write_index(&team->work->archive, &error) != BFLY_OK)
+    if (batch_finish(team->batch, &error) != BFLY_OK ||
+        archive_write_index(&team->work->archive, &error) != BFLY_OK)
         print_warning("%s", error.message);
     fprintf(stderr, "bfly: interrupted after %zu of %zu; --skip-existing goes on from here\n",
             team->finished, team->total);
+}
+
+static void commit_batch(crew *team)
+{
+    bfly_error error;
+    if (batch_commit_if_due(team->batch, &error) == BFLY_OK)
+        return;
+    pthread_mutex_lock(&team->lock);
+    team->failure = error;
+    pthread_mutex_unlock(&team->lock);
 }
 
 /* Returns when the workers have ended, or with a signal pending. */
 static void supervise(crew *team, size_t running, int signals)
 {
     struct pollfd watched[] = {{.fd = team->departures, .events = POLLIN},
-                               {.fd = signals, .events = POLLIN}};
+                               {.fd = signals, .events = POLLIN},
+                               {.fd = batch_descriptor(team->batch), .events = POLLIN}};
     while (running > 0 && !watched[1].revents) {
+        commit_batch(team);
         show_progress(team);
         poll(watched, BFLY_COUNT(watched), REDRAW_MS);
         eventfd_t ended = 0;
@@ -66,6 +80,8 @@ static void supervise(crew *team, size_t running, int signals)
     progress_clear();
     if (running > 0)
         stop_now(team);
+    else
+        batch_finish(team->batch, &team->failure);
 }
 
 /* Those that would end the process: not one that nohup or a shell has us ignore, or hold. */
@@ -154,7 +170,10 @@ bfly_status workers_run(corpus *work, bfly_error *error)
                              ? recordings_create(work, &team.recordings, error)
                              : BFLY_FAIL_ERRNO(error, "cannot start the jobs");
     if (status == BFLY_OK)
+        status = batch_create(work, &team.batch, error);
+    if (status == BFLY_OK)
         status = run_crew(&team, workers, count, error);
+    batch_free(team.batch);
     recordings_free(team.recordings);
     for (size_t i = 0; i < MOST_PARKED; i++)
         if (team.parked[i] >= 0)

@@ -1,11 +1,12 @@
 /* The threads that work through a corpus. Each worker has its own connection, and makes one result
- * at a time. Nothing in the directory changes without the lock, so with the lock held the process
+ * at a time. No worker changes the directory without the lock, so with the lock held the process
  * can end at any moment and leave only whole results. */
 #ifndef BFLY_CLIENT_CLI_CORPUS_CREW_H
 #define BFLY_CLIENT_CLI_CORPUS_CREW_H
 
 #include <pthread.h>
 
+#include "client/cli/corpus/batch.h"
 #include "client/cli/corpus/items.h"
 #include "client/cli/corpus/recordings.h"
 
@@ -17,6 +18,7 @@ enum {
 typedef struct crew {
     corpus *work;
     recording_cache *recordings;
+    result_batch *batch;
     int departures; /* an eventfd that counts the workers that have ended */
     int64_t start_ms;
     size_t total; /* items that were waiting at the start */
@@ -27,7 +29,7 @@ typedef struct crew {
     size_t next_entry;       /* the first item that may yet join the archive */
     int parked[MOST_PARKED]; /* finished entries, by item modulo the size; else -1 */
     size_t finished, failed;
-    bool has_manifest;
+    bool has_begun;     /* there is a first result */
     bfly_error failure; /* of the whole run */
 } crew;
 
@@ -38,8 +40,8 @@ typedef struct worker {
 } worker;
 
 /* Works through the waiting items. A failure here is of the run, and leaves items waiting. After
- * SIGINT, SIGTERM or SIGHUP it does not return: the archive is indexed, and the signal takes its
- * course. */
+ * SIGINT, SIGTERM or SIGHUP it does not return: what is finished is synced, the archive is indexed,
+ * and the signal takes its course. */
 bfly_status workers_run(corpus *work, bfly_error *error);
 
 /* A thread's function. Its argument is a worker. */

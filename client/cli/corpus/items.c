@@ -1,6 +1,9 @@
+#include <fcntl.h>
 #include <stdarg.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
 
 #include "client/cli/corpus/items.h"
 
@@ -59,6 +62,24 @@ size_t count_items(const item_list *list, item_state state)
     for (size_t i = 0; i < list->count; i++)
         count += list->items[i].state == state;
     return count;
+}
+
+bool item_has_result(const corpus *work, const corpus_item *item)
+{
+    if (work->format->is_archive)
+        return archive_has(&work->archive, item->name);
+    char path[PATH_MAX];
+    struct stat details;
+    if (item_output(work, item, path, NULL) != BFLY_OK || stat(path, &details) != 0 ||
+        !S_ISREG(details.st_mode) || details.st_size == 0)
+        return false;
+    stored_array file = {open(path, O_RDONLY | O_CLOEXEC), (uint64_t)details.st_size,
+                         BFLY_MAX(work->frame_size, sizeof(float))};
+    if (file.descriptor < 0)
+        return true; /* What cannot be looked at is not replaced. */
+    bool is_whole = work->format->is_whole(&file);
+    close(file.descriptor);
+    return is_whole;
 }
 
 static int compare_items(const void *left, const void *right)

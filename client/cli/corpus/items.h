@@ -7,6 +7,7 @@
 
 typedef enum item_state {
     ITEM_WAITING,
+    ITEM_NAMED, /* its file is there, but the name is not yet synced */
     ITEM_WRITTEN,
     ITEM_SKIPPED,
     ITEM_FAILED,
@@ -31,21 +32,26 @@ typedef struct item_list {
 } item_list;
 
 /* Until the workers start it belongs to the main thread. While they run, items' states and the
- * archive are guarded by the workers' lock, and the rest is only read. */
+ * archive are guarded by the workers' lock, except those of the items in a batch, and the rest is
+ * only read. */
 typedef struct corpus {
     invocation *run;
     bfly_output output;
     const array_format *format;
     const char *directory;
     item_list list;      /* once named, in the order of the names */
-    size_t ignored;      /* files in the directories that are not audio */
+    item_list ignored;   /* files in the directories that are not named as audio */
+    item_list hidden;    /* files and directories there whose names start with a dot */
     bool has_ids;        /* the names are a wav.scp's, and not made from paths */
     char root[PATH_MAX]; /* otherwise the directory that they are relative to; no last slash */
 
     char model[BFLY_MAX_MODEL_NAME + 1 + BFLY_HASH_TEXT_SIZE]; /* by its hash; empty for none */
     json_t *warnings;                                          /* about the settings */
     json_t *manifest;
-    json_t *earlier; /* the manifest that was in the directory; else NULL */
+    json_t *earlier;          /* the manifest that was in the directory; else NULL */
+    bool lost_manifest;       /* the directory has an empty one */
+    bool has_unknown_results; /* and results, which must be replaced before it gets another */
+    size_t frame_size;        /* every result's values fill a whole number of these */
     kaldi_archive archive;
 } corpus;
 
@@ -63,6 +69,11 @@ void item_list_sort(item_list *list);
 /* Adds the operands, and the audio beneath those that are directories. */
 bfly_status gather_operands(corpus *work, bfly_error *error);
 
+/* For `ignored` and `hidden`, whose items are named for their kind, such as ".txt". */
+bfly_status note_ignored(item_list *list, const char *path, bfly_error *error);
+void print_ignored(const corpus *work);
+json_t *paths_json(const item_list *list);
+
 /* Adds what --list and --segments name. */
 bfly_status gather_list(corpus *work, bfly_error *error);
 
@@ -73,17 +84,19 @@ bfly_status name_items(corpus *work, bfly_error *error);
 bfly_status item_output(const corpus *work, const corpus_item *item, char path[PATH_MAX],
                         bfly_error *error);
 
-/* Makes the directories that lead to a file. */
-bfly_status make_parents(const char *path, bfly_error *error);
+/* Whether the directory holds all of the item's result. */
+bool item_has_result(const corpus *work, const corpus_item *item);
 
-/* Sets `earlier`. */
+/* Sets `earlier`, or `lost_manifest`. */
 bfly_status manifest_read(corpus *work, bfly_error *error);
 
-/* Asks the daemon what the flags come to, and sets `manifest`, `model` and `warnings`. */
+/* Asks the daemon what the flags come to, and sets `manifest`, `model`, `warnings` and
+ * `frame_size`. */
 bfly_status manifest_make(corpus *work, bfly_error *error);
 
-/* Refuses to go on if results that were made differently would be mixed. */
-bfly_status manifest_check(const corpus *work, bfly_error *error);
+/* Refuses to go on if results that were made differently would be mixed. Sets
+ * `has_unknown_results`. */
+bfly_status manifest_check(corpus *work, bfly_error *error);
 bfly_status manifest_write(const corpus *work, bfly_error *error);
 
 #endif

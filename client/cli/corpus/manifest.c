@@ -7,6 +7,7 @@
 #include "client/cli/corpus/items.h"
 #include "client/cli/daemon.h"
 #include "client/cli/print.h"
+#include "core/base/outputs.h"
 
 #define MANIFEST "manifest.json"
 #define REMEDY "choose another directory, or remove that one"
@@ -22,11 +23,27 @@ enum {
 static const flag_id recorded_flags[] = {FLAG_TRANSPOSE, FLAG_CHANNEL, FLAG_CLIP_MODE,
                                          FLAG_RAW,       FLAG_RATE,    FLAG_CHANNELS};
 
+/* A power cut leaves a file that was not synced empty, or on some file systems full of zeros. */
+static bool is_blank(const char *path)
+{
+    FILE *file = fopen(path, "re");
+    if (!file)
+        return false;
+    while (fgetc(file) == 0)
+        continue;
+    bool blank = feof(file);
+    fclose(file);
+    return blank;
+}
+
 bfly_status manifest_read(corpus *work, bfly_error *error)
 {
     char path[PATH_MAX];
     snprintf(path, sizeof path, "%s/" MANIFEST, work->directory);
     if (access(path, F_OK) != 0)
+        return BFLY_OK;
+    work->lost_manifest = is_blank(path);
+    if (work->lost_manifest)
         return BFLY_OK;
     json_error_t cause;
     work->earlier = json_load_file(path, 0, &cause);
@@ -73,6 +90,9 @@ static bfly_status record(corpus *work, const bfly_description *one,
                         .rank = (work->output == BFLY_PSD ? 1 : 2) + in_segments};
     if (array_format_check(work->format, &shape, error) != BFLY_OK)
         return FAIL_USAGE(work->run, error, "%s", error->message);
+
+    if (bfly_outputs_have(work->output, BFLY_BY_FRAME) && one->width == another->width)
+        work->frame_size = one->width * wire_format_size(one->format);
 
     const bfly_origin *origin = one->origin;
     work->manifest = json_pack(
@@ -188,8 +208,24 @@ static bool agree_on(const corpus *work, const char *name)
     return strcmp(text_at(work->earlier, name), text_at(work->manifest, name)) == 0;
 }
 
-bfly_status manifest_check(const corpus *work, bfly_error *error)
+/* The directory is bfly's, but nothing says how its results were made, so none is kept. An archive
+ * is emptied at the start, and needs no more care. */
+static void look_for_unknown_results(corpus *work)
 {
+    for (size_t i = 0; i < work->list.count && !work->format->is_archive; i++)
+        if (work->list.items[i].state == ITEM_WAITING &&
+            item_has_result(work, &work->list.items[i]))
+            work->has_unknown_results = true;
+    print_warning("%s/" MANIFEST " is empty, as after a power cut, so every result is made again",
+                  work->directory);
+}
+
+bfly_status manifest_check(corpus *work, bfly_error *error)
+{
+    if (work->lost_manifest) {
+        look_for_unknown_results(work);
+        return BFLY_OK;
+    }
     if (!work->earlier)
         return refuse_unknown_results(work, error);
     BFLY_TRY(compare(work, "flags", error));

@@ -234,16 +234,3 @@ bfly_status item_output(const corpus *work, const corpus_item *item, char path[P
         return BFLY_FAIL(error, BFLY_TOO_LARGE, "its result's path would be too long");
     return BFLY_OK;
 }
-
-bfly_status make_parents(const char *path, bfly_error *error)
-{
-    char parent[PATH_MAX];
-    bfly_text_copy(parent, sizeof parent, path);
-    cut_last_part(parent);
-    if (!*parent || is_directory(parent))
-        return BFLY_OK;
-    BFLY_TRY(make_parents(parent, error));
-    if (mkdir(parent, ACCESSPERMS) != 0 && !(errno == EEXIST && is_directory(parent)))
-        return BFLY_FAIL_ERRNO(error, "cannot create the directory %s", parent);
-    return BFLY_OK;
-}

@@ -27,7 +27,9 @@ static bfly_status visit(corpus *work, FTS *walk, FTSENT *entry, bfly_error *err
     bool is_inside = entry->fts_level > FTS_ROOTLEVEL;
     if (is_inside && entry->fts_name[0] == '.') {
         fts_set(walk, entry, FTS_SKIP);
-        return BFLY_OK;
+        /* A directory comes a second time. */
+        return entry->fts_info == FTS_DP ? BFLY_OK
+                                         : note_ignored(&work->hidden, entry->fts_path, error);
     }
     switch (entry->fts_info) {
     case FTS_D:
@@ -50,8 +52,7 @@ static bfly_status visit(corpus *work, FTS *walk, FTSENT *entry, bfly_error *err
             return item_add(&work->list, entry->fts_path, NULL, &item, error);
         if (entry->fts_info == FTS_SLNONE)
             print_warning("%s is a link that leads nowhere", entry->fts_path);
-        work->ignored++;
-        return BFLY_OK;
+        return note_ignored(&work->ignored, entry->fts_path, error);
     }
 }
 
@@ -80,5 +81,7 @@ bfly_status gather_operands(corpus *work, bfly_error *error)
         BFLY_TRY(is_directory(*operand) ? gather_directory(work, *operand, error)
                                         : item_add(&work->list, *operand, NULL, &item, error));
     }
+    item_list_sort(&work->ignored);
+    item_list_sort(&work->hidden);
     return BFLY_OK;
 }

@@ -38,19 +38,28 @@ static void append_parked(crew *team)
         pthread_cond_broadcast(&team->advanced);
 }
 
-/* The manifest comes with the first result, so that a run that makes nothing claims nothing. */
-static bfly_status publish(crew *team, corpus_item *item, array_writer *writer, bfly_error *error)
+/* The manifest comes with the first result, so that a run that makes nothing claims nothing. That
+ * result goes to the disk at once, which shows early whether the directory can take them. */
+static bfly_status publish(crew *team, corpus_item *item, output_file *file, bfly_error *error)
 {
-    if (!team->has_manifest)
-        BFLY_TRY(manifest_write(team->work, error));
-    team->has_manifest = true;
-    if (team->work->format->is_archive) {
-        team->parked[(item - team->work->list.items) % MOST_PARKED] = writer->file.descriptor;
-        writer->file.descriptor = -1;
-        return BFLY_OK;
+    corpus *work = team->work;
+    bool is_first = !team->has_begun;
+    if (is_first && !work->has_unknown_results)
+        BFLY_TRY(manifest_write(work, error));
+    team->has_begun = true;
+    if (work->format->is_archive) {
+        team->parked[(item - work->list.items) % MOST_PARKED] = file->descriptor;
+        file->descriptor = -1;
+    } else if (is_first || file->device >= 0) {
+        BFLY_TRY(commit_alone(work, item, file, error));
+        settle(team, item, BFLY_OK, NULL);
+    } else {
+        pthread_mutex_unlock(&team->lock); /* The batch may be full. */
+        bfly_status status = batch_add(team->batch, item, file, error);
+        pthread_mutex_lock(&team->lock);
+        team->finished += status == BFLY_OK;
+        return status;
     }
-    BFLY_TRY(writer_commit(writer, error));
-    settle(team, item, BFLY_OK, NULL);
     return BFLY_OK;
 }
 
@@ -97,7 +106,7 @@ static bfly_status plan_task(const corpus *work, const corpus_item *item, char o
     BFLY_TRY(item_output(work, item, output, error));
     if (is_same_file(output, item->path))
         return BFLY_FAIL(error, BFLY_INVALID, "%s: its result would replace it", item->path);
-    return make_parents(output, error);
+    return make_parents(output, false, error);
 }
 
 static bool is_passing(bfly_status status)
@@ -113,7 +122,7 @@ static bfly_status attempt(worker *self, corpus_item *item, const extraction_tas
     *streamed = job.stream;
     if (status == BFLY_OK) {
         pthread_mutex_lock(&self->team->lock);
-        status = publish(self->team, item, &job.writer, error);
+        status = publish(self->team, item, &job.writer.file, error);
         pthread_mutex_unlock(&self->team->lock);
     }
     extraction_close(&job);

@@ -36,12 +36,7 @@ static bfly_status save(const char *folder, const char *name, const void *bytes,
         return BFLY_FAIL(error, BFLY_PROTOCOL, "the daemon gave a file a name that is not safe");
     if ((size_t)snprintf(path, sizeof path, "%s/%s", folder, name) >= sizeof path)
         return BFLY_FAIL(error, BFLY_INVALID, "the path of --out is too long");
-    for (char *slash = strchr(path + 1, '/'); slash; slash = strchr(slash + 1, '/')) {
-        *slash = '\0';
-        if (mkdir(path, 0777) != 0 && errno != EEXIST)
-            return BFLY_FAIL_ERRNO(error, "cannot create %s", path);
-        *slash = '/';
-    }
+    BFLY_TRY(make_parents(path, true, error));
     output_file file;
     bfly_status status = output_open(&file, path, OUTPUT_BINARY, error);
     if (status == BFLY_OK)

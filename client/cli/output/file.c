@@ -5,11 +5,14 @@
 #include <libgen.h>
 #include <poll.h>
 #include <signal.h>
+#include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
+
+#include "client/cli/output/sync.h"
 
 enum {
     COPY_SIZE = 1 << 17,
@@ -121,7 +124,7 @@ static bfly_status open_device(output_file *file, int descriptor, bfly_error *er
 }
 
 /* umask() tells the mask only by changing it, under the feet of other threads. */
-static mode_t usual_mode(void)
+static mode_t read_usual_mode(void)
 {
     static const char field[] = "Umask:";
     mode_t mask = 022;
@@ -136,6 +139,14 @@ static mode_t usual_mode(void)
     if (status)
         fclose(status);
     return 0666 & ~mask;
+}
+
+static mode_t usual_mode(void)
+{
+    static atomic_int known = -1;
+    if (known < 0)
+        known = (int)read_usual_mode();
+    return (mode_t)known;
 }
 
 bfly_status output_open(output_file *file, const char *path, output_kind kind, bfly_error *error)
@@ -187,14 +198,6 @@ bfly_status copy_file(int source, int target, const char *name, bfly_error *erro
     }
 }
 
-static bfly_status seal(const output_file *file, int descriptor, bfly_error *error)
-{
-    fchmod(descriptor, file->mode); /* Some file systems have no modes. */
-    if (file->kind == OUTPUT_SECRET && fsync(descriptor) != 0)
-        return BFLY_FAIL_ERRNO(error, "cannot write %s", file->name);
-    return BFLY_OK;
-}
-
 static bool link_to(const output_file *file, const char *path)
 {
     char own[32];
@@ -213,8 +216,9 @@ static bfly_status name_temporarily(const output_file *file, char path[TEMPORARY
     if (copy < 0)
         return BFLY_FAIL_ERRNO(error, "cannot write %s", file->name);
     bfly_status status = copy_file(file->descriptor, copy, file->name, error);
+    fchmod(copy, file->mode);
     if (status == BFLY_OK)
-        status = seal(file, copy, error);
+        status = sync_file(copy, file->name, error);
     if (close(copy) != 0 && status == BFLY_OK)
         status = BFLY_FAIL_ERRNO(error, "cannot write %s", file->name);
     if (status != BFLY_OK)
@@ -235,17 +239,41 @@ static bfly_status move_into_place(const output_file *file, bfly_error *error)
     return status;
 }
 
-bfly_status output_commit(output_file *file, bfly_error *error)
+bfly_status output_give_name(output_file *file, bfly_error *error)
 {
-    if (file->device >= 0)
-        return copy_file(file->descriptor, file->device, file->name, error);
-    BFLY_TRY(seal(file, file->descriptor, error));
+    fchmod(file->descriptor, file->mode); /* Some file systems have no modes. */
     if (link_to(file, file->path))
         return BFLY_OK;
     sigset_t before = hold_signals();
     bfly_status status = move_into_place(file, error);
     pthread_sigmask(SIG_SETMASK, &before, NULL);
     return status;
+}
+
+bfly_status output_commit(output_file *file, bfly_error *error)
+{
+    if (file->device >= 0) {
+        BFLY_TRY(copy_file(file->descriptor, file->device, file->name, error));
+        return sync_file(file->device, file->name, error);
+    }
+    BFLY_TRY(sync_file(file->descriptor, file->name, error));
+    BFLY_TRY(output_give_name(file, error));
+    BFLY_TRY(sync_file(file->descriptor, file->name, error)); /* its mode and count of links */
+    return sync_parent(file->path, error);
+}
+
+bfly_status make_parents(const char *path, bool syncs, bfly_error *error)
+{
+    char parent[PATH_MAX];
+    bfly_text_copy(parent, sizeof parent, path);
+    char *slash = strrchr(parent, '/');
+    *(slash ? slash : parent) = '\0';
+    if (!*parent || is_directory(parent))
+        return BFLY_OK;
+    BFLY_TRY(make_parents(parent, syncs, error));
+    if (mkdir(parent, ACCESSPERMS) != 0 && !(errno == EEXIST && is_directory(parent)))
+        return BFLY_FAIL_ERRNO(error, "cannot create the directory %s", parent);
+    return syncs ? sync_parent(parent, error) : BFLY_OK;
 }
 
 void output_close(output_file *file)

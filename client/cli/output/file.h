@@ -1,5 +1,6 @@
 /* An output file that appears whole or not at all. Until it is committed it has no name, so not
- * even a kill leaves part of it behind, and a file that it is to replace stays as it was. */
+ * even a kill leaves part of it behind, and a file that it is to replace stays as it was.
+ * Its content is on the disk before it has a name, so the same holds for a power cut. */
 #ifndef BFLY_CLIENT_CLI_OUTPUT_FILE_H
 #define BFLY_CLIENT_CLI_OUTPUT_FILE_H
 
@@ -13,7 +14,7 @@
 typedef enum output_kind {
     OUTPUT_BINARY, /* refused on a terminal */
     OUTPUT_TEXT,
-    OUTPUT_SECRET, /* for its owner alone, synced to disk, and never in place of another file */
+    OUTPUT_SECRET, /* for its owner alone, and never in place of another file */
 } output_kind;
 
 typedef struct output_file {
@@ -27,8 +28,16 @@ typedef struct output_file {
 
 /* "-" is standard output. Whatever the result, output_close() is to be called. */
 bfly_status output_open(output_file *file, const char *path, output_kind kind, bfly_error *error);
-bfly_status output_commit(output_file *file, bfly_error *error);
 void output_close(output_file *file);
+
+/* After a success, the content and the name are on the disk. */
+bfly_status output_commit(output_file *file, bfly_error *error);
+
+/* In place of that, for a caller that syncs the file system before and after. Not for a device. */
+bfly_status output_give_name(output_file *file, bfly_error *error);
+
+/* Makes the directories that lead to a file. Without `syncs`, that is left to the caller. */
+bfly_status make_parents(const char *path, bool syncs, bfly_error *error);
 
 /* A file in `directory` that is only to be read back, and is not committed. */
 bfly_status output_open_nameless(output_file *file, const char *directory, bfly_error *error);

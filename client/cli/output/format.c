@@ -25,13 +25,16 @@ static void write_npy_header(const bfly_array *shape, char *header)
 }
 
 static const array_format formats[] = {
-    {.name = "npy", .header_size = NPY_HEADER_SIZE, .write_header = write_npy_header},
-    {.name = "safetensors", .encode = encode_safetensors},
+    {.name = "npy",
+     .header_size = NPY_HEADER_SIZE,
+     .write_header = write_npy_header,
+     .is_whole = is_whole_npy},
+    {.name = "safetensors", .encode = encode_safetensors, .is_whole = is_whole_safetensors},
     {.name = "ark", .encode = encode_ark, .is_archive = true},
-    {.name = "csv", .encode = encode_csv, .is_text = true},
-    {.name = "png", .encode = encode_picture, .is_picture = true},
-    {.name = "f32"},
-    {.name = "raw"},
+    {.name = "csv", .encode = encode_csv, .is_whole = is_whole_csv, .is_text = true},
+    {.name = "png", .encode = encode_picture, .is_whole = is_whole_picture, .is_picture = true},
+    {.name = "f32", .is_whole = is_whole_bare},
+    {.name = "raw", .is_whole = is_whole_bare},
 };
 
 const array_format *array_format_find(const char *name)

@@ -38,6 +38,17 @@ bfly_status finished_array_read(const finished_array *array, uint64_t row, float
 typedef bfly_status array_encoder(const finished_array *array, FILE *target, bfly_error *error);
 array_encoder encode_ark, encode_csv, encode_picture, encode_safetensors;
 
+/* A file that an earlier run left. */
+typedef struct stored_array {
+    int descriptor;
+    uint64_t size;
+    size_t frame_size; /* its values should fill a whole number of these */
+} stored_array;
+
+/* False if it is empty, or can be seen to be cut short. */
+typedef bool array_checker(const stored_array *file);
+array_checker is_whole_bare, is_whole_csv, is_whole_npy, is_whole_picture, is_whole_safetensors;
+
 /* Either the values are written in place, behind a header of a fixed size if any, or they are
  * gathered first and then encoded. */
 typedef struct array_format {
@@ -45,6 +56,7 @@ typedef struct array_format {
     size_t header_size;
     void (*write_header)(const bfly_array *shape, char *header);
     array_encoder *encode;
+    array_checker *is_whole; /* NULL for an archive */
     bool is_text;
     bool is_picture;
     bool is_archive; /* it holds real matrices, and files of it can be joined end to end */

@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include "client/cli/output/rework.h"
+#include "client/cli/output/sync.h"
 
 /* Where the values end up, in their final order. */
 static int values_descriptor(const array_writer *writer)
@@ -56,7 +57,10 @@ bfly_status writer_append(array_writer *writer, const void *values, size_t size,
 {
     if (writer->live)
         return write_all(STDOUT_FILENO, values, size, "standard output", error);
-    return write_all(intake_descriptor(writer), values, size, writer->file.name, error);
+    BFLY_TRY(write_all(intake_descriptor(writer), values, size, writer->file.name, error));
+    if (intake_descriptor(writer) == writer->file.descriptor && writer->file.device < 0)
+        sync_ahead(writer->file.descriptor, size);
+    return BFLY_OK;
 }
 
 static bfly_status encode(const array_writer *writer, const finished_array *array,
@@ -114,7 +118,8 @@ bfly_status writer_finish(array_writer *writer, bfly_array *shape, const bfly_st
 
 bfly_status writer_commit(array_writer *writer, bfly_error *error)
 {
-    return writer->live ? BFLY_OK : output_commit(&writer->file, error);
+    return writer->live ? sync_file(STDOUT_FILENO, "standard output", error)
+                        : output_commit(&writer->file, error);
 }
 
 void writer_close(array_writer *writer)

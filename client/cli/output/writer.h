@@ -41,7 +41,7 @@ bfly_status writer_append(array_writer *writer, const void *values, size_t size,
 bfly_status writer_finish(array_writer *writer, bfly_array *shape, const bfly_stream *unfinished,
                           const array_notes *notes, bfly_error *error);
 
-/* Gives the finished file its name. */
+/* Gives the finished file its name, and syncs it. */
 bfly_status writer_commit(array_writer *writer, bfly_error *error);
 
 void writer_close(array_writer *writer);

@@ -12,6 +12,7 @@ from . import (
     live,
     python,
     streams,
+    sync,
     tasks,
     workers,
 )
@@ -23,6 +24,7 @@ SECTIONS = {
         libraries,
         python,
         file,
+        sync,
         streams,
         workers,
         cores,

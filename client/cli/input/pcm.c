@@ -23,8 +23,9 @@ bfly_format pcm_wire_format(const pcm_encoding *encoding)
         [PCM_SIGNED] = BFLY_F32,  [PCM_UNSIGNED] = BFLY_F32, [PCM_FLOAT] = BFLY_F32,
         [PCM_COMPLEX] = BFLY_C64, [PCM_MULAW] = BFLY_MULAW,  [PCM_ALAW] = BFLY_ALAW,
     };
+    /* Floats hold 24 bits exactly. As s32, quiet ones would pass for values in the low bytes. */
     if (is_integer(encoding) && !encoding->as_numbers)
-        return encoding->size <= 2 ? BFLY_S16 : BFLY_S32;
+        return encoding->size <= 2 ? BFLY_S16 : encoding->size == 3 ? BFLY_F32 : BFLY_S32;
     return formats[encoding->kind];
 }
 
@@ -78,6 +79,8 @@ static inline void convert(pcm_encoding encoding, size_t size, const uint8_t *fr
             ((float *)to)[i] = to_float(encoding.kind, bits, size);
         else if (size <= 2)
             ((uint16_t *)to)[i] = (uint16_t)((bits ^ midpoint) >> 48);
+        else if (size == 3)
+            ((float *)to)[i] = (float)(int32_t)((bits ^ midpoint) >> 32) * 0x1p-31F;
         else
             ((uint32_t *)to)[i] = (uint32_t)((bits ^ midpoint) >> 32);
     }

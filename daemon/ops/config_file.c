@@ -72,6 +72,53 @@ static bfly_status unquote(const char *value, char text[PATH_MAX], bfly_error *e
     return BFLY_OK;
 }
 
+/* Reads $NAME or ${NAME} at `*text`, and moves past it. */
+static bfly_status read_variable(const char **text, const char **value, bfly_error *error)
+{
+    bool braced = (*text)[1] == '{';
+    const char *start = *text + 1 + braced;
+    const char *end = start;
+    while (isalnum((unsigned char)*end) || *end == '_')
+        end++;
+    if (braced && (end == start || *end != '}'))
+        return BFLY_FAIL(error, BFLY_INVALID, "a variable is written $NAME or ${NAME}");
+    char name[PATH_MAX];
+    bfly_text_copy(name, (size_t)(end - start) + 1, start);
+    *value = getenv(name);
+    if (!*value || !**value)
+        return BFLY_FAIL(error, BFLY_INVALID,
+                         "$%s is not set for bflyd; write the value out, or put it in single "
+                         "quotes if the $ is meant",
+                         name);
+    *text = end + braced;
+    return BFLY_OK;
+}
+
+/* No shell reads the file, so variables are expanded here. */
+static bfly_status expand(char text[PATH_MAX], bfly_error *error)
+{
+    char original[PATH_MAX];
+    bfly_text_copy(original, sizeof original, text);
+    size_t length = 0;
+    for (const char *at = original; *at;) {
+        const char *piece = at;
+        bool is_variable =
+            at[0] == '$' && (isalpha((unsigned char)at[1]) || at[1] == '_' || at[1] == '{');
+        if (is_variable)
+            BFLY_TRY(read_variable(&at, &piece, error));
+        else
+            at++;
+        size_t size = is_variable ? strlen(piece) : 1;
+        if (length + size >= PATH_MAX)
+            return BFLY_FAIL(error, BFLY_INVALID,
+                             "a value may have at most %d bytes, with its variables", PATH_MAX - 1);
+        memcpy(text + length, piece, size);
+        length += size;
+    }
+    text[length] = '\0';
+    return BFLY_OK;
+}
+
 static bfly_status apply_pair(config_reader *reader, const char *section, const char *name,
                               const char *value, bfly_error *error)
 {
@@ -89,6 +136,8 @@ static bfly_status apply_pair(config_reader *reader, const char *section, const 
 
     char text[PATH_MAX];
     bfly_status status = unquote(value, text, error);
+    if (status == BFLY_OK && value[0] != '\'')
+        status = expand(text, error);
     if (status == BFLY_OK)
         status = option_set(option, text, reader->folder, reader->config, error);
     return status == BFLY_OK ? BFLY_OK : BFLY_FAIL(error, status, "%s: %s", name, error->message);

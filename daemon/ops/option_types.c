@@ -36,15 +36,20 @@ const option_type quantity_option = {.parse = parse_quantity, .print = print_qua
 
 /* ---- Paths ---- */
 
-/* No shell reads a configuration file, so "~/" is expanded here. */
+/* No shell reads a configuration file, so "~" is expanded here. */
 static bfly_status resolve_path(const char *text, const char *folder, char path[PATH_MAX],
                                 bfly_error *error)
 {
-    if (strncmp(text, "~/", 2) == 0) {
+    if (text[0] == '~') {
+        if (text[1] && text[1] != '/')
+            return BFLY_FAIL(error, BFLY_INVALID,
+                             "\"~\" stands only for bflyd's own home; write the whole path, or "
+                             "./%s for that very name",
+                             text);
         folder = getenv("HOME");
-        text += 2;
+        text += 1 + (text[1] == '/');
         if (!folder || folder[0] != '/')
-            return BFLY_FAIL(error, BFLY_INVALID, "\"~/\" needs $HOME, which is not set");
+            return BFLY_FAIL(error, BFLY_INVALID, "\"~\" needs $HOME, which is not set");
     }
     int length = folder && text[0] != '/' ? snprintf(path, PATH_MAX, "%s/%s", folder, text)
                                           : snprintf(path, PATH_MAX, "%s", text);
@@ -65,7 +70,8 @@ static bfly_status parse_folder(const config_option *option, const char *text, c
 
 static void print_folder(const config_option *option, const void *field, FILE *output)
 {
-    fprintf(output, "%s = \"%s\"\n", option->name, (const char *)field);
+    char quote = strchr(field, '$') ? '\'' : '"'; /* so that it reads back the same */
+    fprintf(output, "%s = %c%s%c\n", option->name, quote, (const char *)field, quote);
 }
 
 const option_type folder_option = {"DIR", .parse = parse_folder, .print = print_folder};
@@ -98,9 +104,14 @@ static bfly_status parse_listener(const config_option *option, const char *text,
 {
     (void)option;
     bfly_address address;
+    char path[PATH_MAX];
+    if (text[0] == '~') {
+        BFLY_TRY(resolve_path(text, folder, path, error));
+        BFLY_TRY(bfly_address_parse(path, &address, error));
+        return add_address(field, &address, error);
+    }
     BFLY_TRY(bfly_address_parse(text, &address, error));
     if (!address.is_tcp) {
-        char path[PATH_MAX];
         BFLY_TRY(resolve_path(address.path, folder, path, error));
         if (path[0] == '/')
             BFLY_TRY(bfly_address_parse(path, &address, error));
@@ -125,7 +136,8 @@ static void print_addresses(const config_option *option, const void *field, FILE
     for (size_t i = 0; i < list->count; i++) {
         char text[BFLY_ADDRESS_TEXT_SIZE];
         bfly_address_format(&list->items[i], text);
-        fprintf(output, "%s = %s\n", option->name, text);
+        const char *quote = strchr(text, '$') ? "'" : "";
+        fprintf(output, "%s = %s%s%s\n", option->name, quote, text, quote);
     }
 }
 

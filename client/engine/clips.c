@@ -145,6 +145,7 @@ static bfly_status run_group(progress *self, const member *group, size_t count, 
         void *target = staged ? self->workspace->staging + offset : given[i].result;
         bfly_clip_pass_start(&passes[i], &engine->extractor, &group[i].clips, target);
         passes[i].base.leaves_padding = staged;
+        passes[i].intent = engine->intent;
         bases[i] = &passes[i].base;
     }
     size_t computed = 0;
@@ -161,7 +162,6 @@ static bfly_status run_group(progress *self, const member *group, size_t count, 
         bfly_warnings warnings;
         warnings.count = 0;
         bfly_clip_pass_warn(&passes[i], &warnings);
-        bfly_warn_of_empty_bands(&warnings, engine->extractor.plan, engine->moves_bands);
         bfly_engine_warn(&self->call, self->done_count++, &warnings);
     }
     for (size_t i = 0; i < count; i++)

@@ -202,7 +202,7 @@ static bfly_status build(bfly_engine *engine, const bfly_engine_options *options
                                  engine->device, error));
     engine->conversion = bfly_extractor_conversion(&engine->extractor, &pcm);
     engine->frame_length = options->frame_length;
-    engine->moves_bands = resolved.moves_bands;
+    engine->intent = resolved.intent;
     describe(engine);
     return BFLY_OK;
 }

@@ -29,7 +29,7 @@ struct bfly_engine {
     bfly_conversion conversion;
     uint32_t frame_length;
     bfly_form form;
-    bool moves_bands; /* as in bfly_resolution */
+    bfly_intent intent;
 
     bfly_engine_description description;
     char settings[BFLY_SETTINGS_TEXT_SIZE];

@@ -27,7 +27,7 @@ bfly_status bfly_engine_stream_open(bfly_engine *engine, bfly_clip_mode clip_mod
     *stream = NULL;
     const bfly_extractor *extractor = &engine->extractor;
     bfly_engine_call own;
-    bfly_stream_start start = {.clip_mode = clip_mode};
+    bfly_stream_start start = {.clip_mode = clip_mode, .intent = engine->intent};
     BFLY_TRY(bfly_engine_read_call(call, &own, error));
     if (engine->frame_length)
         return BFLY_FAIL(error, BFLY_INVALID, "a stream takes audio, and not ready-made frames");
@@ -50,7 +50,7 @@ bfly_status bfly_engine_stream_open(bfly_engine *engine, bfly_clip_mode clip_mod
         return status;
     }
     bfly_warnings warnings = {0};
-    bfly_warn_of_empty_bands(&warnings, extractor->plan, engine->moves_bands);
+    bfly_warn_of_settings(&warnings, extractor->plan, &engine->intent);
     bfly_engine_warn(&own, 0, &warnings);
     *stream = made;
     return BFLY_OK;

@@ -1,6 +1,7 @@
 #include "client/lib/call.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 bfly_call *bfly_call_create(bfly_call_mode mode, pb_size_t expected, size_t chunk_count)
 {
@@ -219,6 +220,24 @@ bfly_status bfly_call_answer(bfly_call *call, bfly_v1_Reply *header, void *paylo
         return BFLY_FAIL(error, BFLY_PROTOCOL, "the daemon's reply does not fit its request");
     }
     return BFLY_OK;
+}
+
+bool bfly_call_add_warnings(bfly_call *call, const bfly_reply *from)
+{
+    for (size_t i = 0; i < from->warning_count; i++) {
+        size_t place = 0;
+        while (place < call->reply.warning_count &&
+               strcmp(call->warnings[place], from->warnings[i]) != 0)
+            place++;
+        if (place == BFLY_COUNT(call->warnings))
+            return false;
+        if (place < call->reply.warning_count)
+            continue;
+        char *text = call->header->warnings[place];
+        bfly_text_copy(text, sizeof call->header->warnings[place], from->warnings[i]);
+        call->warnings[call->reply.warning_count++] = text;
+    }
+    return true;
 }
 
 const bfly_array *bfly_reply_array(const bfly_reply *reply, bfly_output output)

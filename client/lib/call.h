@@ -61,6 +61,10 @@ void bfly_call_free(bfly_call *call);
 bfly_status bfly_call_answer(bfly_call *call, bfly_v1_Reply *header, void *payload, size_t size,
                              bfly_error *error);
 
+/* Copies another reply's warnings to that of an answered call, but for those that it has. False if
+ * some did not fit. */
+bool bfly_call_add_warnings(bfly_call *call, const bfly_reply *from);
+
 /* Makes the reply, and each of its chunks, say `cause`. */
 void bfly_call_fail(bfly_call *call, const bfly_error *cause);
 

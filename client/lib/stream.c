@@ -32,8 +32,9 @@ struct bfly_stream {
     uint32_t attempt;     /* counts the times that next_sample was wound back */
     size_t chunks_owed;   /* sent, and not yet given back to the caller */
     bool closed;
-    bool partial;    /* its daemon did not compute its first frames */
-    float *finisher; /* from a deferred stream's close */
+    bool partial;      /* its daemon did not compute its first frames */
+    float *finisher;   /* from a deferred stream's close */
+    bfly_call *opened; /* the reply to its opening, while that has warnings to pass on; else NULL */
 };
 
 /* Whether its client has left the connection that it was open on. */
@@ -63,9 +64,10 @@ static void abort_on_daemon(bfly_client *client, uint32_t id)
     bfly_connection_tell(&client->connection, &request, NULL);
 }
 
-/* Gives `opening` its id on `client`. */
+/* Gives `opening` its id on `client`. `warned` may be NULL, and gets a reply that has warnings. */
 static bfly_status open_on_daemon(bfly_client *client, bfly_v1_OpenStream *opening,
-                                  bfly_v1_Description *described, bfly_error *error)
+                                  bfly_v1_Description *described, bfly_call **warned,
+                                  bfly_error *error)
 {
     bfly_uploads_touch(client, opening->features.model);
     opening->stream = ++client->last_stream_id;
@@ -75,7 +77,10 @@ static bfly_status open_on_daemon(bfly_client *client, bfly_v1_OpenStream *openi
     BFLY_TRY(
         bfly_client_ask(client, &request, bfly_v1_Reply_description_tag, NULL, 0, &call, error));
     *described = call->header->body.description;
-    bfly_call_free(call);
+    if (warned && call->reply.warning_count > 0)
+        *warned = call;
+    else
+        bfly_call_free(call);
     return BFLY_OK;
 }
 
@@ -151,13 +156,16 @@ bfly_status bfly_stream_open(bfly_client *client, const bfly_request *request, b
         .start_frame = fields->start_frame,
     };
     bfly_v1_Description described;
-    BFLY_TRY(open_on_daemon(client, &opening, &described, error));
+    bfly_call *warned = NULL;
+    BFLY_TRY(open_on_daemon(client, &opening, &described, &warned, error));
 
     bfly_stream *created = calloc(1, sizeof *created);
     if (!created) {
+        bfly_call_free(warned);
         abort_on_daemon(client, opening.stream);
         return BFLY_FAIL_MEMORY(error);
     }
+    created->opened = warned;
     created->outputs = fields->outputs;
     created->deadline_ms = fields->deadline_ms;
     created->sample_size = format_size(fields->format) * BFLY_MAX(1, fields->channels);
@@ -182,7 +190,7 @@ bfly_status bfly_stream_move(bfly_stream *stream, bfly_client *client, uint64_t 
         BFLY_TRY(bfly_reconnect(client, error));
     bfly_v1_OpenStream opening = stream->opening;
     bfly_v1_Description described;
-    BFLY_TRY(open_on_daemon(client, &opening, &described, error));
+    BFLY_TRY(open_on_daemon(client, &opening, &described, NULL, error));
     if (strcmp(described.origin.settings_hash, stream->origin.settings_hash) != 0) {
         abort_on_daemon(client, opening.stream);
         return BFLY_FAIL(error, BFLY_CONFLICT,
@@ -235,6 +243,7 @@ void bfly_stream_free(bfly_stream *stream)
     if (!stream)
         return;
     detach(stream);
+    bfly_call_free(stream->opened);
     free(stream->finisher);
     free(stream);
 }
@@ -422,13 +431,26 @@ static void advance(bfly_stream *stream, bfly_call_chunk *chunk)
     frames->resume_sample = stream->opening.start_sample;
 }
 
+/* bfly_stream_open() has no reply to give, so its warnings go with the first push's that has room.
+ */
+static void pass_on_warnings(bfly_stream *stream, bfly_call *call)
+{
+    if (bfly_call_add_warnings(call, &stream->opened->reply)) {
+        bfly_call_free(stream->opened);
+        stream->opened = NULL;
+    }
+}
+
 void bfly_streams_advance(bfly_call *call)
 {
     for (size_t i = 0; i < call->reply.chunk_count; i++) {
         bfly_call_chunk *chunk = &call->chunks[i];
-        if (chunk->frames.stream)
-            advance(chunk->frames.stream, chunk);
+        bfly_stream *stream = chunk->frames.stream;
+        if (stream)
+            advance(stream, chunk);
         else
             refuse(&chunk->frames, BFLY_CANCELLED, "the stream has been moved or freed");
+        if (stream && stream->opened && chunk->frames.status == BFLY_OK)
+            pass_on_warnings(stream, call);
     }
 }

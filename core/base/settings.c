@@ -78,28 +78,38 @@ static bfly_status refuse_preset(const char *name, int32_t outputs, bfly_error *
                      bfly_output_kind_of(outputs)->noun, length ? "; the presets are " : "", names);
 }
 
+static bool takes_model_front_end(const bfly_settings_request *request)
+{
+    return is_empty(request->preset) && !is_empty(request->model_front_end) &&
+           bfly_outputs_have(request->outputs, BFLY_TAKES_FRONT_END) &&
+           !bfly_outputs_have(request->outputs, BFLY_SUMS_POWERS);
+}
+
+const bfly_preset *bfly_settings_preset(const bfly_settings_request *request)
+{
+    if (takes_model_front_end(request))
+        return NULL;
+    for (size_t i = 0; i < bfly_preset_count; i++) {
+        const bfly_preset *preset = &bfly_preset_table[i];
+        if (preset_fits(preset, request->outputs) &&
+            (is_empty(request->preset) ? !bfly_outputs_have(request->outputs, BFLY_USES_BANK)
+                                       : strcasecmp(preset->name, request->preset) == 0))
+            return preset;
+    }
+    return NULL;
+}
+
 /* The text that the overrides are laid over. */
 static bfly_status find_base(const bfly_settings_request *request, const char **base,
                              bfly_error *error)
 {
-    bool named = !is_empty(request->preset);
-    if (!named && !is_empty(request->model_front_end) &&
-        bfly_outputs_have(request->outputs, BFLY_TAKES_FRONT_END) &&
-        !bfly_outputs_have(request->outputs, BFLY_SUMS_POWERS)) {
-        *base = request->model_front_end;
-        return BFLY_OK;
-    }
-    for (size_t i = 0; i < bfly_preset_count; i++) {
-        const bfly_preset *preset = &bfly_preset_table[i];
-        if (preset_fits(preset, request->outputs) &&
-            (named ? strcasecmp(preset->name, request->preset) == 0
-                   : !bfly_outputs_have(request->outputs, BFLY_USES_BANK))) {
-            *base = preset->settings;
-            return BFLY_OK;
-        }
-    }
-    *base = NULL;
-    return named ? refuse_preset(request->preset, request->outputs, error) : BFLY_OK;
+    const bfly_preset *preset = bfly_settings_preset(request);
+    if (!preset && !is_empty(request->preset))
+        return refuse_preset(request->preset, request->outputs, error);
+    *base = preset                           ? preset->settings
+            : takes_model_front_end(request) ? request->model_front_end
+                                             : NULL;
+    return BFLY_OK;
 }
 
 static bfly_status gather(const bfly_settings_request *request, settings_draft *draft,

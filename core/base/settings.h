@@ -6,11 +6,18 @@
 #include "core/base/settings_table.h"
 #include "core/base/settings_text.h"
 
+/* What a preset's original makes of several channels. */
+typedef enum bfly_preset_channels {
+    BFLY_NO_CHOICE, /* it averages them, keeps them apart, or refuses them */
+    BFLY_FIRST_CHANNEL,
+} bfly_preset_channels;
+
 typedef struct bfly_preset {
     const char *name;
     int32_t outputs; /* the outputs that it can be asked for */
     const char *summary;
     const char *settings;
+    bfly_preset_channels channels;
 } bfly_preset;
 
 extern const bfly_preset bfly_preset_table[];
@@ -26,6 +33,10 @@ typedef struct bfly_settings_request {
     int32_t input_rate;          /* the default rate, except for mel; 0 if there is no audio */
     int32_t row_length;          /* not 0: the input is ready-made frames or FFT rows this long */
 } bfly_settings_request;
+
+/* The one that it names, or its outputs' default. NULL if it is to have its model's front end, or
+ * there is none that fits. */
+const bfly_preset *bfly_settings_preset(const bfly_settings_request *request);
 
 /* Applies the preset and the overrides, derives what was left to derive, and validates it all. */
 bfly_status bfly_settings_resolve(const bfly_settings_request *request, bfly_settings *settings,

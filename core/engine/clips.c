@@ -180,6 +180,7 @@ static bfly_status convert_some(bfly_clip_pass *self, int64_t *budget, bfly_erro
 
     BFLY_TRY(bfly_intake_flush(intake, clip + intake->next_output, error));
     self->mix_cancels |= bfly_mix_cancels(pcm, &intake->energy);
+    self->mix_differs |= bfly_mix_differs(&intake->energy);
     bfly_intake_close(intake);
     intake->next_input = 0;
     self->converted_clips++;
@@ -278,6 +279,8 @@ static bfly_status finish(bfly_pass *pass, bfly_error *error)
     if (pass->not_finite)
         return bfly_pcm_blame(&clips->conversion.pcm, clips->bytes, clips->count * clips->length, 0,
                               error);
+    bfly_level_add(&self->level, self->intent.level, &clips->conversion.pcm, clips->bytes,
+                   clips->count * clips->length);
     const bfly_settings *settings = &pass->extractor->plan->settings;
     return check_of(settings, clips) == CHECK_ENDS ? check_ends(self, settings, error) : BFLY_OK;
 }
@@ -293,6 +296,7 @@ void bfly_clip_pass_warn(const bfly_clip_pass *self, bfly_warnings *warnings)
 {
     const bfly_settings *settings = &self->base.extractor->plan->settings;
     const bfly_extent *extent = &self->base.extent;
+    const bfly_intent *intent = &self->intent;
     if (bfly_extent_frames(extent) == 0)
         bfly_warn_of_no_frames(warnings,
                                extent->clip_count ? extent->signal.length : extent->signal.count);
@@ -300,6 +304,11 @@ void bfly_clip_pass_warn(const bfly_clip_pass *self, bfly_warnings *warnings)
         bfly_warn_of_cut(warnings, settings, extent->clip_stride);
     if (self->mix_cancels)
         bfly_warn_of_cancelling(warnings);
+    else if (self->mix_differs && intent->takes_first_channel)
+        bfly_warn_of_averaging(warnings);
+    const bfly_pcm *pcm = &self->clips.conversion.pcm;
+    bfly_warn_of_scale(warnings, bfly_level_fault(&self->level, intent->level, pcm, true), intent);
+    bfly_warn_of_settings(warnings, self->base.extractor->plan, intent);
 }
 
 void bfly_clip_pass_clear(bfly_clip_pass *self)

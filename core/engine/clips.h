@@ -63,13 +63,15 @@ typedef struct bfly_clip_pass {
     bfly_pass base;
     bfly_clips clips;
     float *result;
+    bfly_intent intent; /* for a caller who wants warnings to set, after the start */
 
     bfly_intake intake;
     float *converted;
     float *allocated;
     int64_t converted_clips;
     int64_t checked_samples;
-    bool mix_cancels;
+    bool mix_cancels, mix_differs;
+    bfly_level level;
 } bfly_clip_pass;
 
 /* `result` has room for the layout, or is NULL for the pass to allocate it. The clips' bytes must
@@ -77,7 +79,7 @@ typedef struct bfly_clip_pass {
 void bfly_clip_pass_start(bfly_clip_pass *self, const bfly_extractor *extractor,
                           const bfly_clips *clips, float *result);
 
-/* Of a pass that has finished. */
+/* Of a pass that has finished: its audio, and then its settings. It adds six at most. */
 void bfly_clip_pass_warn(const bfly_clip_pass *self, bfly_warnings *warnings);
 
 void bfly_clip_pass_clear(bfly_clip_pass *self);

@@ -2,6 +2,7 @@ core_sources += files(
   'batch.c',
   'clips.c',
   'extractor.c',
+  'intent.c',
   'messages.c',
   'pass.c',
   'request.c',

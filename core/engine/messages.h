@@ -2,10 +2,11 @@
 #ifndef BFLY_CORE_ENGINE_MESSAGES_H
 #define BFLY_CORE_ENGINE_MESSAGES_H
 
+#include "core/engine/intent.h"
 #include "core/plan/plan.h"
 
 enum {
-    BFLY_MAX_WARNINGS = 5,
+    BFLY_MAX_WARNINGS = 7,
     BFLY_WARNING_SIZE = 256,
 };
 
@@ -19,10 +20,14 @@ typedef struct bfly_warnings {
 void bfly_warn_of_no_frames(bfly_warnings *warnings, int64_t length);
 void bfly_warn_of_cut(bfly_warnings *warnings, const bfly_settings *settings, int64_t length);
 void bfly_warn_of_cancelling(bfly_warnings *warnings);
+void bfly_warn_of_averaging(bfly_warnings *warnings);
 
-/* Only if some are empty and the caller `moved` them, since some presets have such by definition.
- */
-void bfly_warn_of_empty_bands(bfly_warnings *warnings, const bfly_plan *plan, bool moved);
+/* Unless the scale is right. */
+void bfly_warn_of_scale(bfly_warnings *warnings, bfly_scale_fault fault, const bfly_intent *intent);
+
+/* Of whatever is doubtful in the settings alone. It adds two at most. */
+void bfly_warn_of_settings(bfly_warnings *warnings, const bfly_plan *plan,
+                           const bfly_intent *intent);
 
 /* BFLY_INVALID. */
 bfly_status bfly_refuse_short_welch(const bfly_settings *settings, int64_t length,

@@ -3,7 +3,6 @@
 #include <string.h>
 
 #include "core/base/limits.h"
-#include "core/base/outputs.h"
 
 bfly_status bfly_audio_format_check(const bfly_audio_format *audio, bool rows, bfly_pcm *pcm,
                                     bfly_error *error)
@@ -64,20 +63,6 @@ static const char *or_empty(const char *text)
     return text ? text : "";
 }
 
-static bool moves_bands(const bfly_settings_request *request, const bfly_settings *used)
-{
-    if (!bfly_outputs_have(used->outputs, BFLY_USES_BANK) || !*or_empty(request->overrides))
-        return false;
-    bfly_settings_request without = *request;
-    without.overrides = NULL;
-    without.input_rate = without.row_length = 0;
-    bfly_settings plain;
-    return bfly_settings_resolve(&without, &plain, NULL) != BFLY_OK || plain.rate != used->rate ||
-           plain.n_fft != used->n_fft || plain.n_mels != used->n_mels ||
-           plain.mel_scale != used->mel_scale || plain.fmin != used->fmin ||
-           plain.fmax != used->fmax;
-}
-
 bfly_status bfly_resolve(const bfly_settings_request *request, bfly_resolution *resolution,
                          bfly_error *error)
 {
@@ -89,7 +74,7 @@ bfly_status bfly_resolve(const bfly_settings_request *request, bfly_resolution *
         BFLY_TRY(check_resampling(input_rate, settings->rate, request->row_length, error));
     resolution->live_rate =
         resamples && settings->resampler == BFLY_RESAMPLER_LIVE ? input_rate : 0;
-    resolution->moves_bands = moves_bands(request, settings);
+    resolution->intent = bfly_intent_of(request, settings);
     return BFLY_OK;
 }
 

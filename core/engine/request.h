@@ -4,7 +4,7 @@
 #define BFLY_CORE_ENGINE_REQUEST_H
 
 #include "core/base/checkpoint.h"
-#include "core/frontend/pcm.h"
+#include "core/engine/intent.h"
 
 /* How samples are stored, in the caller's own numbers. 0 channels means 1. */
 typedef struct bfly_audio_format {
@@ -20,7 +20,7 @@ bfly_status bfly_row_length_check(uint32_t row_length, bfly_error *error);
 typedef struct bfly_resolution {
     bfly_settings settings;
     int32_t live_rate; /* the audio's rate if the live resampler is to change it; otherwise 0 */
-    bool moves_bands;  /* the overrides give other mel bands than the preset's or the model's */
+    bfly_intent intent;
 } bfly_resolution;
 
 /* Fills in the request's fields for the model, which may be NULL. */

@@ -97,7 +97,7 @@ bfly_status bfly_stream_state_open(bfly_stream_state *self, const bfly_extractor
                                    const bfly_conversion *conversion,
                                    const bfly_stream_start *start, bfly_error *error)
 {
-    *self = (bfly_stream_state){0};
+    *self = (bfly_stream_state){.intent = start->intent};
     BFLY_TRY(bfly_feed_open(&self->feed, &extractor->plan->settings, conversion, start->sample,
                             start->frame, error));
     const bfly_settings *settings = &self->feed.settings;
@@ -137,6 +137,8 @@ static bfly_status accept(bfly_chunk_pass *self, bfly_error *error)
     BFLY_TRY(bfly_feed_begin(feed, self->gap + self->count, error));
     self->consumed = true;
     self->first_frame = feed->next_frame;
+    bfly_level_add(&self->stream->level, self->stream->intent.level, &intake->conversion.pcm,
+                   self->bytes, self->count);
     return BFLY_OK;
 }
 
@@ -236,22 +238,41 @@ void bfly_chunk_pass_start(bfly_chunk_pass *self, const bfly_extractor *extracto
     self->base.extractor = extractor;
 }
 
+static void warn_of_mix(bfly_stream_state *stream, bfly_warnings *warnings)
+{
+    const bfly_intake *intake = &stream->feed.intake;
+    if (!stream->warned_of_cancelling &&
+        bfly_mix_cancels(&intake->conversion.pcm, &intake->energy)) {
+        stream->warned_of_cancelling = true;
+        stream->intent.takes_first_channel = false;
+        bfly_warn_of_cancelling(warnings);
+    } else if (stream->intent.takes_first_channel && bfly_mix_differs(&intake->energy)) {
+        stream->intent.takes_first_channel = false;
+        bfly_warn_of_averaging(warnings);
+    }
+}
+
 void bfly_chunk_pass_warn(const bfly_chunk_pass *self, bfly_warnings *warnings)
 {
     bfly_stream_state *stream = self->stream;
     const bfly_feed *feed = &stream->feed;
     const bfly_intake *intake = &feed->intake;
     const bfly_pcm *pcm = &intake->conversion.pcm;
-    bool heard_enough = self->close || intake->next_input >= pcm->rate;
-    if (heard_enough && !stream->warned_of_mix && bfly_mix_cancels(pcm, &intake->energy)) {
-        stream->warned_of_mix = true;
-        bfly_warn_of_cancelling(warnings);
-    } else if (self->close && feed->next_frame == 0) {
+    size_t count_before = warnings->count;
+    if (self->close && feed->next_frame == 0)
         bfly_warn_of_no_frames(warnings, intake->next_output);
-    } else if (self->close && feed->settings.pad_to &&
-               intake->next_output > feed->settings.pad_to) {
+    else if (self->close && feed->settings.pad_to && intake->next_output > feed->settings.pad_to)
         bfly_warn_of_cut(warnings, &feed->settings, intake->next_output);
+
+    bfly_scale_fault fault =
+        bfly_level_fault(&stream->level, stream->intent.level, pcm, self->close);
+    if (fault != BFLY_SCALE_RIGHT) {
+        stream->intent.level = (bfly_level_checks){0};
+        bfly_warn_of_scale(warnings, fault, &stream->intent);
     }
+    bool heard_enough = intake->next_input >= pcm->rate;
+    if (pcm->channels > 1 && (self->close || (heard_enough && warnings->count == count_before)))
+        warn_of_mix(stream, warnings);
 }
 
 void bfly_chunk_pass_clear(bfly_chunk_pass *self)

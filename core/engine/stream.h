@@ -14,13 +14,16 @@ typedef struct bfly_stream_state {
     bfly_clip_mode clip_mode; /* UNSET if it has no stages to take across chunks */
     bfly_chain *chain;        /* NULL then */
     double *power_sums;       /* only for Welch */
-    bool warned_of_mix;
+    bfly_intent intent;       /* less what has been warned of */
+    bfly_level level;
+    bool warned_of_cancelling;
 } bfly_stream_state;
 
 /* What a caller chooses for a stream. */
 typedef struct bfly_stream_start {
     bfly_clip_mode clip_mode;
     int64_t sample, frame; /* as for bfly_feed_open() */
+    bfly_intent intent;
 } bfly_stream_start;
 
 /* Upper estimates, in bytes and frames, for reserving memory. */
@@ -78,7 +81,8 @@ typedef struct bfly_chunk_pass {
 
 void bfly_chunk_pass_start(bfly_chunk_pass *self, const bfly_extractor *extractor);
 
-/* Of a pass that has finished. It adds one at most. */
+/* Of a pass that has finished. Each warning comes once in a stream. It adds one at most and keeps
+ * any other for a later chunk, unless this one closes the stream. */
 void bfly_chunk_pass_warn(const bfly_chunk_pass *self, bfly_warnings *warnings);
 
 void bfly_chunk_pass_clear(bfly_chunk_pass *self);

@@ -3,6 +3,7 @@ core_sources += files(
   'feed.c',
   'framing.c',
   'intake.c',
+  'level.c',
   'mel_bank.c',
   'pcm.c',
   'polyphase.c',

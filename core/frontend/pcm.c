@@ -13,6 +13,8 @@ enum {
 
 /* Unrelated channels leave 1/channels of their mean energy in the mix. This is 17 dB below that. */
 static const double cancelled_share = 0.02;
+/* Equal channels leave all their energy in the mix, but for rounding. */
+static const double equal_share = 1 - 1e-5;
 
 size_t bfly_pcm_stride(const bfly_pcm *pcm)
 {
@@ -121,6 +123,11 @@ void bfly_pcm_decode(const bfly_pcm *pcm, const void *bytes, int64_t count, floa
 bool bfly_mix_cancels(const bfly_pcm *pcm, const bfly_mix_energy *energy)
 {
     return energy->mix < cancelled_share * energy->channels / pcm->channels;
+}
+
+bool bfly_mix_differs(const bfly_mix_energy *energy)
+{
+    return energy->mix < equal_share * energy->channels;
 }
 
 static float float_at(const void *bytes, int64_t index)

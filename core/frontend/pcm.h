@@ -16,7 +16,7 @@ typedef struct bfly_pcm {
     int32_t channel; /* 0 averages them; otherwise the one to take, from 1 */
 } bfly_pcm;
 
-/* Sums of squares over what was averaged, to notice channels that cancel. */
+/* Sums of squares over what was averaged, to notice channels that differ or cancel. */
 typedef struct bfly_mix_energy {
     double channels;
     double mix;
@@ -30,6 +30,9 @@ void bfly_pcm_decode(const bfly_pcm *pcm, const void *bytes, int64_t count, floa
                      bfly_mix_energy *energy);
 
 bool bfly_mix_cancels(const bfly_pcm *pcm, const bfly_mix_energy *energy);
+
+/* Whether the channels that were averaged are not all copies of one. */
+bool bfly_mix_differs(const bfly_mix_energy *energy);
 
 /* Refuses the first sample in [start, end) that is not finite or is larger than `limit`. The
  * message gives its index, plus `index_offset`. */

@@ -61,6 +61,7 @@ static bfly_status admit(request *self, const bfly_v1_Request *header, bfly_erro
     state->output = span_retain(out);
     clips.bytes = in.region ? in.bytes : self->payload;
     bfly_clip_pass_start(&state->pass, extractor, &clips, (float *)out.bytes);
+    state->pass.intent = self->intent;
     double filled = (sizes.frames - sizes.computed_frames) / BFLY_FILLED_PER_FRAME;
     state->work.cost = (int64_t)(sizes.computed_frames + filled + sizes.conversion_cost);
     return BFLY_OK;
@@ -69,11 +70,10 @@ static bfly_status admit(request *self, const bfly_v1_Request *header, bfly_erro
 static void add_warnings(bfly_v1_Reply *reply, const compute_state *state)
 {
     bfly_warnings warnings;
-    warnings.count = 0;
+    warnings.count = features_explain_move(state->request->plan, &state->work, warnings.texts[0],
+                                           sizeof *warnings.texts);
     bfly_clip_pass_warn(&state->pass, &warnings);
-    warnings.count += features_explain_move(state->request->plan, &state->work,
-                                            warnings.texts[warnings.count], sizeof *warnings.texts);
-    features_warn(state->request, &warnings, reply);
+    features_warn(&warnings, 0, reply);
 }
 
 static void add_array(bfly_v1_Result *result, const bfly_result_array *array)

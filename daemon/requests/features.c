@@ -82,7 +82,7 @@ static bfly_status acquire(request *self, const bfly_v1_Features *features,
     BFLY_TRY(bfly_resolve_cached(&self->service->resolutions, &asked, &resolved, error));
     key.settings = resolved.settings;
     key.live_rate = resolved.live_rate;
-    self->moves_bands = resolved.moves_bands;
+    self->intent = resolved.intent;
 
     size_t device = DEVICE_CPU;
     workload load = estimate(&key, input);
@@ -141,10 +141,9 @@ bfly_status features_check_size(const shard *owner, const bfly_settings *setting
     return BFLY_OK;
 }
 
-void features_warn(const request *self, bfly_warnings *warnings, bfly_v1_Reply *reply)
+void features_warn(const bfly_warnings *warnings, size_t first, bfly_v1_Reply *reply)
 {
-    bfly_warn_of_empty_bands(warnings, self->plan->cpu.plan, self->moves_bands);
-    for (size_t i = 0; i < warnings->count; i++)
+    for (size_t i = first; i < warnings->count; i++)
         reply_warn(reply, "%s", warnings->texts[i]);
 }
 
@@ -195,7 +194,10 @@ bfly_v1_Reply *features_describe(request *self)
     };
     features_origin(self->plan, extractor, &description->origin);
     bfly_settings_format(settings, description->settings);
-    features_warn(self, &(bfly_warnings){0}, reply);
+    bfly_warnings warnings;
+    warnings.count = 0;
+    bfly_warn_of_settings(&warnings, self->plan->cpu.plan, &self->intent);
+    features_warn(&warnings, 0, reply);
     return reply;
 }
 

@@ -33,8 +33,8 @@ double features_work(const bfly_settings *settings, double frames, double conver
 bfly_status features_check_size(const shard *owner, const bfly_settings *settings, double frames,
                                 double conversion_cost, double reply_bytes, bfly_error *error);
 
-/* Adds them to the reply, and then any about the request's settings. */
-void features_warn(const request *self, bfly_warnings *warnings, bfly_v1_Reply *reply);
+/* Adds them to the reply from `first` on, as far as it has room. */
+void features_warn(const bfly_warnings *warnings, size_t first, bfly_v1_Reply *reply);
 
 /* Says why the work did not run on the GPU that it was placed on. False if it did, or had none. */
 bool features_explain_move(const cached_plan *entry, const work *item, char *text, size_t capacity);

@@ -253,20 +253,27 @@ static uint32_t add_origin(bfly_v1_Pushed *pushed, const bfly_extractor *extract
     return index;
 }
 
-/* As add_message(), or 0 if there is nothing to warn of. */
-static uint32_t add_warning(bfly_v1_Pushed *pushed, const chunk *done)
+/* As add_message(), or 0 if there is nothing to warn of. A chunk has room for one message. Any more
+ * become the reply's own warnings, provided that it has no other chunk that they might be about. */
+static uint32_t add_warning(bfly_v1_Reply *reply, const chunk *done)
 {
-    char moved[MESSAGE_SIZE];
-    if (done->has_moved && features_explain_move(done->plan, &done->work, moved, sizeof moved))
-        return add_message(pushed, moved);
+    bfly_v1_Pushed *pushed = &reply->body.pushed;
     bfly_warnings warnings;
-    warnings.count = 0;
-    bfly_chunk_pass_warn(&done->pass, &warnings);
-    return warnings.count ? add_message(pushed, warnings.texts[0]) : 0;
+    warnings.count =
+        done->has_moved &&
+        features_explain_move(done->plan, &done->work, warnings.texts[0], sizeof *warnings.texts);
+    if (warnings.count == 0 || done->pass.close)
+        bfly_chunk_pass_warn(&done->pass, &warnings);
+    if (warnings.count == 0)
+        return 0;
+    if (pushed->results_count == 1)
+        features_warn(&warnings, 1, reply);
+    return add_message(pushed, warnings.texts[0]);
 }
 
-static void fill_result(const chunk *done, bfly_v1_Pushed *pushed, bfly_v1_ChunkResult *result)
+static void fill_result(const chunk *done, bfly_v1_Reply *reply, bfly_v1_ChunkResult *result)
 {
+    bfly_v1_Pushed *pushed = &reply->body.pushed;
     const work *item = &done->work;
     *result = (bfly_v1_ChunkResult){
         .stream = done->stream_id,
@@ -290,7 +297,7 @@ static void fill_result(const chunk *done, bfly_v1_Pushed *pushed, bfly_v1_Chunk
         (uint64_t)result->frame_count * (uint64_t)done->plan->cpu.frame_floats * sizeof(float);
     result->shared = result->frames_size && done->output.region && !done->pass.allocated;
     result->closing_size = (uint32_t)(done->pass.closing_floats * sizeof(float));
-    result->message = add_warning(pushed, done);
+    result->message = add_warning(reply, done);
 }
 
 /* `payload` gets up to two parts for each chunk. */
@@ -309,7 +316,7 @@ static bfly_v1_Reply *make_reply(push *done, struct iovec *payload, size_t *part
         const chunk *each = &done->chunks[i];
         const work *item = &each->work;
         bfly_v1_ChunkResult *result = &pushed->results[i];
-        fill_result(each, pushed, result);
+        fill_result(each, reply, result);
         if (each->plan)
             result->origin = add_origin(pushed, extractors, each);
         pushed->bytes_read_back += each->pass.base.bytes_read_back;

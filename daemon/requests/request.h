@@ -5,6 +5,7 @@
 #ifndef BFLY_DAEMON_REQUESTS_REQUEST_H
 #define BFLY_DAEMON_REQUESTS_REQUEST_H
 
+#include "core/engine/intent.h"
 #include "daemon/service/shard.h"
 
 /* From `admit` and its helpers only: call `admit` again when the request has been woken. */
@@ -72,7 +73,7 @@ struct request {
     model_lookup *lookup;
     cached_plan *plan;
     plan_route route;
-    bool moves_bands;    /* as in bfly_resolution */
+    bfly_intent intent;
     memory_claim wanted; /* while it waits for memory */
     bool ends_streams;   /* and brings no audio, so it frees more than it needs */
     uint64_t patience_ns;

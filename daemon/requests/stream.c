@@ -143,11 +143,11 @@ typedef struct opening {
     double backlog_reply;
 } opening;
 
-static bfly_stream_start start_of(const bfly_v1_OpenStream *open)
+static bfly_stream_start start_of(const request *self, const bfly_v1_OpenStream *open)
 {
     return (bfly_stream_start){(bfly_clip_mode)open->clip_mode,
                                (int64_t)BFLY_MIN(open->start_sample, INT64_MAX),
-                               (int64_t)BFLY_MIN(open->start_frame, INT64_MAX)};
+                               (int64_t)BFLY_MIN(open->start_frame, INT64_MAX), self->intent};
 }
 
 /* Whether a short chunk always takes little time: it never ends a segment or a block of soxr's. */
@@ -193,7 +193,7 @@ static bfly_status admit(request *self, const bfly_v1_Request *header, bfly_erro
     BFLY_TRY(features_check_audio(&open->audio, false, &input.pcm, error));
     BFLY_TRY(features_admit(self, &open->features, &input, error));
     const bfly_extractor *extractor = &self->plan->cpu;
-    bfly_stream_start start = start_of(open);
+    bfly_stream_start start = start_of(self, open);
     BFLY_TRY(bfly_stream_check(extractor, &start, error));
     if (!list_is_empty(&self->session->streams) && crowds_the_cache(self))
         return BFLY_FAIL(error, BFLY_OVERLOADED,
@@ -210,10 +210,9 @@ static bfly_status admit(request *self, const bfly_v1_Request *header, bfly_erro
     return BFLY_OK;
 }
 
-static bfly_status set_up(stream *self, const bfly_extractor *extractor,
-                          const bfly_v1_OpenStream *open, bfly_error *error)
+static bfly_status set_up(stream *self, const bfly_extractor *extractor, bfly_stream_start start,
+                          bfly_error *error)
 {
-    bfly_stream_start start = start_of(open);
     BFLY_TRY(bfly_stream_state_open(&self->state, extractor, &self->conversion, &start, error));
     if (!tsearch(self, &self->session->stream_tree, compare_ids))
         return BFLY_FAIL_MEMORY(error);
@@ -252,7 +251,7 @@ static bfly_status start(request *self, const bfly_v1_Request *header, bfly_erro
     /* Again, since other loops open streams too. */
     bfly_status status = check_count(self, self->service->stream_count++, error);
     if (status == BFLY_OK)
-        status = set_up(made, &self->plan->cpu, open, error);
+        status = set_up(made, &self->plan->cpu, start_of(self, open), error);
     if (status != BFLY_OK) {
         self->service->stream_count--;
         stream_release(made);

@@ -150,7 +150,7 @@ def test_channels(extract):
 @pytest.mark.parametrize("chunk", ["", "--chunk 1000"])
 def test_a_mix_that_cancels_warns_once(extract, chunk):
     extract(wav(np.stack([VOICE, -VOICE], axis=1)), f"mel --preset kaldi {chunk}")
-    assert extract.errors.count("--channel") == 1
+    assert extract.errors.count("channels cancel") == extract.errors.count("warning") == 1
 
 
 @BOTH_WAYS

@@ -140,7 +140,7 @@ def test_warnings(client):
 
     left = noise_clip(2000)
     stereo = {"format": pb.FORMAT_F32, "rate": 16000, "channels": 2}
-    assert "--channel" in warnings(np.stack([left, -left], axis=1), "kaldi", audio=stereo)
+    assert "cancel" in warnings(np.stack([left, -left], axis=1), "kaldi", audio=stereo)
     assert warnings(np.stack([left, 0 * left], axis=1), "kaldi", audio=stereo) == ""
     assert "too short" in warnings(left[:399], "kaldi")
     assert "cut" in warnings(left, "kaldi", "pad-to=1000")

@@ -244,7 +244,7 @@ def test_a_stream_warns_once_of_a_mix_that_cancels(client):
     left = noise_clip(20000)
     stereo = np.stack([left, -left], axis=1)
     client.open_stream(1, features("kaldi"), audio=audio(stereo, channels=2)).ok()
-    assert "--channel" in client.push(1, stereo).ok().message
+    assert "channels cancel" in client.push(1, stereo).ok().message
     assert client.push(1, stereo).ok().message == ""
 
 

@@ -90,6 +90,8 @@ static bfly_status take_replies(extraction *job, size_t most_owed, bfly_error *e
         bool is_ours = frames && frames->stream == job->stream;
         if (is_ours)
             status = take_frames(job, frames, error);
+        for (size_t i = 0; is_ours && i < reply->warning_count; i++)
+            extraction_warn(job, reply->warnings[i]);
         bool finished = is_ours && frames->closed;
         bfly_reply_free(reply);
         if (status != BFLY_OK || finished)

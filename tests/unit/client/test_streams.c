@@ -203,8 +203,37 @@ START_TEST(a_reset_forgets_the_running_statistics)
 }
 END_TEST
 
+START_TEST(warnings_of_the_settings_and_of_the_samples_come_once)
+{
+    bfly_client *client = connect_privately();
+    bfly_request request = mel_request("kaldi");
+    request.settings = "feature-rate=8000";
+    request.format = BFLY_F32;
+    float samples[CHUNK];
+    for (size_t i = 0; i < CHUNK; i++)
+        samples[i] = roundf(9000 * sinf((float)i));
+    bfly_stream *stream = NULL;
+    ASSERT_OK(bfly_stream_open(client, &request, &stream, &test_error));
+    for (int turn = 0; turn < 3; turn++) {
+        bfly_chunk chunk = {.stream = stream, .samples = samples, .size = sizeof samples};
+        bfly_reply *reply = NULL;
+        ASSERT_OK(bfly_push(&chunk, &reply, &test_error));
+        const char *message = bfly_reply_frames(reply, 0)->message;
+        ck_assert_uint_eq(reply->warning_count, turn == 0);
+        if (turn == 0)
+            ck_assert(strstr(reply->warnings[0], "hop to 80") && strstr(message, "32768"));
+        else
+            ck_assert_str_eq(message, "");
+        bfly_reply_free(reply);
+    }
+    bfly_stream_free(stream);
+    bfly_disconnect(client);
+}
+END_TEST
+
 TEST_SUITE(streams)
 {
+    tcase_add_test(tests, warnings_of_the_settings_and_of_the_samples_come_once);
     tcase_add_loop_test(tests, a_moved_stream_equals_the_clip, 0, 6);
     tcase_add_test(tests, one_push_feeds_many_streams_and_gaps_are_silence);
     tcase_add_loop_test(tests, a_reset_forgets_the_running_statistics, 0, 2);

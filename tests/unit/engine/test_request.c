@@ -13,7 +13,11 @@ static void assert_as_uncached(const bfly_settings_request *request)
     if (status != BFLY_OK)
         return;
     ck_assert_mem_eq(&cached.settings, &fresh.settings, sizeof fresh.settings);
-    ck_assert(cached.live_rate == fresh.live_rate && cached.moves_bands == fresh.moves_bands);
+    ck_assert_int_eq(cached.live_rate, fresh.live_rate);
+    ck_assert_int_eq(cached.intent.frame_rate, fresh.intent.frame_rate);
+    ck_assert(cached.intent.moves_bands == fresh.intent.moves_bands);
+    ck_assert(cached.intent.takes_first_channel == fresh.intent.takes_first_channel);
+    ck_assert_mem_eq(&cached.intent.level, &fresh.intent.level, sizeof fresh.intent.level);
 }
 
 START_TEST(the_cache_tells_apart_every_part_of_a_request)

@@ -269,6 +269,7 @@ typedef struct bfly_frames {
     const float *peaks; /* on close, if asked for: [peak_count, 2] */
 } bfly_frames;
 
+/* Warnings about the settings come later, among those of the reply to the stream's first push. */
 BFLY_API bfly_status bfly_stream_open(bfly_client *client, const bfly_request *request,
                                       bfly_stream **stream, bfly_error *error);
 

@@ -58,6 +58,7 @@ command_sources = files(
   'extract/command.c',
   'extract/extract.c',
   'extract/rows.c',
+  'extract/shape.c',
   'extract/table.c',
   'input/decoder.c',
   'input/entry.c',

@@ -194,6 +194,7 @@ static bfly_status open_input(extraction *job, bfly_error *error)
     wanted.copy = task->copy;
     wanted.as_numbers = bfly_outputs_have(task->output, BFLY_TAKES_ROWS);
     BFLY_TRY(input_open(&job->input, &wanted, error));
+    BFLY_TRY(extraction_settle_shape(job, error));
     BFLY_TRY(check_input(job->run, &job->input, task->output, error));
     if (task->start > 0 || task->end > 0)
         return input_select(&job->input, task->start, task->end, input_rate(job), error);

@@ -70,6 +70,10 @@ bfly_status extract_audio(extraction *job, bfly_error *error);
 /* The rows of an array: ready-made frames, FFT rows, or clips for Welch. */
 bfly_status extract_rows(extraction *job, bfly_error *error);
 
+/* Makes a newly opened array that has an axis for channels into audio, or says what it is read as.
+ */
+bfly_status extraction_settle_shape(extraction *job, bfly_error *error);
+
 /* Resolves the request into the notes. The caller frees `*reply`. */
 bfly_status extraction_describe(extraction *job, bfly_reply **reply, bfly_error *error);
 

@@ -9,7 +9,15 @@ from numpy.typing import ArrayLike
 
 from ._compiled import FLOAT16, TRANSPOSE, Compiled, native
 from ._errors import BrokenStreamError, ConflictError, Error, warn
-from ._inputs import AudioFormat, as_array, chunk_samples, converted, stream_frames, whole
+from ._inputs import (
+    AudioFormat,
+    as_array,
+    check_first_chunk,
+    chunk_samples,
+    converted,
+    stream_frames,
+    whole,
+)
 from ._messages import pb
 from ._records import Description, Result
 
@@ -82,6 +90,8 @@ class ExtractorStream:
 
     def _take(self, audio: ArrayLike | bytes | None, gap: int, flags: int) -> Result:
         format, _, channels, _ = self._audio
+        if not self._next_sample:
+            check_first_chunk(audio)
         samples = converted(chunk_samples(audio, format, channels, self._channel_axis), format)
         most, kind, _ = native.measure_chunk(self._stream, samples.nbytes, gap, flags)
         result = self._compiled.empty(most, kind)

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ._errors import Error, OverloadedError, TooLargeError
-from ._inputs import chunk_samples, converted, whole
+from ._inputs import check_first_chunk, chunk_samples, converted, whole
 from ._messages import Message, pb
 from ._push_header import add_chunk
 from ._records import Origin, Result
@@ -49,6 +49,8 @@ class Feed:
         state.require_free()
         if state.breakage or state.link.failure:
             raise state.broken(state.link.failure)
+        if not state.next_sample:
+            check_first_chunk(audio)
         layout = state.layout
         self.state = state
         self.outcome: Result | Error | None = None

@@ -1,5 +1,6 @@
 """Checks callers' arrays and keyword arguments, for the clients and the engine alike."""
 
+import io
 import numbers
 import os
 import re
@@ -10,7 +11,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ._errors import InvalidError, TooLargeError
+from ._errors import InvalidError, TooLargeError, warn
 from ._messages import DTYPES, pb
 from ._records import Model
 
@@ -40,6 +41,12 @@ CLIP_MODES = {
 }
 MAX_CHANNELS = 64
 MAX_CHECKPOINT = 256 << 20
+# How WAV, AIFF, FLAC, Ogg, tagged MP3, MP4, Matroska, AU, SPHERE and .npy files begin.
+FILE_START = re.compile(
+    rb"(RIFF|RF64)....WAVE|FORM....AIF|fLaC|OggS|ID3[\2-\4]\0|....ftyp|\x1aE\xdf\xa3|\.snd"
+    rb"|NIST_1A|\x93NUMPY",
+    re.DOTALL,
+)
 
 
 def whole(value: Any, name: str, least: int = 0, bits: int = 32) -> int:
@@ -74,6 +81,8 @@ def as_array(values: Any, gives_result: bool = True) -> NDArray[Any]:
     """Without `gives_result` nothing comes back that a gradient could be expected of."""
     if type(values) is np.ndarray:
         return values
+    if isinstance(values, io.IOBase):
+        raise InvalidError("audio is an array of samples, not an open file: decode it first")
     if hasattr(values, "detach"):  # a torch tensor, which may need a gradient or be on a GPU
         if gives_result and _would_lose_gradient(values):
             raise InvalidError(
@@ -84,7 +93,7 @@ def as_array(values: Any, gives_result: bool = True) -> NDArray[Any]:
         if values.is_floating_point():
             values = values.float()  # numpy has no bfloat16
     if isinstance(values, str | os.PathLike):
-        raise InvalidError(f"audio is an array of samples: decode {values!r} first")
+        raise InvalidError(f"audio is an array of samples: decode {values!r:.200} first")
     try:
         return np.asarray(values)
     except (TypeError, ValueError) as error:
@@ -106,6 +115,11 @@ def format_of(samples: NDArray[Any]) -> int:
         return int(pb.FORMAT_F32)
     if kind == "i" and size in (2, 4):
         return int(pb.FORMAT_S16 if size == 2 else pb.FORMAT_S32)
+    if kind in "USOV":
+        raise InvalidError(
+            f"the audio is text, a table or other objects ({samples.dtype!s:.80}), not samples: "
+            "give one column of numbers, as floats from -1 to 1"
+        )
     raise InvalidError(
         f"samples of type {samples.dtype} have no known scale: give int16 or int32 PCM, "
         "or floats from -1 to 1"
@@ -114,12 +128,22 @@ def format_of(samples: NDArray[Any]) -> int:
 
 def interleaved(audio: Any, channel_axis: int | None, gives_result: bool = True) -> NDArray[Any]:
     """A view as [samples, channels]."""
+    if isinstance(audio, bytes | bytearray):
+        raise InvalidError(
+            "audio is an array of samples, not bytes: decode a file first, and give bare PCM its "
+            'type, as in numpy.frombuffer(data, "int16")'
+        )
     samples = as_array(audio, gives_result)
     if samples.ndim == 1 or (samples.ndim == 2 and channel_axis is None and 1 in samples.shape):
         return samples.reshape(-1, 1)
     if samples.ndim == 0:
         raise InvalidError(
             f"a clip is an array of samples, and a list holds clips; this is {type(audio).__name__}"
+        )
+    if hasattr(audio, "columns") and channel_axis is None:  # as in pandas, polars and pyarrow
+        raise InvalidError(
+            f"the audio is a table of {samples.shape[1]} columns: give the one that holds the "
+            "samples, or channel_axis=1 if each is a channel"
         )
     if samples.ndim > 2 or channel_axis is None:
         raise InvalidError(
@@ -212,6 +236,12 @@ def stream_format(
     return audio_format(
         choice(format, "format", FORMATS), rate, whole(channels, "channels", 1), channel
     )
+
+
+def check_first_chunk(audio: Any) -> None:
+    """A stream takes any bytes as samples, so only their start can tell that they are a file's."""
+    if isinstance(audio, bytes | bytearray | memoryview) and FILE_START.match(bytes(audio[:12])):
+        warn("the bytes begin as a file does, but a stream reads bare samples: decode them first")
 
 
 def chunk_samples(audio: Any, format: int, channels: int, channel_axis: int | None) -> NDArray[Any]:

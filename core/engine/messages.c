@@ -54,9 +54,11 @@ void bfly_warn_of_scale(bfly_warnings *warnings, bfly_scale_fault fault, const b
                                       "of 24-bit or 32-bit integers, or multiplied by 32768 twice; "
                                       "scale them to +-1",
                                       0},
-        [BFLY_FLOATS_SCALED_TWICE] = {"the samples are all but silent, as if scaled to +-1 twice; "
-                                      "if so, divide them by 32768 only once",
-                                      0x1p15},
+        [BFLY_FLOATS_SCALED_TWICE] =
+            {"the samples are all but silent, as if they were 16-bit values "
+             "taken for 32-bit ones, or were scaled to +-1 twice; for the "
+             "latter, divide them by 32768 only once",
+             0x1p15},
         [BFLY_S32_OF_16_BITS] = {"the samples are 32-bit integers, but seem to hold 16-bit values, "
                                  "which at that scale are 96 dB too quiet; if so, give them as "
                                  "16-bit integers",

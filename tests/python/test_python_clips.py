@@ -53,7 +53,8 @@ def test_channels(client):
     alone = client.mel(right, **KALDI)
     assert same_bits(client.mel(stereo, channel_axis=0, channel=1, **KALDI), alone)
     assert same_bits(client.mel(stereo.T, channel_axis=-1, channel=1, **KALDI), alone)
-    mixed = client.mel(stereo, channel_axis=0, **KALDI)
+    with pytest.warns(bfly.DaemonWarning, match="only the first"):
+        mixed = client.mel(stereo, channel_axis=0, **KALDI)
     np.testing.assert_allclose(mixed, client.mel((left + right) / 2, **KALDI), atol=1e-4)
 
 

@@ -6,11 +6,10 @@ import warnings
 from collections.abc import Callable, Iterator
 from typing import Any, ClassVar
 
+import bfly
 import numpy as np
 import pytest
 from harness.files import RATE, same_bits, voice, wav
-
-import bfly
 
 VOICE = voice(24000)
 FLOATS = (VOICE / 32768).astype("f4")
@@ -167,6 +166,11 @@ def test_a_stream_that_stays_quiet_is_told_before_it_ends(client):
         for _ in range(25):
             stream.push(VOICE.astype("i4"))
     assert len(caught) == 1
+
+
+def test_16_bit_values_in_int32_are_named_in_a_stream_of_floats(client):
+    with pytest.warns(bfly.DaemonWarning, match="16-bit values"):
+        client.stream(rate=RATE, preset="kaldi").close(VOICE.astype("i4"))
 
 
 class Table:

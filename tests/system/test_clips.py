@@ -141,7 +141,9 @@ def test_warnings(client):
     left = noise_clip(2000)
     stereo = {"format": pb.FORMAT_F32, "rate": 16000, "channels": 2}
     assert "cancel" in warnings(np.stack([left, -left], axis=1), "kaldi", audio=stereo)
-    assert warnings(np.stack([left, 0 * left], axis=1), "kaldi", audio=stereo) == ""
+    one_sided = np.stack([left, 0 * left], axis=1)
+    assert warnings(one_sided, "whisper", audio=stereo) == ""
+    assert "only the first" in warnings(one_sided, "kaldi", audio=stereo)
     assert "too short" in warnings(left[:399], "kaldi")
     assert "cut" in warnings(left, "kaldi", "pad-to=1000")
     assert "empty" in warnings(left, "kaldi", "n-mels=200")

@@ -7,7 +7,7 @@ project(
 
 # Not in project(), whose error would not tell someone who ran pip what to install.
 if not add_languages('c', native: false, required: false)
-  error('bfly needs a C compiler that works. On Debian and Ubuntu: apt-get install gcc libc6-dev')
+  error('bfly needs a C compiler that works. On Debian: apt-get install gcc libc6-dev')
 endif
 cc = meson.get_compiler('c')
 if host_machine.endian() != 'little'
@@ -36,7 +36,7 @@ jansson_dep = dependency('jansson', required: false)
 soxr_dep = dependency('soxr', required: false)
 if not (sodium_dep.found() and jansson_dep.found() and soxr_dep.found())
   error(
-    'bfly needs pkg-config, libsodium, jansson and soxr, with their headers. On Debian and Ubuntu:',
+    'bfly needs pkg-config, libsodium, jansson and soxr, with their headers. On Debian:',
     'apt-get install pkg-config libsodium-dev libjansson-dev libsoxr-dev',
   )
 endif

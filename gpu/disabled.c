@@ -1,7 +1,8 @@
 /* What gpu/cuda.h does in a build without the CUDA toolkit. */
 #include "gpu/cuda.h"
 
-static const char reason[] = "this bfly was built without CUDA; rebuild it with nvcc on the PATH";
+static const char reason[] =
+    "this bfly was built without CUDA; rebuild it with nvcc on the PATH and -Dcuda=enabled";
 
 size_t bfly_cuda_count(bfly_error *why_none)
 {

@@ -25,11 +25,24 @@ if not have_cuda
   subdir_done()
 endif
 
+# The driver compiles the PTX for any GPU without machine code, such as one newer than this nvcc.
+architectures = get_option('gpu_architectures')
+known = run_command(nvcc, '--list-gpu-code', check: true).stdout().split()
+codes = ['compute_75']
+foreach architecture : architectures.length() > 0 ? architectures : ['80', '90']
+  if 'sm_' + architecture in known and architecture.to_int() >= 75
+    codes += 'sm_' + architecture
+  else
+    warning('there will be only PTX for sm_' + architecture)
+  endif
+endforeach
+summary('CUDA code', ', '.join(codes))
+
 # meson's own CUDA support tracks no headers and links the CUDA runtime, so nvcc is run by hand.
 # As in C, a multiply and an add are fused only where the source says so.
 nvcc_command = [
   nvcc, '--fatbin', '-std=c++17', '--fmad=false',
-  '-gencode=arch=compute_75,code=[compute_75,sm_80,sm_90]',
+  '-gencode=arch=compute_75,code=[@0@]'.format(','.join(codes)),
   '-I', meson.project_source_root(), '-I', meson.project_source_root() / 'core/base/public',
   '-MD', '-MF', '@DEPFILE@', '-o', '@OUTPUT@', '@INPUT@',
 ]

@@ -5,8 +5,10 @@
 
 root=$(CDPATH='' cd -P -- "$(dirname -- "${BASH_SOURCE[0]}")/.." && pwd)
 venv=$root/build/venv
+# shellcheck source=scripts/progress.sh
+source "$root/scripts/progress.sh"
 
-# Debian's and Ubuntu's names.
+# Debian's names. Debian 13 has no clang 14, so lint needs Debian 12.
 build_packages=(
     gcc libc6-dev meson ninja-build pkg-config
     nanopb libnanopb-dev protobuf-compiler python3-protobuf
@@ -52,9 +54,16 @@ as_root() {
     if ((EUID == 0)); then "$@"; else sudo "$@"; fi
 }
 
-# apt_get ARGUMENT...
+# apt_get LABEL ARGUMENT...
 apt_get() {
-    quietly as_root env DEBIAN_FRONTEND=noninteractive apt-get -y -o DPkg::Lock::Timeout=300 "$@"
+    with_progress "$1" as_root env DEBIAN_FRONTEND=noninteractive \
+        apt-get -y -o DPkg::Lock::Timeout=300 -o APT::Status-Fd=1 "${@:2}"
+}
+
+update_package_lists() {
+    # sudo asks for its password here, where no progress is drawn over the question.
+    as_root true || die "That needs root. Have this run: apt-get update"
+    apt_get "Updating the lists of packages" update
 }
 
 # missing_packages PACKAGE...: prints those that are not installed.
@@ -70,11 +79,11 @@ install_missing_packages() {
     local missing
     mapfile -t missing < <(missing_packages "$@")
     ((${#missing[@]})) || return 0
-    say "Installing ${missing[*]}"
+    say "These packages are missing: ${missing[*]}"
     as_root true || die "That needs root. Have this run: apt-get install ${missing[*]}"
     # One unreachable repository fails the update, but need not fail the installation.
-    (apt_get update) || true
-    apt_get install --no-install-recommends "${missing[@]}"
+    (update_package_lists) || true
+    apt_get "Installing them" install --no-install-recommends "${missing[@]}"
 }
 
 # install_packages PACKAGE...: installs those that are missing. Without apt, it lists them all.
@@ -92,7 +101,7 @@ unpack_promtool() {
     cd "$1" || exit
     [[ -x usr/bin/promtool ]] && return
     say "Fetching promtool"
-    apt-cache show prometheus &>/dev/null || apt_get update
+    apt-cache show prometheus &>/dev/null || update_package_lists
     apt-get download promtool &>/dev/null || quietly apt-get download prometheus
     dpkg-deb --fsys-tarfile ./*.deb | tar --extract ./usr/bin/promtool
     rm ./*.deb
@@ -110,7 +119,7 @@ unpack_haproxy() {
     cd "$1" || exit
     [[ -x bin/haproxy ]] && return
     say "Fetching HAProxy"
-    apt-cache show haproxy &>/dev/null || apt_get update
+    apt-cache show haproxy &>/dev/null || update_package_lists
     local needed package
     mapfile -t needed < <(apt-get --simulate --no-install-recommends install haproxy |
         sed -n 's/^Inst \([^ ]*\).*/\1/p')
@@ -138,43 +147,82 @@ forget_moved_folder() {
     printf '%s\n' "$root" >"$1/source-path"
 }
 
-build_in() {
-    local folder=$1 tests=$2
-    shift 2
+# Prints the compute capabilities of the GPUs that bfly can use, such as 86,90.
+present_gpus() {
+    { nvidia-smi --query-gpu=compute_cap --format=csv,noheader </dev/null 2>/dev/null || true; } |
+        awk '/^[0-9]+\.[0-9]$/ && $1 >= 7.5 { sub(/\./, ""); print }' | sort -nu | paste -sd,
+}
+
+# set_up FOLDER MESON_OPTION...
+set_up() {
     # nanopb's generator needs the system's python3, which has the system's protobuf package.
-    PATH=/usr/bin:$PATH
-    forget_moved_folder "$folder"
-    if [[ ! -e $folder/build.ninja ]]; then
-        say "Building in $folder"
-        quietly meson setup "$folder" "$root" "-Dtests=$tests" "$@"
-    elif [[ $tests == true ]]; then
-        quietly meson configure "$folder" -Dtests=true
-    fi
-    if [[ $tests == true ]]; then
-        quietly ninja -C "$folder"
+    local PATH=/usr/bin:$PATH
+    if [[ -e $1/build.ninja ]]; then
+        quietly meson configure "$@"
     else
-        quietly ninja -C "$folder" client/bfly daemon/bflyd
+        with_progress "Configuring $1" meson setup "$1" "$root" "${@:2}"
     fi
 }
 
-# Builds bfly and bflyd, optimised, in build/.
+# compile FOLDER [TARGET...]: silent if there is nothing to do.
+compile() {
+    local PATH=/usr/bin:$PATH # as in set_up
+    [[ $(ninja -n -C "$@" </dev/null 2>&1) == *'no work to do.' ]] ||
+        with_progress "Building in $1" ninja -C "$@"
+}
+
+# A folder that was set up only for this machine's programs has the file `gpus`, which lists those
+# that it compiles for. Any other folder keeps the options that it was given.
+build_programs_in() {
+    local folder=$1 gpus cuda=disabled
+    forget_moved_folder "$folder"
+    if [[ -e $folder/build.ninja && ! -e $folder/gpus ]]; then
+        compile "$folder" client/bfly daemon/bflyd
+        return
+    fi
+    gpus=$(present_gpus)
+    # A GPU that does not answer today is no reason to compile again.
+    if [[ ! -e $folder/build.ninja || ($gpus && $gpus != "$(<"$folder/gpus")") ]]; then
+        [[ -z $gpus ]] || cuda=auto
+        set_up "$folder" "-Dcuda=$cuda" "-Dgpu_architectures=$gpus"
+        echo "$gpus" >"$folder/gpus"
+    fi
+    compile "$folder" # the libraries too, so that `sudo meson install` has nothing left to build
+}
+
+build_everything_in() {
+    local folder=$1
+    shift
+    forget_moved_folder "$folder"
+    if [[ ! -e $folder/build.ninja ]]; then
+        set_up "$folder" -Dtests=true "$@"
+    elif [[ -e $folder/gpus ]]; then
+        set_up "$folder" -Dtests=true -Dcuda=auto -Dgpu_architectures=
+    else
+        set_up "$folder" -Dtests=true
+    fi
+    rm -f "$folder/gpus"
+    compile "$folder"
+}
+
+# Builds bfly and bflyd, optimised, in build/. CUDA is compiled only for this machine's GPUs.
 build_programs() {
-    locked "$root/build" build_in "$root/build" false
+    locked "$root/build" build_programs_in "$root/build"
 }
 
 # build_everything FOLDER [MESON_OPTION...]: tests and benchmarks too. The options apply only when
 # the folder is first set up.
 build_everything() {
-    locked "$1" build_in "$1" true "${@:2}"
+    locked "$1" build_everything_in "$@"
 }
 
 create_venv() {
     local requirements=$root/tests/requirements.txt python=/usr/bin/python3
     cmp --silent "$requirements" "$venv/requirements.txt" && "$venv/bin/python" -c '' && return
-    say "Installing Python packages in $venv"
     [[ -x $python ]] || python=python3
     quietly "$python" -m venv --clear --system-site-packages "$venv"
-    quietly "$venv/bin/python" -m pip install --requirement "$requirements"
+    with_progress "Installing Python packages in $venv" \
+        "$venv/bin/python" -m pip install --requirement "$requirements"
     cp "$requirements" "$venv/requirements.txt"
 }
 

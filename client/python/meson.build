@@ -10,7 +10,7 @@ endif
 python_dep = python.dependency(version: '>=3.11', required: false)
 if not (python_dep.found() and cc.has_header('Python.h', dependencies: python_dep))
   if get_option('wheel')
-    error('bfly needs the headers of this Python. On Debian and Ubuntu: apt-get install python3-dev')
+    error('bfly needs the headers of this Python. On Debian: apt-get install python3-dev')
   endif
   subdir_done()
 endif

@@ -1,11 +1,13 @@
 #include "client/cli/input/input.h"
 
+#include <ctype.h>
 #include <inttypes.h>
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
+#include "client/cli/input/container.h"
+#include "client/cli/input/truncation.h"
 #include "client/cli/output/format.h"
 #include "client/cli/print.h"
 #include "core/base/settings_text.h"
@@ -24,6 +26,40 @@ input_request input_request_from_flags(const invocation *run, const char *path)
         .raw = run->texts[FLAG_RAW] ? &pcm_raw_encodings[(int)run->numbers[FLAG_RAW]] : NULL,
         .raw_channels = (uint32_t)run->numbers[FLAG_CHANNELS],
     };
+}
+
+/* Text has no control characters but white space, or is UTF-16 with its mark. */
+static bool is_text(const byte_source *source)
+{
+    bool wide = source_has(source, 0, "\xff\xfe") || source_has(source, 0, "\xfe\xff");
+    size_t step = wide ? 2 : 1;
+    for (size_t i = 0; i + step <= source->held; i += step) {
+        uint64_t code = source_number(source, i, step, source->head[0] == 0xfe);
+        if (code < ' ' && !isspace((int)code))
+            return false;
+    }
+    return true;
+}
+
+static bfly_status open_decoded(audio_input *input, bfly_error *error)
+{
+    byte_source *source = &input->source;
+    BFLY_TRY(source_make_file(source, error));
+    BFLY_TRY(check_declared_size(source, &input->is_whole, error));
+    /* FFmpeg takes the samples of big-endian WAV for little-endian. */
+    if (source_has(source, 0, "RIFX") && sndfile_open(input))
+        return BFLY_OK;
+    bool recognized = false;
+    bfly_status status = decoder_open(input, &recognized, error);
+    if (status == BFLY_INVALID && !recognized && is_text(source))
+        return BFLY_FAIL(error, BFLY_INVALID,
+                         "it is text, and not WAV or other audio; save a CSV's samples as .npy and "
+                         "give --rate, or give a list of files with --list");
+    bool is_lacking = status == BFLY_OK ? decoder_is_adpcm(input) : status == BFLY_INVALID;
+    if (!is_lacking || !sndfile_open(input))
+        return status;
+    decoder_close(input);
+    return BFLY_OK;
 }
 
 static bfly_status read_header(audio_input *input, const input_request *request, bfly_error *error)
@@ -46,7 +82,7 @@ static bfly_status read_header(audio_input *input, const input_request *request,
         return npy_open(input, request, error);
     if (source_has(source, 8, "WAVE") && !source_has(source, 0, "RIFX"))
         BFLY_TRY(wav_open(input, error));
-    return input->kind == INPUT_DECODED ? decoder_open(input, error) : BFLY_OK;
+    return input->kind == INPUT_DECODED ? open_decoded(input, error) : BFLY_OK;
 }
 
 static bfly_status prepare(audio_input *input, const input_request *request, bfly_error *error)
@@ -65,8 +101,6 @@ static bfly_status prepare(audio_input *input, const input_request *request, bfl
     if (has_rate && (input->rate < 1 || input->rate > BFLY_MAX_RATE))
         return BFLY_FAIL(error, BFLY_INVALID, "its rate is %" PRIu32 " Hz, and 1 to %d are read",
                          input->rate, BFLY_MAX_RATE);
-    if (input->kind == INPUT_DECODED)
-        return BFLY_OK;
     input->format = pcm_wire_format(&input->encoding);
     if (!pcm_is_wire_format(&input->encoding) && !(input->stored = malloc(STORED_SIZE)))
         return BFLY_FAIL_MEMORY(error);
@@ -82,8 +116,8 @@ bfly_status input_open(audio_input *input, const input_request *request, bfly_er
 
 void input_close(audio_input *input)
 {
-    if (input->decoder)
-        sf_close(input->decoder);
+    decoder_close(input);
+    sndfile_close(input);
     source_close(&input->source);
     free(input->stored);
 }
@@ -107,18 +141,15 @@ int input_descriptor(const audio_input *input)
     return at_hand ? -1 : source->descriptor;
 }
 
-static bfly_status read_uncompressed(audio_input *input, void *target, size_t capacity,
+static bfly_status read_uncompressed(audio_input *input, uint8_t *bytes, size_t capacity,
                                      size_t *count, bfly_error *error)
 {
     size_t sample_size = input->encoding.size * input->channels;
     capacity = BFLY_MIN(capacity, input->length - input->samples_read);
-    if (input->stored)
-        capacity = BFLY_MIN(capacity, STORED_SIZE / sample_size);
     if (capacity == 0) {
         input->ended = true;
         return BFLY_OK;
     }
-    uint8_t *bytes = input->stored ? input->stored : target;
     size_t size = 0;
     memcpy(bytes, input->partial, input->partial_size);
     BFLY_TRY(source_read(&input->source, bytes + input->partial_size,
@@ -128,6 +159,18 @@ static bfly_status read_uncompressed(audio_input *input, void *target, size_t ca
     *count = size / sample_size;
     input->partial_size = size % sample_size;
     memcpy(input->partial, bytes + *count * sample_size, input->partial_size);
+    return BFLY_OK;
+}
+
+static bfly_status read_samples(audio_input *input, void *target, size_t capacity, size_t *count,
+                                bfly_error *error)
+{
+    void *bytes = input->stored ? input->stored : target;
+    if (input->stored)
+        capacity = BFLY_MIN(capacity, STORED_SIZE / (input->encoding.size * input->channels));
+    BFLY_TRY(input->decoder   ? decoder_read(input, bytes, capacity, count, error)
+             : input->sndfile ? sndfile_read(input, bytes, capacity, count, error)
+                              : read_uncompressed(input, bytes, capacity, count, error));
     if (input->stored)
         pcm_convert(&input->encoding, bytes, *count * input->channels, target);
     return BFLY_OK;
@@ -137,7 +180,7 @@ static bfly_status check_end(audio_input *input, bfly_error *error)
 {
     BFLY_TRY(source_finish(&input->source, error));
     bool has_length = input->length != UNKNOWN_LENGTH;
-    if (has_length && input->samples_read < input->length && !input->may_be_cut)
+    if (has_length && input->samples_read < input->length && !input->decoder)
         return BFLY_FAIL(error, BFLY_INVALID,
                          "it is truncated: it ends after %" PRIu64 " of the %" PRIu64
                          " samples that its header declares",
@@ -154,6 +197,8 @@ static bfly_status check_end(audio_input *input, bfly_error *error)
     if (input->partial_size > 1)
         print_warning("%s ends in the middle of a sample, so it may be truncated",
                       input->source.name);
+    if (input->kind == INPUT_DECODED && !input->source.is_part)
+        warn_of_excess(&input->source);
     return input->kind == INPUT_WAV && has_length ? wav_check_tail(input, error) : BFLY_OK;
 }
 
@@ -166,28 +211,24 @@ bfly_status input_read(audio_input *input, void *target, size_t capacity, size_t
         return source_blame(&input->source, source_finish(&input->source, error), error);
     }
     capacity = BFLY_MIN(capacity, input->stop - input->samples_read);
-    bfly_status status = input->decoder ? decoder_read(input, target, capacity, count, error)
-                                        : read_uncompressed(input, target, capacity, count, error);
+    bfly_status status = read_samples(input, target, capacity, count, error);
     input->samples_read += *count;
     if (status == BFLY_OK && input->ended)
         status = check_end(input, error);
     return source_blame(&input->source, status, error);
 }
 
-/* Goes as near to the sample `first` as seeking can. In lossy audio that would change the values.
- */
-static void seek_towards(audio_input *input, uint64_t first)
+/* Goes as near to the sample `first` as seeking can. */
+static bfly_status seek_towards(audio_input *input, uint64_t first, bfly_error *error)
 {
     byte_source *source = &input->source;
+    if (input->decoder)
+        return source_blame(source, decoder_seek(input, first, error), error);
     first = BFLY_MIN(first, input->length);
-    if (input->decoder) {
-        if (!input->may_be_cut && sf_seek(input->decoder, (sf_count_t)first, SEEK_SET) >= 0)
-            input->samples_read = first;
-        return;
-    }
-    uint64_t offset = source->position + first * input->encoding.size * input->channels;
-    if (source_skip_to(source, offset))
+    if (!input->sndfile &&
+        source_skip_to(source, source->position + first * input->encoding.size * input->channels))
         input->samples_read = first;
+    return BFLY_OK;
 }
 
 bfly_status input_select(audio_input *input, double start, double end, uint32_t rate,
@@ -198,7 +239,7 @@ bfly_status input_select(audio_input *input, double start, double end, uint32_t 
                          input->source.name);
     uint64_t first = (uint64_t)llround(start * rate);
     input->least_end = BFLY_MAX(first + 1, (uint64_t)(fmax(end - most_overshoot, 0) * rate));
-    seek_towards(input, first);
+    BFLY_TRY(seek_towards(input, first, error));
     uint8_t unwanted[STORED_SIZE];
     for (size_t count = 0; input->samples_read < first;) {
         size_t room = sizeof unwanted / input_sample_size(input);
@@ -216,13 +257,10 @@ static bool has_extension(const char *path, const char *extensions)
     return extension && bfly_word_index(extensions, extension) >= 0;
 }
 
-/* Those from m4a on cannot be read here. They are listed so that such files fail, with the remedy,
- * and are not passed over as if they were transcripts. */
 bool is_named_as_audio(const char *path)
 {
-    return has_extension(path,
-                         "wav|wave|rf64|w64|bwf|flac|ogg|oga|opus|mp3|aif|aiff|aifc|au|snd|caf|"
-                         "sph|nist|voc|m4a|aac|wma|amr|webm");
+    const char *extension = path_extension(path);
+    return extension && container_has_extension(extension);
 }
 
 bool is_named_as_raw(const char *path)

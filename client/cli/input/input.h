@@ -3,8 +3,6 @@
 #ifndef BFLY_CLIENT_CLI_INPUT_INPUT_H
 #define BFLY_CLIENT_CLI_INPUT_INPUT_H
 
-#include <sndfile.h>
-
 #include "client/cli/command.h"
 #include "client/cli/input/pcm.h"
 #include "client/cli/input/source.h"
@@ -16,8 +14,11 @@ typedef enum input_kind {
     INPUT_RAW,
     INPUT_WAV,     /* uncompressed */
     INPUT_ARRAY,   /* .npy */
-    INPUT_DECODED, /* by libsndfile */
+    INPUT_DECODED, /* any other audio */
 } input_kind;
+
+typedef struct decoder decoder;
+typedef struct sndfile sndfile;
 
 typedef struct audio_input {
     byte_source source;
@@ -38,8 +39,9 @@ typedef struct audio_input {
     uint8_t partial[BFLY_MAX_CHANNELS * sizeof(double)];
     size_t partial_size; /* bytes of a sample that a read cut in two */
 
-    SNDFILE *decoder;
-    bool may_be_cut; /* it is of a kind that is good up to wherever it ends */
+    bool is_whole;    /* it has all the bytes that its header declares */
+    decoder *decoder; /* with one, `length` is only an estimate */
+    sndfile *sndfile;
 } audio_input;
 
 typedef struct input_request {
@@ -80,15 +82,30 @@ bfly_status input_read(audio_input *input, void *target, size_t capacity, size_t
 bool is_named_as_audio(const char *path);
 bool is_named_as_raw(const char *path);
 
-/* The readers of headers. wav_open() leaves `kind` alone for a file that libsndfile is to read. */
+/* ---- The readers of formats. They give samples in `encoding`. ---- */
+
+/* Leaves `kind` alone for a file that needs a decoder. */
 bfly_status wav_open(audio_input *input, bfly_error *error);
 bfly_status npy_open(audio_input *input, const input_request *request, bfly_error *error);
-bfly_status decoder_open(audio_input *input, bfly_error *error);
+
+/* BFLY_INVALID is the fault of the file, or of FFmpeg's support for it. `*recognized` is false
+ * unless it knew what the file is. */
+bfly_status decoder_open(audio_input *input, bool *recognized, bfly_error *error);
+
+/* Whether it is ADPCM, of which FFmpeg decodes several kinds only roughly. */
+bool decoder_is_adpcm(const audio_input *input);
+void decoder_close(audio_input *input);
 bfly_status decoder_read(audio_input *input, void *target, size_t capacity, size_t *count,
                          bfly_error *error);
 
-/* Whether a 32-bit size in a header is one that programs write to a pipe, not knowing the truth. */
-bool size_is_placeholder(uint64_t size);
+/* From the start, to the sample `first` or before it, where seeking changes no value. */
+bfly_status decoder_seek(audio_input *input, uint64_t first, bfly_error *error);
+
+/* False, with nothing changed, for a file that it does not take. */
+bool sndfile_open(audio_input *input);
+void sndfile_close(audio_input *input);
+bfly_status sndfile_read(audio_input *input, void *target, size_t capacity, size_t *count,
+                         bfly_error *error);
 
 /* Warns if more than metadata follows the samples that the header declares. */
 bfly_status wav_check_tail(audio_input *input, bfly_error *error);

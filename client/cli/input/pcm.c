@@ -39,7 +39,8 @@ size_t wire_format_size(bfly_format format)
 bool pcm_is_wire_format(const pcm_encoding *encoding)
 {
     return encoding->size == wire_format_size(pcm_wire_format(encoding)) && !encoding->big_endian &&
-           encoding->kind != PCM_UNSIGNED && !(is_integer(encoding) && encoding->as_numbers);
+           !encoding->spare_bits && encoding->kind != PCM_UNSIGNED &&
+           !(is_integer(encoding) && encoding->as_numbers);
 }
 
 /* The value's bits, at the top of the word. */
@@ -74,7 +75,7 @@ static inline void convert(pcm_encoding encoding, size_t size, const uint8_t *fr
     bool fractions = is_integer(&encoding) && !encoding.as_numbers;
     uint64_t midpoint = encoding.kind == PCM_UNSIGNED ? UINT64_C(1) << 63 : 0;
     for (size_t i = 0; i < count; i++) {
-        uint64_t bits = load(from + i * size, size, encoding.big_endian);
+        uint64_t bits = load(from + i * size, size, encoding.big_endian) << encoding.spare_bits;
         if (!fractions)
             ((float *)to)[i] = to_float(encoding.kind, bits, size);
         else if (size <= 2)

@@ -22,6 +22,7 @@ typedef enum pcm_kind {
 typedef struct pcm_encoding {
     size_t size; /* bytes of one value; of both parts, if it is complex */
     pcm_kind kind;
+    unsigned spare_bits; /* at the top of an integer */
     bool big_endian;
     bool as_numbers; /* integers stand for themselves, and not for a fraction of full scale */
 } pcm_encoding;

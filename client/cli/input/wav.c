@@ -1,15 +1,18 @@
-/* The header of an uncompressed WAV or RF64 file. It is read here because libsndfile stops at the
- * placeholder sizes of piped files, passes over truncation, and waits for whole blocks. */
+/* The header of an uncompressed WAV or RF64 file. These need no decoder, so they start at once and
+ * are read as they arrive. */
 #include <ctype.h>
 #include <string.h>
 
 #include "client/cli/input/input.h"
+#include "client/cli/input/truncation.h"
 #include "client/cli/print.h"
 
 enum {
     FIRST_CHUNK = 12,
     CHUNK_HEADER_SIZE = 8,
-    MAX_HEADER_SIZE = 1 << 23, /* what has more before its samples is left to libsndfile */
+    MAX_HEADER_SIZE = 1 << 23, /* what has more before its samples is left to a decoder */
+    FIRST_LOOK = 1 << 12,      /* bytes of samples, to see how they are stored */
+    LAST_LOOK = 1 << 22,
     FORMAT_SIZE = 16,
     EXTENSIBLE_FORMAT_SIZE = 40,
 
@@ -20,15 +23,8 @@ enum {
     TAG_EXTENSIBLE = 0xfffe,
 };
 
-bool size_is_placeholder(uint64_t size)
-{
-    /* They lie near 2 and 4 GiB, rounded in various ways, and headers may be added to them. */
-    return size == 0 || (size >= 0x7effff00 && size <= 0x7f000100) ||
-           (size >= 0x7fff0000 && size <= 0x80000100) || (size >= 0xffff0000 && size <= UINT32_MAX);
-}
-
 /* False for a format that needs a decoder. */
-static bool read_format(audio_input *input, size_t offset, uint64_t size)
+static bool read_format(audio_input *input, size_t offset, uint64_t size, bool *is_padded)
 {
     const byte_source *source = &input->source;
     if (size < FORMAT_SIZE)
@@ -39,7 +35,10 @@ static bool read_format(audio_input *input, size_t offset, uint64_t size)
     input->channels = (uint32_t)source_number(source, offset + 2, 2, false);
     input->rate = (uint32_t)source_number(source, offset + 4, 4, false);
     size_t width = (source_number(source, offset + 14, 2, false) + 7) / 8;
-    if (source_number(source, offset + 12, 2, false) != width * input->channels)
+    uint64_t block = source_number(source, offset + 12, 2, false);
+    *is_padded = tag == TAG_PCM && width == 3 && block == 4 * (uint64_t)input->channels;
+    width += *is_padded;
+    if (block != width * input->channels)
         return false;
 
     input->encoding.size = width;
@@ -52,6 +51,37 @@ static bool read_format(audio_input *input, size_t offset, uint64_t size)
     else
         return false;
     return input->channels > 0;
+}
+
+/* A header of 24 bits in 4 bytes does not say which byte is spare: ALSA leaves the top one, and
+ * Windows the bottom one. Samples that use both are something else, and are left to a decoder. */
+static bfly_status find_spare_byte(audio_input *input, bfly_error *error)
+{
+    byte_source *source = &input->source;
+    bool uses_bottom = false, uses_top = false, has_sound = false;
+    uint64_t most =
+        input->length == UNKNOWN_LENGTH ? LAST_LOOK : input->length * 4 * input->channels;
+    size_t offset = source->position;
+    for (size_t look = FIRST_LOOK; look <= LAST_LOOK && !uses_bottom && !uses_top; look *= 2) {
+        size_t end = source->position + BFLY_MIN(look, most);
+        BFLY_TRY(source_peek(source, end, error));
+        for (; offset + 4 <= BFLY_MIN(end, source->held); offset += 4) {
+            const uint8_t *bytes = source->head + offset;
+            uses_bottom |= bytes[0] != 0;
+            uses_top |= bytes[3] != 0 && bytes[3] != 0xff;
+            has_sound |= source_number(source, offset, 4, false) != 0;
+        }
+    }
+    if (uses_bottom && uses_top)
+        return BFLY_FAIL(error, BFLY_INVALID,
+                         "its header declares 24 bits in 4 bytes, but its samples use all 32; save "
+                         "it again, or give --raw and --rate");
+    if (has_sound && !uses_bottom && !uses_top)
+        print_warning("%s has 24 bits in 4 bytes, and is too quiet to tell which three hold them; "
+                      "the lower three are read",
+                      source->name);
+    input->encoding.spare_bits = uses_top ? 0 : 8;
+    return BFLY_OK;
 }
 
 static bfly_status start_samples(audio_input *input, size_t offset, uint64_t size,
@@ -78,7 +108,7 @@ static bfly_status start_samples(audio_input *input, size_t offset, uint64_t siz
 bfly_status wav_open(audio_input *input, bfly_error *error)
 {
     byte_source *source = &input->source;
-    bool has_format = false;
+    bool has_format = false, is_padded = false;
     uint64_t long_size = 0;
     for (size_t offset = FIRST_CHUNK;;) {
         size_t body = offset + CHUNK_HEADER_SIZE;
@@ -88,7 +118,10 @@ bfly_status wav_open(audio_input *input, bfly_error *error)
         uint64_t size = source_number(source, offset + 4, 4, false);
         if (source_has(source, offset, "data")) {
             size = size == UINT32_MAX && long_size ? long_size : size;
-            return has_format ? start_samples(input, body, size, error) : BFLY_OK;
+            if (!has_format)
+                return BFLY_OK;
+            BFLY_TRY(start_samples(input, body, size, error));
+            return is_padded ? find_spare_byte(input, error) : BFLY_OK;
         }
         if (body + size > MAX_HEADER_SIZE)
             return BFLY_OK;
@@ -96,12 +129,12 @@ bfly_status wav_open(audio_input *input, bfly_error *error)
         if (source->held < body + size)
             break;
         if (source_has(source, offset, "fmt "))
-            has_format = read_format(input, body, size);
+            has_format = read_format(input, body, size, &is_padded);
         else if (source_has(source, offset, "ds64") && size >= 16)
             long_size = source_number(source, body + 8, 8, false);
         offset = body + size + size % 2;
     }
-    return BFLY_OK; /* libsndfile may make sense of it, or else will say what is wrong. */
+    return BFLY_OK; /* A decoder may make sense of it, or else will say what is wrong. */
 }
 
 /* A chunk other than another recording, or a tag that some programs append bare. */

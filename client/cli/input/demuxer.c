@@ -1,0 +1,199 @@
+#include "client/cli/input/demuxer.h"
+
+#include <errno.h>
+#include <string.h>
+
+#include "client/cli/print.h"
+#include "core/base/limits.h"
+
+enum {
+    BUFFER_SIZE = 1 << 16,
+    LEAST_SCORE = 2, /* of a probe; a name alone scores 1, and so do chance bytes */
+    ID3V1_SIZE = 128,
+};
+
+/* ---- The source, as libavformat sees it ---- */
+
+static int read_bytes(void *context, uint8_t *target, int capacity)
+{
+    demuxer *self = context;
+    size_t size = 0;
+    size_t wanted = (size_t)BFLY_MAX(0, BFLY_MIN(capacity, self->size - self->position));
+    if (source_read_at(self->source, self->position, target, wanted, &size, &self->read_failure) !=
+        BFLY_OK)
+        return AVERROR(EIO);
+    self->position += (int64_t)size;
+    return size ? (int)size : AVERROR_EOF;
+}
+
+static int64_t seek_bytes(void *context, int64_t offset, int whence)
+{
+    demuxer *self = context;
+    if (whence == AVSEEK_SIZE)
+        return self->size;
+    return whence == SEEK_SET && offset >= 0 ? self->position = offset : AVERROR(EINVAL);
+}
+
+static int open_nothing(AVFormatContext *context, AVIOContext **io, const char *url, int flags,
+                        AVDictionary **options)
+{
+    (void)context, (void)io, (void)url, (void)flags, (void)options;
+    return AVERROR(EPERM);
+}
+
+static bfly_status fail(const demuxer *self, int code, const char *what, bfly_error *error)
+{
+    if (self->read_failure.status != BFLY_OK)
+        return BFLY_FAIL(error, self->read_failure.status, "%s", self->read_failure.message);
+    return libav_fail(self->av, code, what, error);
+}
+
+/* ---- Packets ---- */
+
+static bool is_audio(const AVStream *track)
+{
+    return track->codecpar->codec_type == AVMEDIA_TYPE_AUDIO;
+}
+
+/* As ffmpeg does: the default track, and then the one with the most channels. */
+static void choose_track(demuxer *self)
+{
+    AVFormatContext *context = self->context;
+    int best = -1;
+    unsigned count = 0;
+    for (unsigned i = 0; i < context->nb_streams; i++) {
+        AVStream *track = context->streams[i];
+        int rank = track->codecpar->ch_layout.nb_channels +
+                   (track->disposition & AV_DISPOSITION_DEFAULT ? 1 << 16 : 0);
+        count += is_audio(track);
+        if (is_audio(track) && rank > best) {
+            best = rank;
+            self->track = track;
+        }
+    }
+    for (unsigned i = 0; self->track && i < context->nb_streams; i++)
+        if (context->streams[i] != self->track)
+            context->streams[i]->discard = AVDISCARD_ALL;
+    if (count > 1)
+        print_warning("%s has %u audio tracks, and only stream %d is read; for another, pipe it "
+                      "from: ffmpeg -i FILE -map 0:STREAM -f wav -",
+                      self->source->name, count, self->track->index);
+}
+
+static bool is_tag(const AVPacket *packet, unsigned traits)
+{
+    static const char *const marks[] = {"ID3", "TAG", "APETAGEX", "LYRICS", "OpusHead", "OpusTags"};
+    if (packet->size < 8)
+        return false;
+    for (size_t i = 0; i < BFLY_COUNT(marks); i++)
+        if (memcmp(packet->data, marks[i], strlen(marks[i])) == 0)
+            return true;
+    return traits & CONTAINER_FRAMED && memcmp(packet->data, "\0\0\0", 4) == 0; /* padding */
+}
+
+/* The track's next packet. Some containers reveal their tracks only as these come. */
+static int read_packet(demuxer *self)
+{
+    AVPacket *packet = self->packet;
+    for (;;) {
+        self->av->av_packet_unref(packet);
+        int code = self->av->av_read_frame(self->context, packet);
+        if (code == AVERROR(EAGAIN))
+            continue;
+        if (code < 0)
+            return code;
+        if (!self->track && is_audio(self->context->streams[packet->stream_index]))
+            choose_track(self);
+        if (self->track && packet->stream_index == self->track->index)
+            return 0;
+    }
+}
+
+bfly_status demuxer_read(demuxer *self, bfly_error *error)
+{
+    libav_forget();
+    int code = read_packet(self);
+    bool at_end = self->io->eof_reached;
+    self->ended = code < 0;
+    self->stumbled = *libav_complaint() || (self->ended && code != AVERROR_EOF);
+    if (self->ended && (self->read_failure.status != BFLY_OK || (code != AVERROR_EOF && !at_end)))
+        return fail(self, code, "it goes on with something that is not the same audio", error);
+    if (!self->track)
+        return BFLY_FAIL(error, BFLY_INVALID, "it has no audio track%s",
+                         self->stumbled ? ", and is truncated" : "");
+    if (self->ended)
+        return BFLY_OK;
+    unsigned traits = self->container->traits;
+    self->is_tag = is_tag(self->packet, traits);
+    /* A bare frame comes as soon as it is whole, so one that waited for the end is not. Samples
+     * that can be sought have no packets of their own, and the last is short by right. */
+    self->is_partial = traits & CONTAINER_FRAMED ? at_end
+                                                 : self->packet->flags & AV_PKT_FLAG_CORRUPT &&
+                                                       !(traits & CONTAINER_SEEKS);
+    return BFLY_OK;
+}
+
+/* ---- Opening ---- */
+
+static bfly_status allocate(demuxer *self, bfly_error *error)
+{
+    const libav *av = self->av;
+    self->packet = av->av_packet_alloc();
+    self->context = av->avformat_alloc_context();
+    uint8_t *buffer = av->av_malloc(BUFFER_SIZE);
+    if (buffer)
+        self->io =
+            av->avio_alloc_context(buffer, BUFFER_SIZE, 0, self, read_bytes, NULL, seek_bytes);
+    if (!self->io)
+        av->av_free(buffer);
+    if (!self->io || !self->packet || !self->context)
+        return BFLY_FAIL_MEMORY(error);
+    self->context->pb = self->io;
+    self->context->flags |= AVFMT_FLAG_CUSTOM_IO;
+    self->context->io_open = open_nothing;
+    return BFLY_OK;
+}
+
+/* Some programs add this tag to any file, where it would be taken for a broken frame. */
+static int64_t size_without_id3v1(const byte_source *source)
+{
+    char mark[3] = "";
+    size_t held = 0;
+    if (source->size > ID3V1_SIZE)
+        source_read_at(source, source->size - ID3V1_SIZE, mark, sizeof mark, &held, NULL);
+    return source->size - (memcmp(mark, "TAG", sizeof mark) == 0 ? ID3V1_SIZE : 0);
+}
+
+bfly_status demuxer_open(demuxer *self, const libav *av, const byte_source *source,
+                         bfly_error *error)
+{
+    *self = (demuxer){.av = av, .source = source, .size = size_without_id3v1(source)};
+    BFLY_TRY(allocate(self, error));
+    libav_forget();
+    /* A few telephony formats have no header, and are known only by their names. */
+    const AVInputFormat *format = NULL;
+    int score = av->av_probe_input_buffer2(self->io, &format, source->name, NULL, 0, 0);
+    if (score < 0 && score != AVERROR_INVALIDDATA)
+        return fail(self, score, "cannot read it", error);
+    self->container = score >= LEAST_SCORE ? container_find(format->name) : NULL;
+    if (!self->container)
+        return BFLY_FAIL(error, BFLY_INVALID,
+                         "it is not WAV, FLAC, MP3, M4A or another kind of audio that is read "
+                         "here, nor .npy; give --raw and --rate for bare samples");
+    int code = av->avformat_open_input(&self->context, "", format, NULL);
+    if (code < 0)
+        return fail(self, code,
+                    self->io->eof_reached ? "it is truncated" : "its header cannot be read", error);
+    choose_track(self);
+    return BFLY_OK;
+}
+
+void demuxer_close(demuxer *self)
+{
+    const libav *av = self->av;
+    av->avformat_close_input(&self->context);
+    if (self->io)
+        av->av_free(self->io->buffer);
+    av->avio_context_free(&self->io);
+    av->av_packet_free(&self->packet);
+}

@@ -1,0 +1,36 @@
+/* The packets of a file's audio track, through libavformat. It reads from the source alone, which
+ * must be a file, and opens nothing. It belongs to one thread, and must not be moved once open. */
+#ifndef BFLY_CLIENT_CLI_INPUT_DEMUXER_H
+#define BFLY_CLIENT_CLI_INPUT_DEMUXER_H
+
+#include "client/cli/input/container.h"
+#include "client/cli/input/libav.h"
+#include "client/cli/input/source.h"
+
+typedef struct demuxer {
+    const libav *av;
+    const byte_source *source;
+    int64_t size, position;  /* in the source */
+    bfly_error read_failure; /* of the source */
+    AVIOContext *io;
+    AVFormatContext *context;
+
+    const container *container; /* NULL if the file is not of a kind that is read */
+    AVStream *track;            /* known once a packet has been asked for */
+
+    /* What demuxer_read() found. */
+    AVPacket *packet;
+    bool ended;      /* there is no packet */
+    bool stumbled;   /* over something on the way that made no sense */
+    bool is_partial; /* the file ends within this packet */
+    bool is_tag; /* it is not audio, but what files begin and end with, where they were joined */
+} demuxer;
+
+/* Whatever the result, demuxer_close() is to be called. */
+bfly_status demuxer_open(demuxer *self, const libav *av, const byte_source *source,
+                         bfly_error *error);
+void demuxer_close(demuxer *self);
+
+bfly_status demuxer_read(demuxer *self, bfly_error *error);
+
+#endif

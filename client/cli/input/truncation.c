@@ -1,0 +1,211 @@
+#include "client/cli/input/truncation.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+#include "client/cli/print.h"
+#include "core/base/limits.h"
+
+enum {
+    HEADER_SIZE = 4096, /* holds the sizes at a file's start */
+    TAIL_SIZE = 8192,   /* more than padding */
+    MOST_BOXES = 1 << 16,
+
+    TS_PACKET_SIZE = 188,
+    FLV_HEADER_SIZE = 11,
+
+    PAGE_FLAGS = 5,
+    PAGE_IS_LAST = 4,
+    PAGE_HEADER_SIZE = 27, /* its last byte counts the lengths that follow */
+    LARGEST_PAGE = PAGE_HEADER_SIZE + 255 + 255 * 255,
+};
+
+bool size_is_placeholder(uint64_t size)
+{
+    /* They lie near 2 and 4 GiB, rounded in various ways, and headers may be added to them. */
+    return size == 0 || (size >= 0x7effff00 && size <= 0x7f000100) ||
+           (size >= 0x7fff0000 && size <= 0x80000100) || (size >= 0xffff0000 && size <= UINT32_MAX);
+}
+
+/* Bytes from elsewhere in the file, as the head of a source. */
+static byte_source peek_at(const byte_source *source, int64_t offset, uint8_t *bytes, size_t size)
+{
+    byte_source part = {.head = bytes};
+    source_read_at(source, BFLY_MAX(0, offset), bytes, size, &part.held, NULL);
+    return part;
+}
+
+/* 0 if the file is too short to hold it. */
+static uint64_t field(const byte_source *source, uint64_t offset, size_t size, bool big_endian)
+{
+    return offset + size <= source->held ? source_number(source, offset, size, big_endian) : 0;
+}
+
+/* ---- The size of a file by its header; 0 where it does not say ---- */
+
+static uint64_t short_size(const byte_source *source, size_t offset, bool big_endian,
+                           uint64_t added)
+{
+    uint64_t size = field(source, offset, 4, big_endian);
+    return size_is_placeholder(size) ? 0 : size + added;
+}
+
+static uint64_t long_size(const byte_source *source, size_t offset)
+{
+    uint64_t size = field(source, offset, 8, false);
+    return size < INT64_MAX ? size : 0;
+}
+
+static uint64_t asf_size(const byte_source *source)
+{
+    /* The file's properties: their GUID, their size and the file's GUID come before its size. */
+    const uint8_t *properties = memmem(source->head, source->held, "\xa1\xdc\xab\x8c\x47\xa9", 6);
+    return properties ? long_size(source, (size_t)(properties - source->head) + 40) : 0;
+}
+
+/* MP4 and CAF have no total, only a run of chunks. Those of another file may follow, or junk. */
+static uint64_t chunks_size(const byte_source *source, bool is_caf)
+{
+    uint64_t end = is_caf ? 8 : 0;
+    for (int count = 0; end < (uint64_t)source->size; count++) {
+        uint8_t bytes[16];
+        byte_source chunk = peek_at(source, (int64_t)end, bytes, sizeof bytes);
+        uint64_t size = is_caf ? field(&chunk, 4, 8, true) : field(&chunk, 0, 4, true);
+        if (!is_caf && size == 1)
+            size = field(&chunk, 8, 8, true);
+        uint64_t next = end + BFLY_MIN(size, INT64_MAX) + (is_caf ? 12 : 0);
+        bool is_needed = is_caf ? source_has(&chunk, 0, "data")
+                                : source_has(&chunk, 4, "mdat") || source_has(&chunk, 4, "moo");
+        bool is_sized = size >= (is_caf && !is_needed ? 0 : 8) && next < INT64_MAX;
+        if ((is_needed && !is_sized) || count == MOST_BOXES)
+            return 0;
+        if (!is_sized || (!is_needed && next > (uint64_t)source->size) ||
+            (end > 0 && source_has(&chunk, 4, "ftyp")))
+            break;
+        end = next;
+    }
+    return end;
+}
+
+static uint64_t declared_size(const byte_source *source)
+{
+    if (source_has(source, 0, "RIFF"))
+        return short_size(source, 4, false, 8);
+    if (source_has(source, 0, "RIFX") || source_has(source, 0, "FORM"))
+        return short_size(source, 4, true, 8);
+    if (source_has(source, 0, ".snd") || source_has(source, 0, "dns.")) {
+        bool big_endian = source->head[0] == '.';
+        return short_size(source, 8, big_endian, field(source, 4, 4, big_endian));
+    }
+    if (source_has(source, 0, "riff"))
+        return long_size(source, 16);
+    if (source_has(source, 0, "RF64"))
+        return long_size(source, 20);
+    if (source_has(source, 0, "\x30\x26\xb2\x75"))
+        return asf_size(source);
+    if (source_has(source, 0, "caff") || source_has(source, 4, "ftyp"))
+        return chunks_size(source, source_has(source, 0, "caff"));
+    return 0;
+}
+
+/* ---- The same, by a count of samples ---- */
+
+/* MATLAB's files hold two matrices: the rate, and then the samples. */
+static uint64_t matlab_size(const byte_source *source)
+{
+    if (source_has(source, 0, "MATLAB 5")) {
+        bool big_endian = source_has(source, 126, "MI");
+        uint64_t second = 136 + field(source, 132, 4, big_endian);
+        return second + field(source, second + 4, 4, big_endian);
+    }
+    bool big_endian = field(source, 0, 4, true) == 1000;
+    uint64_t type = field(source, 39, 4, big_endian) % 100 / 10; /* double, float, int32, int16 */
+    uint64_t count = field(source, 43, 4, big_endian) * field(source, 47, 4, big_endian);
+    return 59 + field(source, 55, 4, big_endian) + count * (type == 0 ? 8 : type < 3 ? 4 : 2);
+}
+
+static uint64_t counted_size(const byte_source *source)
+{
+    if (source_has(source, 0, "MATLAB 5") || source_has(source, 20, "samplerate"))
+        return matlab_size(source);
+    if (source_has(source, 0, "ALawSoundFile"))
+        return short_size(source, 18, true, 32);
+    if (source_has(source, 0, "2BIT")) /* AVR */
+        return 128 + field(source, 26, 4, true) * field(source, 14, 2, true) / 8 *
+                         (field(source, 12, 2, true) ? 2 : 1);
+    return 0;
+}
+
+bfly_status check_declared_size(byte_source *source, bool *is_whole, bfly_error *error)
+{
+    BFLY_TRY(source_peek(source, HEADER_SIZE, error));
+    uint64_t declared = declared_size(source);
+    if (!declared)
+        declared = counted_size(source);
+    *is_whole = declared > 0;
+    if (declared > (uint64_t)source->size + 1) /* Some programs leave out a last padding byte. */
+        return BFLY_FAIL(error, BFLY_INVALID,
+                         "it is truncated: it has %" PRId64 " of the %" PRIu64
+                         " bytes that its header declares",
+                         source->size, declared);
+    return BFLY_OK;
+}
+
+void warn_of_excess(const byte_source *source)
+{
+    uint64_t declared = declared_size(source);
+    uint8_t bytes[8];
+    byte_source next = peek_at(source, (int64_t)declared, bytes, sizeof bytes);
+    bool is_tag = source_has(&next, 0, "ID3") || source_has(&next, 0, "APETAGEX");
+    bool has_sequels = source_has(source, 8, "AVI "); /* past 1 GiB, which are read */
+    if (declared && (uint64_t)source->size > declared + TAIL_SIZE && !is_tag && !has_sequels)
+        print_warning("%s goes on after the end that its header declares, and the rest may not be "
+                      "read; if files were joined, give them one by one",
+                      source->name);
+}
+
+/* ---- Streams, which declare no size ---- */
+
+static bool lacks_last_page(const byte_source *source)
+{
+    uint8_t tail[LARGEST_PAGE];
+    size_t size = 0;
+    if (source_read_at(source, BFLY_MAX(0, source->size - LARGEST_PAGE), tail, sizeof tail, &size,
+                       NULL) != BFLY_OK)
+        return false;
+    const uint8_t *end = tail + size;
+    const uint8_t *last = NULL;
+    for (const uint8_t *page = tail; (page = memmem(page, (size_t)(end - page), "OggS", 5));)
+        last = page++;
+    if (!last)
+        return false;
+    size_t held = (size_t)(end - last);
+    if (held < PAGE_HEADER_SIZE)
+        return true;
+    size_t length_count = last[PAGE_HEADER_SIZE - 1];
+    size_t needed = PAGE_HEADER_SIZE + length_count;
+    for (size_t i = 0; i < length_count && needed <= held; i++)
+        needed += last[PAGE_HEADER_SIZE + i];
+    return needed > held || !(last[PAGE_FLAGS] & PAGE_IS_LAST);
+}
+
+/* Each of FLV's tags ends with its own size. */
+static bool lacks_last_tag(const byte_source *source)
+{
+    uint8_t bytes[4];
+    byte_source tail = peek_at(source, source->size - 4, bytes, sizeof bytes);
+    uint64_t size = field(&tail, 0, 4, true);
+    byte_source tag = peek_at(source, source->size - 4 - (int64_t)size, bytes, sizeof bytes);
+    return field(&tag, 1, 3, true) + FLV_HEADER_SIZE != size;
+}
+
+bool ends_within_unit(const byte_source *source)
+{
+    if (source_has(source, 0, "OggS"))
+        return lacks_last_page(source);
+    if (source_has(source, 0, "FLV"))
+        return lacks_last_tag(source);
+    if (source_has(source, 0, "G@") && source_has(source, TS_PACKET_SIZE, "G"))
+        return source->size % TS_PACKET_SIZE != 0;
+    return false;
+}

@@ -164,23 +164,38 @@ static int64_t size_without_id3v1(const byte_source *source)
     return source->size - (memcmp(mark, "TAG", sizeof mark) == 0 ? ID3V1_SIZE : 0);
 }
 
+static bfly_status identify(demuxer *self, const AVInputFormat **format, bfly_error *error)
+{
+    /* Trying every format takes a fair part of the time of a short file. */
+    int score = AVPROBE_SCORE_MAX;
+    if (source_has(self->source, 0, "fLaC"))
+        *format = self->av->av_find_input_format("flac");
+    /* A few telephony formats have no header, and are known only by their names. */
+    if (!*format)
+        score = self->av->av_probe_input_buffer2(self->io, format, self->source->name, NULL, 0, 0);
+    if (score < 0 && score != AVERROR_INVALIDDATA)
+        return fail(self, score, "cannot read it", error);
+    self->container = score >= LEAST_SCORE && *format ? container_find((*format)->name) : NULL;
+    if (!self->container)
+        return BFLY_FAIL(error, BFLY_INVALID,
+                         "it is not WAV, FLAC, MP3, M4A or another kind of audio that is read "
+                         "here, nor .npy; give --raw and --rate for bare samples");
+    return BFLY_OK;
+}
+
 bfly_status demuxer_open(demuxer *self, const libav *av, const byte_source *source,
                          bfly_error *error)
 {
     *self = (demuxer){.av = av, .source = source, .size = size_without_id3v1(source)};
     BFLY_TRY(allocate(self, error));
     libav_forget();
-    /* A few telephony formats have no header, and are known only by their names. */
     const AVInputFormat *format = NULL;
-    int score = av->av_probe_input_buffer2(self->io, &format, source->name, NULL, 0, 0);
-    if (score < 0 && score != AVERROR_INVALIDDATA)
-        return fail(self, score, "cannot read it", error);
-    self->container = score >= LEAST_SCORE ? container_find(format->name) : NULL;
-    if (!self->container)
-        return BFLY_FAIL(error, BFLY_INVALID,
-                         "it is not WAV, FLAC, MP3, M4A or another kind of audio that is read "
-                         "here, nor .npy; give --raw and --rate for bare samples");
-    int code = av->avformat_open_input(&self->context, "", format, NULL);
+    BFLY_TRY(identify(self, &format, error));
+    AVDictionary *options = NULL;
+    if (strcmp(format->name, "flac") == 0) /* Its parser is slow when fed a kilobyte at a time. */
+        av->av_dict_set(&options, "raw_packet_size", "32768", 0);
+    int code = av->avformat_open_input(&self->context, "", format, &options);
+    av->av_dict_free(&options);
     if (code < 0)
         return fail(self, code,
                     self->io->eof_reached ? "it is truncated" : "its header cannot be read", error);

@@ -66,6 +66,7 @@ command_sources = files(
   'input/entry.c',
   'input/input.c',
   'input/libav.c',
+  'input/mp4_index.c',
   'input/npy.c',
   'input/pcm.c',
   'input/shell.c',

@@ -317,7 +317,7 @@ static bool can_seek(const audio_input *input)
     const decoder *self = input->decoder;
     enum AVCodecID codec = self->codec->codec_id;
     AVRational tick = self->packets.track->time_base;
-    return self->packets.container->traits & CONTAINER_SEEKS &&
+    return self->packets.container->traits & CONTAINER_SEEKS && !self->packets.index &&
            self->first_time != AV_NOPTS_VALUE && tick.num == 1 && tick.den == (int)input->rate &&
            (codec == AV_CODEC_ID_FLAC || codec == AV_CODEC_ID_ALAC ||
             self->av->av_get_exact_bits_per_sample(codec) >= 8);

@@ -1,6 +1,7 @@
 #include "client/cli/input/demuxer.h"
 
 #include <errno.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "client/cli/print.h"
@@ -10,6 +11,7 @@ enum {
     BUFFER_SIZE = 1 << 16,
     LEAST_SCORE = 2, /* of a probe; a name alone scores 1, and so do chance bytes */
     ID3V1_SIZE = 128,
+    LARGEST_PACKET = 1 << 24,
 };
 
 /* ---- The source, as libavformat sees it ---- */
@@ -22,6 +24,8 @@ static int read_bytes(void *context, uint8_t *target, int capacity)
     if (source_read_at(self->source, self->position, target, wanted, &size, &self->read_failure) !=
         BFLY_OK)
         return AVERROR(EIO);
+    if (self->index)
+        mp4_index_shorten(self->index, self->position, target, size);
     self->position += (int64_t)size;
     return size ? (int)size : AVERROR_EOF;
 }
@@ -91,6 +95,21 @@ static bool is_tag(const AVPacket *packet, unsigned traits)
     return traits & CONTAINER_FRAMED && memcmp(packet->data, "\0\0\0", 4) == 0; /* padding */
 }
 
+static int read_indexed_packet(demuxer *self)
+{
+    int64_t offset = 0;
+    uint32_t size = 0;
+    if (!mp4_index_next(self->index, &offset, &size))
+        return AVERROR_EOF;
+    if (size > LARGEST_PACKET || offset + size > self->source->size)
+        return AVERROR_INVALIDDATA;
+    int code = self->av->av_new_packet(self->packet, (int)size);
+    size_t held = 0;
+    if (code == 0)
+        source_read_at(self->source, offset, self->packet->data, size, &held, &self->read_failure);
+    return code == 0 && held < size ? AVERROR(EIO) : code;
+}
+
 /* The track's next packet. Some containers reveal their tracks only as these come. */
 static int read_packet(demuxer *self)
 {
@@ -100,6 +119,8 @@ static int read_packet(demuxer *self)
         int code = self->av->av_read_frame(self->context, packet);
         if (code == AVERROR(EAGAIN))
             continue;
+        if (code == AVERROR_EOF && self->index)
+            return read_indexed_packet(self);
         if (code < 0)
             return code;
         if (!self->track && is_audio(self->context->streams[packet->stream_index]))
@@ -186,7 +207,10 @@ static bfly_status identify(demuxer *self, const AVInputFormat **format, bfly_er
 bfly_status demuxer_open(demuxer *self, const libav *av, const byte_source *source,
                          bfly_error *error)
 {
-    *self = (demuxer){.av = av, .source = source, .size = size_without_id3v1(source)};
+    *self = (demuxer){.av = av,
+                      .source = source,
+                      .size = size_without_id3v1(source),
+                      .index = mp4_index_open(source)};
     BFLY_TRY(allocate(self, error));
     libav_forget();
     const AVInputFormat *format = NULL;
@@ -211,4 +235,5 @@ void demuxer_close(demuxer *self)
         av->av_free(self->io->buffer);
     av->avio_context_free(&self->io);
     av->av_packet_free(&self->packet);
+    free(self->index);
 }

@@ -5,6 +5,7 @@
 
 #include "client/cli/input/container.h"
 #include "client/cli/input/libav.h"
+#include "client/cli/input/mp4_index.h"
 #include "client/cli/input/source.h"
 
 typedef struct demuxer {
@@ -12,6 +13,7 @@ typedef struct demuxer {
     const byte_source *source;
     int64_t size, position;  /* in the source */
     bfly_error read_failure; /* of the source */
+    mp4_index *index;        /* NULL unless it is a long MP4 file */
     AVIOContext *io;
     AVFormatContext *context;
 

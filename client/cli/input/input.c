@@ -44,6 +44,7 @@ static bool is_text(const byte_source *source)
 static bfly_status open_decoded(audio_input *input, bfly_error *error)
 {
     byte_source *source = &input->source;
+    BFLY_TRY(source_peek(source, DECLARATION_SIZE, error));
     BFLY_TRY(source_make_file(source, error));
     BFLY_TRY(check_declared_size(source, &input->is_whole, error));
     /* FFmpeg takes the samples of big-endian WAV for little-endian. */

@@ -7,8 +7,7 @@
 #include "core/base/limits.h"
 
 enum {
-    HEADER_SIZE = 4096, /* holds the sizes at a file's start */
-    TAIL_SIZE = 8192,   /* more than padding */
+    TAIL_SIZE = 8192, /* more than padding */
     MOST_BOXES = 1 << 16,
 
     TS_PACKET_SIZE = 188,
@@ -136,9 +135,8 @@ static uint64_t counted_size(const byte_source *source)
     return 0;
 }
 
-bfly_status check_declared_size(byte_source *source, bool *is_whole, bfly_error *error)
+bfly_status check_declared_size(const byte_source *source, bool *is_whole, bfly_error *error)
 {
-    BFLY_TRY(source_peek(source, HEADER_SIZE, error));
     uint64_t declared = declared_size(source);
     if (!declared)
         declared = counted_size(source);

@@ -1,11 +1,14 @@
 /* The headers of .npy and WAV files, and the samples after them. An input is a byte of options,
- * then the file. What bfly leaves to libsndfile is refused here, since that parser is not ours. */
+ * then the file. What bfly leaves to FFmpeg or libsndfile is refused here, since those parsers are
+ * not ours; the sizes that it reads beforehand, and the index of an MP4 file, are. */
 #include <fcntl.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
 #include "client/cli/input/input.h"
+#include "client/cli/input/mp4_index.h"
+#include "client/cli/input/truncation.h"
 #include "tests/fuzz/fuzz.h"
 
 #define AUDIO_FILE "audio"
@@ -17,13 +20,26 @@ enum {
     PIPE_CAPACITY = 65536,
 };
 
-__typeof__(sf_open_fd) __wrap_sf_open_fd;
+__typeof__(decoder_open) __wrap_decoder_open;
+__typeof__(sndfile_open) __wrap_sndfile_open;
 
-SNDFILE *__wrap_sf_open_fd(int descriptor, int mode, SF_INFO *info, int close_descriptor)
+bfly_status __wrap_decoder_open(audio_input *input, bool *recognized, bfly_error *error)
 {
-    (void)mode, (void)info, (void)close_descriptor;
-    close(descriptor);
-    return NULL;
+    *recognized = ends_within_unit(&input->source);
+    mp4_index *index = mp4_index_open(&input->source);
+    int64_t offset = 0;
+    uint32_t size = 0;
+    for (int count = 0; index && count < PIPE_CAPACITY && mp4_index_next(index, &offset, &size);
+         count++)
+        REQUIRE(offset >= 0);
+    free(index);
+    return BFLY_FAIL(error, BFLY_INVALID, "it needs a decoder");
+}
+
+bool __wrap_sndfile_open(audio_input *input)
+{
+    (void)input;
+    return false;
 }
 
 typedef struct recording {

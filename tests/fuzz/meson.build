@@ -1,7 +1,7 @@
 # With libFuzzer (see scripts/fuzz) each target is a fuzzer. Otherwise it replays its corpus.
 # `wraps` are functions that the target replaces, so that no input reaches the rest of the machine.
 fuzz_targets = {
-  'audio': {'dependencies': command_dep, 'wraps': ['sf_open_fd']},
+  'audio': {'dependencies': command_dep, 'wraps': ['decoder_open', 'sndfile_open']},
   'checkpoint': {'dependencies': base_dep},
   'config': {'dependencies': ops_dep, 'wraps': ['bfly_keys_read', 'getgrnam_r']},
   'lists': {'dependencies': command_dep, 'wraps': ['access', 'stat64']},

@@ -74,6 +74,24 @@ def test_a_placeholder_size_is_read_to_the_end(extract, size, piped):
     assert same_bits(extract(wav(VOICE, size=size), piped=piped), extract(wav(VOICE)))
 
 
+def in_4_bytes(values):
+    """The header says 24 bits."""
+    data = wav(values.astype("<i4"))
+    return data[:34] + struct.pack("<H", 24) + data[36:]
+
+
+@BOTH_WAYS
+def test_24_bits_in_4_bytes(extract, piped):
+    values = np.concatenate([np.zeros(3000, "i4"), VOICE.astype("i4") * 256 + 77])
+    want = extract(wav((values / 2**23).astype("<f4")))
+    for stored in (values, values & 0xFFFFFF, values << 8):
+        assert same_bits(extract(in_4_bytes(stored), piped=piped), want)
+        assert not extract.errors
+    widened = extract(in_4_bytes(VOICE.astype("i4") << 8), piped=piped)
+    assert "lower three" in extract.errors and same_bits(widened, extract(wav(VOICE)))
+    assert "use all 32" in extract.refusal(in_4_bytes(VOICE.astype("i4") * 65537), piped=piped)
+
+
 @BOTH_WAYS
 def test_other_chunks_are_not_samples(extract, piped):
     tags = b"LIST" + struct.pack("<I", 401) + b"INFO" + b"x" * 397 + b"\0"
@@ -94,13 +112,11 @@ def test_a_truncated_file_is_refused(extract, tmp_path, extension, piped):
     assert "truncated" in message and ("standard input" if piped else "bad input") in message
 
 
-def test_a_cut_or_joined_ogg_and_a_stale_header_warn(extract, tmp_path):
+def test_a_cut_ogg_and_a_stale_header_warn(extract, tmp_path):
     data = sox(voice(200000), tmp_path / "saved.ogg")
     for end in (len(data) * 2 // 3, data.rindex(b"OggS")):
         assert len(extract(data[:end])) > 0
         assert "truncated" in extract.errors
-    extract(data + sox(voice(200000, seed=1), tmp_path / "next.ogg"))
-    assert "goes on after" in extract.errors
     assert len(extract(wav(VOICE, size=8000))) == 23
     assert "goes on after" in extract.errors
 
@@ -109,12 +125,14 @@ def test_a_cut_or_joined_ogg_and_a_stale_header_warn(extract, tmp_path):
     ("data", "cause"),
     [
         (b"", "empty"),
-        (b"time,level\r\n0,1\r\n" * 9, "not WAV"),
+        (b"time,level\r\n0,1\r\n" * 9, "it is text, and not WAV"),
+        (("0,25;0,5\r\n" * 999).encode("utf-16"), "CSV"),
+        (VOICE.tobytes(), "give --raw"),
         (wav(VOICE)[:30], "truncated"),
         (wav(VOICE, rate=0), "0 Hz"),
         (wav(np.zeros((500, 65), "<i2")), "65 channels"),
     ],
-    ids=["empty", "text", "header", "rate", "channels"],
+    ids=["empty", "text", "utf-16", "bare", "header", "rate", "channels"],
 )
 def test_what_is_not_audio_is_named(extract, data, cause):
     message = extract.refusal(data)

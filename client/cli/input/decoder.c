@@ -117,6 +117,8 @@ static bfly_status describe(audio_input *input, bfly_error *error)
                              .kind = is_float                     ? PCM_FLOAT
                                      : format == AV_SAMPLE_FMT_U8 ? PCM_UNSIGNED
                                                                   : PCM_SIGNED};
+    if (format == AV_SAMPLE_FMT_S32 && self->codec->bits_per_raw_sample <= 24)
+        encoding.padding = PCM_PADDED_BELOW;
     uint32_t rate = (uint32_t)self->codec->sample_rate; /* An MP3 frame has the one before's. */
     uint32_t channels = (uint32_t)self->frame->ch_layout.nb_channels;
     self->planar = format != self->frame->format && channels > 1;

@@ -201,7 +201,7 @@ static bool open_tables(mp4_index *index, box media)
     index->long_offsets = long_offsets.end != 0;
     return number_at(source, find_box(source, tables, "stsd").start + 4, 4) == 1 &&
            open_table(source, sizes, 8, index->common_size ? 0 : 4, &index->sizes) &&
-           index->sizes.count > SHOWN_PACKETS &&
+           index->sizes.count > SHOWN_PACKETS && index->sizes.count < source->size &&
            open_table(source, index->long_offsets ? long_offsets : find_box(source, tables, "stco"),
                       4, index->long_offsets ? 8 : 4, &index->chunks) &&
            open_table(source, find_box(source, tables, "stsc"), 4, 12, &index->chunk_runs) &&

@@ -25,7 +25,9 @@ bfly_format pcm_wire_format(const pcm_encoding *encoding)
     };
     /* Floats hold 24 bits exactly. As s32, quiet ones would pass for values in the low bytes. */
     if (is_integer(encoding) && !encoding->as_numbers)
-        return encoding->size <= 2 ? BFLY_S16 : encoding->size == 3 ? BFLY_F32 : BFLY_S32;
+        return encoding->size <= 2                        ? BFLY_S16
+               : encoding->size == 3 || encoding->padding ? BFLY_F32
+                                                          : BFLY_S32;
     return formats[encoding->kind];
 }
 
@@ -39,7 +41,7 @@ size_t wire_format_size(bfly_format format)
 bool pcm_is_wire_format(const pcm_encoding *encoding)
 {
     return encoding->size == wire_format_size(pcm_wire_format(encoding)) && !encoding->big_endian &&
-           !encoding->spare_bits && encoding->kind != PCM_UNSIGNED &&
+           !encoding->padding && encoding->kind != PCM_UNSIGNED &&
            !(is_integer(encoding) && encoding->as_numbers);
 }
 
@@ -73,14 +75,15 @@ static inline void convert(pcm_encoding encoding, size_t size, const uint8_t *fr
 {
     assert(size >= 1 && size <= 8);
     bool fractions = is_integer(&encoding) && !encoding.as_numbers;
+    int shift = encoding.padding == PCM_PADDED_ABOVE ? 8 : 0;
     uint64_t midpoint = encoding.kind == PCM_UNSIGNED ? UINT64_C(1) << 63 : 0;
     for (size_t i = 0; i < count; i++) {
-        uint64_t bits = load(from + i * size, size, encoding.big_endian) << encoding.spare_bits;
+        uint64_t bits = load(from + i * size, size, encoding.big_endian) << shift;
         if (!fractions)
             ((float *)to)[i] = to_float(encoding.kind, bits, size);
         else if (size <= 2)
             ((uint16_t *)to)[i] = (uint16_t)((bits ^ midpoint) >> 48);
-        else if (size == 3)
+        else if (size == 3 || encoding.padding)
             ((float *)to)[i] = (float)(int32_t)((bits ^ midpoint) >> 32) * 0x1p-31F;
         else
             ((uint32_t *)to)[i] = (uint32_t)((bits ^ midpoint) >> 32);
@@ -90,9 +93,12 @@ static inline void convert(pcm_encoding encoding, size_t size, const uint8_t *fr
 void pcm_convert(const pcm_encoding *encoding, const void *from, size_t count, void *to)
 {
     size_t parts = encoding->kind == PCM_COMPLEX ? 2 : 1;
-    /* 24-bit audio is common enough to have a loop compiled for it. */
+    /* 24-bit audio is common enough to have loops compiled for it. */
     if (encoding->size == 3 && !encoding->big_endian && !encoding->as_numbers)
         convert((pcm_encoding){.kind = PCM_SIGNED}, 3, from, count, to);
+    else if (encoding->padding == PCM_PADDED_BELOW)
+        convert((pcm_encoding){.kind = PCM_SIGNED, .padding = PCM_PADDED_BELOW}, 4, from, count,
+                to);
     else
         convert(*encoding, encoding->size / parts, from, count * parts, to);
 }

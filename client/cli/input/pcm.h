@@ -19,10 +19,17 @@ typedef enum pcm_kind {
     PCM_ALAW,
 } pcm_kind;
 
+/* Where 24 bits are stored in 4 bytes, the one that is spare. */
+typedef enum pcm_padding {
+    PCM_UNPADDED,
+    PCM_PADDED_BELOW,
+    PCM_PADDED_ABOVE,
+} pcm_padding;
+
 typedef struct pcm_encoding {
     size_t size; /* bytes of one value; of both parts, if it is complex */
     pcm_kind kind;
-    unsigned spare_bits; /* at the top of an integer */
+    pcm_padding padding;
     bool big_endian;
     bool as_numbers; /* integers stand for themselves, and not for a fraction of full scale */
 } pcm_encoding;

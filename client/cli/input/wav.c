@@ -80,7 +80,7 @@ static bfly_status find_spare_byte(audio_input *input, bfly_error *error)
         print_warning("%s has 24 bits in 4 bytes, and is too quiet to tell which three hold them; "
                       "the lower three are read",
                       source->name);
-    input->encoding.spare_bits = uses_top ? 0 : 8;
+    input->encoding.padding = uses_top ? PCM_PADDED_BELOW : PCM_PADDED_ABOVE;
     return BFLY_OK;
 }
 

@@ -4,6 +4,7 @@ stored as JSON, and `tables`, which writes them as Markdown. docs/performance.md
 
 from . import (
     cores,
+    decoding,
     denormals,
     file,
     growth,
@@ -25,6 +26,7 @@ SECTIONS = {
         python,
         file,
         sync,
+        decoding,
         streams,
         workers,
         cores,

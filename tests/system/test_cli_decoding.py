@@ -247,23 +247,22 @@ def test_an_empty_recording(extract, tmp_path, extension):
     assert "truncated" not in extract.errors
 
 
-@pytest.mark.parametrize(
-    "words",
-    [
-        "-i long.mp4 -c copy a.mp4",
-        "-ss 1.3 -i long.mp4 -t 42.123 -c copy -movflags faststart a.mp4",
-        "-i long.mp4 -f lavfi -i color=s=16x16:r=3:d=45 -c:a copy -c:v mpeg4 -use_editlist 0 a.mp4",
-        "-stream_loop 700 -i short.m4a -c copy a.m4a",
-    ],
-    ids=["plain", "edited", "video", "aac"],
-)
-def test_an_mp4_with_more_packets_than_ffmpeg_is_shown(ffmpeg, as_ffmpeg, words):
-    if "short" in words:
-        ffmpeg("-i mono.wav -ar 8000 short.m4a")
-    else:
-        encoder = "-c:a libopus -frame_duration 2.5 -compression_level 0 -b:a 400k"
-        ffmpeg(f"-stream_loop 14 -i stereo.wav {encoder} long.mp4")
-    assert not as_ffmpeg(ffmpeg(words), "spectrum --n-fft 64 --hop 101")
+def test_an_m4a_with_more_packets_than_ffmpeg_is_shown(ffmpeg, as_ffmpeg):
+    ffmpeg("-i mono.wav -ar 8000 -b:a 48k short.m4a")
+    data = ffmpeg("-stream_loop 760 -i short.m4a -c copy a.m4a")
+    assert not as_ffmpeg(data, "spectrum --n-fft 64 --hop 1001")
+
+
+def test_such_a_file_with_video_and_an_edit(ffmpeg, as_ffmpeg):
+    """Its packets are as short as they can be, to have many."""
+    codecs = "-c:a libopus -frame_duration 2.5 -compression_level 0 -c:v mpeg4"
+    video = "-f lavfi -i color=s=16x16:r=3:d=45"
+    whole = ffmpeg(f"-stream_loop 14 -i mono.wav {video} {codecs} -use_editlist 0 long.mp4")
+    edited = bytearray(ffmpeg("-ss 0.3 -i long.mp4 -c copy -movflags faststart a.mp4"))
+    duration = edited.index(b"elst", edited.index(b"vide")) + 12
+    edited[duration : duration + 4] = (43210).to_bytes(4, "big")  # ms
+    for data in (whole, bytes(edited)):
+        assert not as_ffmpeg(data, "spectrum --n-fft 64 --hop 101")
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,4 @@
-"""`bfly mel` on compressed audio: corpora beside an earlier bfly, and the memory for a long file."""
+"""`bfly mel` on compressed audio: corpora beside 0.1.0, and the memory for a long file."""
 
 import functools
 import itertools

@@ -78,7 +78,7 @@ static void choose_track(demuxer *self)
     for (unsigned i = 0; self->track && i < context->nb_streams; i++)
         if (context->streams[i] != self->track)
             context->streams[i]->discard = AVDISCARD_ALL;
-    if (count > 1)
+    if (self->track && count > 1)
         print_warning("%s has %u audio tracks, and only stream %d is read; for another, pipe it "
                       "from: ffmpeg -i FILE -map 0:STREAM -f wav -",
                       self->source->name, count, self->track->index);

@@ -44,6 +44,16 @@ def files_in(folder):
     return sorted(str(path.relative_to(folder)) for path in folder.rglob("*") if path.is_file())
 
 
+def test_clips_that_fit_a_jobs_shared_memory_or_not(mel, check, tmp_path):
+    """In the long ones, which hide their length, the result and then the samples do not fit."""
+    clips = save(tmp_path / "in", *(f"{number}" for number in range(20)))
+    for name, count in {"1a": 1_500_000, "1b": 2_200_000}.items():
+        clips[name] = voice(count)
+        (tmp_path / f"in/{name}.wav").write_bytes(wav(clips[name], size=0xFFFFFFFF))
+    mel("in", "--jobs", 2)
+    check(clips)
+
+
 @pytest.mark.parametrize("form", ["npy", "ark"])
 def test_a_tree_is_mirrored(mel, check, tmp_path, form):
     clips = save(tmp_path / "in", "a", "x/a", "x/y/é.1")

@@ -35,7 +35,8 @@ typedef struct crew {
 
 typedef struct worker {
     crew *team;
-    invocation run; /* a copy, with a connection of its own */
+    invocation run;           /* a copy, with a connection of its own */
+    bfly_buffer *clip_memory; /* may be NULL */
     pthread_t thread;
 } worker;
 

@@ -6,6 +6,10 @@
 #include "client/cli/daemon.h"
 #include "client/cli/print.h"
 
+enum {
+    LEAST_FOR_SHARING = 16, /* items; memory is slow to share */
+};
+
 /* ---- With the lock held ---- */
 
 static void settle(crew *team, corpus_item *item, bfly_status status, const bfly_error *error)
@@ -114,10 +118,11 @@ static bool is_passing(bfly_status status)
     return status == BFLY_UNAVAILABLE || status == BFLY_OVERLOADED || status == BFLY_DEADLINE;
 }
 
-static bfly_status attempt(worker *self, corpus_item *item, const extraction_task *task,
-                           bool *streamed, bfly_error *error)
+static bfly_status attempt(worker *self, corpus_item *item, extraction_task *task, bool *streamed,
+                           bfly_error *error)
 {
     extraction job;
+    task->clip_memory = self->clip_memory;
     bfly_status status = extraction_run(&job, &self->run, task, error);
     *streamed = job.stream;
     if (status == BFLY_OK) {
@@ -126,6 +131,11 @@ static bfly_status attempt(worker *self, corpus_item *item, const extraction_tas
         pthread_mutex_unlock(&self->team->lock);
     }
     extraction_close(&job);
+    /* A request that was given up might yet write there, and a full daemon needs the room. */
+    if (is_passing(status) || bfly_server_of(self->run.client)->reconnections > 0) {
+        bfly_buffer_free(self->clip_memory);
+        self->clip_memory = NULL;
+    }
     return status;
 }
 
@@ -152,6 +162,8 @@ static bfly_status make_result(worker *self, corpus_item *item, const byte_sourc
 static void work_through(worker *self)
 {
     crew *team = self->team;
+    if (team->total >= LEAST_FOR_SHARING)
+        bfly_buffer_create(self->run.client, CLIP_MEMORY_SIZE, &self->clip_memory, NULL);
     pthread_mutex_lock(&team->lock);
     for (corpus_item *item = NULL; (item = take_item(team));) {
         pthread_mutex_unlock(&team->lock);
@@ -181,6 +193,7 @@ void *worker_run(void *argument)
     else
         print_warning("going on with one job fewer: %s", error.message);
     bfly_disconnect(self->run.client);
+    bfly_buffer_free(self->clip_memory);
     eventfd_write(self->team->departures, 1);
     return NULL;
 }

@@ -2,6 +2,7 @@
  * gives the same bits in constant memory. */
 #include <math.h>
 #include <poll.h>
+#include <string.h>
 #include <strings.h>
 
 #include "client/cli/extract/extract.h"
@@ -126,6 +127,20 @@ static bfly_status fill(extraction *job, size_t least, size_t most, bfly_error *
     return BFLY_OK;
 }
 
+/* Reads until `target` has `most` samples or the input ends. */
+static bfly_status read_into(extraction *job, uint8_t *target, size_t most, size_t *count,
+                             bfly_error *error)
+{
+    size_t sample_size = input_sample_size(&job->input);
+    *count = 0;
+    for (size_t added = 0; *count < most && !job->input.ended; *count += added) {
+        BFLY_TRY(wait_for_input(job, error));
+        BFLY_TRY(
+            input_read(&job->input, target + *count * sample_size, most - *count, &added, error));
+    }
+    return BFLY_OK;
+}
+
 static bfly_status push_chunk(extraction *job, const pacing *pace, bfly_chunk chunk,
                               bfly_error *error)
 {
@@ -163,11 +178,7 @@ static bfly_status push_shared(extraction *job, const pacing *pace, bfly_error *
         uint8_t *slot = (uint8_t *)bfly_buffer_bytes(job->slots) +
                         turn % (pace->pushes + 1) * 2 * pace->slot_size;
         size_t count = 0;
-        for (size_t added = 0; count < pace->chunk && !job->input.ended; count += added) {
-            BFLY_TRY(wait_for_input(job, error));
-            BFLY_TRY(input_read(&job->input, slot + count * sample_size, pace->chunk - count,
-                                &added, error));
-        }
+        BFLY_TRY(read_into(job, slot, pace->chunk, &count, error));
         bfly_chunk chunk = {.samples = slot,
                             .size = count * sample_size,
                             .flags = job->input.ended ? BFLY_CHUNK_CLOSE : 0,
@@ -240,6 +251,27 @@ static bfly_status compute_segments(extraction *job, const pacing *pace, bfly_er
     return BFLY_OK;
 }
 
+/* Reads into the task's shared memory, and has the result put after the samples if it fits there.
+ * If the input does not end that soon, what was read becomes the job's samples. */
+static bfly_status compute_in_place(extraction *job, const pacing *pace, bfly_error *error)
+{
+    uint8_t *memory = bfly_buffer_bytes(job->task->clip_memory);
+    size_t sample_size = input_sample_size(&job->input);
+    size_t most = BFLY_MIN(pace->largest_clip, (CLIP_MEMORY_SIZE - SLOT_ALIGNMENT) / sample_size);
+    size_t count = 0;
+    BFLY_TRY(read_into(job, memory, most, &count, error));
+    if (!job->input.ended) {
+        BFLY_TRY(extraction_reserve(job, count + 1, error));
+        memcpy(job->samples, memory, count * sample_size);
+        job->sample_count = count;
+        return BFLY_OK;
+    }
+    size_t used = (count * sample_size / SLOT_ALIGNMENT + 1) * SLOT_ALIGNMENT;
+    job->request.result = memory + used;
+    job->request.result_size = CLIP_MEMORY_SIZE - used;
+    return extraction_compute_from(job, memory, count, error);
+}
+
 bfly_status extract_audio(extraction *job, bfly_error *error)
 {
     invocation *run = job->run;
@@ -259,6 +291,11 @@ bfly_status extract_audio(extraction *job, bfly_error *error)
     bool is_long = length != UNKNOWN_LENGTH && length > pace.largest_clip;
     if (running || is_long || run->texts[FLAG_CHUNK])
         return stream_audio(job, &pace, error);
+    if (job->task->clip_memory) {
+        BFLY_TRY(compute_in_place(job, &pace, error));
+        if (job->input.ended)
+            return BFLY_OK;
+    }
     BFLY_TRY(fill(job, pace.largest_clip + 1, pace.largest_clip + 1, error));
     return job->input.ended ? extraction_compute(job, error) : stream_audio(job, &pace, error);
 }

@@ -133,17 +133,24 @@ static bfly_status take_result(extraction *job, const bfly_reply *reply, bfly_er
     return extraction_emit(job, array->values, array->size, error);
 }
 
-bfly_status extraction_compute(extraction *job, bfly_error *error)
+bfly_status extraction_compute_from(extraction *job, const void *samples, size_t count,
+                                    bfly_error *error)
 {
     bfly_reply *reply = NULL;
-    size_t size = job->sample_count * input_sample_size(&job->input);
-    job->sample_count = 0;
+    size_t size = count * input_sample_size(&job->input);
     bfly_status status =
-        bfly_compute(job->run->client, &job->request, job->samples, size, &reply, error);
+        bfly_compute(job->run->client, &job->request, samples, size, &reply, error);
     BFLY_TRY(source_blame(&job->input.source, status, error));
     status = take_result(job, reply, error);
     bfly_reply_free(reply);
     return status;
+}
+
+bfly_status extraction_compute(extraction *job, bfly_error *error)
+{
+    size_t count = job->sample_count;
+    job->sample_count = 0;
+    return extraction_compute_from(job, job->samples, count, error);
 }
 
 static bfly_status check_input(invocation *run, const audio_input *input, bfly_output output,

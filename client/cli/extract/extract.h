@@ -17,18 +17,23 @@ typedef struct table_layout {
     void (*line)(const float *row, size_t index, float *bin, float *power);
 } table_layout;
 
+enum {
+    CLIP_MEMORY_SIZE = 4 << 20,
+};
+
 /* One input, and where its result goes. The flags tell the rest. */
 typedef struct extraction_task {
     bfly_output output;
     const char *path;
     source_form form;
-    const byte_source *copy; /* as in input_request */
-    const char *name;        /* of the result, in an archive or on a picture */
-    double start, end;       /* of the stretch to take, in seconds; an end of 0 is the input's */
-    uint32_t channel;        /* not 0: in place of --channel, and counting from 1 */
-    const char *model;       /* not NULL: in place of --model */
-    json_t *known_warnings;  /* an array of those not to print; may be NULL */
-    array_target target;     /* without a path, the values are kept in memory */
+    const byte_source *copy;  /* as in input_request */
+    const char *name;         /* of the result, in an archive or on a picture */
+    double start, end;        /* of the stretch to take, in seconds; an end of 0 is the input's */
+    uint32_t channel;         /* not 0: in place of --channel, and counting from 1 */
+    const char *model;        /* not NULL: in place of --model */
+    json_t *known_warnings;   /* an array of those not to print; may be NULL */
+    bfly_buffer *clip_memory; /* CLIP_MEMORY_SIZE bytes to spare a short clip the socket; or NULL */
+    array_target target;      /* without a path, the values are kept in memory */
 } extraction_task;
 
 /* The work on one task. It belongs to one thread, as does its `run`. */
@@ -85,6 +90,10 @@ bfly_status extraction_read(extraction *job, size_t count, bfly_error *error);
 
 /* Sends the samples as one request, and adds its result along the first axis. */
 bfly_status extraction_compute(extraction *job, bfly_error *error);
+
+/* The same, of `count` samples that lie elsewhere. */
+bfly_status extraction_compute_from(extraction *job, const void *samples, size_t count,
+                                    bfly_error *error);
 
 bfly_status extraction_emit(extraction *job, const void *values, size_t size, bfly_error *error);
 bfly_status extraction_note_peaks(extraction *job, const float *peaks, bfly_error *error);

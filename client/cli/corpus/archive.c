@@ -173,15 +173,18 @@ bfly_status archive_empty(kaldi_archive *archive, bfly_error *error)
 
 bfly_status archive_append(kaldi_archive *archive, const char *key, int entry, bfly_error *error)
 {
-    off_t before = archive->size;
     bfly_status status = copy_file(entry, archive->descriptor, archive->path, error);
     if (status == BFLY_OK)
         status = note_entry(archive, key, lseek(archive->descriptor, 0, SEEK_END), error);
-    if (status == BFLY_OK)
-        sync_ahead(archive->descriptor, (size_t)(archive->size - before));
-    else
+    if (status != BFLY_OK)
         cut_after_entries(archive, NULL);
     return status;
+}
+
+void archive_start_sync(const kaldi_archive *archive)
+{
+    if (archive->descriptor >= 0)
+        sync_file_range(archive->descriptor, 0, 0, SYNC_FILE_RANGE_WRITE);
 }
 
 static int compare_keys(const void *left, const void *right)

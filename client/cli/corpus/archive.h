@@ -32,6 +32,10 @@ bfly_status archive_empty(kaldi_archive *archive, bfly_error *error);
 /* `entry` is a file that encode_ark() wrote for `key`. A failure leaves the archive as it was. */
 bfly_status archive_append(kaldi_archive *archive, const char *key, int entry, bfly_error *error);
 
+/* Sets the disk to work on what has been appended, without waiting. Another thread may be
+ * appending meanwhile. */
+void archive_start_sync(const kaldi_archive *archive);
+
 /* Syncs the archive, and then writes the index, sorted by key as Kaldi wants it. An empty archive
  * has none, and a closed one is left alone. */
 bfly_status archive_write_index(const kaldi_archive *archive, bfly_error *error);

@@ -71,6 +71,7 @@ static void supervise(crew *team, size_t running, int signals)
                                {.fd = batch_descriptor(team->batch), .events = POLLIN}};
     while (running > 0 && !watched[1].revents) {
         commit_batch(team);
+        archive_start_sync(&team->work->archive);
         show_progress(team);
         poll(watched, BFLY_COUNT(watched), REDRAW_MS);
         eventfd_t ended = 0;

@@ -185,7 +185,7 @@ def test_no_child_is_left(bfly: Program, shared_daemon: Daemon, number: int) -> 
     os.close(alive)
 
 
-@pytest.mark.parametrize("kind", ["wav"])
+@pytest.mark.parametrize("kind", ["wav", "flac"])
 def test_a_command_runs_once_for_all_its_segments(
     mel: Run, check: Check, tmp_path: Path, kind: str
 ) -> None:
@@ -227,7 +227,7 @@ def write_archive(folder: Path, kind: str, clips: Clips) -> str:
     return lines
 
 
-@pytest.mark.parametrize("kind", ["riff", "wav"])
+@pytest.mark.parametrize("kind", ["riff", "wav", "flac", "aiff"])
 def test_offsets_into_an_archive(mel: Run, check: Check, tmp_path: Path, kind: str) -> None:
     clips = {"a": voice(RATE, 1), "b": voice(3 * RATE, 2), "c": voice(999, 3)}
     listed = write_archive(tmp_path, kind, clips)

@@ -244,7 +244,8 @@ def test_stalled_and_trickling_uploads_are_closed(start_daemon):
     trickling.write(message[:200])
     started = time.monotonic()
     while not select.select([trickling.socket], [], [], 0.02)[0]:
-        trickling.write(bytes(1))
+        with contextlib.suppress(BrokenPipeError):  # if it was closed just now
+            trickling.write(bytes(1))
         assert time.monotonic() - started < 30
     assert "min_upload_rate" in last_words(trickling)
     assert "request_timeout" in last_words(in_prefix)

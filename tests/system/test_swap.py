@@ -1,7 +1,9 @@
 """Hot swaps under load: no request fails, and each is computed wholly by the version it names."""
 
 import itertools
+import tempfile
 import threading
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -74,8 +76,17 @@ def swap_repeatedly(client, count):
     return activated
 
 
-def test_a_thousand_swaps_under_load(device, start_daemon):
-    daemon = start_daemon(kept_versions=4, workers=3, max_batch_frames=32)
+@pytest.fixture
+def state_in_memory() -> Iterator[str]:
+    """On a disk, a swap mostly waits for its syncs, while the load runs on with nothing to race."""
+    with tempfile.TemporaryDirectory(prefix="bfly-", dir="/dev/shm") as folder:
+        yield folder
+
+
+def test_a_thousand_swaps_under_load(device, state_in_memory, start_daemon):
+    daemon = start_daemon(
+        state_dir=state_in_memory, kept_versions=4, workers=3, max_batch_frames=32
+    )
     admin = daemon.connect()
     start = swap_repeatedly(admin, 4)
     before = admin.report()

@@ -55,5 +55,7 @@ subdir('systemd')
 subdir('docs/man')
 if get_option('tests')
   subdir('tests')
-  subdir('bench')
+  if get_option('b_sanitize') == 'none' # under one, nothing runs them
+    subdir('bench')
+  endif
 endif

@@ -16,6 +16,7 @@
 enum {
     /* So few are synced one by one, which does not wait for what other programs have written. */
     MOST_ALONE = 8,
+    LEAST_COUNT = 32,
     USUAL_COUNT = 256,
     MOST_COUNT = 1024, /* that gather while the disk is busy with the batch before */
     LONGEST_WAIT_MS = 1000,
@@ -38,10 +39,11 @@ struct result_batch {
     size_t capacity;
     int due; /* an eventfd */
 
-    pthread_mutex_t lock; /* guards these three */
+    pthread_mutex_t lock; /* guards the rest of this group */
     pthread_cond_t emptied;
     pending_result *gathering;
     size_t count;
+    size_t to_come; /* at most */
     int64_t first_ms;
 
     /* The main thread's. Links may lead results to several file systems. */
@@ -78,6 +80,7 @@ bfly_status batch_create(corpus *work, result_batch **batch, bfly_error *error)
     size_t capacity = find_capacity(BFLY_MIN(MOST_COUNT, work->list.count));
     **batch = (result_batch){.work = work,
                              .capacity = capacity,
+                             .to_come = count_items(&work->list, ITEM_WAITING),
                              .lock = PTHREAD_MUTEX_INITIALIZER,
                              .emptied = PTHREAD_COND_INITIALIZER,
                              .gathering = calloc(capacity, sizeof(pending_result)),
@@ -103,6 +106,13 @@ void batch_free(result_batch *batch)
     free(batch);
 }
 
+/* Batches shrink towards the end, since nothing else goes on while the last is synced. */
+static bool is_large_enough(const result_batch *batch)
+{
+    size_t wanted = BFLY_MAX(LEAST_COUNT, BFLY_MIN(USUAL_COUNT, batch->to_come));
+    return batch->count >= BFLY_MIN(wanted, batch->capacity);
+}
+
 bfly_status batch_add(result_batch *batch, corpus_item *item, output_file *file, bfly_error *error)
 {
     output_file *taken = malloc(sizeof *taken);
@@ -117,7 +127,8 @@ bfly_status batch_add(result_batch *batch, corpus_item *item, output_file *file,
     if (batch->count == 0)
         batch->first_ms = bfly_now_ms();
     batch->gathering[batch->count++] = (pending_result){item, taken};
-    if (batch->count == BFLY_MIN(USUAL_COUNT, batch->capacity))
+    batch->to_come--;
+    if (is_large_enough(batch))
         eventfd_write(batch->due, 1);
     pthread_mutex_unlock(&batch->lock);
     return BFLY_OK;
@@ -217,7 +228,7 @@ static bfly_status verdict(const result_batch *batch, bfly_error *error)
 bfly_status batch_commit_if_due(result_batch *batch, bfly_error *error)
 {
     pthread_mutex_lock(&batch->lock);
-    bool is_due = batch->count >= BFLY_MIN(USUAL_COUNT, batch->capacity) ||
+    bool is_due = is_large_enough(batch) ||
                   (batch->count > 0 && bfly_now_ms() - batch->first_ms >= LONGEST_WAIT_MS);
     pthread_mutex_unlock(&batch->lock);
     if (is_due)

@@ -1,5 +1,6 @@
 /* The manifest says how a directory's results were made, so that no others are mixed in. */
 #include <errno.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -251,12 +252,14 @@ bfly_status manifest_write(const corpus *work, bfly_error *error)
 {
     char path[PATH_MAX];
     snprintf(path, sizeof path, "%s/" MANIFEST, work->directory);
+    char *text = json_dumps(work->manifest, JSON_INDENT(2));
+    if (!text)
+        return BFLY_FAIL_MEMORY(error);
     output_file file;
     bfly_status status = output_open(&file, path, OUTPUT_TEXT, error);
-    if (status == BFLY_OK && json_dumpfd(work->manifest, file.descriptor, JSON_INDENT(2)) != 0)
+    if (status == BFLY_OK && dprintf(file.descriptor, "%s\n", text) < 0)
         status = BFLY_FAIL_ERRNO(error, "cannot write %s", path);
-    if (status == BFLY_OK)
-        status = write_all(file.descriptor, "\n", 1, path, error);
+    free(text);
     if (status == BFLY_OK)
         status = output_commit(&file, error);
     output_close(&file);

@@ -9,6 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 from harness.checkpoints import checkpoint, pack
+from harness.jobs import eventually
 from harness.programs import TIMEOUT
 from harness.wire import compute_body, features, noise_clip, pb
 
@@ -111,7 +112,8 @@ def test_a_thousand_swaps_under_load(device, state_in_memory, start_daemon):
 
     for client in clients:
         client.close()
-    daemon.wait_for_report(lambda report: report.connections == 2)
+    # Asked on a connection of its own, the report would leave that one's memory to be freed later.
+    eventually(lambda: admin.report().connections == 1)
     swap_repeatedly(admin, 4)  # ends on the same checkpoint as it did before
     after = admin.report()
     assert (after.memory_used, after.plans) == (before.memory_used, before.plans)

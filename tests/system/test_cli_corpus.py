@@ -200,6 +200,23 @@ def test_segments(mel, check, tmp_path, kind):
     assert "give --segments" in mel("--list", "wav.scp", "-o", "whole").stderr
 
 
+@pytest.mark.parametrize("words", ["welch", "mel --preset whisper --chunk 999 --transpose"])
+def test_an_entry_is_that_files_own_archive(bfly, shared_daemon, tmp_path, words) -> None:
+    save(tmp_path, "a", length=RATE)
+    for output in ("a.ark", "out/"):
+        bfly(
+            *words.split(),
+            "a.wav",
+            "--format",
+            "ark",
+            "-o",
+            output,
+            "--connect",
+            shared_daemon.address,
+        )
+    assert (tmp_path / "out/feats.ark").read_bytes() == (tmp_path / "a.ark").read_bytes()
+
+
 def test_an_archive_is_in_order_however_many_jobs_make_it(mel, tmp_path):
     save(tmp_path / "in", *(f"{number:03}" for number in range(1, 300)), length=400)
     save(tmp_path / "in", "000", length=200 * RATE)

@@ -173,7 +173,8 @@ bfly_status archive_empty(kaldi_archive *archive, bfly_error *error)
 
 bfly_status archive_append(kaldi_archive *archive, const char *key, int entry, bfly_error *error)
 {
-    bfly_status status = copy_file(entry, archive->descriptor, archive->path, error);
+    bfly_status status =
+        copy_file(entry, lseek(entry, 0, SEEK_CUR), archive->descriptor, archive->path, error);
     if (status == BFLY_OK)
         status = note_entry(archive, key, lseek(archive->descriptor, 0, SEEK_END), error);
     if (status != BFLY_OK)

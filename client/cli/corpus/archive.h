@@ -29,7 +29,8 @@ bfly_status archive_open(kaldi_archive *archive, const char *directory, bfly_err
 bool archive_has(const kaldi_archive *archive, const char *key);
 bfly_status archive_empty(kaldi_archive *archive, bfly_error *error);
 
-/* `entry` is a file that encode_ark() wrote for `key`. A failure leaves the archive as it was. */
+/* `entry` is a file that has the entry for `key` from its present place on. A failure leaves the
+ * archive as it was. */
 bfly_status archive_append(kaldi_archive *archive, const char *key, int entry, bfly_error *error);
 
 /* Sets the disk to work on what has been appended, without waiting. Another thread may be

@@ -58,8 +58,14 @@ static void put_kaldi_integer(FILE *target, uint64_t number)
     fwrite(&narrow, sizeof narrow, 1, target);
 }
 
-/* The key, a space, the mark of binary data, and a float matrix or vector. */
-bfly_status encode_ark(const finished_array *array, FILE *target, bfly_error *error)
+size_t ark_head_size(const finished_array *array)
+{
+    return strlen(array->notes->name) + strlen(" .BFM ") +
+           (array->shape.rank > 1 ? 2 : 1) * (1 + sizeof(int32_t));
+}
+
+/* The key, a space, the mark of binary data, and the shape of a float matrix or vector. */
+bfly_status encode_ark_head(const finished_array *array, FILE *target, bfly_error *error)
 {
     static const char binary_mark[] = {' ', '\0', 'B'};
     uint64_t rows = finished_array_rows(array);
@@ -73,6 +79,12 @@ bfly_status encode_ark(const finished_array *array, FILE *target, bfly_error *er
         put_kaldi_integer(target, rows);
     /* Kaldi allows a matrix without rows only if it has no columns either. */
     put_kaldi_integer(target, rows ? finished_array_width(array) : 0);
+    return BFLY_OK;
+}
+
+bfly_status encode_ark(const finished_array *array, FILE *target, bfly_error *error)
+{
+    BFLY_TRY(encode_ark_head(array, target, error));
     return copy_values(array, target, error);
 }
 

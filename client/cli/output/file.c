@@ -186,10 +186,10 @@ bfly_status output_open_nameless(output_file *file, const char *directory, bfly_
     return scratch_open(directory, &file->descriptor, error);
 }
 
-bfly_status copy_file(int source, int target, const char *name, bfly_error *error)
+bfly_status copy_file(int source, off_t offset, int target, const char *name, bfly_error *error)
 {
     char block[COPY_SIZE];
-    for (off_t offset = 0;;) {
+    for (;;) {
         ssize_t count = pread(source, block, sizeof block, offset);
         if (count <= 0)
             return count == 0 ? BFLY_OK : BFLY_FAIL_ERRNO(error, "cannot read %s back", name);
@@ -215,7 +215,7 @@ static bfly_status name_temporarily(const output_file *file, char path[TEMPORARY
     int copy = create_temporary(file->directory, path);
     if (copy < 0)
         return BFLY_FAIL_ERRNO(error, "cannot write %s", file->name);
-    bfly_status status = copy_file(file->descriptor, copy, file->name, error);
+    bfly_status status = copy_file(file->descriptor, 0, copy, file->name, error);
     fchmod(copy, file->mode);
     if (status == BFLY_OK)
         status = sync_file(copy, file->name, error);
@@ -253,7 +253,7 @@ bfly_status output_give_name(output_file *file, bfly_error *error)
 bfly_status output_commit(output_file *file, bfly_error *error)
 {
     if (file->device >= 0) {
-        BFLY_TRY(copy_file(file->descriptor, file->device, file->name, error));
+        BFLY_TRY(copy_file(file->descriptor, 0, file->device, file->name, error));
         return sync_file(file->device, file->name, error);
     }
     BFLY_TRY(sync_file(file->descriptor, file->name, error));

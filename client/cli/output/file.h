@@ -42,8 +42,8 @@ bfly_status make_parents(const char *path, bool syncs, bfly_error *error);
 /* A file in `directory` that is only to be read back, and is not committed. */
 bfly_status output_open_nameless(output_file *file, const char *directory, bfly_error *error);
 
-/* Copies the file `source`, from its start. `name` is for the message. */
-bfly_status copy_file(int source, int target, const char *name, bfly_error *error);
+/* Copies the file `source`, from `offset` on. `name` is for the message. */
+bfly_status copy_file(int source, off_t offset, int target, const char *name, bfly_error *error);
 
 /* These follow links, and are false for a path that does not exist. */
 bool is_directory(const char *path);

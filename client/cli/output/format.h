@@ -38,6 +38,10 @@ bfly_status finished_array_read(const finished_array *array, uint64_t row, float
 typedef bfly_status array_encoder(const finished_array *array, FILE *target, bfly_error *error);
 array_encoder encode_ark, encode_csv, encode_picture, encode_safetensors;
 
+/* What encode_ark() puts before the values. It does not read them. */
+array_encoder encode_ark_head;
+size_t ark_head_size(const finished_array *array);
+
 /* A file that an earlier run left. */
 typedef struct stored_array {
     int descriptor;

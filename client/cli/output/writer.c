@@ -7,6 +7,12 @@
 #include "client/cli/output/rework.h"
 #include "client/cli/output/sync.h"
 
+enum {
+    /* An entry's values are written in place, after room for any key. That saves a file and a copy.
+     */
+    ENTRY_ROOM = 2 * PATH_MAX
+};
+
 /* Where the values end up, in their final order. */
 static int values_descriptor(const array_writer *writer)
 {
@@ -32,6 +38,8 @@ bfly_status writer_open(array_writer *writer, const array_target *target, bfly_e
     *writer = (array_writer)WRITER_CLOSED;
     writer->format = format;
     writer->transpose = target->transpose;
+    writer->is_entry = target->nameless;
+    writer->header_size = writer->is_entry ? ENTRY_ROOM : format->header_size;
     writer->live = target->may_be_live && strcmp(target->path, "-") == 0 &&
                    format->header_size == 0 && !format->encode && !writer->transpose;
     if (writer->live)
@@ -44,11 +52,11 @@ bfly_status writer_open(array_writer *writer, const array_target *target, bfly_e
         BFLY_TRY(
             output_open(file, target->path, format->is_text ? OUTPUT_TEXT : OUTPUT_BINARY, error));
     const char *directory = file->device < 0 ? file->directory : NULL;
-    if (format->encode)
+    if (format->encode && !writer->is_entry)
         BFLY_TRY(scratch_open(directory, &writer->gathered, error));
     if (writer->transpose)
         return scratch_open(directory, &writer->scratch, error);
-    if (lseek(values_descriptor(writer), (off_t)format->header_size, SEEK_SET) < 0)
+    if (lseek(values_descriptor(writer), (off_t)writer->header_size, SEEK_SET) < 0)
         return BFLY_FAIL_ERRNO(error, "cannot write %s", file->name);
     return BFLY_OK;
 }
@@ -58,13 +66,14 @@ bfly_status writer_append(array_writer *writer, const void *values, size_t size,
     if (writer->live)
         return write_all(STDOUT_FILENO, values, size, "standard output", error);
     BFLY_TRY(write_all(intake_descriptor(writer), values, size, writer->file.name, error));
-    if (intake_descriptor(writer) == writer->file.descriptor && writer->file.device < 0)
+    if (intake_descriptor(writer) == writer->file.descriptor && writer->file.device < 0 &&
+        !writer->is_entry)
         sync_ahead(writer->file.descriptor, size);
     return BFLY_OK;
 }
 
-static bfly_status encode(const array_writer *writer, const finished_array *array,
-                          bfly_error *error)
+static bfly_status encode(const array_writer *writer, array_encoder *encoder,
+                          const finished_array *array, bfly_error *error)
 {
     int descriptor = fcntl(writer->file.descriptor, F_DUPFD_CLOEXEC, 0);
     FILE *target = descriptor >= 0 ? fdopen(descriptor, "w") : NULL;
@@ -73,11 +82,22 @@ static bfly_status encode(const array_writer *writer, const finished_array *arra
             close(descriptor);
         return BFLY_FAIL_ERRNO(error, "cannot write %s", writer->file.name);
     }
-    bfly_status status = writer->format->encode(array, target, error);
+    bfly_status status = encoder(array, target, error);
     if (ferror(target) || fflush(target) != 0)
         status = BFLY_FAIL_ERRNO(error, "cannot write %s", writer->file.name);
     fclose(target);
     return status;
+}
+
+static bfly_status finish_entry(const array_writer *writer, const finished_array *array,
+                                bfly_error *error)
+{
+    off_t start = ENTRY_ROOM - (off_t)ark_head_size(array);
+    if (lseek(writer->file.descriptor, start, SEEK_SET) < 0)
+        return BFLY_FAIL_ERRNO(error, "cannot write %s", writer->file.name);
+    BFLY_TRY(encode(writer, encode_ark_head, array, error));
+    lseek(writer->file.descriptor, start, SEEK_SET);
+    return BFLY_OK;
 }
 
 bfly_status writer_finish(array_writer *writer, bfly_array *shape, const bfly_stream *unfinished,
@@ -86,7 +106,7 @@ bfly_status writer_finish(array_writer *writer, bfly_array *shape, const bfly_st
     if (writer->live)
         return BFLY_OK;
     BFLY_TRY(array_format_check(writer->format, shape, error));
-    size_t header_size = writer->format->header_size;
+    size_t header_size = writer->header_size;
     rework_plan second_pass = {
         .shape = shape,
         .unfinished = unfinished,
@@ -113,7 +133,9 @@ bfly_status writer_finish(array_writer *writer, bfly_array *shape, const bfly_st
     }
     if (!writer->format->encode)
         return BFLY_OK;
-    return encode(writer, &(finished_array){*shape, writer->gathered, notes}, error);
+    finished_array array = {*shape, writer->gathered, notes};
+    return writer->is_entry ? finish_entry(writer, &array, error)
+                            : encode(writer, writer->format->encode, &array, error);
 }
 
 bfly_status writer_commit(array_writer *writer, bfly_error *error)

@@ -11,13 +11,17 @@ typedef struct array_target {
     const array_format *format;
     bool transpose;
     bool may_be_live;
-    bool nameless; /* `path` is a directory, in which the file is made and never committed */
+    /* For an archive's entry: `path` is a directory, in which the file is made and never committed.
+     * The finished entry starts at the descriptor's place. */
+    bool nameless;
 } array_target;
 
 typedef struct array_writer {
     const array_format *format;
     bool transpose;
     bool live; /* values go to standard output as they come */
+    bool is_entry;
+    size_t header_size; /* the room before the values */
     output_file file;
     int gathered; /* holds values that are still to be encoded; else -1 */
     int scratch;  /* holds values that are still to be transposed; else -1 */

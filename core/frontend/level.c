@@ -22,6 +22,7 @@ static const float loudest = 32;
 /* Full scale of 16-bit and of 24-bit values that are read as 32-bit ones. The first is also that of
  * floats which were divided by 32768 once too often. */
 static const float top_of_16_bits = 0x1p-16F, top_of_24_bits = 0x1p-8F, step_of_16_bits = 0x1p-15F;
+static const float step_of_24_bits = 0x1p-23F;
 /* Below this lies what decoders and filters leave of digital silence. */
 static const float faintest = 0x1p-40F;
 
@@ -99,7 +100,8 @@ void bfly_level_add(bfly_level *level, bfly_level_checks checks, const bfly_pcm 
         float size = probe_next(&values);
         level->peak = BFLY_MAX(level->peak, size);
         level->has_fractions |= !is_whole(size);
-        level->has_low_bits |= !is_whole(size / step_of_16_bits);
+        level->has_low_bits |=
+            !is_whole(size / (values.is_float ? step_of_24_bits : step_of_16_bits));
     }
     if (is_quiet(level, checks, pcm))
         level->quiet_samples += count;
@@ -110,7 +112,7 @@ bfly_scale_fault bfly_level_fault(const bfly_level *level, bfly_level_checks che
 {
     if (is_loud(level, checks))
         return level->peak <= 0x1p16F ? BFLY_FLOATS_OF_16_BITS : BFLY_FLOATS_OF_MORE_BITS;
-    /* 16-bit audio that is only quiet has no low bits. */
+    /* 16-bit audio that is only quiet has no low bits, and as floats nor has 24-bit audio. */
     if (!level->has_low_bits || !is_quiet(level, checks, pcm) ||
         (!ended && level->quiet_samples < (int64_t)LONGEST_QUIET_START * pcm->rate))
         return BFLY_SCALE_RIGHT;

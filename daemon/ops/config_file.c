@@ -6,8 +6,11 @@
 #include <libgen.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include <ini.h>
+
+#include "daemon/ops/log.h"
 
 typedef struct config_reader {
     char *rest; /* the text not yet read; NULL at the end */
@@ -119,6 +122,19 @@ static bfly_status expand(char text[PATH_MAX], bfly_error *error)
     return BFLY_OK;
 }
 
+/* 0.1.0 took "$HOME/models" for that very name, and may have put a user's models there. */
+static bool keeps_literal(const char *folder, char text[PATH_MAX])
+{
+    char path[2 * PATH_MAX];
+    snprintf(path, sizeof path, "%s/%s", text[0] == '/' ? "" : folder, text);
+    bool is_special = strchr(text, '$') || (text[0] == '~' && text[1] != '/');
+    if (!is_special || access(path, F_OK) != 0)
+        return false;
+    bfly_text_copy(text, PATH_MAX, path + (text[0] == '/'));
+    log_warning("%s exists under that very name, so nothing in it is expanded", text);
+    return true;
+}
+
 static bfly_status apply_pair(config_reader *reader, const char *section, const char *name,
                               const char *value, bfly_error *error)
 {
@@ -136,7 +152,7 @@ static bfly_status apply_pair(config_reader *reader, const char *section, const 
 
     char text[PATH_MAX];
     bfly_status status = unquote(value, text, error);
-    if (status == BFLY_OK && value[0] != '\'')
+    if (status == BFLY_OK && value[0] != '\'' && !keeps_literal(reader->folder, text))
         status = expand(text, error);
     if (status == BFLY_OK)
         status = option_set(option, text, reader->folder, reader->config, error);

@@ -2,6 +2,7 @@
 
 import json
 import socket
+import struct
 import subprocess
 
 import numpy as np
@@ -62,12 +63,13 @@ KINDS = {
     "webm-piped": ("-i stereo.wav -c:a libopus -f webm -", True),
     "matroska-video": (f"{VIDEO} -i stereo.wav -c:v mpeg4 -c:a aac a.mkv", True),
     "transport-stream": (f"{VIDEO} -i stereo.wav -c:a aac a.ts", True),
+    "camcorder": (f"{VIDEO} -i stereo.wav -ar 48000 -c:a ac3 a.m2ts", True),
     "flv": (f"{VIDEO} -i stereo.wav -c:a aac a.flv", True),
     "aac": ("-i stereo.wav a.aac", True),
     "ac3-surround": ("-i stereo.wav -ac 6 -ar 32000 a.ac3", True),
     "mp3": ("-i stereo.wav -q:a 4 a.mp3", True),
     "mp3-no-length": ("-i mono.wav -q:a 4 -write_xing 0 a.mp3", True),
-    "opus": ("-i mono.wav a.opus", True),
+    "opus": ("-i mono.wav -ar 48000 a.opus", True),
     "flac-in-ogg": ("-i mono.wav -c:a flac a.oga", True),
 }
 
@@ -150,6 +152,7 @@ def test_sphere(extract):
         whole = sphere(len(samples), coding, data)
         assert same_bits(extract(whole), want) and not extract.errors
         assert "truncated" in extract.refusal(whole[:-2000])
+    assert "joined" in extract.refusal(2 * sphere(len(samples), "pcm", samples.tobytes()))
     assert "sph2pipe" in extract.refusal(
         sphere(99, "ulaw,embedded-shorten-v2.00", shorten(samples))
     )
@@ -174,14 +177,72 @@ def test_mp3_that_is_sound(ffmpeg, as_ffmpeg, change):
 @pytest.mark.parametrize("codec", ["libvorbis", "libopus", "flac"])
 def test_chained_ogg(extract, ffmpeg, as_ffmpeg, codec):
     first, second = (ffmpeg(f"-i mono.wav -t {end} -c:a {codec} a.oga") for end in (3, 2))
-    assert not as_ffmpeg(first + second)
+    assert not as_ffmpeg(first + second, f"{SAMPLES} --feature-rate 16000")
     assert abs(len(extract(first + second)) - 498) <= 4
 
 
 def test_opus_that_was_moved_to_another_container(ffmpeg, as_ffmpeg):
-    assert not as_ffmpeg(
-        ffmpeg("-i - -c copy a.opus", ffmpeg("-i mono.wav -c:a libopus -f webm -"))
-    )
+    webm = ffmpeg("-i mono.wav -c:a libopus -f webm -")
+    assert not as_ffmpeg(ffmpeg("-i - -c copy a.opus", webm), "mel --preset kaldi")
+
+
+def test_opus_keeps_the_rate_that_it_was_made_from(extract, ffmpeg):
+    data = ffmpeg("-i mono.wav a.opus")
+    got, want = extract(data, f"welch --rate {RATE}"), extract(wav(VOICE), "welch")
+    assert not extract.errors and got.argmax() == want.argmax()
+    assert extract(data, SAMPLES).shape == extract(wav(VOICE), SAMPLES).shape
+
+
+@pytest.mark.parametrize("count", [100, 8000])
+def test_vorbis_of_one_page_has_no_padding(extract, ffmpeg, count):
+    data = ffmpeg(f"-i mono.wav -af atrim=end_sample={count} a.ogg")
+    assert len(extract(data, "spectrum --n-fft 4 --hop 1")) == count - 3
+
+
+def id3v2(size):
+    digits = bytes(size >> shift & 0x7F for shift in (21, 14, 7, 0))
+    return b"ID3\3\0\0" + digits + np.random.default_rng(0).bytes(size)
+
+
+@pytest.mark.parametrize("name", ["a.wav", "a.aiff", "a.flac", "a.mp3", "a.m4a"])
+def test_tags_before_a_file_of_any_kind(extract, ffmpeg, name):
+    data, tags = ffmpeg(f"-i mono.wav {name}"), id3v2(99) + id3v2(1_200_000)
+    assert same_bits(extract(data), extract(tags + data, piped=True)) and not extract.errors
+    extract.run(tags + data[:-3000], SAMPLES, "cut", False, 0 if name == "a.mp3" else 1)
+    assert "truncated" in extract.errors
+
+
+@pytest.mark.parametrize("name", ["a.mp3", "a.aac", "a.ogg"])
+def test_what_follows_a_stream_is_no_cut(extract, ffmpeg, name):
+    data = ffmpeg(f"-i mono.wav {name}")
+    want = extract(data)
+    for tail in (b"\r\n", b"APETAGEX" + bytes(70000)):
+        assert same_bits(extract(data + tail)[: len(want)], want) and not extract.errors
+    assert len(extract(data[: len(data) * 4 // 5] + bytes(70000))) > 50
+    assert "is truncated" in extract.errors
+
+
+def test_ogg_that_has_lost_pages(extract, ffmpeg):
+    def without_a_page(name, codec):
+        pages = ffmpeg(f"-i mono.wav -c:a {codec} -page_duration 500000 {name}").split(b"OggS")
+        return b"OggS".join(pages[:5] + pages[6:])
+
+    assert len(extract(without_a_page("a.opus", "libopus"))) > 200
+    assert "left out: 1 stretch, the first at 1.0" in extract.errors
+    assert "does not decode at 1." in extract.refusal(without_a_page("a.oga", "flac"))
+
+
+@pytest.mark.parametrize("words", ["-c:a pcm_s16le a.mka", "-c:a libvorbis a.webm"])
+def test_joined_matroska_is_refused(extract, ffmpeg, words):
+    joined = ffmpeg(f"-i mono.wav {words}") + ffmpeg(f"-i mono.wav -ar 8000 {words}")
+    assert "another file is joined to it at 3." in extract.refusal(joined)
+
+
+def test_adpcm_whose_tag_ffmpeg_takes_for_amr(extract):
+    form = struct.pack("<IHHIIHH", 16, 0x38, 1, 8000, 2100, 42, 2)
+    chunks = b"WAVEfmt " + form + b"data" + struct.pack("<I", 4200) + bytes(4200)
+    data = b"RIFF" + struct.pack("<I", len(chunks)) + chunks
+    assert len(extract(data, "spectrum --n-fft 160 --hop 160")) == 100 and not extract.errors
 
 
 def test_flac_that_is_joined_or_tagged(extract, ffmpeg):
@@ -189,6 +250,21 @@ def test_flac_that_is_joined_or_tagged(extract, ffmpeg):
     assert same_bits(extract(data + data), extract(wav(np.tile(VOICE, 2))))
     got = extract(ffmpeg("-i mono.wav -f flac -") + ID3V1)
     assert not extract.errors and same_bits(got, extract(wav(VOICE)))
+    assert "joined to it at 3." in extract.refusal(
+        data + ffmpeg("-i mono.wav -sample_fmt s32 b.flac")
+    )
+
+
+def test_segments_of_joined_flac(bfly, shared_daemon, extract, ffmpeg, tmp_path):
+    parts = [ffmpeg(f"-i stereo.wav -af pan=mono|c0=c{side} {side}.flac") for side in (0, 1)]
+    (tmp_path / "audio").write_bytes(b"".join(parts))
+    (tmp_path / "wav.scp").write_text("r audio\n")
+    (tmp_path / "segments").write_text("1 r 1 2\n2 r 2 3\n4 r 4 5\n")
+    lists = ["--list", "wav.scp", "--segments", "segments", "-o", "out/"]
+    bfly("mel", *lists, "--preset", "kaldi", "--connect", shared_daemon.address)
+    for start in (1, 2, 4):
+        want = extract(wav(STEREO.T.ravel()[start * RATE :][:RATE]))
+        assert same_bits(np.load(tmp_path / f"out/{start}.npy"), want)
 
 
 def test_flac_that_was_cut_without_encoding(ffmpeg, as_ffmpeg):
@@ -307,7 +383,12 @@ def test_a_folder_of_several_kinds(bfly, shared_daemon, extract, ffmpeg, tmp_pat
     (tmp_path / "in").mkdir()
     ffmpeg(" ".join(["-i mono.wav", *(f"in/{name}" for name in names)]))
     flags = ["--preset", "kaldi", "--connect", shared_daemon.address, "--jobs", 4, "--json"]
-    assert json.loads(bfly("mel", "in", *flags, "-o", "out/").stdout)["written"] == len(names)
+    (tmp_path / "in/d.mp4").write_bytes((tmp_path / "in/c.mp4").read_bytes())
+    (tmp_path / "in/tool.ts").write_text("export const rate = 16000;\n")
+    ffmpeg(f"{VIDEO} -c:v mpeg4 in/silent.mp4")
+    report = json.loads(bfly("mel", "in", *flags, "-o", "out/").stdout)
+    assert report["written"] == len(names)
+    assert sorted(report["ignored_files"]) == ["in/d.mp4", "in/silent.mp4", "in/tool.ts"]
     for name in names:
         want = extract((tmp_path / "in" / name).read_bytes())
         assert same_bits(np.load(tmp_path / f"out/{name[0]}.npy"), want)

@@ -89,7 +89,9 @@ def test_24_bits_in_4_bytes(extract, piped):
         assert not extract.errors
     widened = extract(in_4_bytes(VOICE.astype("i4") << 8), piped=piped)
     assert "lower three" in extract.errors and same_bits(widened, extract(wav(VOICE)))
-    assert "use all 32" in extract.refusal(in_4_bytes(VOICE.astype("i4") * 65537), piped=piped)
+    full = VOICE.astype("<i4") * 65537
+    got = extract(in_4_bytes(full), piped=piped)
+    assert "uses all 32" in extract.errors and same_bits(got, extract(wav(full)))
 
 
 @BOTH_WAYS

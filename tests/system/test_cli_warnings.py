@@ -132,14 +132,24 @@ def test_one_row_that_cannot_be_a_frame_is_a_clip(extract, command, repeats):
     assert "give --rate" in extract.refusal(samples[None], command, status=2)
 
 
-@pytest.mark.parametrize("shape", [(1, 20000), (2, 10000), (5000, 4)])
+@pytest.mark.parametrize("shape", [(1, 16384), (2, 10000), (5000, 4)])
 def test_rows_that_may_be_frames_stay_frames_with_a_warning(extract, shape):
-    rows = FLOATS.reshape(shape)
+    rows = FLOATS[: np.prod(shape)].reshape(shape)
     got = extract(rows, f"spectrum --rate {RATE}")
     assert "ready-made frame" in only_warning(extract)
     want = np.abs(np.fft.rfft(rows * np.hanning(shape[1] + 1)[:-1])) ** 2
     assert np.linalg.norm(got - want) < 1e-5 * np.linalg.norm(want)
     assert same_bits(extract(rows, f"spectrum --n-fft {shape[1]}"), got)
+    assert not extract.errors
+
+
+def test_one_long_row_with_a_rate_is_a_clip(extract):
+    got = extract(VOICE[None], f"spectrum --rate {RATE}")
+    assert not extract.errors and same_bits(got, extract(wav(VOICE), "spectrum"))
+
+
+def test_24_bit_audio_that_is_nearly_silent_is_not_doubted(extract):
+    extract(wav((VOICE // 1000 / 2**23).astype("<f4")))
     assert not extract.errors
 
 
@@ -166,6 +176,14 @@ def checked(bflyd, tmp_path, line: str, status: int = 0) -> str:
     (tmp_path / "bflyd.conf").write_text(line + "\n")
     done = bflyd("--config", "bflyd.conf", "--check-config", status=status)
     return done.stderr if status else done.stdout
+
+
+@pytest.mark.parametrize("path", ["$HOME/models", "a$b", "~x"])
+def test_a_folder_that_the_release_made_under_such_a_name_is_kept(bflyd, tmp_path, path):
+    (tmp_path / path).mkdir(parents=True)
+    (tmp_path / "bflyd.conf").write_text(f"state_dir = {path}\n")
+    result = bflyd("--config", tmp_path / "bflyd.conf", "--check-config")
+    assert str(tmp_path / path) in result.stdout and "that very name" in result.stderr
 
 
 @pytest.mark.parametrize("word", ["~", "$HOME", "${HOME}"])

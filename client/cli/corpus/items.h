@@ -23,6 +23,7 @@ typedef struct corpus_item {
     uint32_t line; /* of --segments, or else of --list; 0 for an operand */
     source_form form;
     bool is_segment;
+    bool yields; /* its name to another file: it may be the video that the other came from */
     item_state state;
 } corpus_item;
 

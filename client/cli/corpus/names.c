@@ -192,6 +192,32 @@ static void fail_clash(const corpus *work, corpus_item *item, const corpus_item 
                   item->path, other->path);
 }
 
+/* Passes over the items that yield, where one that does not has their name. */
+static bfly_status drop_yielding(corpus *work, bfly_error *error)
+{
+    item_list *list = &work->list;
+    bfly_status status = BFLY_OK;
+    size_t kept = 0;
+    for (size_t first = 0, end = 0; first < list->count; first = end) {
+        bool is_taken = false;
+        for (; end < list->count && strcmp(list->items[end].name, list->items[first].name) == 0;
+             end++)
+            is_taken |= !list->items[end].yields;
+        for (corpus_item *item = &list->items[first]; item < list->items + end; item++) {
+            if (!is_taken || !item->yields) {
+                list->items[kept++] = *item;
+                continue;
+            }
+            if (status == BFLY_OK)
+                status = note_ignored(&work->ignored, item->path, error);
+            item_clear(item);
+        }
+    }
+    list->count = kept;
+    item_list_sort(&work->ignored);
+    return status;
+}
+
 static void settle_clashes(corpus *work)
 {
     item_list *list = &work->list;
@@ -222,6 +248,7 @@ bfly_status name_items(corpus *work, bfly_error *error)
     for (size_t i = 0; i < work->list.count; i++)
         check_item(work, &work->list.items[i]);
     item_list_sort(&work->list);
+    BFLY_TRY(drop_yielding(work, error));
     settle_clashes(work);
     return BFLY_OK;
 }

@@ -50,6 +50,12 @@ static bfly_status visit(corpus *work, FTS *walk, FTSENT *entry, bfly_error *err
     default:
         if (is_audio(work, entry->fts_name))
             return item_add(&work->list, entry->fts_path, NULL, &item, error);
+        if (entry->fts_info == FTS_F && !work->run->texts[FLAG_RAW] &&
+            is_media_with_audio(entry->fts_path)) {
+            BFLY_TRY(item_add(&work->list, entry->fts_path, NULL, &item, error));
+            item->yields = true;
+            return BFLY_OK;
+        }
         if (entry->fts_info == FTS_SLNONE)
             print_warning("%s is a link that leads nowhere", entry->fts_path);
         return note_ignored(&work->ignored, entry->fts_path, error);

@@ -162,7 +162,8 @@ static bfly_status check_input(invocation *run, const audio_input *input, bfly_o
     if (is_fft && input->kind != INPUT_ARRAY)
         return BFLY_FAIL(error, BFLY_INVALID,
                          "%s is audio, and fft takes rows in a .npy file; see bfly spectrum", name);
-    if (input->rate && run->texts[FLAG_RATE] && run->numbers[FLAG_RATE] != input->rate)
+    if (input->rate && run->texts[FLAG_RATE] && run->numbers[FLAG_RATE] != input->rate &&
+        run->numbers[FLAG_RATE] != input->original_rate)
         return FAIL_USAGE(run, error,
                           "%s is at %" PRIu32 " Hz, and --rate only describes raw input; "
                           "to resample, give --feature-rate",
@@ -218,6 +219,21 @@ static void request_picture(extraction *job)
     }
 }
 
+/* Settings that keep the input's rate keep the one that Opus was made from. */
+static void keep_original_rate(extraction *job)
+{
+    const invocation *run = job->run;
+    bfly_settings given = {0};
+    bfly_settings_parse(run->settings, &given, &(uint64_t){0}, NULL);
+    if (!job->input.original_rate || given.rate || run->texts[FLAG_PRESET] ||
+        run->texts[FLAG_MODEL])
+        return;
+    char settings[sizeof job->settings];
+    snprintf(settings, sizeof settings, "%.*s feature-rate=%" PRIu32, (int)sizeof settings - 32,
+             job->request.settings, job->input.original_rate);
+    job->request.settings = memcpy(job->settings, settings, sizeof settings);
+}
+
 static bfly_status make_request(extraction *job, bfly_error *error)
 {
     invocation *run = job->run;
@@ -235,6 +251,7 @@ static bfly_status make_request(extraction *job, bfly_error *error)
     if (bfly_outputs_have(task->output, BFLY_SUMS_POWERS) && task->target.path &&
         task->target.format->is_picture)
         request_picture(job);
+    keep_original_rate(job);
     return BFLY_OK;
 }
 

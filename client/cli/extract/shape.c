@@ -1,5 +1,6 @@
 /* An array of two dimensions holds rows: frames, or clips for Welch. But audio is often saved with
- * an axis for its channels. Whatever the settings can take as rows stays rows. */
+ * an axis for its channels. Whatever the settings can take as rows stays rows, but for one long row
+ * that comes with a rate. */
 #include <inttypes.h>
 
 #include "client/cli/daemon.h"
@@ -55,8 +56,8 @@ static void warn_of_frames(extraction *job, uint64_t rows, uint64_t columns)
     char warning[512];
     snprintf(warning, sizeof warning,
              "each row of this [%" PRIu64 ", %" PRIu64 "] array was read as one ready-made frame; "
-             "if it is audio with an axis for channels, save one channel with one dimension, and "
-             "give --rate; if they are frames, --n-fft %" PRIu64 " says so",
+             "if it is audio with an axis for channels, save one channel with one dimension; "
+             "if they are frames, --n-fft %" PRIu64 " says so",
              rows, columns, columns);
     extraction_warn(job, warning);
 }
@@ -97,7 +98,11 @@ bfly_status extraction_settle_shape(extraction *job, bfly_error *error)
     bfly_status status = try_rows(job, &cause);
     if (status == BFLY_OK) {
         bool are_frames = !bfly_outputs_have(job->task->output, BFLY_SUMS_POWERS);
-        if (are_frames && (is_tall || !is_usual_frame(columns)) && !has_frame_length(job))
+        if (!are_frames || (!is_tall && is_usual_frame(columns)) || has_frame_length(job))
+            return BFLY_OK;
+        if (job->run->texts[FLAG_RATE] && rows == 1 && (columns & (columns - 1)))
+            read_as_audio(job, rows, columns);
+        else
             warn_of_frames(job, rows, columns);
         return BFLY_OK;
     }

@@ -6,22 +6,22 @@
 #include <stdbool.h>
 
 enum {
-    CONTAINER_STREAM = 1,  /* it is often cut from a broadcast, and is good up to the cut */
-    CONTAINER_COUNTED = 2, /* the length in its header, if there is one, is the audio's own */
-    CONTAINER_STALE = 4,   /* but programs that cut it leave that length as it was */
-    CONTAINER_SEEKS = 8,   /* its timestamps count samples, and seeking keeps them right */
-    CONTAINER_FRAMED = 16, /* it is bare frames, each of which tells its own size */
+    CONTAINER_STREAM = 1,    /* it is often cut from a broadcast, and is good up to the cut */
+    CONTAINER_COUNTED = 2,   /* the length in its header, if there is one, is the audio's own */
+    CONTAINER_STALE = 4,     /* but programs that cut it leave that length as it was */
+    CONTAINER_SEEKS = 8,     /* its timestamps count samples, and seeking keeps them right */
+    CONTAINER_BARE = 16,     /* it is only frames, which start with the byte 0xff, and tags */
+    CONTAINER_FRAMED = 32,   /* a frame comes as soon as it is whole */
+    CONTAINER_GAPLESS = 64,  /* its time jumps only where something was lost */
+    CONTAINER_FORWARD = 128, /* its time goes back only where a file was joined, header ignored */
 };
 
 typedef struct container {
     const char *demuxer; /* libavformat's name */
-    const char *extensions;
     unsigned traits;
 } container;
 
 /* NULL for one that is not read. */
 const container *container_find(const char *demuxer);
-
-bool container_has_extension(const char *extension);
 
 #endif

@@ -15,6 +15,8 @@
 
 enum {
     MOST_TRIMMED = 4608, /* samples of an MP3's delay and padding, which its length counts */
+    OPUS_RATE_AT = 12,   /* in its header */
+    NMS_ADPCM_TAG = 0x38,
 };
 
 struct decoder {
@@ -27,6 +29,7 @@ struct decoder {
     bool planar;
     int given;          /* samples of the frame */
     uint64_t decoded;   /* samples, to the end of the frame */
+    uint64_t most;      /* of them, where the codec would give more */
     int64_t first_time; /* of the first frame */
 
     uint64_t failures; /* to read or decode, since the last frame */
@@ -76,6 +79,7 @@ static bfly_status open_codec(decoder *self, bfly_error *error)
 static void note_failure(audio_input *input, int code)
 {
     decoder *self = input->decoder;
+    self->in_tag |= demuxer_is_at_tag(&self->packets);
     if (self->failures++ > 0)
         return;
     char what[64];
@@ -97,7 +101,6 @@ static bfly_status feed(audio_input *input, bfly_error *error)
         BFLY_TRY(open_codec(self, error));
     if (!packets->ended && packets->packet->size == 0)
         return BFLY_OK;
-    self->in_tag |= !packets->ended && packets->is_tag;
     int code = self->av->avcodec_send_packet(self->codec, packets->ended ? NULL : packets->packet);
     if (code < 0)
         note_failure(input, code);
@@ -141,8 +144,19 @@ static bfly_status describe(audio_input *input, bfly_error *error)
     return BFLY_OK;
 }
 
-static bfly_status refuse_failures(const decoder *self, bfly_error *error)
+static bfly_status refuse_joined(const audio_input *input, uint64_t samples, bfly_error *error)
 {
+    return BFLY_FAIL(error, BFLY_INVALID,
+                     "another file is joined to it at %.2f s, and cannot be read as a part of it; "
+                     "give them one by one",
+                     (double)samples / input->rate);
+}
+
+static bfly_status refuse_failures(const audio_input *input, bfly_error *error)
+{
+    const decoder *self = input->decoder;
+    if (self->decoded == input->length && holds_second_file(&input->source))
+        return refuse_joined(input, self->decoded, error);
     return BFLY_FAIL(error, self->cause.status, "%s", self->cause.message);
 }
 
@@ -166,12 +180,14 @@ static bfly_status next_frame(audio_input *input, bfly_error *error)
     BFLY_TRY(describe(input, error));
     bool has_gap = self->failures && !self->in_tag;
     if (has_gap && (self->lossless || self->cause.status != BFLY_INVALID))
-        return refuse_failures(self, error);
+        return refuse_failures(input, error);
     /* Lossy audio that was cut from a stream may well start with something that does not decode. */
     if (has_gap && self->decoded > 0 && self->gaps++ == 0)
         self->first_gap = seconds_decoded(input);
     self->failures = 0;
     self->in_tag = false;
+    self->frame->nb_samples =
+        (int)BFLY_MIN((uint64_t)self->frame->nb_samples, self->most - self->decoded);
     self->decoded += (uint64_t)self->frame->nb_samples;
     return BFLY_OK;
 }
@@ -194,11 +210,17 @@ static bfly_status check_end(audio_input *input, bfly_error *error)
         self->decoded +
         (traits & CONTAINER_FRAMED ? MOST_TRIMMED : to_samples(input, self->first_time));
     bool is_short = counted && reached < input->length;
+    /* A SPHERE header among the samples would be taken for more of them. */
+    if (counted && reached > input->length && source_has(&input->source, 0, "NIST_1A") &&
+        holds_second_file(&input->source))
+        return refuse_joined(input, input->length, error);
     /* What follows the last sample, such as a tag or padding, may not decode. */
     bool has_all = (counted && self->lossless && reached == input->length && self->failures <= 1) ||
-                   self->in_tag || (input->is_whole && self->failures <= 1);
+                   self->in_tag ||
+                   (input->is_whole && (self->failures <= 1 || traits & CONTAINER_STREAM));
     bool is_cut = (!has_all && (self->packets.is_partial || self->failures)) ||
-                  ends_within_unit(&input->source);
+                  (source_has(&input->source, 0, "OggS") ? !input->is_whole
+                                                         : ends_within_unit(&input->source));
     if (!is_cut && !is_short)
         return BFLY_OK;
     if (!is_cut && traits & CONTAINER_STALE)
@@ -209,7 +231,7 @@ static bfly_status check_end(audio_input *input, bfly_error *error)
     else if (traits & CONTAINER_STREAM)
         print_warning("%s is truncated; %" PRIu64 " samples were read", name, self->decoded);
     else if (self->failures > 1 && !is_short)
-        return refuse_failures(self, error);
+        return refuse_failures(input, error);
     else
         return BFLY_FAIL(error, BFLY_INVALID, "it is truncated: it breaks off after %.2f s",
                          seconds_decoded(input));
@@ -271,6 +293,28 @@ static bfly_status describe_empty(audio_input *input, bfly_error *error)
     return BFLY_OK;
 }
 
+static void describe_ogg(audio_input *input)
+{
+    decoder *self = input->decoder;
+    const AVCodecContext *codec = self->codec;
+    ogg_page last = ogg_last_page(&input->source);
+    input->is_whole = last.ends_stream;
+    /* FFmpeg leaves the padding on Vorbis that has only one page of audio. */
+    if (codec->codec_id == AV_CODEC_ID_VORBIS && self->packets.packet->pos == last.offset) {
+        self->most = last.granule;
+        self->decoded = BFLY_MIN(self->decoded, self->most);
+        self->frame->nb_samples = (int)self->decoded;
+    }
+    if (codec->codec_id != AV_CODEC_ID_OPUS || codec->extradata_size < OPUS_RATE_AT + 4)
+        return;
+    static const uint32_t rates[] = {8000, 12000, 16000, 24000};
+    uint32_t rate = 0;
+    memcpy(&rate, codec->extradata + OPUS_RATE_AT, sizeof rate);
+    for (size_t i = 0; i < BFLY_COUNT(rates) && rate && !input->original_rate; i++)
+        if (rate <= rates[i])
+            input->original_rate = rates[i];
+}
+
 bfly_status decoder_open(audio_input *input, bool *recognized, bfly_error *error)
 {
     const libav *av = NULL;
@@ -279,6 +323,7 @@ bfly_status decoder_open(audio_input *input, bool *recognized, bfly_error *error
     if (!self)
         return BFLY_FAIL_MEMORY(error);
     self->av = av;
+    self->most = UINT64_MAX;
     bfly_status status = demuxer_open(&self->packets, av, &input->source, error);
     *recognized = self->packets.container != NULL;
     BFLY_TRY(status);
@@ -289,16 +334,37 @@ bfly_status decoder_open(audio_input *input, bool *recognized, bfly_error *error
     if (self->frame->nb_samples == 0)
         BFLY_TRY(describe_empty(input, error));
     self->first_time = self->frame->pts;
+    if (source_has(&input->source, 0, "OggS"))
+        describe_ogg(input);
+    if (self->packets.track_count > 1)
+        print_warning("%s has %u audio tracks, and only stream %d is read; for another, pipe it "
+                      "from: ffmpeg -i FILE -map 0:STREAM -f wav -",
+                      input->source.name, self->packets.track_count, self->packets.track->index);
     int64_t duration = self->packets.track->duration;
     input->length = duration > 0 ? to_samples(input, duration) : UNKNOWN_LENGTH;
     return BFLY_OK;
 }
 
-bool decoder_is_adpcm(const audio_input *input)
+bool decoder_may_find_audio(const byte_source *source)
+{
+    const libav *av = NULL;
+    if (libav_load(&av, NULL) != BFLY_OK)
+        return true;
+    demuxer packets;
+    bool is_open = demuxer_open(&packets, av, source, NULL) == BFLY_OK;
+    if (is_open && !packets.track)
+        demuxer_read(&packets, NULL);
+    bool may = is_open ? packets.track != NULL : packets.container != NULL;
+    demuxer_close(&packets);
+    return may;
+}
+
+bool decoder_is_doubtful(const audio_input *input)
 {
     const decoder *self = input->decoder;
     const char *name = self->av->avcodec_get_name(self->codec->codec_id);
-    return strncmp(name, "adpcm_", strlen("adpcm_")) == 0;
+    return strncmp(name, "adpcm_", strlen("adpcm_")) == 0 ||
+           self->codec->codec_tag == NMS_ADPCM_TAG;
 }
 
 void decoder_close(audio_input *input)
@@ -322,7 +388,8 @@ static bool can_seek(const audio_input *input)
     return self->packets.container->traits & CONTAINER_SEEKS && !self->packets.index &&
            self->first_time != AV_NOPTS_VALUE && tick.num == 1 && tick.den == (int)input->rate &&
            (codec == AV_CODEC_ID_FLAC || codec == AV_CODEC_ID_ALAC ||
-            self->av->av_get_exact_bits_per_sample(codec) >= 8);
+            self->av->av_get_exact_bits_per_sample(codec) >= 8) &&
+           !(source_has(&input->source, 0, "fLaC") && holds_second_file(&input->source));
 }
 
 bfly_status decoder_seek(audio_input *input, uint64_t first, bfly_error *error)
@@ -334,6 +401,7 @@ bfly_status decoder_seek(audio_input *input, uint64_t first, bfly_error *error)
     const AVFrame *frame = self->frame;
     int64_t time = self->first_time + (int64_t)first;
     self->av->avcodec_flush_buffers(self->codec);
+    self->av->av_packet_unref(packets->packet);
     packets->ended = false;
     if (self->av->av_seek_frame(packets->context, packets->track->index, time,
                                 AVSEEK_FLAG_BACKWARD) >= 0 &&

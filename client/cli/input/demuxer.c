@@ -1,18 +1,21 @@
 #include "client/cli/input/demuxer.h"
 
 #include <errno.h>
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
-#include "client/cli/print.h"
 #include "core/base/limits.h"
 
 enum {
     BUFFER_SIZE = 1 << 16,
     LEAST_SCORE = 2, /* of a probe; a name alone scores 1, and so do chance bytes */
     ID3V1_SIZE = 128,
+    MOST_PADDING = 8192,
     LARGEST_PACKET = 1 << 24,
 };
+
+static const double least_jump = 0.2; /* seconds; times are less exact than that */
 
 /* ---- The source, as libavformat sees it ---- */
 
@@ -78,21 +81,7 @@ static void choose_track(demuxer *self)
     for (unsigned i = 0; self->track && i < context->nb_streams; i++)
         if (context->streams[i] != self->track)
             context->streams[i]->discard = AVDISCARD_ALL;
-    if (self->track && count > 1)
-        print_warning("%s has %u audio tracks, and only stream %d is read; for another, pipe it "
-                      "from: ffmpeg -i FILE -map 0:STREAM -f wav -",
-                      self->source->name, count, self->track->index);
-}
-
-static bool is_tag(const AVPacket *packet, unsigned traits)
-{
-    static const char *const marks[] = {"ID3", "TAG", "APETAGEX", "LYRICS", "OpusHead", "OpusTags"};
-    if (packet->size < 8)
-        return false;
-    for (size_t i = 0; i < BFLY_COUNT(marks); i++)
-        if (memcmp(packet->data, marks[i], strlen(marks[i])) == 0)
-            return true;
-    return traits & CONTAINER_FRAMED && memcmp(packet->data, "\0\0\0", 4) == 0; /* padding */
+    self->track_count = count;
 }
 
 static int read_indexed_packet(demuxer *self)
@@ -116,8 +105,12 @@ static int read_packet(demuxer *self)
     AVPacket *packet = self->packet;
     for (;;) {
         self->av->av_packet_unref(packet);
+        int64_t before = self->io->pos;
         int code = self->av->av_read_frame(self->context, packet);
-        if (code == AVERROR(EAGAIN))
+        /* A stream is taken up again after junk. */
+        bool has_moved = self->io->pos > before && !self->io->eof_reached;
+        if (code == AVERROR(EAGAIN) || (code == AVERROR_INVALIDDATA && has_moved &&
+                                        self->container->traits & CONTAINER_STREAM))
             continue;
         if (code == AVERROR_EOF && self->index)
             return read_indexed_packet(self);
@@ -132,6 +125,10 @@ static int read_packet(demuxer *self)
 
 bfly_status demuxer_read(demuxer *self, bfly_error *error)
 {
+    const AVPacket *packet = self->packet;
+    bool is_timed = packet->size > 0 && packet->pts != AV_NOPTS_VALUE;
+    double expected = is_timed ? (double)packet->pts + (double)packet->duration : NAN;
+    self->last_end = packet->size > 0 ? packet->pos + packet->size : self->last_end;
     libav_forget();
     int code = read_packet(self);
     bool at_end = self->io->eof_reached;
@@ -145,13 +142,40 @@ bfly_status demuxer_read(demuxer *self, bfly_error *error)
     if (self->ended)
         return BFLY_OK;
     unsigned traits = self->container->traits;
-    self->is_tag = is_tag(self->packet, traits);
+    double jump = packet->pts == AV_NOPTS_VALUE
+                      ? 0
+                      : ((double)packet->pts - expected) * av_q2d(self->track->time_base);
+    self->stumbled |= traits & CONTAINER_GAPLESS && jump > least_jump;
+    /* Opus has one rate, and any packet decodes with either number of channels. */
+    if (traits & CONTAINER_FORWARD && jump < -least_jump &&
+        self->track->codecpar->codec_id != AV_CODEC_ID_OPUS)
+        return BFLY_FAIL(
+            error, BFLY_INVALID,
+            "another file is joined to it at %.2f s, whose rate may differ; give them one by one",
+            expected * av_q2d(self->track->time_base));
     /* A bare frame comes as soon as it is whole, so one that waited for the end is not. Samples
      * that can be sought have no packets of their own, and the last is short by right. */
     self->is_partial = traits & CONTAINER_FRAMED ? at_end
                                                  : self->packet->flags & AV_PKT_FLAG_CORRUPT &&
                                                        !(traits & CONTAINER_SEEKS);
     return BFLY_OK;
+}
+
+bool demuxer_is_at_tag(const demuxer *self)
+{
+    static const char *const marks[] = {"ID3", "TAG", "APETAGEX", "LYRICS", "OpusHead", "OpusTags"};
+    bool is_bare = self->container->traits & CONTAINER_BARE;
+    uint8_t bytes[8];
+    byte_source start = {.head = self->packet->data, .held = (size_t)self->packet->size};
+    if (is_bare)
+        start = source_look_at(self->source, self->last_end, bytes, sizeof bytes);
+    for (size_t i = 0; i < BFLY_COUNT(marks); i++)
+        if (source_has(&start, 0, marks[i]))
+            return true;
+    if (is_bare)
+        return self->io->eof_reached && start.held > 0 && bytes[0] != 0xff &&
+               self->size - self->last_end <= MOST_PADDING;
+    return start.held == 1;
 }
 
 /* ---- Opening ---- */
@@ -189,6 +213,7 @@ static bfly_status identify(demuxer *self, const AVInputFormat **format, bfly_er
 {
     /* Trying every format takes a fair part of the time of a short file. */
     int score = AVPROBE_SCORE_MAX;
+    bool is_tagged = self->source->start > 0; /* or in an archive: either way it is audio */
     if (source_has(self->source, 0, "fLaC"))
         *format = self->av->av_find_input_format("flac");
     /* A few telephony formats have no header, and are known only by their names. */
@@ -196,7 +221,8 @@ static bfly_status identify(demuxer *self, const AVInputFormat **format, bfly_er
         score = self->av->av_probe_input_buffer2(self->io, format, self->source->name, NULL, 0, 0);
     if (score < 0 && score != AVERROR_INVALIDDATA)
         return fail(self, score, "cannot read it", error);
-    self->container = score >= LEAST_SCORE && *format ? container_find((*format)->name) : NULL;
+    self->container =
+        (score >= LEAST_SCORE || is_tagged) && *format ? container_find((*format)->name) : NULL;
     if (!self->container)
         return BFLY_FAIL(error, BFLY_INVALID,
                          "it is not WAV, FLAC, MP3, M4A or another kind of audio that is read "

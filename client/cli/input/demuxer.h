@@ -18,14 +18,15 @@ typedef struct demuxer {
     AVFormatContext *context;
 
     const container *container; /* NULL if the file is not of a kind that is read */
-    AVStream *track;            /* known once a packet has been asked for */
+    unsigned track_count;
+    AVStream *track; /* known once a packet has been asked for */
 
     /* What demuxer_read() found. */
     AVPacket *packet;
-    bool ended;      /* there is no packet */
-    bool stumbled;   /* over something on the way that made no sense */
-    bool is_partial; /* the file ends within this packet */
-    bool is_tag; /* it is not audio, but what files begin and end with, where they were joined */
+    bool ended;       /* there is no packet */
+    bool stumbled;    /* over something on the way that made no sense */
+    bool is_partial;  /* the file ends within this packet */
+    int64_t last_end; /* of the packet before */
 } demuxer;
 
 /* Whatever the result, demuxer_close() is to be called. */
@@ -34,5 +35,9 @@ bfly_status demuxer_open(demuxer *self, const libav *av, const byte_source *sour
 void demuxer_close(demuxer *self);
 
 bfly_status demuxer_read(demuxer *self, bfly_error *error);
+
+/* Whether what was last read is a tag or padding: what files begin and end with, and so have within
+ * them once they are joined. */
+bool demuxer_is_at_tag(const demuxer *self);
 
 #endif

@@ -1,12 +1,10 @@
 #include "client/cli/input/input.h"
 
-#include <ctype.h>
 #include <inttypes.h>
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
-#include "client/cli/input/container.h"
 #include "client/cli/input/truncation.h"
 #include "client/cli/output/format.h"
 #include "client/cli/print.h"
@@ -14,6 +12,7 @@
 
 enum {
     MAGIC_SIZE = 12,
+    ID3_HEADER_SIZE = 10,
     STORED_SIZE = 1 << 18,
 };
 
@@ -28,17 +27,23 @@ input_request input_request_from_flags(const invocation *run, const char *path)
     };
 }
 
-/* Text has no control characters but white space, or is UTF-16 with its mark. */
-static bool is_text(const byte_source *source)
+/* Programs put ID3 tags before files of any kind, and sometimes several. */
+static bfly_status skip_tags(audio_input *input, bfly_error *error)
 {
-    bool wide = source_has(source, 0, "\xff\xfe") || source_has(source, 0, "\xfe\xff");
-    size_t step = wide ? 2 : 1;
-    for (size_t i = 0; i + step <= source->held; i += step) {
-        uint64_t code = source_number(source, i, step, source->head[0] == 0xfe);
-        if (code < ' ' && !isspace((int)code))
-            return false;
+    byte_source *source = &input->source;
+    while (source_has(source, 0, "ID3") && source->held >= ID3_HEADER_SIZE &&
+           source->head[3] <= 4) {
+        int64_t size = 0;
+        for (size_t i = ID3_HEADER_SIZE - 4; i < ID3_HEADER_SIZE; i++)
+            size = size << 7 | (source->head[i] & 0x7f);
+        bool has_footer = source->head[5] & 0x10;
+        BFLY_TRY(source_make_file(source, error));
+        source_drop(source, size + (has_footer ? 2 * ID3_HEADER_SIZE : ID3_HEADER_SIZE));
+        BFLY_TRY(source_peek(source, MAGIC_SIZE, error));
+        if (source->held == 0)
+            return BFLY_FAIL(error, BFLY_INVALID, "it is truncated: it has a tag, and no audio");
     }
-    return true;
+    return BFLY_OK;
 }
 
 static bfly_status open_decoded(audio_input *input, bfly_error *error)
@@ -52,11 +57,11 @@ static bfly_status open_decoded(audio_input *input, bfly_error *error)
         return BFLY_OK;
     bool recognized = false;
     bfly_status status = decoder_open(input, &recognized, error);
-    if (status == BFLY_INVALID && !recognized && is_text(source))
+    if (status == BFLY_INVALID && !recognized && is_text(source->head, source->held))
         return BFLY_FAIL(error, BFLY_INVALID,
                          "it is text, and not WAV or other audio; save a CSV's samples as .npy and "
                          "give --rate, or give a list of files with --list");
-    bool is_lacking = status == BFLY_OK ? decoder_is_adpcm(input) : status == BFLY_INVALID;
+    bool is_lacking = status == BFLY_OK ? decoder_is_doubtful(input) : status == BFLY_INVALID;
     if (!is_lacking || !sndfile_open(input))
         return status;
     decoder_close(input);
@@ -79,6 +84,7 @@ static bfly_status read_header(audio_input *input, const input_request *request,
     BFLY_TRY(source_peek(source, MAGIC_SIZE, error));
     if (source->held == 0)
         return BFLY_FAIL(error, BFLY_INVALID, "it is empty");
+    BFLY_TRY(skip_tags(input, error));
     if (source_has(source, 0, "\x93NUMPY"))
         return npy_open(input, request, error);
     if (source_has(source, 8, "WAVE") && !source_has(source, 0, "RIFX"))
@@ -260,8 +266,23 @@ static bool has_extension(const char *path, const char *extensions)
 
 bool is_named_as_audio(const char *path)
 {
-    const char *extension = path_extension(path);
-    return extension && container_has_extension(extension);
+    return has_extension(path,
+                         "wav|wave|rf64|w64|bwf|flac|ogg|oga|opus|mp3|aif|aiff|aifc|au|snd|caf|"
+                         "sph|nist|voc|m4a|aac|wma|amr|webm");
+}
+
+bool is_media_with_audio(const char *path)
+{
+    if (!has_extension(path,
+                       "mp4|m4b|m4r|m4v|mov|3gp|3gpp|3ga|3g2|mkv|mka|weba|ogv|spx|wmv|asf|avi|"
+                       "ts|m2ts|mts|mpg|mpeg|vob|flv|mp2|mpga|adts|ac3|eac3|dts|awb|gsm|g722|"
+                       "g729|lbc|dss|qcp|wv|ape|tta|tak|shn|wv1|wv2"))
+        return false;
+    byte_source source;
+    bool has_audio = source_open(&source, path, SOURCE_FILE, NULL) != BFLY_OK ||
+                     (source.is_file && decoder_may_find_audio(&source));
+    source_close(&source);
+    return has_audio;
 }
 
 bool is_named_as_raw(const char *path)

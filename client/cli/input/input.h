@@ -24,7 +24,8 @@ typedef struct audio_input {
     byte_source source;
     input_kind kind;
     bfly_format format;
-    uint32_t rate; /* 0 where the input does not say */
+    uint32_t rate;          /* 0 where the input does not say */
+    uint32_t original_rate; /* of Opus in Ogg, which is decoded at 48 kHz; else 0 */
     uint32_t channels;
     uint64_t length;       /* the samples that its header promises, or UNKNOWN_LENGTH */
     uint64_t row_length;   /* of a two-dimensional array; else 0 */
@@ -82,6 +83,10 @@ bfly_status input_read(audio_input *input, void *target, size_t capacity, size_t
 bool is_named_as_audio(const char *path);
 bool is_named_as_raw(const char *path);
 
+/* For the extensions of videos and of rarer audio, which other files have too: unless it plainly
+ * holds no audio. */
+bool is_media_with_audio(const char *path);
+
 /* ---- The readers of formats. They give samples in `encoding`. ---- */
 
 /* Leaves `kind` alone for a file that needs a decoder. */
@@ -92,8 +97,10 @@ bfly_status npy_open(audio_input *input, const input_request *request, bfly_erro
  * unless it knew what the file is. */
 bfly_status decoder_open(audio_input *input, bool *recognized, bfly_error *error);
 
-/* Whether it is ADPCM, of which FFmpeg decodes several kinds only roughly. */
-bool decoder_is_adpcm(const audio_input *input);
+bool decoder_may_find_audio(const byte_source *source);
+
+/* Whether it is ADPCM, of which FFmpeg decodes several kinds only roughly, and mistakes one. */
+bool decoder_is_doubtful(const audio_input *input);
 void decoder_close(audio_input *input);
 bfly_status decoder_read(audio_input *input, void *target, size_t capacity, size_t *count,
                          bfly_error *error);

@@ -55,8 +55,7 @@ struct mp4_index {
 static uint64_t number_at(const byte_source *source, int64_t offset, size_t size)
 {
     uint8_t bytes[8] = {0};
-    byte_source part = {.head = bytes};
-    source_read_at(source, offset, bytes, size, &part.held, NULL);
+    byte_source part = source_look_at(source, offset, bytes, size);
     return source_number(&part, 0, size, true);
 }
 

@@ -56,7 +56,11 @@ bool sndfile_open(audio_input *input)
     self->file = sf_open_virtual(&calls, SFM_READ, &info, self);
     pthread_mutex_unlock(&opening);
     int container = info.format & SF_FORMAT_TYPEMASK;
-    if (!self->file || container == SF_FORMAT_OGG || container == SF_FORMAT_FLAC) {
+    /* Of these it would misread what FFmpeg refuses, which lacks only MP3 of a free bit rate. */
+    const byte_source *source = &input->source;
+    bool is_free_rate = source->held > 2 && source->head[0] == 0xff && source->head[2] >> 4 == 0;
+    if (!self->file || container == SF_FORMAT_OGG || container == SF_FORMAT_FLAC ||
+        (container == SF_FORMAT_MPEG && !is_free_rate)) {
         sndfile_close(input);
         return false;
     }

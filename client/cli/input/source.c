@@ -191,17 +191,37 @@ bool source_skip_to(byte_source *source, uint64_t offset)
     return true;
 }
 
-static bool is_text(const char *bytes, size_t size)
+byte_source source_look_at(const byte_source *source, int64_t offset, uint8_t *bytes, size_t size)
 {
-    for (size_t i = 0; i < size; i++)
-        if (!isprint((unsigned char)bytes[i]) && !isspace((unsigned char)bytes[i]))
+    byte_source part = {.head = bytes};
+    source_read_at(source, BFLY_MAX(0, offset), bytes, size, &part.held, NULL);
+    return part;
+}
+
+void source_drop(byte_source *source, int64_t size)
+{
+    size = BFLY_MIN(size, source->size);
+    source->by_offset = true;
+    source->start += size;
+    source->size -= size;
+    source->next = 0;
+    source->held = source->position = 0;
+}
+
+bool is_text(const uint8_t *bytes, size_t size)
+{
+    bool wide = size >= 2 && bytes[0] + bytes[1] == 0xff + 0xfe;
+    for (size_t i = 0; i + wide < size; i += 1 + wide) {
+        size_t low = i + (wide && bytes[0] == 0xfe);
+        if (bytes[low] < ' ' && !isspace(bytes[low]) && !(wide && bytes[low ^ 1]))
             return false;
+    }
     return true;
 }
 
 static bfly_status copy_all(byte_source *source, int target, bfly_error *error)
 {
-    char block[BLOCK_SIZE];
+    uint8_t block[BLOCK_SIZE];
     bool only_text = source->command;
     for (size_t count = 1; count > 0; source->size += (int64_t)count) {
         BFLY_TRY(source_read(source, block, sizeof block, &count, error));

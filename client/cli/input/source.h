@@ -67,6 +67,15 @@ bfly_status source_read_at(const byte_source *source, int64_t offset, void *targ
 /* Moves source_read() forward to `offset`. False, with nothing changed, where it cannot. */
 bool source_skip_to(byte_source *source, uint64_t offset);
 
+/* Of a file: up to `size` bytes from `offset`, as the head of a source that is only looked at. */
+byte_source source_look_at(const byte_source *source, int64_t offset, uint8_t *bytes, size_t size);
+
+/* Of a file: makes it start `size` bytes later. Only before source_read(). */
+void source_drop(byte_source *source, int64_t size);
+
+/* Whether bytes have no control characters but white space, or are such UTF-16 with its mark. */
+bool is_text(const uint8_t *bytes, size_t size);
+
 /* Copies a pipe to a temporary file, which takes its place. Only before source_read(). */
 bfly_status source_make_file(byte_source *source, bfly_error *error);
 

@@ -2,6 +2,7 @@
 
 #include <inttypes.h>
 #include <string.h>
+#include <sys/stat.h>
 
 #include "client/cli/print.h"
 #include "core/base/limits.h"
@@ -9,12 +10,16 @@
 enum {
     TAIL_SIZE = 8192, /* more than padding */
     MOST_BOXES = 1 << 16,
+    MARK_SIZE = 8,
+    SCAN_SIZE = 1 << 15,
 
     TS_PACKET_SIZE = 188,
     FLV_HEADER_SIZE = 11,
 
     PAGE_FLAGS = 5,
     PAGE_IS_LAST = 4,
+    PAGE_GRANULE = 6,
+    PAGE_CHECKSUM = 22,
     PAGE_HEADER_SIZE = 27, /* its last byte counts the lengths that follow */
     LARGEST_PAGE = PAGE_HEADER_SIZE + 255 + 255 * 255,
 };
@@ -24,14 +29,6 @@ bool size_is_placeholder(uint64_t size)
     /* They lie near 2 and 4 GiB, rounded in various ways, and headers may be added to them. */
     return size == 0 || (size >= 0x7effff00 && size <= 0x7f000100) ||
            (size >= 0x7fff0000 && size <= 0x80000100) || (size >= 0xffff0000 && size <= UINT32_MAX);
-}
-
-/* Bytes from elsewhere in the file, as the head of a source. */
-static byte_source peek_at(const byte_source *source, int64_t offset, uint8_t *bytes, size_t size)
-{
-    byte_source part = {.head = bytes};
-    source_read_at(source, BFLY_MAX(0, offset), bytes, size, &part.held, NULL);
-    return part;
 }
 
 /* 0 if the file is too short to hold it. */
@@ -68,7 +65,7 @@ static uint64_t chunks_size(const byte_source *source, bool is_caf)
     uint64_t end = is_caf ? 8 : 0;
     for (int count = 0; end < (uint64_t)source->size; count++) {
         uint8_t bytes[16];
-        byte_source chunk = peek_at(source, (int64_t)end, bytes, sizeof bytes);
+        byte_source chunk = source_look_at(source, (int64_t)end, bytes, sizeof bytes);
         uint64_t size = is_caf ? field(&chunk, 4, 8, true) : field(&chunk, 0, 4, true);
         if (!is_caf && size == 1)
             size = field(&chunk, 8, 8, true);
@@ -153,7 +150,7 @@ void warn_of_excess(const byte_source *source)
 {
     uint64_t declared = declared_size(source);
     uint8_t bytes[8];
-    byte_source next = peek_at(source, (int64_t)declared, bytes, sizeof bytes);
+    byte_source next = source_look_at(source, (int64_t)declared, bytes, sizeof bytes);
     bool is_tag = source_has(&next, 0, "ID3") || source_has(&next, 0, "APETAGEX");
     bool has_sequels = source_has(source, 8, "AVI "); /* past 1 GiB, which are read */
     if (declared && (uint64_t)source->size > declared + TAIL_SIZE && !is_tag && !has_sequels)
@@ -164,46 +161,94 @@ void warn_of_excess(const byte_source *source)
 
 /* ---- Streams, which declare no size ---- */
 
-static bool lacks_last_page(const byte_source *source)
+/* A CRC-32 of the page, with zeros in its own place. */
+static uint32_t page_checksum(const uint8_t *page, size_t size)
 {
-    uint8_t tail[LARGEST_PAGE];
-    size_t size = 0;
-    if (source_read_at(source, BFLY_MAX(0, source->size - LARGEST_PAGE), tail, sizeof tail, &size,
-                       NULL) != BFLY_OK)
-        return false;
-    const uint8_t *end = tail + size;
-    const uint8_t *last = NULL;
-    for (const uint8_t *page = tail; (page = memmem(page, (size_t)(end - page), "OggS", 5));)
-        last = page++;
-    if (!last)
-        return false;
-    size_t held = (size_t)(end - last);
-    if (held < PAGE_HEADER_SIZE)
-        return true;
-    size_t length_count = last[PAGE_HEADER_SIZE - 1];
-    size_t needed = PAGE_HEADER_SIZE + length_count;
-    for (size_t i = 0; i < length_count && needed <= held; i++)
-        needed += last[PAGE_HEADER_SIZE + i];
-    return needed > held || !(last[PAGE_FLAGS] & PAGE_IS_LAST);
+    uint32_t sum = 0;
+    for (size_t i = 0; i < size; i++) {
+        sum ^= i - PAGE_CHECKSUM < sizeof sum ? 0 : (uint32_t)page[i] << 24;
+        for (int bit = 0; bit < 8; bit++)
+            sum = sum << 1 ^ (sum >> 31) * 0x04c11db7;
+    }
+    return sum;
+}
+
+ogg_page ogg_last_page(const byte_source *source)
+{
+    static const char mark[] = "OggS"; /* with its version, which is 0 */
+    uint8_t bytes[LARGEST_PAGE];
+    ogg_page page = {0};
+    /* A tag or zeros may follow it. */
+    for (int64_t end = source->size; !page.offset && end >= (int64_t)sizeof mark;) {
+        int64_t start = BFLY_MAX(0, end - SCAN_SIZE);
+        size_t held = source_look_at(source, start, bytes, (size_t)(end - start)).held;
+        for (uint8_t *at = bytes;
+             (at = memmem(at, held - (size_t)(at - bytes), mark, sizeof mark));)
+            page.offset = start + (at++ - bytes);
+        end = start + (int64_t)sizeof mark - 1;
+    }
+    byte_source header = source_look_at(source, page.offset, bytes, sizeof bytes);
+    uint64_t length_count = field(&header, PAGE_HEADER_SIZE - 1, 1, false);
+    uint64_t size = PAGE_HEADER_SIZE + length_count;
+    for (size_t i = 0; i < length_count; i++)
+        size += field(&header, PAGE_HEADER_SIZE + i, 1, false);
+    page.granule = field(&header, PAGE_GRANULE, 8, false);
+    page.ends_stream = field(&header, PAGE_FLAGS, 1, false) & PAGE_IS_LAST && size <= header.held &&
+                       page_checksum(bytes, size) == field(&header, PAGE_CHECKSUM, 4, false);
+    return page;
 }
 
 /* Each of FLV's tags ends with its own size. */
 static bool lacks_last_tag(const byte_source *source)
 {
     uint8_t bytes[4];
-    byte_source tail = peek_at(source, source->size - 4, bytes, sizeof bytes);
+    byte_source tail = source_look_at(source, source->size - 4, bytes, sizeof bytes);
     uint64_t size = field(&tail, 0, 4, true);
-    byte_source tag = peek_at(source, source->size - 4 - (int64_t)size, bytes, sizeof bytes);
+    byte_source tag = source_look_at(source, source->size - 4 - (int64_t)size, bytes, sizeof bytes);
     return field(&tag, 1, 3, true) + FLV_HEADER_SIZE != size;
 }
 
 bool ends_within_unit(const byte_source *source)
 {
-    if (source_has(source, 0, "OggS"))
-        return lacks_last_page(source);
     if (source_has(source, 0, "FLV"))
         return lacks_last_tag(source);
-    if (source_has(source, 0, "G@") && source_has(source, TS_PACKET_SIZE, "G"))
-        return source->size % TS_PACKET_SIZE != 0;
+    /* A camcorder's transport stream has a time before each packet. */
+    for (size_t time = 0; time <= 4; time += 4) {
+        size_t size = TS_PACKET_SIZE + time;
+        if (source_has(source, time, "G") && source_has(source, time + size, "G") &&
+            source_has(source, time + 2 * size, "G") && source_has(source, time + 3 * size, "G"))
+            return source->size % (int64_t)size != 0;
+    }
     return false;
+}
+
+/* ---- Files that were joined ---- */
+
+static bool search_for_second(const byte_source *source)
+{
+    /* FLAC's mark, and the type and size of the block that comes first; or SPHERE's first line. */
+    const char *mark = source_has(source, 0, "NIST_1A") ? "NIST_1A\n" : "fLaC\0\0\0\x22";
+    uint8_t bytes[SCAN_SIZE];
+    for (int64_t offset = 1; offset < source->size; offset += SCAN_SIZE - MARK_SIZE) {
+        size_t held = source_look_at(source, offset, bytes, sizeof bytes).held;
+        for (uint8_t *at = bytes; (at = memmem(at, held - (size_t)(at - bytes), mark, 4)); at++)
+            if (at + MARK_SIZE <= bytes + held && memcmp(at + 5, mark + 5, MARK_SIZE - 5) == 0)
+                return true;
+    }
+    return false;
+}
+
+bool holds_second_file(const byte_source *source)
+{
+    /* The segments of a recording open it one after another, and it is searched only once. */
+    static _Thread_local int64_t last[6];
+    static _Thread_local bool answer;
+    struct stat file = {0};
+    fstat(source->descriptor, &file);
+    int64_t identity[] = {(int64_t)file.st_dev, (int64_t)file.st_ino, file.st_ctim.tv_sec,
+                          file.st_ctim.tv_nsec, source->start,        source->size};
+    if (memcmp(identity, last, sizeof last) != 0)
+        answer = search_for_second(source);
+    memcpy(last, identity, sizeof last);
+    return answer;
 }

@@ -1,4 +1,5 @@
-/* Signs in a file's structure that it was cut short, which decoders mostly pass over. */
+/* Signs in a file's structure that it was cut short or joined to another, which decoders mostly
+ * pass over. */
 #ifndef BFLY_CLIENT_CLI_INPUT_TRUNCATION_H
 #define BFLY_CLIENT_CLI_INPUT_TRUNCATION_H
 
@@ -18,8 +19,18 @@ bfly_status check_declared_size(const byte_source *source, bool *is_whole, bfly_
 /* Warns if much more than those bytes follows. */
 void warn_of_excess(const byte_source *source);
 
-/* Whether it is an Ogg, FLV or MPEG transport stream that lacks the end of its last page, tag or
- * packet. */
+/* Whether it is an FLV or MPEG transport stream that lacks the end of its last tag or packet. */
 bool ends_within_unit(const byte_source *source);
+
+typedef struct ogg_page {
+    int64_t offset;
+    uint64_t granule; /* the samples up to its end */
+    bool ends_stream; /* it is whole, and marked as the last */
+} ogg_page;
+
+ogg_page ogg_last_page(const byte_source *source);
+
+/* Of FLAC or SPHERE. It may read the whole file. */
+bool holds_second_file(const byte_source *source);
 
 #endif

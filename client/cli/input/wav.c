@@ -54,7 +54,7 @@ static bool read_format(audio_input *input, size_t offset, uint64_t size, bool *
 }
 
 /* A header of 24 bits in 4 bytes does not say which byte is spare: ALSA leaves the top one, and
- * Windows the bottom one. Samples that use both are something else, and are left to a decoder. */
+ * Windows the bottom one. */
 static bfly_status find_spare_byte(audio_input *input, bfly_error *error)
 {
     byte_source *source = &input->source;
@@ -72,10 +72,11 @@ static bfly_status find_spare_byte(audio_input *input, bfly_error *error)
             has_sound |= source_number(source, offset, 4, false) != 0;
         }
     }
-    if (uses_bottom && uses_top)
-        return BFLY_FAIL(error, BFLY_INVALID,
-                         "its header declares 24 bits in 4 bytes, but its samples use all 32; save "
-                         "it again, or give --raw and --rate");
+    if (uses_bottom && uses_top) {
+        print_warning("%s declares 24 bits in 4 bytes, but uses all 32, and is read so",
+                      source->name);
+        return BFLY_OK;
+    }
     if (has_sound && !uses_bottom && !uses_top)
         print_warning("%s has 24 bits in 4 bytes, and is too quiet to tell which three hold them; "
                       "the lower three are read",

@@ -20,6 +20,7 @@ from harness.corpus import (
     thaw,
 )
 from harness.files import RATE, same_bits, sox, voice, wav
+from safetensors import safe_open
 
 
 @pytest.fixture
@@ -52,6 +53,18 @@ def test_clips_that_fit_a_jobs_shared_memory_or_not(mel, check, tmp_path):
         (tmp_path / f"in/{name}.wav").write_bytes(wav(clips[name], size=0xFFFFFFFF))
     mel("in", "--jobs", 2)
     check(clips)
+
+
+def test_one_job_takes_files_of_different_rates(bfly, shared_daemon, extract, tmp_path):
+    rates = {"a": 16000, "b": 8000, "c": 8000, "d": 44100}
+    for name, rate in rates.items():
+        (tmp_path / f"{name}.wav").write_bytes(wav(voice(), rate))
+    flags = ["--jobs", 1, "--format", "safetensors", "--connect", shared_daemon.address]
+    bfly("welch", *(f"{name}.wav" for name in rates), *flags, "-o", "out/")
+    for name, rate in rates.items():
+        with safe_open(tmp_path / f"out/{name}.safetensors", "np") as file:
+            assert f"feature-rate={rate}" in file.metadata()["settings"].split()
+            assert same_bits(file.get_tensor("features"), extract(wav(voice(), rate), "welch"))
 
 
 @pytest.mark.parametrize("form", ["npy", "ark"])

@@ -35,8 +35,8 @@ typedef struct crew {
 
 typedef struct worker {
     crew *team;
-    invocation run;           /* a copy, with a connection of its own */
-    bfly_buffer *clip_memory; /* may be NULL */
+    invocation run; /* a copy, with a connection of its own */
+    extraction_cache cache;
     pthread_t thread;
 } worker;
 

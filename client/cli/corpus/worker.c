@@ -118,11 +118,10 @@ static bool is_passing(bfly_status status)
     return status == BFLY_UNAVAILABLE || status == BFLY_OVERLOADED || status == BFLY_DEADLINE;
 }
 
-static bfly_status attempt(worker *self, corpus_item *item, extraction_task *task, bool *streamed,
-                           bfly_error *error)
+static bfly_status attempt(worker *self, corpus_item *item, const extraction_task *task,
+                           bool *streamed, bfly_error *error)
 {
     extraction job;
-    task->clip_memory = self->clip_memory;
     bfly_status status = extraction_run(&job, &self->run, task, error);
     *streamed = job.stream;
     if (status == BFLY_OK) {
@@ -131,11 +130,10 @@ static bfly_status attempt(worker *self, corpus_item *item, extraction_task *tas
         pthread_mutex_unlock(&self->team->lock);
     }
     extraction_close(&job);
-    /* A request that was given up might yet write there, and a full daemon needs the room. */
-    if (is_passing(status) || bfly_server_of(self->run.client)->reconnections > 0) {
-        bfly_buffer_free(self->clip_memory);
-        self->clip_memory = NULL;
-    }
+    /* A request that was given up might yet write to its memory, and a full daemon needs the room.
+     */
+    if (is_passing(status) || bfly_server_of(self->run.client)->reconnections > 0)
+        extraction_cache_clear(&self->cache);
     return status;
 }
 
@@ -148,6 +146,7 @@ static bfly_status make_result(worker *self, corpus_item *item, const byte_sourc
     extraction_task task;
     BFLY_TRY(plan_task(self->team->work, item, output, &task, error));
     task.copy = copy;
+    task.cache = &self->cache;
     for (uint32_t failures = 1;; failures++) {
         bool streamed = false;
         bfly_status status = attempt(self, item, &task, &streamed, error);
@@ -163,7 +162,7 @@ static void work_through(worker *self)
 {
     crew *team = self->team;
     if (team->total >= LEAST_FOR_SHARING)
-        bfly_buffer_create(self->run.client, CLIP_MEMORY_SIZE, &self->clip_memory, NULL);
+        bfly_buffer_create(self->run.client, CLIP_MEMORY_SIZE, &self->cache.clip_memory, NULL);
     pthread_mutex_lock(&team->lock);
     for (corpus_item *item = NULL; (item = take_item(team));) {
         pthread_mutex_unlock(&team->lock);
@@ -193,7 +192,7 @@ void *worker_run(void *argument)
     else
         print_warning("going on with one job fewer: %s", error.message);
     bfly_disconnect(self->run.client);
-    bfly_buffer_free(self->clip_memory);
+    extraction_cache_clear(&self->cache);
     eventfd_write(self->team->departures, 1);
     return NULL;
 }

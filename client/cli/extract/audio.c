@@ -251,11 +251,11 @@ static bfly_status compute_segments(extraction *job, const pacing *pace, bfly_er
     return BFLY_OK;
 }
 
-/* Reads into the task's shared memory, and has the result put after the samples if it fits there.
+/* Reads into the cache's shared memory, and has the result put after the samples if it fits there.
  * If the input does not end that soon, what was read becomes the job's samples. */
 static bfly_status compute_in_place(extraction *job, const pacing *pace, bfly_error *error)
 {
-    uint8_t *memory = bfly_buffer_bytes(job->task->clip_memory);
+    uint8_t *memory = bfly_buffer_bytes(job->cache->clip_memory);
     size_t sample_size = input_sample_size(&job->input);
     size_t most = BFLY_MIN(pace->largest_clip, (CLIP_MEMORY_SIZE - SLOT_ALIGNMENT) / sample_size);
     size_t count = 0;
@@ -275,10 +275,9 @@ static bfly_status compute_in_place(extraction *job, const pacing *pace, bfly_er
 bfly_status extract_audio(extraction *job, bfly_error *error)
 {
     invocation *run = job->run;
-    bfly_reply *reply = NULL;
-    BFLY_TRY(extraction_describe(job, &reply, error));
-    pacing pace = plan_pacing(job, reply->description);
-    bfly_reply_free(reply);
+    const bfly_description *description = NULL;
+    BFLY_TRY(extraction_describe(job, &description, error));
+    pacing pace = plan_pacing(job, description);
 
     if (bfly_outputs_have(job->request.outputs, BFLY_SUMS_POWERS) && pace.clip_length &&
         !run->texts[FLAG_CHUNK])
@@ -291,7 +290,7 @@ bfly_status extract_audio(extraction *job, bfly_error *error)
     bool is_long = length != UNKNOWN_LENGTH && length > pace.largest_clip;
     if (running || is_long || run->texts[FLAG_CHUNK])
         return stream_audio(job, &pace, error);
-    if (job->task->clip_memory) {
+    if (job->cache->clip_memory) {
         BFLY_TRY(compute_in_place(job, &pace, error));
         if (job->input.ended)
             return BFLY_OK;

@@ -96,14 +96,35 @@ static void read_settings(extraction *job, const char *text)
         bfly_settings_parse(pair, &notes->settings, &given, NULL);
 }
 
-bfly_status extraction_describe(extraction *job, bfly_reply **reply, bfly_error *error)
+bfly_status extraction_describe(extraction *job, const bfly_description **description,
+                                bfly_error *error)
 {
     invocation *run = job->run;
-    BFLY_TRY(daemon_verdict(run, bfly_describe(run->client, &job->request, reply, error)));
-    for (size_t i = 0; i < (*reply)->warning_count; i++)
-        extraction_warn(job, (*reply)->warnings[i]);
-    read_settings(job, (*reply)->description->settings);
+    extraction_cache *cache = job->cache;
+    const bfly_request *request = &job->request;
+    uint32_t audio[BFLY_COUNT(cache->described)] = {request->format, request->rate,
+                                                    request->channels, request->channel,
+                                                    job->input.original_rate};
+    if (!cache->description || memcmp(audio, cache->described, sizeof audio) != 0) {
+        bfly_reply_free(cache->description);
+        cache->description = NULL;
+        BFLY_TRY(
+            daemon_verdict(run, bfly_describe(run->client, request, &cache->description, error)));
+        memcpy(cache->described, audio, sizeof audio);
+    }
+    const bfly_reply *reply = cache->description;
+    for (size_t i = 0; i < reply->warning_count; i++)
+        extraction_warn(job, reply->warnings[i]);
+    read_settings(job, reply->description->settings);
+    *description = reply->description;
     return BFLY_OK;
+}
+
+void extraction_cache_clear(extraction_cache *cache)
+{
+    bfly_buffer_free(cache->clip_memory);
+    bfly_reply_free(cache->description);
+    *cache = (extraction_cache){0};
 }
 
 static bfly_status take_result(extraction *job, const bfly_reply *reply, bfly_error *error)
@@ -270,6 +291,7 @@ bfly_status extraction_run(extraction *job, invocation *run, const extraction_ta
 {
     *job = (extraction){.run = run,
                         .task = task,
+                        .cache = task->cache ? task->cache : &job->own_cache,
                         .input.source.descriptor = -1,
                         .writer = WRITER_CLOSED,
                         .notes.name = task->name,
@@ -289,6 +311,7 @@ void extraction_close(extraction *job)
         fclose(job->memory);
     bfly_stream_free(job->stream);
     bfly_buffer_free(job->slots);
+    extraction_cache_clear(&job->own_cache);
     input_close(&job->input);
     json_decref(job->notes.origin);
     json_decref(job->warnings);

@@ -21,19 +21,28 @@ enum {
     CLIP_MEMORY_SIZE = 4 << 20,
 };
 
+/* What one connection keeps from a task for the next, which has the same flags and model. */
+typedef struct extraction_cache {
+    bfly_buffer *clip_memory; /* CLIP_MEMORY_SIZE bytes to spare a short clip the socket; or NULL */
+    bfly_reply *description;  /* or NULL */
+    uint32_t described[5];    /* the kind of audio that it is of */
+} extraction_cache;
+
+void extraction_cache_clear(extraction_cache *cache);
+
 /* One input, and where its result goes. The flags tell the rest. */
 typedef struct extraction_task {
     bfly_output output;
     const char *path;
     source_form form;
-    const byte_source *copy;  /* as in input_request */
-    const char *name;         /* of the result, in an archive or on a picture */
-    double start, end;        /* of the stretch to take, in seconds; an end of 0 is the input's */
-    uint32_t channel;         /* not 0: in place of --channel, and counting from 1 */
-    const char *model;        /* not NULL: in place of --model */
-    json_t *known_warnings;   /* an array of those not to print; may be NULL */
-    bfly_buffer *clip_memory; /* CLIP_MEMORY_SIZE bytes to spare a short clip the socket; or NULL */
-    array_target target;      /* without a path, the values are kept in memory */
+    const byte_source *copy; /* as in input_request */
+    const char *name;        /* of the result, in an archive or on a picture */
+    double start, end;       /* of the stretch to take, in seconds; an end of 0 is the input's */
+    uint32_t channel;        /* not 0: in place of --channel, and counting from 1 */
+    const char *model;       /* not NULL: in place of --model */
+    json_t *known_warnings;  /* an array of those not to print; may be NULL */
+    extraction_cache *cache; /* may be NULL */
+    array_target target;     /* without a path, the values are kept in memory */
 } extraction_task;
 
 /* The work on one task. It belongs to one thread, as does its `run`. */
@@ -44,6 +53,8 @@ typedef struct extraction {
     char settings[2 * BFLY_SETTINGS_TEXT_SIZE];
     char pinned_model[BFLY_MAX_MODEL_NAME + 1 + BFLY_HASH_TEXT_SIZE];
     audio_input input;
+    extraction_cache *cache; /* the task's, or else: */
+    extraction_cache own_cache;
 
     uint8_t *samples; /* read, and not yet sent */
     size_t sample_count, capacity;
@@ -79,8 +90,9 @@ bfly_status extract_rows(extraction *job, bfly_error *error);
  */
 bfly_status extraction_settle_shape(extraction *job, bfly_error *error);
 
-/* Resolves the request into the notes. The caller frees `*reply`. */
-bfly_status extraction_describe(extraction *job, bfly_reply **reply, bfly_error *error);
+/* Resolves the request into the notes. `*description` lasts until the next call. */
+bfly_status extraction_describe(extraction *job, const bfly_description **description,
+                                bfly_error *error);
 
 /* Makes room for `count` samples in all. */
 bfly_status extraction_reserve(extraction *job, size_t count, bfly_error *error);

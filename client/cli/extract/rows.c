@@ -33,9 +33,9 @@ static bfly_status note_settings(extraction *job, bfly_error *error)
     bfly_request of_rows = job->request;
     job->request.settings = settings;
     job->request.rate = job->rate ? job->rate : 1;
-    bfly_reply *reply = NULL;
-    bfly_status status = extraction_describe(job, &reply, error);
-    bfly_reply_free(reply);
+    job->cache = &job->own_cache; /* These settings are not the flags'. */
+    const bfly_description *description = NULL;
+    bfly_status status = extraction_describe(job, &description, error);
     job->request = of_rows;
     job->notes.settings.rate = (int32_t)job->rate;
     return status;

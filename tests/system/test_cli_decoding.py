@@ -297,6 +297,17 @@ def spoiled(data):
     return data[:middle] + b"\x55" * 700 + data[middle + 700 :]
 
 
+def test_one_wrong_bit_in_flac_is_noticed(extract, ffmpeg):
+    """Noise is stored as it is, so only the CRC can tell."""
+    noise = np.random.default_rng(0).integers(-32768, 32768, 4000).astype("<i2")
+    data = ffmpeg("-i - -frame_size 1000 a.flac", wav(noise))
+    second_frame = data.index(noise[1000:2000].astype(">i2").tobytes())
+    for offset in (0, 7, 1000, 1900, 1999):
+        damaged = bytearray(data)
+        damaged[second_frame + offset] ^= 4
+        assert "CRC" in extract.refusal(bytes(damaged))
+
+
 def test_damage_is_located(extract, ffmpeg):
     assert "does not decode at 1." in extract.refusal(spoiled(ffmpeg("-i mono.wav a.flac")))
     for words in ("-i mono.wav a.mp3", "-i mono.wav -page_duration 100000 a.opus"):

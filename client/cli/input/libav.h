@@ -5,6 +5,7 @@
 
 #include <libavcodec/avcodec.h>
 #include <libavformat/avformat.h>
+#include <libavutil/crc.h>
 
 #include "core/base/status.h"
 
@@ -12,7 +13,7 @@
 #define LIBAV_FUNCTIONS(X) \
     X(av_dict_free) X(av_dict_set) X(av_frame_alloc) X(av_frame_free) X(av_free) \
     X(av_get_bytes_per_sample) X(av_get_packed_sample_fmt) X(av_log_set_callback) X(av_malloc) \
-    X(av_strerror) \
+    X(av_crc) X(av_crc_get_table) X(av_strerror) \
     X(av_get_exact_bits_per_sample) X(av_new_packet) X(av_packet_alloc) X(av_packet_free) X(av_packet_unref) \
     X(avcodec_alloc_context3) X(avcodec_descriptor_get) X(avcodec_find_decoder) \
     X(avcodec_flush_buffers) X(avcodec_free_context) X(avcodec_get_name) X(avcodec_open2) \

@@ -87,33 +87,6 @@ static void note_failure(audio_input *input, int code)
     libav_fail(self->av, code, what, &self->cause);
 }
 
-/* Whether a packet of FLAC passes its CRC, several times as fast as the codec would find out. The
- * polynomial's 64th power is x^1024 + x^960 + x^128 + 1, so a 64-bit word can be moved 1, 14 and 16
- * words on without changing the remainder. That leaves only the last few to be divided. */
-static bool passes_crc(const libav *av, const AVPacket *packet)
-{
-    enum {
-        SPAN = 16,
-        WORD = sizeof(uint64_t)
-    };
-    uint64_t moved[SPAN] = {0}, previous = 0;
-    size_t size = (size_t)packet->size;
-    size_t count = size / WORD - BFLY_MIN(size / WORD, SPAN);
-    for (size_t i = 0; i < count; i++) {
-        uint64_t word = 0;
-        memcpy(&word, packet->data + i * WORD, WORD);
-        previous ^= word ^ moved[i % SPAN];
-        moved[(i + 14) % SPAN] ^= previous;
-        moved[i % SPAN] = previous;
-    }
-    moved[count % SPAN] ^= previous;
-    uint64_t rest[SPAN + 1] = {0};
-    memcpy(rest, packet->data + count * WORD, size - count * WORD);
-    for (size_t i = 0; i < SPAN; i++)
-        rest[i] ^= moved[(count + i) % SPAN];
-    return av->av_crc(av->av_crc_get_table(AV_CRC_16_ANSI), 0, (uint8_t *)rest, sizeof rest) == 0;
-}
-
 /* Gives the codec the next packet, or tells it that there are no more. */
 static bfly_status feed(audio_input *input, bfly_error *error)
 {
@@ -129,8 +102,7 @@ static bfly_status feed(audio_input *input, bfly_error *error)
     if (!packets->ended && packets->packet->size == 0)
         return BFLY_OK;
     if (!packets->ended && self->codec->codec_id == AV_CODEC_ID_FLAC)
-        self->codec->err_recognition =
-            AV_EF_EXPLODE | (passes_crc(self->av, packets->packet) ? 0 : AV_EF_CRCCHECK);
+        self->codec->err_recognition = AV_EF_EXPLODE | (packets->is_checked ? 0 : AV_EF_CRCCHECK);
     int code = self->av->avcodec_send_packet(self->codec, packets->ended ? NULL : packets->packet);
     if (code < 0)
         note_failure(input, code);
@@ -416,7 +388,8 @@ static bool can_seek(const audio_input *input)
     enum AVCodecID codec = self->codec->codec_id;
     AVRational tick = self->packets.track->time_base;
     return self->packets.container->traits & CONTAINER_SEEKS && !self->packets.index &&
-           self->first_time != AV_NOPTS_VALUE && tick.num == 1 && tick.den == (int)input->rate &&
+           !self->packets.gave_all && self->first_time != AV_NOPTS_VALUE && tick.num == 1 &&
+           tick.den == (int)input->rate &&
            (codec == AV_CODEC_ID_FLAC || codec == AV_CODEC_ID_ALAC ||
             self->av->av_get_exact_bits_per_sample(codec) >= 8) &&
            !(source_has(&input->source, 0, "fLaC") && holds_second_file(&input->source));

@@ -13,6 +13,8 @@ enum {
     ID3V1_SIZE = 128,
     MOST_PADDING = 8192,
     LARGEST_PACKET = 1 << 24,
+    SHORT_FLAC = 1 << 20,
+    FRAME_NUMBER_AT = 4,
 };
 
 static const double least_jump = 0.2; /* seconds; times are less exact than that */
@@ -84,26 +86,75 @@ static void choose_track(demuxer *self)
     self->track_count = count;
 }
 
-static int read_indexed_packet(demuxer *self)
+/* Whether a packet of FLAC passes its CRC, several times as fast as the codec would find out. The
+ * polynomial's 64th power is x^1024 + x^960 + x^128 + 1, so a 64-bit word can be moved 1, 14 and 16
+ * words on without changing the remainder. That leaves only the last few to be divided. */
+static bool passes_crc(const libav *av, const AVPacket *packet)
 {
-    int64_t offset = 0;
-    uint32_t size = 0;
-    if (!mp4_index_next(self->index, &offset, &size))
-        return AVERROR_EOF;
+    enum {
+        SPAN = 16,
+        WORD = sizeof(uint64_t)
+    };
+    uint64_t moved[SPAN] = {0}, previous = 0;
+    size_t size = (size_t)packet->size;
+    size_t count = size / WORD - BFLY_MIN(size / WORD, SPAN);
+    for (size_t i = 0; i < count; i++) {
+        uint64_t word = 0;
+        memcpy(&word, packet->data + i * WORD, WORD);
+        previous ^= word ^ moved[i % SPAN];
+        moved[(i + 14) % SPAN] ^= previous;
+        moved[i % SPAN] = previous;
+    }
+    moved[count % SPAN] ^= previous;
+    uint64_t rest[SPAN + 1] = {0};
+    memcpy(rest, packet->data + count * WORD, size - count * WORD);
+    for (size_t i = 0; i < SPAN; i++)
+        rest[i] ^= moved[(count + i) % SPAN];
+    return av->av_crc(av->av_crc_get_table(AV_CRC_16_ANSI), 0, (uint8_t *)rest, sizeof rest) == 0;
+}
+
+static int read_span(demuxer *self, int64_t offset, int64_t size)
+{
     if (size > LARGEST_PACKET || offset + size > self->source->size)
         return AVERROR_INVALIDDATA;
     int code = self->av->av_new_packet(self->packet, (int)size);
     size_t held = 0;
     if (code == 0)
-        source_read_at(self->source, offset, self->packet->data, size, &held, &self->read_failure);
-    return code == 0 && held < size ? AVERROR(EIO) : code;
+        source_read_at(self->source, offset, self->packet->data, (size_t)size, &held,
+                       &self->read_failure);
+    return code == 0 && held < (size_t)size ? AVERROR(EIO) : code;
+}
+
+static int read_indexed_packet(demuxer *self)
+{
+    int64_t offset = 0;
+    uint32_t size = 0;
+    return mp4_index_next(self->index, &offset, &size) ? read_span(self, offset, size)
+                                                       : AVERROR_EOF;
+}
+
+/* The frames of a short FLAC file go as one packet, which spares the search for where each starts.
+ * They must pass the CRC together, as they do if each is whole, and start with frame 0. */
+static bool read_all_frames(demuxer *self)
+{
+    int64_t start = self->io->pos - (self->io->buf_end - self->io->buf_ptr);
+    int64_t size = self->size - start;
+    return source_has(self->source, 0, "fLaC") && size > FRAME_NUMBER_AT && size <= SHORT_FLAC &&
+           read_span(self, start, size) == 0 && self->packet->data[FRAME_NUMBER_AT] == 0 &&
+           passes_crc(self->av, self->packet);
 }
 
 /* The track's next packet. Some containers reveal their tracks only as these come. */
 static int read_packet(demuxer *self)
 {
     AVPacket *packet = self->packet;
-    for (;;) {
+    if (self->gave_all) {
+        self->av->av_packet_unref(packet);
+        return AVERROR_EOF;
+    }
+    self->gave_all = !self->has_begun && read_all_frames(self);
+    self->has_begun = true;
+    while (!self->gave_all) {
         self->av->av_packet_unref(packet);
         int64_t before = self->io->pos;
         int code = self->av->av_read_frame(self->context, packet);
@@ -119,8 +170,9 @@ static int read_packet(demuxer *self)
         if (!self->track && is_audio(self->context->streams[packet->stream_index]))
             choose_track(self);
         if (self->track && packet->stream_index == self->track->index)
-            return 0;
+            break;
     }
+    return 0;
 }
 
 bfly_status demuxer_read(demuxer *self, bfly_error *error)
@@ -141,6 +193,8 @@ bfly_status demuxer_read(demuxer *self, bfly_error *error)
                          self->stumbled ? ", and is truncated" : "");
     if (self->ended)
         return BFLY_OK;
+    self->is_checked = self->gave_all || (self->track->codecpar->codec_id == AV_CODEC_ID_FLAC &&
+                                          passes_crc(self->av, packet));
     unsigned traits = self->container->traits;
     double jump = packet->pts == AV_NOPTS_VALUE
                       ? 0

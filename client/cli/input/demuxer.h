@@ -18,6 +18,7 @@ typedef struct demuxer {
     AVFormatContext *context;
 
     const container *container; /* NULL if the file is not of a kind that is read */
+    bool has_begun, gave_all;
     unsigned track_count;
     AVStream *track; /* known once a packet has been asked for */
 
@@ -25,6 +26,7 @@ typedef struct demuxer {
     AVPacket *packet;
     bool ended;       /* there is no packet */
     bool stumbled;    /* over something on the way that made no sense */
+    bool is_checked;  /* it is FLAC, and has passed its CRC */
     bool is_partial;  /* the file ends within this packet */
     int64_t last_end; /* of the packet before */
 } demuxer;

@@ -18,7 +18,12 @@ def main() -> None:
     parser.add_argument("--build", type=Path, default=ROOT / "build", metavar="FOLDER")
     parser.add_argument("--json", type=Path, metavar="FOLDER", help="write SECTION.json there")
     parser.add_argument("--only", default="", metavar="TEXT", help="cases with this in their name")
-    parser.add_argument("--baseline", type=Path, metavar="BFLYD", help="the peer of `cores`")
+    parser.add_argument(
+        "--baseline",
+        type=Path,
+        metavar="BFLYD",
+        help="in an earlier build: the peer of cores, sync and decoding",
+    )
     arguments = parser.parse_args()
     baseline = arguments.baseline and arguments.baseline.resolve()
 

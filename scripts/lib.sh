@@ -17,10 +17,10 @@ build_packages=(
     libsodium-dev libsoxr-dev libsqlite3-dev libsystemd-dev libuv1-dev
 )
 test_packages=(
-    "${build_packages[@]}" check ffmpeg flac g++ man-db sox strace systemd
+    "${build_packages[@]}" check ffmpeg flac g++ git man-db sox strace systemd
     ca-certificates python3-dev python3-numpy python3-pytest python3-venv
 )
-lint_packages=("${test_packages[@]}" clang-format-14 clang-tidy-14 git shellcheck)
+lint_packages=("${test_packages[@]}" clang-format-14 clang-tidy-14 shellcheck)
 
 say() {
     printf '%s\n' "$*" >&2

@@ -190,7 +190,8 @@ def test_opus_keeps_the_rate_that_it_was_made_from(extract, ffmpeg):
     data = ffmpeg("-i mono.wav a.opus")
     got, want = extract(data, f"welch --rate {RATE}"), extract(wav(VOICE), "welch")
     assert not extract.errors and got.argmax() == want.argmax()
-    assert extract(data, SAMPLES).shape == extract(wav(VOICE), SAMPLES).shape
+    for words in (SAMPLES, "spectrum --preset kaldi", "mel --preset kaldi --feature-rate 0"):
+        assert extract(data, words).shape == extract(wav(VOICE), words).shape
 
 
 @pytest.mark.parametrize("count", [100, 8000])
@@ -394,12 +395,13 @@ def test_a_folder_of_several_kinds(bfly, shared_daemon, extract, ffmpeg, tmp_pat
     (tmp_path / "in").mkdir()
     ffmpeg(" ".join(["-i mono.wav", *(f"in/{name}" for name in names)]))
     flags = ["--preset", "kaldi", "--connect", shared_daemon.address, "--jobs", 4, "--json"]
+    (tmp_path / "in/c.ts").write_bytes(ffmpeg("-i mono.wav a.ts"))
     (tmp_path / "in/d.mp4").write_bytes((tmp_path / "in/c.mp4").read_bytes())
     (tmp_path / "in/tool.ts").write_text("export const rate = 16000;\n")
     ffmpeg(f"{VIDEO} -c:v mpeg4 in/silent.mp4")
     report = json.loads(bfly("mel", "in", *flags, "-o", "out/").stdout)
     assert report["written"] == len(names)
-    assert sorted(report["ignored_files"]) == ["in/d.mp4", "in/silent.mp4", "in/tool.ts"]
+    assert sorted(report["ignored_files"]) == ["in/c.ts", "in/d.mp4", "in/silent.mp4", "in/tool.ts"]
     for name in names:
         want = extract((tmp_path / "in" / name).read_bytes())
         assert same_bits(np.load(tmp_path / f"out/{name[0]}.npy"), want)

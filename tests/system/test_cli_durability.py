@@ -13,6 +13,7 @@ import pytest
 from harness.checkpoints import pack
 from harness.corpus import assert_results, save
 from harness.daemon import Daemon
+from harness.files import wav
 from harness.programs import Program
 
 Run = Callable[..., Any]
@@ -168,9 +169,17 @@ def test_a_failed_sync_stops_a_corpus(
     assert_results(tmp_path / "out", clips, shared_daemon.connect())
 
 
-def test_few_descriptors_are_enough(mel: Run, shared_daemon: Daemon, tmp_path: Path) -> None:
-    clips = save(tmp_path / "in", *map(str, range(70)))
-    mel("in", "-j", 2, preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_NOFILE, (48, 48)))
+@pytest.mark.parametrize(("jobs", "limit"), [(2, 48), (8, 64), (32, 256)])
+def test_few_descriptors_are_enough(
+    mel: Run, shared_daemon: Daemon, tmp_path: Path, jobs: int, limit: int
+) -> None:
+    clips = save(tmp_path / "in", *map(str, range(70 if jobs == 2 else 150)))
+    mel(
+        "in",
+        "-j",
+        jobs,
+        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_NOFILE, (limit, limit)),
+    )
     assert_results(tmp_path / "out", clips, shared_daemon.connect())
 
 
@@ -203,6 +212,32 @@ def test_an_archive_that_ends_in_zeros(mel: Run, tmp_path: Path, kept: int) -> N
     assert contents(tmp_path / "out") == whole
 
 
+def test_an_indexed_entry_that_ends_in_silence_is_kept(mel: Run, tmp_path: Path) -> None:
+    (tmp_path / "in").mkdir()
+    (tmp_path / "in/old.wav").write_bytes(wav(np.zeros(8000, "<i2")))
+    words = ("in", "--format", "ark", "--log", "none", "--log-floor", 0, "--skip-existing")
+    mel(*words)
+    archive = tmp_path / "out/feats.ark"
+    whole = archive.read_bytes()
+    assert whole.endswith(bytes(4096))
+    archive.write_bytes(whole + bytes(5000))
+    assert "skipped 1" in mel(*words).stderr and archive.read_bytes() == whole
+
+
+@pytest.mark.parametrize("where", ["end", "middle"])
+def test_zeros_in_what_was_never_indexed(mel: Run, tmp_path: Path, where: str) -> None:
+    save(tmp_path / "in", "a", "b", "c", length=8000)
+    mel("in", "--format", "ark")
+    whole = contents(tmp_path / "out")
+    spoiled = bytearray(whole["feats.ark"])
+    start = len(spoiled) - 4096 if where == "end" else spoiled.index(b"c \0BFM") - 2000
+    spoiled[start : start + 4096] = bytes(4096)
+    (tmp_path / "out/feats.ark").write_bytes(spoiled)
+    (tmp_path / "out/feats.scp").unlink()
+    mel("in", "--format", "ark", "--skip-existing")
+    assert contents(tmp_path / "out") == whole
+
+
 @pytest.mark.parametrize("form", ["npy", "ark"])
 @pytest.mark.parametrize("fill", [b"", b"\0"])
 def test_a_folder_of_empty_files_resumes(mel: Run, tmp_path: Path, form: str, fill: bytes) -> None:
@@ -222,6 +257,7 @@ def test_an_empty_manifest_vouches_for_nothing(
     mel("in", "--fmax", 7000)
     manifest = tmp_path / "out/manifest.json"
     manifest.write_bytes(b"")
+    assert "how out/b.npy was made" in mel("in/a.wav", "--skip-existing", status=1).stderr
     (tmp_path / "in/b.wav").write_bytes(b"")
     assert "the manifest stays empty" in mel("in", "--skip-existing", status=1).stderr
     assert manifest.read_bytes() == b""

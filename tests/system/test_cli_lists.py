@@ -61,6 +61,7 @@ def assert_causes(run: subprocess.CompletedProcess[str], causes: dict[str, str])
         ('"12"" mix.wav"', '12" mix', '12" mix'),
         ("'tis it's.wav", "'tis", "it's"),
         ("r 'it's.wav'", "r", "it's"),
+        ("'cause 'a.wav'", "'cause", "a"),
     ],
 )
 def test_quotes(mel: Run, check: Check, tmp_path: Path, line: str, name: str, stem: str) -> None:

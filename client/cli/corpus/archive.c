@@ -19,6 +19,7 @@ enum {
     TYPE_SIZE = 5,  /* "\0BFM " or "\0BFV " */
     COUNT_SIZE = 5, /* a byte that says 4, and an int32 */
     BLOCK_SIZE = 1 << 16,
+    SECTOR_SIZE = 512,
     LONGEST_HEAD = PATH_MAX + TYPE_SIZE + 2 * COUNT_SIZE,
 };
 
@@ -115,13 +116,57 @@ static bfly_status scan_up_to(kaldi_archive *archive, off_t end, bfly_error *err
     return BFLY_OK;
 }
 
-/* A power cut can leave zeros in place of what was appended last. Values may be zeros too, so they
- * are taken for that only if the archive does not make sense with them. */
+/* The end of the last entry that the index lists, if the scan has found it whole; else 0. */
+static off_t end_of_indexed(const kaldi_archive *archive)
+{
+    FILE *index = fopen(archive->index_path, "re");
+    off_t last = 0;
+    char *line = NULL;
+    for (size_t capacity = 0; index && getline(&line, &capacity, index) > 0;) {
+        const char *colon = strrchr(line, ':');
+        off_t offset = colon ? strtoll(colon + 1, NULL, 10) : 0;
+        last = BFLY_MAX(last, offset);
+    }
+    free(line);
+    if (index)
+        fclose(index);
+
+    bool is_whole = false;
+    off_t end = archive->size;
+    const char *key = NULL;
+    json_t *offset = NULL;
+    json_object_foreach (archive->offsets, key, offset) {
+        is_whole |= json_integer_value(offset) == last;
+        if (json_integer_value(offset) > last)
+            end = BFLY_MIN(end, json_integer_value(offset) - (off_t)strlen(key) - 1);
+    }
+    return is_whole ? end : 0;
+}
+
+static bool is_zero_at(const kaldi_archive *archive, off_t offset)
+{
+    char byte = 1;
+    return pread(archive->descriptor, &byte, 1, offset) == 1 && byte == 0;
+}
+
+/* Whether zeros from `start` to the file's `end` cover its last sector, and more than one value. */
+static bool is_lost_sector(off_t start, off_t end)
+{
+    return start <= (end - 1) / SECTOR_SIZE * SECTOR_SIZE && end - start > 2 * (off_t)sizeof(float);
+}
+
+/* What the index lists was synced. A power cut can leave zeros in what was appended after that, at
+ * the end or as a hole. Values may be zeros too, but such an entry is only made again. */
 static bfly_status scan(kaldi_archive *archive, bfly_error *error)
 {
     off_t end = lseek(archive->descriptor, 0, SEEK_END);
-    if (scan_up_to(archive, end, error) != BFLY_OK || archive->size < end)
-        BFLY_TRY(scan_up_to(archive, end_of_content(archive, end), error));
+    bfly_status status = scan_up_to(archive, end, error);
+    off_t synced = end_of_indexed(archive);
+    bool is_unindexed = synced > 0 || access(archive->index_path, F_OK) != 0;
+    bool has_hole = status == BFLY_CORRUPT && is_unindexed && is_zero_at(archive, archive->size);
+    off_t content = end_of_content(archive, has_hole ? archive->size : end);
+    if (status != BFLY_OK || archive->size < end || (synced < end && is_lost_sector(content, end)))
+        BFLY_TRY(scan_up_to(archive, BFLY_MAX(synced, content), error));
     archive->was_cut = archive->size < end || end == 0;
     return archive->size < end ? cut_after_entries(archive, error) : BFLY_OK;
 }

@@ -20,8 +20,9 @@ enum {
     USUAL_COUNT = 256,
     MOST_COUNT = 1024, /* that gather while the disk is busy with the batch before */
     LONGEST_WAIT_MS = 1000,
-    /* A result holds a descriptor. Two batches may take half of those that are allowed. */
-    DESCRIPTOR_SHARE = 4,
+    /* A result holds a descriptor. Two batches share those that the rest of the run leaves. */
+    OTHER_DESCRIPTORS = 64,
+    DESCRIPTORS_PER_JOB = 12,
 };
 
 typedef struct pending_result {
@@ -53,15 +54,16 @@ struct result_batch {
     bfly_error failure;
 };
 
-static size_t find_capacity(size_t most)
+static size_t find_capacity(size_t most, size_t jobs)
 {
     struct rlimit limit = {0};
     getrlimit(RLIMIT_NOFILE, &limit);
-    rlim_t wanted = BFLY_MIN(limit.rlim_max, DESCRIPTOR_SHARE * most);
+    rlim_t others = OTHER_DESCRIPTORS + jobs * DESCRIPTORS_PER_JOB;
+    rlim_t wanted = BFLY_MIN(limit.rlim_max, others + 2 * most);
     if (limit.rlim_cur < wanted &&
         setrlimit(RLIMIT_NOFILE, &(struct rlimit){wanted, limit.rlim_max}) == 0)
         limit.rlim_cur = wanted;
-    return BFLY_MAX(1, BFLY_MIN(most, limit.rlim_cur / DESCRIPTOR_SHARE));
+    return limit.rlim_cur > others + 1 ? BFLY_MIN(most, (limit.rlim_cur - others) / 2) : 1;
 }
 
 /* Once there are threads, each growth of the kernel's table of descriptors takes milliseconds. */
@@ -72,12 +74,12 @@ static void reserve_descriptors(int any, size_t count)
         close(last);
 }
 
-bfly_status batch_create(corpus *work, result_batch **batch, bfly_error *error)
+bfly_status batch_create(corpus *work, size_t jobs, result_batch **batch, bfly_error *error)
 {
     *batch = malloc(sizeof **batch);
     if (!*batch)
         return BFLY_FAIL_MEMORY(error);
-    size_t capacity = find_capacity(BFLY_MIN(MOST_COUNT, work->list.count));
+    size_t capacity = find_capacity(BFLY_MIN(MOST_COUNT, work->list.count), jobs);
     **batch = (result_batch){.work = work,
                              .capacity = capacity,
                              .to_come = count_items(&work->list, ITEM_WAITING),

@@ -9,7 +9,7 @@
 typedef struct result_batch result_batch;
 
 /* Before there are other threads. Whatever the result, batch_free() is to be called. */
-bfly_status batch_create(corpus *work, result_batch **batch, bfly_error *error);
+bfly_status batch_create(corpus *work, size_t jobs, result_batch **batch, bfly_error *error);
 void batch_free(result_batch *batch);
 
 /* For workers. Takes over `file`, and the item's state. Waits while the batch is full. */

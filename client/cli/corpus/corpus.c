@@ -68,9 +68,10 @@ static bfly_status start_archive_again(corpus *work, bfly_error *error)
                     item_has_result(work, &work->list.items[i]);
     if (replaced < json_object_size(work->archive.offsets))
         return BFLY_FAIL(error, BFLY_CONFLICT,
-                         "%s holds results that this run would not make again; give "
-                         "--skip-existing to add to it, or choose another directory",
-                         work->archive.path);
+                         "%s holds results that this run would not make again; give %s, or "
+                         "choose another directory",
+                         work->archive.path,
+                         work->lost_manifest ? "all the inputs" : "--skip-existing to add to it");
     return archive_empty(&work->archive, error);
 }
 

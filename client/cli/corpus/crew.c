@@ -171,7 +171,7 @@ bfly_status workers_run(corpus *work, bfly_error *error)
                              ? recordings_create(work, &team.recordings, error)
                              : BFLY_FAIL_ERRNO(error, "cannot start the jobs");
     if (status == BFLY_OK)
-        status = batch_create(work, &team.batch, error);
+        status = batch_create(work, count, &team.batch, error);
     if (status == BFLY_OK)
         status = run_crew(&team, workers, count, error);
     batch_free(team.batch);

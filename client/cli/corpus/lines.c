@@ -38,7 +38,9 @@ static bfly_status convert(const byte_source *source, const char *encoding, char
         return BFLY_FAIL(error, BFLY_INVALID, "line %" PRIu32 " has a zero byte; " REMEDY,
                          count_line_ends(text, length) + 1);
     if (unread > 0)
-        return BFLY_FAIL(error, BFLY_INVALID, "line %" PRIu32 " is not valid %s; " REMEDY,
+        return BFLY_FAIL(error, BFLY_INVALID,
+                         "line %" PRIu32 " is not valid %s; " REMEDY
+                         ", and rename any file whose own name is not UTF-8",
                          count_line_ends(text, length) + 1, encoding);
     return BFLY_OK;
 }

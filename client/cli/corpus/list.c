@@ -56,14 +56,15 @@ static char *unquote(const char *text, size_t length, char *target)
     return target;
 }
 
-/* A field ends at a blank, or if it opens a quote, where that is closed before a blank. */
+/* A field ends at a blank, or if it opens a quote, where that is closed before a blank.
+ * No field with blanks is the last of its line. */
 static size_t field_length(const char *text)
 {
     for (size_t i = 1; is_quote(text[0]) && text[i]; i++) {
         if (text[0] == '"' && text[i] == '"' && text[i + 1] == '"')
             i++;
         else if (text[i] == text[0] && strchr(BLANKS, text[i + 1]))
-            return i + 1;
+            return text[i + 1] ? i + 1 : strcspn(text, BLANKS);
     }
     return strcspn(text, BLANKS);
 }

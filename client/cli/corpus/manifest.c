@@ -1,5 +1,6 @@
 /* The manifest says how a directory's results were made, so that no others are mixed in. */
 #include <errno.h>
+#include <fts.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -209,24 +210,61 @@ static bool agree_on(const corpus *work, const char *name)
     return strcmp(text_at(work->earlier, name), text_at(work->manifest, name)) == 0;
 }
 
+static int compare_with_name(const void *name, const void *item)
+{
+    return strcmp(name, ((const corpus_item *)item)->name);
+}
+
+/* `name` is the file's path within the directory. */
+static bfly_status note_unknown_result(corpus *work, const char *path, const char *name,
+                                       bfly_error *error)
+{
+    const char *extension = path_extension(name);
+    if (!extension || strcmp(extension, work->format->name) != 0 || is_blank(path))
+        return BFLY_OK;
+    char stem[PATH_MAX];
+    bfly_text_copy(stem, BFLY_MIN(sizeof stem, (size_t)(extension - name)), name);
+    const item_list *list = &work->list;
+    const corpus_item *item =
+        bsearch(stem, list->items, list->count, sizeof *item, compare_with_name);
+    if (!item || item->state != ITEM_WAITING)
+        return BFLY_FAIL(error, BFLY_CONFLICT,
+                         "%s/" MANIFEST " is empty, as after a power cut, so nothing says how %s "
+                         "was made, and this run would not make it again; give all the inputs, or "
+                         "remove such files",
+                         work->directory, path);
+    work->has_unknown_results |= item_has_result(work, item);
+    return BFLY_OK;
+}
+
 /* The directory is bfly's, but nothing says how its results were made, so none is kept. An archive
  * is emptied at the start, and needs no more care. */
-static void look_for_unknown_results(corpus *work)
+static bfly_status look_for_unknown_results(corpus *work, bfly_error *error)
 {
-    for (size_t i = 0; i < work->list.count && !work->format->is_archive; i++)
-        if (work->list.items[i].state == ITEM_WAITING &&
-            item_has_result(work, &work->list.items[i]))
-            work->has_unknown_results = true;
-    print_warning("%s/" MANIFEST " is empty, as after a power cut, so every result is made again",
-                  work->directory);
+    char *roots[] = {(char *)work->directory, NULL};
+    FTS *walk = fts_open(roots, FTS_LOGICAL, NULL);
+    if (!walk)
+        return BFLY_FAIL_ERRNO(error, "cannot read %s", work->directory);
+    bfly_status status = BFLY_OK;
+    for (FTSENT *entry = NULL;
+         status == BFLY_OK && !work->format->is_archive && (entry = fts_read(walk));) {
+        if (entry->fts_info != FTS_F)
+            continue;
+        const char *name = entry->fts_path + strlen(work->directory);
+        status = note_unknown_result(work, entry->fts_path, name + strspn(name, "/"), error);
+    }
+    fts_close(walk);
+    if (status == BFLY_OK)
+        print_warning("%s/" MANIFEST
+                      " is empty, as after a power cut, so every result is made again",
+                      work->directory);
+    return status;
 }
 
 bfly_status manifest_check(corpus *work, bfly_error *error)
 {
-    if (work->lost_manifest) {
-        look_for_unknown_results(work);
-        return BFLY_OK;
-    }
+    if (work->lost_manifest)
+        return look_for_unknown_results(work, error);
     if (!work->earlier)
         return refuse_unknown_results(work, error);
     BFLY_TRY(compare(work, "flags", error));

@@ -192,7 +192,7 @@ static void fail_clash(const corpus *work, corpus_item *item, const corpus_item 
                   item->path, other->path);
 }
 
-/* Passes over the items that yield, where one that does not has their name. */
+/* Passes over the items that yield, where one that does not has their name, or an earlier one. */
 static bfly_status drop_yielding(corpus *work, bfly_error *error)
 {
     item_list *list = &work->list;
@@ -204,7 +204,7 @@ static bfly_status drop_yielding(corpus *work, bfly_error *error)
              end++)
             is_taken |= !list->items[end].yields;
         for (corpus_item *item = &list->items[first]; item < list->items + end; item++) {
-            if (!is_taken || !item->yields) {
+            if (!item->yields || (!is_taken && item == &list->items[first])) {
                 list->items[kept++] = *item;
                 continue;
             }

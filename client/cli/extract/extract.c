@@ -240,19 +240,23 @@ static void request_picture(extraction *job)
     }
 }
 
-/* Settings that keep the input's rate keep the one that Opus was made from. */
-static void keep_original_rate(extraction *job)
+/* Settings that follow the input's rate are to follow the one that Opus was made from. */
+static bfly_status keep_original_rate(extraction *job, bfly_error *error)
 {
-    const invocation *run = job->run;
-    bfly_settings given = {0};
-    bfly_settings_parse(run->settings, &given, &(uint64_t){0}, NULL);
-    if (!job->input.original_rate || given.rate || run->texts[FLAG_PRESET] ||
-        run->texts[FLAG_MODEL])
-        return;
-    char settings[sizeof job->settings];
-    snprintf(settings, sizeof settings, "%.*s feature-rate=%" PRIu32, (int)sizeof settings - 32,
-             job->request.settings, job->input.original_rate);
-    job->request.settings = memcpy(job->settings, settings, sizeof settings);
+    bfly_request trial = job->request;
+    trial.rate = job->input.original_rate + 1; /* which no settings would have of their own */
+    bfly_reply *reply = NULL;
+    bfly_status status = bfly_describe(job->run->client, &trial, &reply, error);
+    bool follows = status == BFLY_OK && reply->description->rate == trial.rate;
+    bfly_reply_free(reply);
+    if (follows) {
+        char settings[sizeof job->settings];
+        snprintf(settings, sizeof settings, "%.*s feature-rate=%" PRIu32, (int)sizeof settings - 32,
+                 job->request.settings, job->input.original_rate);
+        job->request.settings = memcpy(job->settings, settings, sizeof settings);
+    }
+    /* Settings that do not suit that rate are judged with the real request. */
+    return status == BFLY_INVALID ? BFLY_OK : status;
 }
 
 static bfly_status make_request(extraction *job, bfly_error *error)
@@ -272,8 +276,7 @@ static bfly_status make_request(extraction *job, bfly_error *error)
     if (bfly_outputs_have(task->output, BFLY_SUMS_POWERS) && task->target.path &&
         task->target.format->is_picture)
         request_picture(job);
-    keep_original_rate(job);
-    return BFLY_OK;
+    return job->input.original_rate ? keep_original_rate(job, error) : BFLY_OK;
 }
 
 static bfly_status finish_output(extraction *job, bfly_error *error)

@@ -1,5 +1,5 @@
 /* A shell command whose output is read. It runs in a session of its own, with nothing of ours but
- * the environment and the working directory, and whatever it starts ends with it, or with this
+ * the environment and the working directory, and its process group ends with it, or with this
  * process. It belongs to one thread. */
 #ifndef BFLY_CLIENT_CLI_INPUT_SHELL_H
 #define BFLY_CLIENT_CLI_INPUT_SHELL_H

@@ -1,6 +1,7 @@
 #include "client/cli/input/truncation.h"
 
 #include <inttypes.h>
+#include <pthread.h>
 #include <string.h>
 #include <sys/stat.h>
 
@@ -11,6 +12,7 @@ enum {
     TAIL_SIZE = 8192, /* more than padding */
     MOST_BOXES = 1 << 16,
     MARK_SIZE = 8,
+    REMEMBERED_FILES = 4093,
     SCAN_SIZE = 1 << 15,
 
     TS_PACKET_SIZE = 188,
@@ -224,6 +226,11 @@ bool ends_within_unit(const byte_source *source)
 
 /* ---- Files that were joined ---- */
 
+typedef struct finding {
+    int64_t identity[6];
+    bool holds_second;
+} finding;
+
 static bool search_for_second(const byte_source *source)
 {
     /* FLAC's mark, and the type and size of the block that comes first; or SPHERE's first line. */
@@ -240,15 +247,23 @@ static bool search_for_second(const byte_source *source)
 
 bool holds_second_file(const byte_source *source)
 {
-    /* The segments of a recording open it one after another, and it is searched only once. */
-    static _Thread_local int64_t last[6];
-    static _Thread_local bool answer;
+    /* Each segment of a recording opens it anew, and it is to be searched only once. */
+    static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+    static finding findings[REMEMBERED_FILES];
     struct stat file = {0};
     fstat(source->descriptor, &file);
-    int64_t identity[] = {(int64_t)file.st_dev, (int64_t)file.st_ino, file.st_ctim.tv_sec,
-                          file.st_ctim.tv_nsec, source->start,        source->size};
-    if (memcmp(identity, last, sizeof last) != 0)
-        answer = search_for_second(source);
-    memcpy(last, identity, sizeof last);
-    return answer;
+    finding found = {.identity = {(int64_t)file.st_dev, (int64_t)file.st_ino, file.st_ctim.tv_sec,
+                                  file.st_ctim.tv_nsec, source->start, source->size}};
+    finding *kept = &findings[(file.st_ino + (uint64_t)source->start) % REMEMBERED_FILES];
+    pthread_mutex_lock(&lock);
+    bool is_known = memcmp(kept->identity, found.identity, sizeof found.identity) == 0;
+    found.holds_second = kept->holds_second;
+    pthread_mutex_unlock(&lock);
+    if (is_known)
+        return found.holds_second;
+    found.holds_second = search_for_second(source);
+    pthread_mutex_lock(&lock);
+    *kept = found;
+    pthread_mutex_unlock(&lock);
+    return found.holds_second;
 }

@@ -9,8 +9,8 @@ import wave
 from pathlib import Path
 
 from .harness import RATE, Bench, Figures, clip_samples, in_turns, on_cores, run, started
-from .markdown import table, whole
-from .sync import BASELINE, OURS, timed
+from .markdown import table
+from .sync import BASELINE, OURS, baseline_command, timed, times
 
 ROUNDS = 9
 DISTINCT_FILES = 25
@@ -78,7 +78,7 @@ def peak_mib(bench: Bench, address: str, minutes: int) -> float:
 
 
 def measure(bench: Bench) -> Figures:
-    baseline = bench.baseline and bench.baseline.parent.parent / "client/bfly"
+    baseline = baseline_command(bench)
     if not baseline or not all(map(shutil.which, ("ffmpeg", "flac", "time"))):
         return {"not_measured": "it needs --baseline, ffmpeg, flac and GNU time"}
     cases, memory = {}, {}
@@ -107,15 +107,7 @@ def measure(bench: Bench) -> Figures:
 
 
 def tables(figures: Figures) -> str:
-    rows = (
-        [
-            name,
-            whole(each[OURS]["ms"]),
-            whole(each[BASELINE]["ms"]),
-            f"{each[BASELINE]['ms'] / each[OURS]['ms']:.2f}",
-        ]
-        for name, each in figures["cases"].items()
-    )
+    rows = ([name, *times(each)] for name, each in figures["cases"].items())
     text = table(["Input", "bfly, ms", "0.1.0, ms", "Ratio"], rows)
     if memory := figures["memory"]:
         text += (

@@ -64,9 +64,20 @@ def measure_case(bench: Bench, baseline: Path, address: str, seconds: int, form:
     return figures
 
 
+def baseline_command(bench: Bench) -> Path | None:
+    command = bench.baseline and bench.baseline.parent.parent / "client/bfly"
+    return command if command and command.exists() else None
+
+
+def times(each: Figures) -> list[str]:
+    """Ours, the baseline's, and their ratio."""
+    ours, theirs = each[OURS]["ms"], each[BASELINE]["ms"]
+    return [whole(ours), whole(theirs), f"{theirs / ours:.2f}"]
+
+
 def measure(bench: Bench) -> Figures:
-    baseline = bench.baseline and bench.baseline.parent.parent / "client/bfly"
-    if not baseline or not baseline.exists():
+    baseline = baseline_command(bench)
+    if not baseline:
         return {"not_measured": "it needs --baseline, with the bflyd in a build of 0.1.0"}
     file_system = run("findmnt", "-n", "-o", "FSTYPE", "--target", bench.folder).split()[-1]
     if file_system == "tmpfs":
@@ -89,9 +100,7 @@ def tables(figures: Figures) -> str:
     rows = (
         [
             name,
-            whole(each[OURS]["ms"]),
-            whole(each[BASELINE]["ms"]),
-            f"{each[BASELINE]['ms'] / each[OURS]['ms']:.2f}",
+            *times(each),
             whole(each[BASELINE]["synced_ms"]),
             f"{each[BASELINE]['synced_ms'] / each[OURS]['ms']:.2f}",
         ]

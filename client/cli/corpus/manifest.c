@@ -237,8 +237,6 @@ static bfly_status note_unknown_result(corpus *work, const char *path, const cha
     return BFLY_OK;
 }
 
-/* The directory is bfly's, but nothing says how its results were made, so none is kept. An archive
- * is emptied at the start, and needs no more care. */
 static bfly_status look_for_unknown_results(corpus *work, bfly_error *error)
 {
     char *roots[] = {(char *)work->directory, NULL};
@@ -246,25 +244,31 @@ static bfly_status look_for_unknown_results(corpus *work, bfly_error *error)
     if (!walk)
         return BFLY_FAIL_ERRNO(error, "cannot read %s", work->directory);
     bfly_status status = BFLY_OK;
-    for (FTSENT *entry = NULL;
-         status == BFLY_OK && !work->format->is_archive && (entry = fts_read(walk));) {
+    for (FTSENT *entry = NULL; status == BFLY_OK && (entry = fts_read(walk));) {
         if (entry->fts_info != FTS_F)
             continue;
         const char *name = entry->fts_path + strlen(work->directory);
         status = note_unknown_result(work, entry->fts_path, name + strspn(name, "/"), error);
     }
     fts_close(walk);
-    if (status == BFLY_OK)
-        print_warning("%s/" MANIFEST
-                      " is empty, as after a power cut, so every result is made again",
-                      work->directory);
     return status;
+}
+
+/* The directory is bfly's, but nothing says how its results were made, so none is kept. An archive
+ * is emptied at the start, and needs no more care. */
+static bfly_status start_again(corpus *work, bfly_error *error)
+{
+    if (!work->format->is_archive)
+        BFLY_TRY(look_for_unknown_results(work, error));
+    print_warning("%s/" MANIFEST " is empty, as after a power cut, so every result is made again",
+                  work->directory);
+    return BFLY_OK;
 }
 
 bfly_status manifest_check(corpus *work, bfly_error *error)
 {
     if (work->lost_manifest)
-        return look_for_unknown_results(work, error);
+        return start_again(work, error);
     if (!work->earlier)
         return refuse_unknown_results(work, error);
     BFLY_TRY(compare(work, "flags", error));

@@ -225,8 +225,9 @@ static bfly_status note_unknown_result(corpus *work, const char *path, const cha
     char stem[PATH_MAX];
     bfly_text_copy(stem, BFLY_MIN(sizeof stem, (size_t)(extension - name)), name);
     const item_list *list = &work->list;
-    const corpus_item *item =
-        bsearch(stem, list->items, list->count, sizeof *item, compare_with_name);
+    const corpus_item *item = NULL;
+    if (list->count > 0)
+        item = bsearch(stem, list->items, list->count, sizeof *item, compare_with_name);
     if (!item || item->state != ITEM_WAITING)
         return BFLY_FAIL(error, BFLY_CONFLICT,
                          "%s/" MANIFEST " is empty, as after a power cut, so nothing says how %s "

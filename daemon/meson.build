@@ -1,70 +1,14 @@
 subdir('store')
 subdir('ops')
 
-daemon_sources = files(
-  'base/errands.c',
-  'base/heap.c',
-  'base/mailbox.c',
-  'base/memory.c',
-  'compute/batch.c',
-  'compute/devices.c',
-  'compute/dispatcher.c',
-  'compute/faults.c',
-  'compute/placement.c',
-  'compute/pool.c',
-  'compute/run_queue.c',
-  'compute/work.c',
-  'drain.c',
-  'jobs/child/child.c',
-  'jobs/child/confine.c',
-  'jobs/child/device.c',
-  'jobs/child/faults.c',
-  'jobs/child/offer.c',
-  'jobs/child/record.c',
-  'jobs/child/train.c',
-  'jobs/draft.c',
-  'jobs/job.c',
-  'jobs/process.c',
-  'jobs/promotion.c',
-  'jobs/queue.c',
-  'jobs/spec.c',
-  'jobs/spool.c',
-  'models/change.c',
-  'models/model.c',
-  'models/plan_cache.c',
-  'models/registry.c',
-  'net/access.c',
-  'net/bind.c',
-  'net/connection.c',
-  'net/listener.c',
-  'net/outbox.c',
-  'net/reader.c',
-  'net/transport.c',
-  'requests/admission.c',
-  'requests/compute.c',
-  'requests/control.c',
-  'requests/describe.c',
-  'requests/ending.c',
-  'requests/features.c',
-  'requests/job_draft.c',
-  'requests/job_queries.c',
-  'requests/job_submit.c',
-  'requests/job_waits.c',
-  'requests/kinds.c',
-  'requests/model_changes.c',
-  'requests/model_queries.c',
-  'requests/push.c',
-  'requests/regions.c',
-  'requests/request.c',
-  'requests/store_query.c',
-  'requests/stream.c',
-  'requests/uploads.c',
-  'server.c',
-  'service/monitor.c',
-  'service/reload.c',
-  'service/service.c',
-  'service/shard.c',
-)
+daemon_sources = files('drain.c', 'server.c')
+subdir('base')
+subdir('compute')
+subdir('jobs')
+subdir('models')
+subdir('net')
+subdir('requests')
+subdir('service')
 
 daemon_dependencies = [train_dep, gpu_dep, ops_dep, store_dep]
 daemon_dep = declare_dependency(

@@ -106,9 +106,9 @@ static bfly_status start(server *self, bfly_error *error)
         BFLY_TRY(shard_start(owner, streams_follow_swaps, error));
     BFLY_TRY(monitor_start(&self->monitor, owner, error));
     BFLY_TRY(jobs_recover(&owner->jobs, error));
-    if (self->listeners.descriptor_limit < config->max_connections)
+    if (owner->tenants.descriptor_limit < config->max_connections)
         log_warning("the limit on open files leaves room for only %zu connections",
-                    self->listeners.descriptor_limit);
+                    owner->tenants.descriptor_limit);
     log_info("bflyd " BFLY_VERSION " is ready: %" PRIu64 " workers on %s, state in %s",
              config->workers, pool_device(owner->devices.pools[DEVICE_CPU])->detail,
              config->state_dir);

@@ -27,6 +27,18 @@ bfly_status bfly_key_generate(bfly_role role, bfly_key *key, bfly_error *error)
         return BFLY_FAIL(error, BFLY_SYSTEM, "libsodium could not start");
     randombytes_buf(key->secret, sizeof key->secret);
     key->role = role;
+    key->name[0] = '\0';
+    return BFLY_OK;
+}
+
+bfly_status bfly_key_set_name(bfly_key *key, const char *name, size_t length, bfly_error *error)
+{
+    const char *allowed = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789._-";
+    if (length == 0 || length >= sizeof key->name || strspn(name, allowed) < length)
+        return BFLY_FAIL(error, BFLY_INVALID,
+                         "a key's name has 1 to %zu letters, digits, dots, dashes and underscores",
+                         sizeof key->name - 1);
+    bfly_text_copy(key->name, length + 1, name);
     return BFLY_OK;
 }
 
@@ -34,7 +46,9 @@ void bfly_key_format(const bfly_key *key, char text[BFLY_KEY_TEXT_SIZE])
 {
     memcpy(text, role_prefixes[key->role], ROLE_LENGTH);
     sodium_bin2hex(text + ROLE_LENGTH, DIGIT_COUNT + 1, key->secret, sizeof key->secret);
-    memcpy(text + ROLE_LENGTH + DIGIT_COUNT, "\n", sizeof "\n");
+    size_t length = ROLE_LENGTH + DIGIT_COUNT;
+    snprintf(text + length, BFLY_KEY_TEXT_SIZE - length, "%s%s\n", key->name[0] ? " name=" : "",
+             key->name);
 }
 
 static bfly_status parse_key(const char *line, bfly_key *key, bfly_error *error)
@@ -51,8 +65,18 @@ static bfly_status parse_key(const char *line, bfly_key *key, bfly_error *error)
         sodium_hex2bin(key->secret, sizeof key->secret, digits, length, NULL, NULL, NULL) != 0)
         return BFLY_FAIL(error, BFLY_INVALID,
                          "a key has exactly %d hexadecimal digits after its role", DIGIT_COUNT);
-    if (digits[length + strspn(digits + length, blanks)] != '\0')
-        return BFLY_FAIL(error, BFLY_INVALID, "only a '#' comment may follow a key on its line");
+
+    const char *rest = digits + length + strspn(digits + length, blanks);
+    key->name[0] = '\0';
+    if (strncmp(rest, "name=", strlen("name=")) == 0) {
+        rest += strlen("name=");
+        length = strcspn(rest, blanks);
+        BFLY_TRY(bfly_key_set_name(key, rest, length, error));
+        rest += length + strspn(rest + length, blanks);
+    }
+    if (*rest)
+        return BFLY_FAIL(error, BFLY_INVALID,
+                         "only a '#' comment may follow a key, or its name=NAME, on its line");
     return BFLY_OK;
 }
 

@@ -1,4 +1,5 @@
-/* Pre-shared keys for TCP. A key file is text, with one "ROLE:HEX" a line and '#' comments. */
+/* Pre-shared keys for TCP. A key file is text, with one "ROLE:HEX" or "ROLE:HEX name=NAME" a line,
+ * and '#' comments. */
 #ifndef BFLY_PROTO_KEY_H
 #define BFLY_PROTO_KEY_H
 
@@ -9,7 +10,9 @@
 
 enum {
     BFLY_KEY_SIZE = 32,
-    BFLY_KEY_TEXT_SIZE = 72, /* "serve:" or "admin:", 64 digits, a newline and the terminator */
+    BFLY_KEY_NAME_SIZE = 41,
+    /* "serve:" or "admin:", 64 digits, " name=", a name, a newline and the terminator */
+    BFLY_KEY_TEXT_SIZE = 77 + BFLY_KEY_NAME_SIZE,
 };
 
 typedef enum bfly_role {
@@ -20,9 +23,13 @@ typedef enum bfly_role {
 typedef struct bfly_key {
     uint8_t secret[BFLY_KEY_SIZE];
     bfly_role role;
+    char name[BFLY_KEY_NAME_SIZE]; /* may be empty; keys of one name are one tenant */
 } bfly_key;
 
 bfly_status bfly_key_generate(bfly_role role, bfly_key *key, bfly_error *error);
+
+/* Takes the first `length` bytes of `name`. */
+bfly_status bfly_key_set_name(bfly_key *key, const char *name, size_t length, bfly_error *error);
 
 /* One line of a key file, newline included. */
 void bfly_key_format(const bfly_key *key, char text[BFLY_KEY_TEXT_SIZE]);

@@ -11,6 +11,7 @@
 #include <stdint.h>
 
 #include "daemon/base/list.h"
+#include "daemon/base/tenant.h"
 
 typedef struct memory_budget {
     _Atomic uint64_t limit, used, peak; /* bytes */
@@ -23,6 +24,7 @@ typedef struct memory_budget {
 /* What one session holds, or the cache of plans and models. */
 typedef struct memory_account {
     memory_budget *budget;
+    tenant *tenant; /* or NULL; it is set while the account holds nothing */
     bool is_cache;
     _Atomic uint64_t used;
     _Atomic uint64_t lasting; /* the part of `used` that outlives a request, such as streams */

@@ -28,7 +28,8 @@ typedef struct device_set {
 
     const gpu_source *gpus; /* NULL once they have been sought */
     bfly_error why_no_gpu;
-    char trouble[320]; /* what retired the last GPU; empty if none has been */
+    char unusable[320]; /* why a driver or a GPU that is there was not put to use; or empty */
+    char trouble[320];  /* what retired the last GPU; empty if none has been */
     void (*on_retired)(void *context);
     void *context;
 } device_set;

@@ -45,6 +45,7 @@ typedef struct plan_cache {
     device_set *devices;
     memory_account account; /* models are charged to it too */
     log_limiter log;
+    plan_metrics metrics;
     void *tree;
     list busy;
     list idle;          /* least recently used first */

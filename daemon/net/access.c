@@ -1,6 +1,7 @@
 #include "daemon/net/access.h"
 
 #include <errno.h>
+#include <netdb.h>
 #include <sodium.h>
 #include <stdlib.h>
 #include <sys/socket.h>
@@ -29,12 +30,18 @@ static bool has_supplementary_group(int descriptor, gid_t group)
     return found;
 }
 
+/* Those of nobody, if the socket does not have any. */
+static struct ucred credentials_of(int descriptor)
+{
+    struct ucred peer = {.uid = (uid_t)-1, .gid = (gid_t)-1};
+    socklen_t size = sizeof peer;
+    getsockopt(descriptor, SOL_SOCKET, SO_PEERCRED, &peer, &size);
+    return peer;
+}
+
 static bool is_admin_user(int descriptor, gid_t admin_group)
 {
-    struct ucred peer;
-    socklen_t size = sizeof peer;
-    if (getsockopt(descriptor, SOL_SOCKET, SO_PEERCRED, &peer, &size) != 0)
-        return false;
+    struct ucred peer = credentials_of(descriptor);
     if (peer.uid == 0 || peer.uid == geteuid())
         return true;
     return admin_group != CONFIG_NO_GROUP &&
@@ -56,4 +63,37 @@ bool access_is_revoked(const transport *peer, const daemon_config *config)
 {
     return (peer->stage == TRANSPORT_UNPROVEN || peer->stage == TRANSPORT_SECURE) &&
            !configured_key(peer, config);
+}
+
+void access_name_tenant(const transport *peer, bool is_tcp, char name[TENANT_NAME_SIZE])
+{
+    if (!is_tcp) {
+        snprintf(name, TENANT_NAME_SIZE, "user:%u", credentials_of(peer->descriptor).uid);
+    } else if (peer->stage != TRANSPORT_SECURE) {
+        snprintf(name, TENANT_NAME_SIZE, "tcp");
+    } else if (peer->key.name[0]) {
+        snprintf(name, TENANT_NAME_SIZE, "key:%s", peer->key.name);
+    } else {
+        uint8_t hash[crypto_generichash_BYTES];
+        char digits[9];
+        crypto_generichash(hash, sizeof hash, peer->key.secret, BFLY_KEY_SIZE, NULL, 0);
+        snprintf(name, TENANT_NAME_SIZE, "key:%s",
+                 sodium_bin2hex(digits, sizeof digits, hash, sizeof digits / 2));
+    }
+}
+
+void access_name_peer(const transport *peer, bool is_tcp, char *text, size_t capacity)
+{
+    if (!is_tcp) {
+        snprintf(text, capacity, "pid %d", credentials_of(peer->descriptor).pid);
+        return;
+    }
+    struct sockaddr_storage address = {0};
+    socklen_t size = sizeof address;
+    char host[NI_MAXHOST] = "?", port[NI_MAXSERV] = "?";
+    if (getpeername(peer->descriptor, (struct sockaddr *)&address, &size) == 0)
+        getnameinfo((struct sockaddr *)&address, size, host, sizeof host, port, sizeof port,
+                    NI_NUMERICHOST | NI_NUMERICSERV);
+    snprintf(text, capacity, address.ss_family == AF_INET6 ? "tcp:[%.46s]:%.5s" : "tcp:%.46s:%.5s",
+             host, port);
 }

@@ -153,7 +153,7 @@ static void send_reply(session *base, const bfly_v1_Reply *reply, const struct i
 static void fail(connection *self, const bfly_error *error)
 {
     shard *owner = self->session.shard;
-    if (error->status != BFLY_UNAVAILABLE)
+    if (error->status != BFLY_UNAVAILABLE && error->status != BFLY_OVERLOADED)
         log_limited(&owner->service->peer_log, now_ms(self), LOG_LEVEL_WARNING,
                     "connection %" PRIu64 " ended: %s", self->session.number, error->message);
     if (error->status == BFLY_DENIED && self->transport.stage != TRANSPORT_SECURE)
@@ -177,11 +177,44 @@ static size_t turn_bytes(const connection *self)
     return BFLY_MIN(most, self->session.is_calling ? CALLING_TURN_BYTES : HURRIED_TURN_BYTES);
 }
 
+/* As soon as it is known whose the connection is, which may take a handshake first. */
+static bfly_status try_to_join(connection *self, bfly_error *error)
+{
+    size_t count = 0;
+    if (!transport_is_established(&self->transport))
+        BFLY_TRY(transport_read(&self->transport, NULL, 0, &count, error));
+    if (!transport_is_established(&self->transport))
+        return BFLY_OK;
+
+    session *joiner = &self->session;
+    char name[TENANT_NAME_SIZE];
+    access_name_tenant(&self->transport, self->kind == CONNECTION_TCP, name);
+    access_name_peer(&self->transport, self->kind == CONNECTION_TCP, joiner->peer,
+                     sizeof joiner->peer);
+    service *owner = joiner->shard->service;
+    service_lock(owner);
+    bfly_status status = tenants_join(&owner->tenants, joiner, name, error);
+    owner->metrics.connections_refused += status != BFLY_OK;
+    service_unlock(owner);
+    if (status == BFLY_OK && joiner->shard->stage >= SERVICE_RETIRING)
+        session_tell_of_leaving(joiner);
+    return status;
+}
+
+static void join_tenant(connection *self)
+{
+    bfly_error error;
+    if (self->stage == CONNECTION_OPEN && !self->session.tenant &&
+        try_to_join(self, &error) != BFLY_OK)
+        fail(self, &error);
+}
+
 static void take_reading_turn(connection *self)
 {
     bool unfinished = false;
     bfly_error error;
-    if (self->stage == CONNECTION_OPEN &&
+    join_tenant(self);
+    if (self->stage == CONNECTION_OPEN && self->session.tenant &&
         reader_run(&self->reader, turn_bytes(self), &unfinished, &error) != BFLY_OK)
         fail(self, &error);
     size_t count = 0;
@@ -230,7 +263,7 @@ static void take_turn(session *base)
     metric_add(&owner->post.metrics.bytes_received, self->transport.received - received);
     metric_add(&owner->post.metrics.bytes_sent, self->transport.sent - sent);
 
-    bool drained = owner->stage != SERVICE_SERVING && self->stage == CONNECTION_OPEN &&
+    bool drained = owner->stage >= SERVICE_DRAINING && self->stage == CONNECTION_OPEN &&
                    is_idle(self) && list_is_empty(&base->streams) &&
                    !list_is_linked(&self->session.awake_link);
     if (drained && (self->kind != CONNECTION_TCP || !transport_is_established(&self->transport))) {
@@ -318,7 +351,8 @@ static bool is_revoked(const session *base)
 static bool is_stranger(const session *base)
 {
     const connection *self = (const connection *)base;
-    return !transport_is_established(&self->transport) || self->stage == CONNECTION_LINGERING;
+    return !base->tenant || self->stage != CONNECTION_OPEN ||
+           (base->is_spare && base->request_count == 0);
 }
 
 static void free_connection(session *base)
@@ -359,5 +393,6 @@ bfly_status connection_open(shard *owner, int descriptor, connection_kind kind, 
     transport_open(&self->transport, descriptor, needs_key ? &owner->config.keys : NULL);
     outbox_init(&self->outbox, release_request);
     session_open(&self->session, owner, &protocol);
+    join_tenant(self);
     return BFLY_OK;
 }

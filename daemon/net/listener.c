@@ -36,11 +36,6 @@ typedef struct arrival {
     size_t oldest_index;
 } arrival;
 
-static size_t connection_limit(const listener_set *set)
-{
-    return BFLY_MIN(set->service->config.max_connections, set->descriptor_limit);
-}
-
 static void send_on(arrival *self)
 {
     mailbox_post(&self->set->service->shards[self->shard_index]->mailbox, &self->mail);
@@ -61,7 +56,7 @@ static void refuse(const arrival *self, shard *here)
     service *owner = here->service;
     bfly_error error;
     bfly_error_set(&error, BFLY_OVERLOADED, "the daemon is at its limit of %zu connections",
-                   connection_limit(self->set));
+                   tenants_connection_limit(&owner->tenants));
     log_limited(&owner->peer_log, uv_now(&here->loop), LOG_LEVEL_WARNING, "%s", error.message);
     owner->metrics.connections_refused++;
     if (self->kind != CONNECTION_TCP || owner->config.keys.count == 0) {
@@ -98,7 +93,7 @@ static bool find_place(arrival *self, shard *here, session *stranger)
 {
     listener_set *set = self->set;
     service *owner = set->service;
-    bool has_room = owner->metrics.connections < connection_limit(set);
+    bool has_room = owner->metrics.connections < tenants_connection_limit(&owner->tenants);
     size_t next = has_room ? self->shard_index : visit(self, stranger);
     if (next != self->shard_index) {
         self->shard_index = next;
@@ -166,10 +161,13 @@ static bfly_status dispatch(listener_set *set, int descriptor, connection_kind k
         return BFLY_FAIL(error, BFLY_SYSTEM, "cannot serve a connection: %s",
                          uv_strerror(UV_ENOMEM));
     }
-    *made = (arrival){
-        {.wake = arrive},  set,
-        descriptor,        kind,
-        choose_shard(set), .has_place = owner->metrics.connections < connection_limit(set)};
+    *made = (arrival){{.wake = arrive},
+                      set,
+                      descriptor,
+                      kind,
+                      choose_shard(set),
+                      .has_place =
+                          owner->metrics.connections < tenants_connection_limit(&owner->tenants)};
     if (made->has_place)
         shard_expect_session(shard_at(owner, made->shard_index));
     owner->session_count += !made->has_place;
@@ -239,7 +237,7 @@ void listeners_init(listener_set *set, service *owner)
     if (setrlimit(RLIMIT_NOFILE, &raised) == 0)
         limit = raised;
     uint64_t spare = SPARE_DESCRIPTORS + DESCRIPTORS_PER_LOOP * (owner->config.loops - 1);
-    set->descriptor_limit = limit.rlim_cur - BFLY_MIN(limit.rlim_cur / 2, spare);
+    owner->tenants.descriptor_limit = limit.rlim_cur - BFLY_MIN(limit.rlim_cur / 2, spare);
 }
 
 /* Takes over the descriptor, whether or not it succeeds. */

@@ -19,7 +19,6 @@ typedef struct listener_set {
     service *service;
     listener items[2 * BFLY_MAX_LISTENERS]; /* activated and configured */
     size_t count;
-    size_t descriptor_limit; /* the connections that there is room for */
     size_t next_shard;
     size_t placeless_count; /* connections past the limit that are going round the shards */
     uv_timer_t rest;        /* while there are no descriptors */

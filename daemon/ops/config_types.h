@@ -7,12 +7,14 @@
 #include <sys/types.h>
 
 #include "core/base/limits.h"
+#include "daemon/base/tenant.h"
 #include "daemon/ops/log.h"
 #include "proto/address.h"
 #include "proto/key.h"
 
 #define CONFIG_NO_GROUP ((gid_t)-1)
 #define CONFIG_MAX_LOOPS 64
+#define CONFIG_MAX_TENANT_LIMITS 64
 
 typedef struct address_list {
     bfly_address items[BFLY_MAX_LISTENERS];
@@ -23,6 +25,14 @@ typedef struct key_list {
     bfly_key items[BFLY_MAX_KEYS];
     size_t count;
 } key_list;
+
+typedef struct tenant_limit_list {
+    struct tenant_rule {
+        char name[TENANT_NAME_SIZE];            /* "*" is every tenant */
+        uint64_t limits[TENANT_RESOURCE_COUNT]; /* 0 is not set */
+    } items[CONFIG_MAX_TENANT_LIMITS];
+    size_t count;
+} tenant_limit_list;
 
 /* Plain data, to be copied freely. Every value is within its option's range. */
 typedef struct daemon_config {
@@ -53,6 +63,7 @@ typedef struct daemon_config {
     uint64_t max_work;
     uint64_t max_connections;
     uint64_t max_streams;
+    tenant_limit_list tenant_limits;
     uint64_t max_cached_plans;
     uint64_t kept_versions;
     enum {
@@ -68,6 +79,8 @@ typedef struct daemon_config {
     uint64_t idle_timeout_ms;      /* 0 is never */
     uint64_t write_timeout_ms;     /* a peer does not read */
     uint64_t drain_timeout_ms;     /* 0 stops at once */
+    uint64_t upgrade_timeout_ms;   /* for a successor to be ready */
+    uint64_t job_stall_timeout_ms; /* 0 is never */
 } daemon_config;
 
 typedef enum daemon_action {

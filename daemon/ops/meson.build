@@ -7,6 +7,7 @@ ops_dependencies = [
 ]
 
 ops_sources = files(
+  '../base/tenant.c',
   'command_line.c',
   'config.c',
   'config_file.c',
@@ -18,6 +19,7 @@ ops_sources = files(
   'options.c',
   'quantity.c',
   'systemd.c',
+  'tenant_option.c',
 )
 
 ops_dep = declare_dependency(

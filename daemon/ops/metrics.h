@@ -11,11 +11,13 @@
 #include <stdint.h>
 
 #include "core/base/status.h"
+#include "daemon/base/tenant.h"
 
 enum {
     HISTOGRAM_BUCKETS = 26, /* at most 1, 2, 4, ... 2^24, and the rest */
     METRICS_MAX_REQUEST_KINDS = 64,
     METRICS_MAX_DEVICES = 17,
+    METRICS_MAX_TENANTS = 64, /* by name */
 };
 
 /* For a number's one writer, so it needs no locked instruction. */
@@ -57,6 +59,20 @@ typedef struct model_metrics {
     uint64_t active_version;
 } model_metrics;
 
+typedef struct tenant_metrics {
+    const char *name;
+    uint64_t held[TENANT_RESOURCE_COUNT];
+    uint64_t refusals[TENANT_LIMIT_COUNT];
+    uint64_t requests;
+} tenant_metrics;
+
+typedef struct plan_metrics {
+    uint64_t hits, misses; /* of the cache */
+    uint64_t queued;       /* plans that wait to be compiled, or are being compiled */
+    uint64_t cancelled;    /* before they were compiled, since nobody wanted them any more */
+    histogram compile_us;
+} plan_metrics;
+
 typedef struct daemon_metrics {
     /* Counters */
     request_metrics requests[METRICS_MAX_REQUEST_KINDS]; /* in any order, such as by body tag */
@@ -73,6 +89,8 @@ typedef struct daemon_metrics {
     uint64_t jobs_failed;
     uint64_t jobs_cancelled;
     uint64_t job_resumes;
+    uint64_t job_stalls;
+    uint64_t upgrade_failures;
     histogram queue_us;
     histogram compute_us;
 
@@ -80,6 +98,7 @@ typedef struct daemon_metrics {
     bool ready;
     uint64_t start_time; /* seconds since 1970 */
     uint64_t loops;
+    uint64_t predecessors;
     uint64_t connections;
     uint64_t streams;
     uint64_t requests_in_flight;
@@ -95,6 +114,9 @@ typedef struct daemon_metrics {
     size_t device_count;
     const model_metrics *models;
     size_t model_count;
+    const tenant_metrics *tenants;
+    size_t tenant_count;
+    plan_metrics compiling;
 } daemon_metrics;
 
 /* Adds what one of the loops has counted: of requests, connections and its own batches. */

@@ -56,6 +56,8 @@ const config_option config_options[] = {
      .help = "open connections"},
     {"max_streams", QUANTITY(max_streams, COUNT, BFLY_DEFAULT_STREAMS, 1, 1 << 24),
      .help = "open streams, over all connections"},
+    {"tenant_limit", &tenant_limits_option, FIELD(tenant_limits),
+     .help = "a tenant or *, then any of connections=N, streams=N and memory=SIZE, in place of its share"},
     {"max_cached_plans", QUANTITY(max_cached_plans, COUNT, BFLY_DEFAULT_CACHED_PLANS, 1, 1 << 16),
      .help = "compiled plans kept for reuse"},
     {"kept_versions", QUANTITY(kept_versions, COUNT, BFLY_DEFAULT_KEPT_VERSIONS, 1, 1 << 20),
@@ -70,6 +72,8 @@ const config_option config_options[] = {
      .help = "audio of one training job, kept in state_dir until the job ends"},
     {"job_priority", CHOICE(job_priority, "idle", "normal"),
      .help = "idle (the default) gives jobs only spare CPU time; normal lets them compete for it"},
+    {"job_stall_timeout", QUANTITY(job_stall_timeout_ms, DURATION, 600 * SECOND_MS, 0, 30 * DAY_MS),
+     .help = "for a training job that makes no progress; 0 for never"},
     {"min_upload_rate", QUANTITY(min_upload_rate, RATE, BFLY_DEFAULT_UPLOAD_RATE, 0, BFLY_GIB),
      .help = "the slowest that a message may arrive, after request_timeout; 0 for any rate"},
     {"handshake_timeout", QUANTITY(handshake_timeout_ms, DURATION, 5 * SECOND_MS, 1, DAY_MS),
@@ -82,6 +86,8 @@ const config_option config_options[] = {
      .help = "for a client that does not read its replies"},
     {"drain_timeout", QUANTITY(drain_timeout_ms, DURATION, 30 * SECOND_MS, 0, DAY_MS),
      .help = "for open streams and requests to finish when bflyd stops"},
+    {"upgrade_timeout", QUANTITY(upgrade_timeout_ms, DURATION, 45 * SECOND_MS, 1, DAY_MS),
+     .help = "for the new bflyd of an upgrade to be ready; the old one serves meanwhile"},
 };
 /* clang-format on */
 

@@ -61,6 +61,18 @@ static bfly_status check_payload_size(const request *self, bfly_error *error)
     return BFLY_OK;
 }
 
+/* A spare place is only for administration. */
+static bfly_status check_place(const request *self, bfly_error *error)
+{
+    if (!self->session->is_spare || self->tag == bfly_v1_Request_hello_tag ||
+        self->tag == bfly_v1_Request_status_tag || self->kind->flags & REQUEST_ADMIN)
+        return BFLY_OK;
+    service_lock(self->service);
+    bfly_status status = tenants_give_place(&self->service->tenants, self->session, error);
+    service_unlock(self->service);
+    return status;
+}
+
 static bfly_status check(request *self, bfly_error *error)
 {
     const request_kind *kind = self->kind;
@@ -82,6 +94,7 @@ static bfly_status check(request *self, bfly_error *error)
                          kind->name);
     if (kind->flags & REQUEST_NEW_WORK && self->shard->stage != SERVICE_SERVING)
         return BFLY_FAIL(error, BFLY_UNAVAILABLE, "the daemon is stopping; use another");
+    BFLY_TRY(check_place(self, error));
     BFLY_TRY(check_payload_size(self, error));
     return kind->admit ? kind->admit(self, self->header, error) : BFLY_OK;
 }

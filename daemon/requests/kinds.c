@@ -1,6 +1,6 @@
 #include "daemon/requests/kinds.h"
 
-/* control.c */
+/* control.c and status.c */
 extern const request_kind hello_kind, ping_kind, cancel_kind, status_kind, reload_kind;
 
 /* compute.c, describe.c, stream.c and push.c */

@@ -281,6 +281,7 @@ static void send_here(request *self, const bfly_v1_Reply *reply, const struct io
     request_metrics *counts = &self->shard->post.metrics.requests[self->tag];
     __atomic_store_n(&counts->kind, self->kind->name, __ATOMIC_RELAXED);
     metric_add(&counts->answered[reply->status], 1);
+    metric_add(&self->session->answered_count, 1);
     close_descriptor(self);
     self->unreserved = self->memory.size == 0;
     self->session->unreserved_replies += self->unreserved;

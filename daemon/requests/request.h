@@ -25,6 +25,7 @@ enum request_flags {
     REQUEST_DESCRIPTOR = 16, /* comes with one */
     /* All but `admit` is called with the service's lock, and any thread that has it may answer. */
     REQUEST_ON_SERVICE = 32,
+    REQUEST_OPENS_STREAM = 64, /* refused once the daemon waits for its streams to end */
 };
 
 typedef struct request_kind {

@@ -44,6 +44,13 @@ void stream_release(stream *self)
     free(self);
 }
 
+static void count_stream(session *owner, int64_t change)
+{
+    owner->shard->service->stream_count += change;
+    owner->tenant->held[TENANT_STREAMS] += change;
+    metric_add(&owner->stream_count, change);
+}
+
 void stream_close(stream *self)
 {
     if (!self->open)
@@ -52,7 +59,7 @@ void stream_close(stream *self)
     *recent_slot(self->session, self->id) = NULL;
     tdelete(self, &self->session->stream_tree, compare_ids);
     list_remove(&self->link);
-    self->service->stream_count--;
+    count_stream(self->session, -1);
     stream_release(self);
 }
 
@@ -160,12 +167,20 @@ static bool is_steady(const bfly_settings *settings, const bfly_conversion *conv
            (conversion->filter || !bfly_conversion_resamples(conversion));
 }
 
-static bfly_status check_count(const request *self, uint64_t open_count, bfly_error *error)
+/* `unclaimed` is 1 while the new stream has not been counted. */
+static bfly_status check_count(const request *self, uint64_t unclaimed, bfly_error *error)
 {
+    tenant *owner = self->session->tenant;
     uint64_t most = self->shard->config.max_streams;
-    if (open_count >= most)
-        return BFLY_FAIL(error, BFLY_OVERLOADED, "the daemon is at its max_streams of %" PRIu64,
-                         most);
+    uint64_t open_count = self->service->stream_count;
+    if (open_count + unclaimed > most) {
+        bfly_error_set(error, BFLY_OVERLOADED, "the daemon is at its max_streams of %" PRIu64,
+                       most);
+        return tenant_refuse(owner, TENANT_STREAMS, error);
+    }
+    uint64_t room = tenant_room(owner, TENANT_STREAMS, most, open_count);
+    if (owner->held[TENANT_STREAMS] + unclaimed > room)
+        return tenant_refuse_more(owner, TENANT_STREAMS, room, error);
     return BFLY_OK;
 }
 
@@ -173,7 +188,7 @@ static bfly_status check_room(const request *self, uint32_t id, bfly_error *erro
 {
     if (stream_find(self->session, id))
         return BFLY_FAIL(error, BFLY_CONFLICT, "stream %u is already open on this connection", id);
-    return check_count(self, self->service->stream_count, error);
+    return check_count(self, 1, error);
 }
 
 static bool crowds_the_cache(const request *self)
@@ -249,11 +264,12 @@ static bfly_status start(request *self, const bfly_v1_Request *header, bfly_erro
     service_unlock(self->service);
 
     /* Again, since other loops open streams too. */
-    bfly_status status = check_count(self, self->service->stream_count++, error);
+    count_stream(self->session, 1);
+    bfly_status status = check_count(self, 0, error);
     if (status == BFLY_OK)
         status = set_up(made, &self->plan->cpu, start_of(self, open), error);
     if (status != BFLY_OK) {
-        self->service->stream_count--;
+        count_stream(self->session, -1);
         stream_release(made);
         return status;
     }
@@ -261,5 +277,7 @@ static bfly_status start(request *self, const bfly_v1_Request *header, bfly_erro
     return BFLY_OK;
 }
 
-const request_kind open_stream_kind = {
-    .name = "open_stream", .flags = REQUEST_NEW_WORK, .admit = admit, .start = start};
+const request_kind open_stream_kind = {.name = "open_stream",
+                                       .flags = REQUEST_NEW_WORK | REQUEST_OPENS_STREAM,
+                                       .admit = admit,
+                                       .start = start};

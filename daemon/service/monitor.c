@@ -2,67 +2,22 @@
 
 #include "daemon/net/bind.h"
 #include "daemon/ops/systemd.h"
-
-/* Only the CPU's workers count for readiness and the watchdog: they can do a failed GPU's work. */
-static uint64_t longest_cpu_batch_ms(service *watched)
-{
-    return pool_longest_batch_ms(watched->devices.pools[DEVICE_CPU]);
-}
-
-static const char *why_stalled(service *watched)
-{
-    if (service_longest_round_ms(watched) > BFLY_WORKER_STALL_MS)
-        return "a loop is stuck";
-    return longest_cpu_batch_ms(watched) > BFLY_WORKER_STALL_MS ? "a worker is stuck" : NULL;
-}
+#include "daemon/service/health.h"
 
 static const char *why_unhealthy(void *context)
 {
-    service *watched = context;
-    return watched->devices.trouble[0] ? watched->devices.trouble : why_stalled(watched);
+    return health_why_unhealthy(context);
 }
 
 static const char *why_not_ready(void *context)
 {
-    service *watched = context;
-    return watched->stage != SERVICE_SERVING ? "draining" : why_stalled(watched);
-}
-
-void monitor_gather(service *watched, daemon_metrics *metrics)
-{
-    *metrics = watched->metrics;
-    metrics->loops = watched->shard_count;
-    metrics->ready = !why_not_ready(watched);
-    metrics->plans = watched->plans.count;
-    metrics->jobs_queued = jobs_count(&watched->jobs, JOB_QUEUED);
-    metrics->jobs_running = jobs_count(&watched->jobs, JOB_RUNNING);
-    metrics->swaps = watched->registry.swaps;
-    metrics->models = watched->registry.active;
-    metrics->model_count = watched->registry.active_count;
-
-    metrics->queued_frames = 0;
-    metrics->device_count = watched->devices.count;
-    for (size_t i = 0; i < watched->devices.count; i++) {
-        pool *each = watched->devices.pools[i];
-        uint64_t queued_frames = 0;
-        pool_report(each, &metrics->devices[i], &queued_frames);
-        metrics->devices[i].healthy &= pool_longest_batch_ms(each) <= BFLY_WORKER_STALL_MS;
-        metrics->queued_frames += queued_frames;
-    }
-    for (size_t i = 0; i < watched->shard_count; i++)
-        metrics_gather(metrics, &watched->shards[i]->metrics);
-
-    /* Last, since a request gives these back before it stops being counted. */
-    metrics->streams = watched->stream_count;
-    metrics->memory_used = watched->memory.used;
-    metrics->memory_peak = watched->memory.peak;
-    metrics->memory_limit = watched->memory.limit;
+    return health_why_not_ready(context);
 }
 
 static bfly_status render(void *context, char **text, size_t *size, bfly_error *error)
 {
     daemon_metrics metrics;
-    monitor_gather(context, &metrics);
+    health_gather(context, &metrics);
     return metrics_render(&metrics, text, size, error);
 }
 
@@ -72,7 +27,7 @@ static void feed_watchdog(uv_timer_t *timer)
 {
     service *watched = timer->data;
     unsigned long long round_ms = service_longest_round_ms(watched);
-    unsigned long long batch_ms = longest_cpu_batch_ms(watched);
+    unsigned long long batch_ms = health_longest_batch_ms(watched);
     if (round_ms > uv_timer_get_repeat(timer))
         log_error("a loop has been in one round for %llu ms", round_ms);
     else if (batch_ms > uv_timer_get_repeat(timer))

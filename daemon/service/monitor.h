@@ -1,5 +1,5 @@
-/* How the daemon is doing, for whoever watches it: metrics, health, readiness and systemd's
- * watchdog. For whoever has the service's lock. */
+/* Shows the daemon's health to whoever watches it, over HTTP and through systemd's watchdog. For
+ * whoever has the service's lock. */
 #ifndef BFLY_DAEMON_SERVICE_MONITOR_H
 #define BFLY_DAEMON_SERVICE_MONITOR_H
 
@@ -14,8 +14,5 @@ typedef struct monitor {
 
 bfly_status monitor_start(monitor *self, service *watched, bfly_error *error);
 void monitor_stop(monitor *self);
-
-/* The whole daemon's. They borrow from the service, so use them before the lock is given up. */
-void monitor_gather(service *watched, daemon_metrics *metrics);
 
 #endif

@@ -65,6 +65,7 @@ void service_apply_config(service *self)
     const daemon_config *config = &self->config;
     log_set_level(self->is_private ? LOG_LEVEL_WARNING : config->log_level);
     memory_set_limit(&self->memory, config->memory_limit);
+    tenants_configure(&self->tenants);
     plan_cache_set_capacity(&self->plans, config->max_cached_plans);
     self->registry.kept_versions = config->kept_versions;
     devices_configure(&self->devices, config->max_batch_frames, config->max_batch_delay_us);
@@ -122,6 +123,7 @@ bfly_status service_open(service *self, const command_line *line, const daemon_c
     self->jobs.context =
         (job_context){&self->config, self->is_private, &self->registry, .metrics = &self->metrics};
     list_init(&self->followers);
+    tenants_init(&self->tenants, &self->config, self->is_private);
     errands_init(&self->reloads, &self->loop);
     errands_init(&self->uploads, &self->loop);
     plan_cache_init(&self->plans, &self->loop, &self->devices, &self->memory);
@@ -161,6 +163,7 @@ void service_close(service *self)
     plan_cache_evict(&self->plans, NULL);
     uv_run(&self->loop, UV_RUN_DEFAULT);
     registry_close(&self->registry);
+    tenants_free(&self->tenants);
     self->loop.data = self;
     uv_loop_close(&self->loop);
 }

@@ -9,14 +9,20 @@
 
 #include "core/engine/request.h"
 #include "daemon/jobs/queue.h"
+#include "daemon/service/tenants.h"
 
 enum {
     SHARD_CLOCK_MS = 50, /* how late a timeout can be */
     TRIM_MS = 5000,      /* rare enough that touching the heap's pages again costs nothing */
 };
 
+/* It only moves down this list, and may skip the second and the third. */
 typedef enum service_stage {
     SERVICE_SERVING,
+    /* It is to stop, but its sockets are systemd's, where clients would wait for it to end. So it
+     * serves their clips while it waits for its streams. */
+    SERVICE_FINISHING,
+    SERVICE_RETIRING, /* another process gets the new connections; this one serves those it has */
     SERVICE_DRAINING, /* it takes no new work */
     SERVICE_CLOSING,  /* its sessions are to be closed */
     SERVICE_STOPPED,  /* they are gone, and so are its running jobs */
@@ -47,10 +53,14 @@ typedef struct service {
     pthread_mutex_t lock; /* it may be taken again by the thread that has it */
     uv_loop_t loop;
     service_stage stage;
+    bool has_successor;        /* which has taken over the listeners, the state and the jobs */
+    size_t predecessor_count;  /* that still serve their streams */
+    struct handover *handover; /* NULL in a private daemon */
     daemon_config config;
     const bfly_address *public_address; /* one that other machines can reach, or NULL */
     daemon_metrics metrics;             /* all but what shards count */
 
+    tenant_table tenants;
     device_set devices;
     bfly_resolution_cache resolutions;
     plan_cache plans;

@@ -22,7 +22,8 @@ typedef struct session_protocol {
     bool (*is_admin)(const session *self);
     /* It came in with a key that is no longer configured. */
     bool (*is_revoked)(const session *self);
-    /* It has not shown a key yet, or is only leaving, and so may be closed to make room. */
+    /* It has not shown a key yet, is only leaving, or is idle in a spare place, and so may be
+     * closed to make room. */
     bool (*is_stranger)(const session *self);
 
     /* A bounded amount of reading and writing, after session_wake(). */
@@ -43,6 +44,20 @@ struct session {
     uint64_t number; /* for the log */
     bool closed;     /* it changes under the service's lock */
     bool detached;   /* only its unfinished requests keep it */
+
+    /* These change under the service's lock. Requests come only once it has a tenant. */
+    tenant *tenant;
+    list tenant_link;
+    bool is_spare;            /* as tenants.h describes */
+    atomic_bool is_dismissed; /* by an admin, so its shard is to close it */
+    char peer[64];            /* for an admin to know it by */
+    int64_t opened;           /* seconds since 1970 */
+
+    /* Its shard writes these with metric_add() */
+    uint64_t answered_count;
+    uint64_t stream_count;
+
+    bool knows_of_handover, knows_of_stop;
 
     memory_account account;
     bool overloaded; /* its last request was refused for memory, so the next does not wait */

@@ -1,6 +1,7 @@
 #include "daemon/service/shard.h"
 
 #include <stdlib.h>
+#include <time.h>
 #include <unistd.h>
 
 #include "daemon/base/heap.h"
@@ -134,13 +135,21 @@ static void check_time(uv_timer_t *clock)
 
 /* ---- Sessions ---- */
 
-static void tell_of_drain(session *self)
+void session_tell_of_leaving(session *self)
 {
-    bfly_v1_Reply *notice = reply_begin(&self->shard->reply, 0);
-    notice->which_body = bfly_v1_Reply_going_away_tag;
-    notice->body.going_away.drain_ms =
-        (uint32_t)BFLY_MIN(self->shard->config.drain_timeout_ms, UINT32_MAX);
-    self->protocol->send(self, notice, NULL, 0, NULL);
+    shard *owner = self->shard;
+    bool handed_over = owner->has_successor && owner->stage == SERVICE_RETIRING;
+    bool *knows = handed_over ? &self->knows_of_handover : &self->knows_of_stop;
+    /* A peer that is still in its handshake cannot be told yet. */
+    if (!*knows && self->tenant) {
+        *knows = true;
+        uint64_t drain_ms = handed_over ? UINT32_MAX : owner->config.drain_timeout_ms;
+        bfly_v1_Reply *notice = reply_begin(&owner->reply, 0);
+        notice->which_body = bfly_v1_Reply_going_away_tag;
+        notice->body.going_away =
+            (bfly_v1_GoingAway){(uint32_t)BFLY_MIN(drain_ms, UINT32_MAX), handed_over};
+        self->protocol->send(self, notice, NULL, 0, NULL);
+    }
     session_wake(self);
 }
 
@@ -168,6 +177,7 @@ void session_open(session *self, shard *owner, const session_protocol *protocol)
 {
     self->protocol = protocol;
     self->shard = owner;
+    self->opened = time(NULL);
     self->account.budget = &owner->service->memory;
     list_init(&self->requests);
     list_init(&self->streams);
@@ -184,9 +194,7 @@ void session_open(session *self, shard *owner, const session_protocol *protocol)
     if (!uv_is_active((uv_handle_t *)&owner->clock))
         uv_timer_start(&owner->clock, check_time, SHARD_CLOCK_MS, SHARD_CLOCK_MS);
     session_wake(self);
-    if (owner->stage == SERVICE_DRAINING)
-        tell_of_drain(self);
-    else if (owner->stage != SERVICE_SERVING)
+    if (owner->stage >= SERVICE_CLOSING)
         protocol->close(self);
 }
 
@@ -196,6 +204,7 @@ void session_leave(session *self)
     list_remove(&self->link);
     service_lock(self->shard->service);
     self->closed = true;
+    tenants_leave(&self->shard->service->tenants, self);
     give_up_place(self->shard);
     service_unlock(self->shard->service);
 }
@@ -212,8 +221,9 @@ void session_release(session *self)
         return;
     service *owner = self->shard->service;
     self->shard->unfreed_count--;
-    self->protocol->free(self);
     service_lock(owner);
+    tenants_release(&owner->tenants, self);
+    self->protocol->free(self);
     service_forget_session(owner);
     service_unlock(owner);
 }
@@ -229,7 +239,8 @@ static void stop_loop(shard *self)
     uv_unref((uv_handle_t *)&self->post.mailbox.bell);
 }
 
-/* It takes one stage a round, so that clients are told of a drain however soon that ends. */
+/* From the drain on it takes one stage a round, so that clients are told of a drain however soon
+ * that ends. */
 static void catch_up(shard *self)
 {
     service *owner = self->service;
@@ -238,7 +249,8 @@ static void catch_up(shard *self)
     uint64_t generation = owner->generation;
     bool advanced = self->stage != owner->stage;
     bool swapped = self->switches != owner->switches;
-    self->stage += advanced;
+    self->stage = BFLY_MIN(owner->stage, BFLY_MAX(SERVICE_DRAINING, self->stage + 1));
+    self->has_successor = owner->has_successor;
     bool is_behind = self->stage != owner->stage;
     self->switches = owner->switches;
     self->config = *config;
@@ -250,10 +262,11 @@ static void catch_up(shard *self)
         session *each = session_at(link);
         if (swapped)
             self->follow_swaps(each);
-        if (self->stage >= SERVICE_CLOSING || each->protocol->is_revoked(each))
+        if (self->stage >= SERVICE_CLOSING || each->is_dismissed ||
+            each->protocol->is_revoked(each))
             each->protocol->close(each);
-        else if (advanced)
-            tell_of_drain(each);
+        else if (advanced && (self->stage != SERVICE_FINISHING || each->stream_count > 0))
+            session_tell_of_leaving(each);
     }
     if (advanced && self->stage == SERVICE_STOPPED)
         stop_loop(self);

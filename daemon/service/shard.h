@@ -25,6 +25,7 @@ typedef struct shard {
 
     /* Its copies of the service's */
     service_stage stage;
+    bool has_successor;
     daemon_config config;
     uint64_t switches;
 
@@ -75,7 +76,7 @@ bfly_v1_Reply *reply_of_error(bfly_v1_Reply *reply, uint64_t id, const bfly_erro
 void shard_expect_session(shard *self);
 void shard_cancel_session(shard *self);
 
-/* Opens a zeroed session that is expected. */
+/* Opens a zeroed session that is expected. It is to join its tenant before its first request. */
 void session_open(session *self, shard *owner, const session_protocol *protocol);
 
 /* Closes it, and takes it off its shard. */
@@ -86,6 +87,9 @@ void session_detach(session *self);
 void session_release(session *self);
 
 void session_wake(session *self);
+
+/* Sends the notice that the daemon is going away, unless the client has had it. */
+void session_tell_of_leaving(session *self);
 
 /* Ends the handling of a socket's event. Any session may get its turn within this call. */
 void shard_count_event(shard *self);

@@ -1,0 +1,6 @@
+daemon_sources += files(
+  'errands.c',
+  'heap.c',
+  'mailbox.c',
+  'memory.c',
+)

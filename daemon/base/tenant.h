@@ -1,0 +1,62 @@
+/* Whom limits and fair shares go by: a key's name, or a user on a Unix socket. Any thread may use a
+ * tenant for as long as one of its sessions exists. */
+#ifndef BFLY_DAEMON_BASE_TENANT_H
+#define BFLY_DAEMON_BASE_TENANT_H
+
+#include <stdatomic.h>
+
+#include "daemon/ops/log.h"
+
+enum {
+    TENANT_NAME_SIZE = 48
+};
+
+typedef enum tenant_resource {
+    TENANT_CONNECTIONS,
+    TENANT_STREAMS,
+    TENANT_MEMORY, /* bytes */
+    TENANT_RESOURCE_COUNT,
+} tenant_resource;
+
+/* What a tenant can be refused for: a resource, or one of these. */
+typedef enum tenant_limit {
+    TENANT_LIMIT_LOAD = TENANT_RESOURCE_COUNT,
+    TENANT_LIMIT_COMPILING,
+    TENANT_LIMIT_COUNT,
+} tenant_limit;
+
+/* For options and metrics, by tenant_resource or tenant_limit. */
+extern const char *const tenant_limit_words[TENANT_LIMIT_COUNT];
+
+typedef struct tenant {
+    char name[TENANT_NAME_SIZE];
+    uint64_t id; /* a hash of the name, for whatever outlives the tenant's sessions; never 0 */
+    _Atomic uint64_t held[TENANT_RESOURCE_COUNT];
+    _Atomic uint64_t limits[TENANT_RESOURCE_COUNT]; /* 0 gives it a share */
+    _Atomic uint64_t refusals[TENANT_LIMIT_COUNT];
+    log_limiter log;
+} tenant;
+
+/* The most that it may hold of something of which the daemon has `total`, and everyone together
+ * holds `used`. Its share is seven eighths of what the others leave, so that however many tenants
+ * take all they can, some is left for the next. */
+static inline uint64_t tenant_room(const tenant *self, tenant_resource resource, uint64_t total,
+                                   uint64_t used)
+{
+    const uint64_t kept_share = 8;
+    uint64_t limit = self->limits[resource];
+    if (limit)
+        return limit;
+    uint64_t held = self->held[resource];
+    uint64_t left = total - BFLY_MIN(total, used - BFLY_MIN(used, held));
+    return left - left / kept_share;
+}
+
+/* Counts and logs a refusal, and returns its status. `limit` may be a tenant_resource. */
+bfly_status tenant_refuse(tenant *self, int limit, const bfly_error *refusal);
+
+/* The same, with the usual message for a tenant that holds all its `room`. */
+bfly_status tenant_refuse_more(tenant *self, tenant_resource resource, uint64_t room,
+                               bfly_error *error);
+
+#endif

@@ -1,0 +1,16 @@
+daemon_sources += files(
+  'child/child.c',
+  'child/confine.c',
+  'child/device.c',
+  'child/faults.c',
+  'child/offer.c',
+  'child/record.c',
+  'child/train.c',
+  'draft.c',
+  'job.c',
+  'process.c',
+  'promotion.c',
+  'queue.c',
+  'spec.c',
+  'spool.c',
+)

@@ -1,0 +1,9 @@
+daemon_sources += files(
+  'access.c',
+  'bind.c',
+  'connection.c',
+  'listener.c',
+  'outbox.c',
+  'reader.c',
+  'transport.c',
+)

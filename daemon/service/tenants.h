@@ -1,0 +1,48 @@
+/* The tenants that have sessions, and each one's share of the connections. For whoever has the
+ * service's lock.
+ *
+ * An admin whose tenant has no room gets a spare place, which is good only for administration and
+ * is given up whenever a newcomer needs it. */
+#ifndef BFLY_DAEMON_SERVICE_TENANTS_H
+#define BFLY_DAEMON_SERVICE_TENANTS_H
+
+#include "daemon/ops/config_types.h"
+#include "daemon/service/session.h"
+
+typedef struct tenant_table {
+    const daemon_config *config;
+    bool is_private;         /* so its one client has no share to keep to */
+    size_t descriptor_limit; /* connections that the limit on open files leaves room for */
+    list records;
+    list sessions;   /* that have joined and are open */
+    uint64_t places; /* of those, the ones that are not spare */
+
+    /* The first tenants to come, which are then kept for good, and last the sum of all others. */
+    tenant_metrics metrics[METRICS_MAX_TENANTS + 1];
+    size_t named_count;
+    tenant_metrics forgotten; /* the counters of others that have left */
+} tenant_table;
+
+void tenants_init(tenant_table *self, const daemon_config *config, bool is_private);
+void tenants_free(tenant_table *self);
+
+/* Gives each tenant its limits in the present configuration. */
+void tenants_configure(tenant_table *self);
+
+size_t tenants_connection_limit(const tenant_table *self);
+
+/* Gives an open session its tenant, and a place. After a failure the session is to be ended. */
+bfly_status tenants_join(tenant_table *self, session *joiner, const char *name, bfly_error *error);
+
+/* Changes a spare place for a full one, if there is room. Without an `error`, having none does not
+ * count as a refusal. */
+bfly_status tenants_give_place(tenant_table *self, session *member, bfly_error *error);
+
+/* For a session that closes, and then for one that is freed. Both accept one that never joined. */
+void tenants_leave(tenant_table *self, session *member);
+void tenants_release(tenant_table *self, session *member);
+
+/* The rows are borrowed from the table. */
+void tenants_gather(tenant_table *self, daemon_metrics *metrics);
+
+#endif

@@ -3,18 +3,22 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-bfly_status draft_create(job_queue *queue, const bfly_v1_DraftJob *spec, job_draft **created,
+bfly_status draft_create(job_context *context, const bfly_v1_DraftJob *spec, job_draft **created,
                          bfly_error *error)
 {
-    if (queue->draft_count == BFLY_MAX_DRAFTS)
+    if (context->stopping)
+        return JOBS_FAIL_STOPPING(error);
+    if (context->draft_count == BFLY_MAX_DRAFTS)
         return BFLY_FAIL(error, BFLY_OVERLOADED,
                          "%d jobs are being uploaded or checked already; retry after a pause",
                          BFLY_MAX_DRAFTS);
     *created = malloc(sizeof **created);
     if (!*created)
         return BFLY_FAIL_MEMORY(error);
-    **created = (job_draft){.queue = queue, .spec = *spec, .spool.descriptor = -1};
-    queue->draft_count++;
+    **created =
+        (job_draft){.context = context, .spec = *spec, .spool.descriptor = -1, .in_use = true};
+    list_append(&context->drafts, &(*created)->link);
+    context->draft_count++;
     return BFLY_OK;
 }
 
@@ -27,16 +31,32 @@ static void remove_file(errand *chore)
         close(self->spool.descriptor);
 }
 
-static void free_draft(errand *chore)
+static void end_removal(errand *chore)
 {
-    free(CONTAINER_OF(chore, job_draft, errand));
+    job_draft *self = CONTAINER_OF(chore, job_draft, errand);
+    self->removing = false;
+    if (self->discarded)
+        free(self);
+}
+
+void draft_abandon(job_draft *self)
+{
+    if (self->abandoned)
+        return;
+    self->abandoned = self->removing = true;
+    list_remove(&self->link);
+    self->errand = (errand){.run = remove_file, .end = end_removal};
+    errands_add(&self->context->errands, &self->errand);
 }
 
 void draft_discard(job_draft *self)
 {
     if (!self)
         return;
-    self->queue->draft_count--;
-    self->errand = (errand){.run = remove_file, .end = free_draft};
-    errands_add(&self->queue->context.errands, &self->errand);
+    self->context->draft_count--;
+    self->discarded = true;
+    if (self->abandoned && !self->removing)
+        free(self);
+    else
+        draft_abandon(self);
 }

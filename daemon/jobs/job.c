@@ -246,9 +246,15 @@ void job_free(training_job *self)
 {
     if (!self)
         return;
+    wake_watchers(self);
     list_remove(&self->link);
     free(self->record);
     free(self);
+}
+
+bool job_is_at_rest(const training_job *self)
+{
+    return self->stage == STAGE_WAITING || self->stage == STAGE_ENDED;
 }
 
 void job_interrupt(training_job *self, int signal_number)

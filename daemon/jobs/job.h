@@ -44,8 +44,11 @@ typedef struct training_job {
 /* A queued job that is not in the queue's list yet. NULL if there is no memory. */
 training_job *job_create(job_context *context, const store_job *row);
 
-/* Accepts NULL. */
+/* Wakes its watchers first. Accepts NULL. */
 void job_free(training_job *self);
+
+/* It has no process and no errand. */
+bool job_is_at_rest(const training_job *self);
 
 /* For one that is waiting. */
 void job_begin(training_job *self);

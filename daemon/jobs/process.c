@@ -25,10 +25,12 @@ static job_process *process_of(errand *chore)
 
 void process_signal(job_process *self, int number)
 {
-    if (self->id_in_system)
+    if (self->id_in_system) {
         kill(self->id_in_system, number);
-    else if (self->pending_signal != SIGKILL)
+        kill(self->id_in_system, SIGCONT); /* a stopped process would never take SIGTERM */
+    } else if (self->pending_signal != SIGKILL) {
         self->pending_signal = number;
+    }
 }
 
 /* ---- Ending ---- */

@@ -2,6 +2,8 @@
 
 #include <signal.h>
 
+#include "daemon/jobs/draft.h"
+
 enum {
     PAGE_JOBS = 16,
     GRACE_MS = 5000,
@@ -10,6 +12,11 @@ enum {
 static training_job *job_at(list *link)
 {
     return CONTAINER_OF(link, training_job, link);
+}
+
+static job_draft *draft_at(list *link)
+{
+    return CONTAINER_OF(link, job_draft, link);
 }
 
 static void on_left(job_context *context, bool was_running)
@@ -24,6 +31,7 @@ void jobs_init(job_queue *self, uv_loop_t *loop)
 {
     self->context.on_left = on_left;
     errands_init(&self->context.errands, loop);
+    list_init(&self->context.drafts);
     list_init(&self->jobs);
     uv_timer_init(loop, &self->grace);
     self->grace.data = self;
@@ -31,6 +39,8 @@ void jobs_init(job_queue *self, uv_loop_t *loop)
 
 bfly_status jobs_recover(job_queue *self, bfly_error *error)
 {
+    uv_timer_stop(&self->grace);
+    jobs_free(self);
     store_job page[PAGE_JOBS];
     int64_t last_id = 0;
     for (bool more = true; more;) {
@@ -47,6 +57,7 @@ bfly_status jobs_recover(job_queue *self, bfly_error *error)
             list_append(&self->jobs, &job->link);
         }
     }
+    self->context.stopping = false;
     jobs_schedule(self);
     return BFLY_OK;
 }
@@ -103,6 +114,9 @@ static void end_grace(uv_timer_t *timer)
     job_queue *self = timer->data;
     LIST_EACH (link, &self->jobs)
         job_interrupt(job_at(link), SIGKILL);
+    LIST_EACH (link, &self->context.drafts)
+        if (draft_at(link)->process)
+            process_signal(draft_at(link)->process, SIGKILL);
 }
 
 void jobs_stop(job_queue *self)
@@ -116,4 +130,19 @@ void jobs_stop(job_queue *self)
         else
             job_interrupt(job_at(link), SIGTERM);
     }
+    LIST_EACH (link, &self->context.drafts)
+        if (!draft_at(link)->in_use)
+            draft_abandon(draft_at(link));
+}
+
+bool jobs_are_at_rest(const job_queue *self)
+{
+    const job_context *context = &self->context;
+    if (!context->stopping || context->errands.running || context->stored_cancels ||
+        !list_is_empty(&context->drafts))
+        return false;
+    LIST_EACH (link, &self->jobs)
+        if (!job_is_at_rest(job_at(link)))
+            return false;
+    return true;
 }

@@ -8,7 +8,6 @@
 typedef struct job_queue {
     job_context context;
     list jobs;
-    size_t draft_count;
     uv_timer_t grace; /* for processes to save their state */
     /* Called when the last running job has given way to jobs_stop(). */
     void (*on_stopped)(struct job_queue *self);
@@ -17,10 +16,12 @@ typedef struct job_queue {
 /* The caller has filled in what the context borrows. */
 void jobs_init(job_queue *self, uv_loop_t *loop);
 
-/* Takes up the store's unfinished jobs. It blocks, so it is for start-up. */
+/* Takes up the store's unfinished jobs, in place of those that are here, and starts them. It is for
+ * start-up, and for undoing jobs_stop() once jobs_are_at_rest(). It reads the store on this thread,
+ * so the store must have its lock and none of the registry's errands may be running. */
 bfly_status jobs_recover(job_queue *self, bfly_error *error);
 
-/* After the loop has ended. */
+/* At rest, or after the loop has ended. */
 void jobs_free(job_queue *self);
 
 /* Takes a job that the store has just added. */
@@ -38,7 +39,16 @@ bfly_status jobs_check_room(const job_queue *self, bfly_error *error);
 void jobs_schedule(job_queue *self);
 
 /* Starts no more. Running jobs save their state, for the next daemon to resume; a private daemon's
- * are cancelled. It may be called again. */
+ * are cancelled. Drafts are dropped and new ones refused, with BFLY_UNAVAILABLE, but a submission
+ * that is being checked may finish. Processes that are left after 5 seconds are killed, and their
+ * submissions get BFLY_UNAVAILABLE too. It may be called again. */
 void jobs_stop(job_queue *self);
+
+/* Whether a stop is complete: the jobs have no process and no errand, and every submit and cancel
+ * has been answered. It then stays true until jobs_recover(), and meanwhile nothing here writes to
+ * the state directory: cancel gets BFLY_UNAVAILABLE, and list, show and watch only read the store.
+ * A watch is always answered within a second. It may come true later than `on_stopped` is called,
+ * or without that call if no job was running. */
+bool jobs_are_at_rest(const job_queue *self);
 
 #endif

@@ -31,6 +31,14 @@ bfly_status draft_take(session *owner, job_draft **taken, bfly_error *error)
         return BFLY_FAIL(error, BFLY_CONFLICT,
                          "this connection has no draft that is ready; send draft_job first, and "
                          "wait for each answer");
+    if ((*taken)->abandoned) {
+        draft_discard(*taken);
+        *taken = NULL;
+        return BFLY_FAIL(error, BFLY_UNAVAILABLE,
+                         "the draft was dropped when the daemon began to stop or upgrade; send the "
+                         "job again");
+    }
+    (*taken)->in_use = true;
     return BFLY_OK;
 }
 
@@ -42,6 +50,11 @@ void draft_give(session *owner, job_draft *self)
     }
     draft_discard(owner->draft);
     owner->draft = self;
+    if (!self)
+        return;
+    self->in_use = false;
+    if (self->context->stopping)
+        draft_abandon(self);
 }
 
 static draft_state *state_of(errand *chore)
@@ -168,7 +181,7 @@ static bfly_status start_draft(request *self, const bfly_v1_Request *header, bfl
     loaded_model *upload = NULL;
     if (state->has_model && !state->model_name.name[0])
         BFLY_TRY(uploads_find(self->session, &state->model_name, &upload, error));
-    BFLY_TRY(draft_create(&owner->jobs, spec, &state->draft, error));
+    BFLY_TRY(draft_create(&owner->jobs.context, spec, &state->draft, error));
 
     state->upload = model_retain(upload);
     state->store = owner->registry.store;

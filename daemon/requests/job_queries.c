@@ -34,7 +34,8 @@ static void copy_clean(char *target, size_t capacity, const char *text)
 
 static void fill_job(job_queue *queue, const store_job *stored, bfly_v1_Job *filled)
 {
-    const training_job *job = jobs_find(queue, stored->id);
+    /* A queue at rest falls behind the store once another daemon runs the jobs. */
+    const training_job *job = jobs_are_at_rest(queue) ? NULL : jobs_find(queue, stored->id);
     const store_job *row = job ? &job->row : stored;
     const job_progress *progress = &row->progress;
     *filled = (bfly_v1_Job){

@@ -23,6 +23,13 @@ typedef struct submission {
     bfly_error error;
 } submission;
 
+/* Not left to release(), which waits until the client has read the answer. */
+static void drop_draft(submission *state)
+{
+    draft_discard(state->draft);
+    state->draft = NULL;
+}
+
 static void run_add(errand *chore)
 {
     submission *state = CONTAINER_OF(chore, submission, errand);
@@ -39,6 +46,7 @@ static void end_add(errand *chore)
         jobs_add(&state->request->service->jobs, state->job);
         state->job = NULL;
     }
+    drop_draft(state);
     job_answer(state->request, &state->error, &row, NULL);
 }
 
@@ -65,14 +73,22 @@ static void on_exited(job_process *process)
 {
     submission *state = CONTAINER_OF(process, submission, process);
     request *self = state->request;
+    bfly_error *outcome = &process->error;
+    state->draft->process = NULL;
     if (state->aborted)
-        bfly_error_set(&process->error, state->aborted, "the submission was given up");
-    if (process->error.status == BFLY_OK && process->task == TASK_EVALUATE)
+        bfly_error_set(outcome, state->aborted, "the submission was given up");
+    else if (process->interrupted && self->service->jobs.context.stopping)
+        (void)JOBS_FAIL_STOPPING(outcome);
+    if (outcome->status == BFLY_OK && process->task == TASK_CHECK &&
+        add_job(state, self->service, outcome) == BFLY_OK)
+        return;
+
+    drop_draft(state);
+    if (outcome->status == BFLY_OK)
         request_send(self, request_reply(self, 0),
                      &(struct iovec){process->json, strlen(process->json)}, 1);
-    else if (process->error.status != BFLY_OK ||
-             add_job(state, self->service, &process->error) != BFLY_OK)
-        request_fail(self, &process->error);
+    else
+        request_fail(self, outcome);
 }
 
 static bfly_status admit(request *self, const bfly_v1_Request *header, bfly_error *error)
@@ -92,6 +108,7 @@ static bfly_status start(request *self, const bfly_v1_Request *header, bfly_erro
         .input = state->draft->spool.descriptor,
         .exited = on_exited,
     };
+    state->draft->process = &state->process;
     process_start(&state->process, &self->service->jobs.context);
     return BFLY_OK;
 }
@@ -107,7 +124,6 @@ static void abort_submission(request *self, bfly_status why, bool force)
 static void release(request *self)
 {
     submission *state = self->state;
-    draft_discard(state->draft);
     job_free(state->job);
     free(state->process.json);
 }

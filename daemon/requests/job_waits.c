@@ -100,7 +100,7 @@ static bfly_status start_watch(request *self, const bfly_v1_Request *header, bfl
     (void)error;
     training_job *job = prepare(self, header->body.watch_job.id, wake_watch);
     self->deadline_ns = self->arrival_ns + WATCH_NS;
-    if (!job)
+    if (!job || jobs_are_at_rest(&self->service->jobs))
         ask_store(self->state, run_watch, end_watch);
     else if (job->stage == STAGE_ENDED)
         answer(self->state);
@@ -175,7 +175,9 @@ static void end_cancel(errand *chore)
 {
     /* It may have been submitted just ahead of this errand. */
     job_wait *state = wait_of(chore);
-    training_job *job = jobs_find(&state->request->service->jobs, state->row.id);
+    job_queue *queue = &state->request->service->jobs;
+    queue->context.stored_cancels--;
+    training_job *job = jobs_find(queue, state->row.id);
     if (job)
         job_cancel(job, CANCEL_REASON);
     answer_cancel(state);
@@ -183,12 +185,14 @@ static void end_cancel(errand *chore)
 
 static bfly_status start_cancel(request *self, const bfly_v1_Request *header, bfly_error *error)
 {
-    (void)error;
+    if (jobs_are_at_rest(&self->service->jobs))
+        return JOBS_FAIL_STOPPING(error);
     training_job *job = prepare(self, header->body.cancel_job.id, wake_cancel);
     if (job) {
         job_cancel(job, CANCEL_REASON);
         await_end(self->state, job);
     } else {
+        self->service->jobs.context.stored_cancels++;
         ask_store(self->state, run_cancel, end_cancel);
     }
     return BFLY_OK;

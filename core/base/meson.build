@@ -1,4 +1,5 @@
 base_sources = files(
+  'catalog.c',
   'checkpoint.c',
   'checkpoint_decode.c',
   'checkpoint_encode.c',

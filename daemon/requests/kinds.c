@@ -3,6 +3,9 @@
 /* control.c and status.c */
 extern const request_kind hello_kind, ping_kind, cancel_kind, status_kind, reload_kind;
 
+/* catalog.c and clients.c */
+extern const request_kind catalog_kind, list_clients_kind, disconnect_clients_kind;
+
 /* compute.c, describe.c, stream.c and push.c */
 extern const request_kind compute_kind, describe_kind, open_stream_kind, push_kind;
 
@@ -38,6 +41,9 @@ const request_kind *const request_kinds[METRICS_MAX_REQUEST_KINDS] = {
     [bfly_v1_Request_reload_tag] = &reload_kind,
     [bfly_v1_Request_share_tag] = &share_kind,
     [bfly_v1_Request_unshare_tag] = &unshare_kind,
+    [bfly_v1_Request_catalog_tag] = &catalog_kind,
+    [bfly_v1_Request_list_clients_tag] = &list_clients_kind,
+    [bfly_v1_Request_disconnect_clients_tag] = &disconnect_clients_kind,
     [bfly_v1_Request_upload_model_tag] = &upload_model_kind,
     [bfly_v1_Request_list_models_tag] = &list_models_kind,
     [bfly_v1_Request_show_model_tag] = &show_model_kind,

@@ -1,5 +1,7 @@
 daemon_sources += files(
   'admission.c',
+  'catalog.c',
+  'clients.c',
   'compute.c',
   'control.c',
   'describe.c',

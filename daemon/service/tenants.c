@@ -17,6 +17,11 @@ typedef struct tenant_record {
     uint64_t requests; /* answered on sessions that have closed */
 } tenant_record;
 
+static session *member_at(list *link)
+{
+    return CONTAINER_OF(link, session, tenant_link);
+}
+
 static tenant_record *record_of(const session *member)
 {
     return CONTAINER_OF(member->tenant, tenant_record, tenant);
@@ -119,7 +124,10 @@ bfly_status tenants_join(tenant_table *self, session *joiner, const char *name, 
     record->references++;
     joiner->tenant = joiner->account.tenant = &record->tenant;
     joiner->is_spare = true;
-    list_append(&self->sessions, &joiner->tenant_link);
+    list *next = &self->sessions; /* Handshakes end in any order. */
+    while (next->previous != &self->sessions && member_at(next->previous)->number > joiner->number)
+        next = next->previous;
+    list_append(next, &joiner->tenant_link);
     if (tenants_give_place(self, joiner, NULL) == BFLY_OK || joiner->protocol->is_admin(joiner))
         return BFLY_OK;
     return tenants_give_place(self, joiner, error);
@@ -133,6 +141,24 @@ void tenants_leave(tenant_table *self, session *member)
     record_of(member)->requests += member->answered_count;
     member->tenant->held[TENANT_CONNECTIONS] -= !member->is_spare;
     self->places -= !member->is_spare;
+}
+
+size_t tenants_dismiss(tenant_table *self, uint64_t number, const char *name, const session *spared)
+{
+    size_t count = 0;
+    const char *whose = name;
+    LIST_EACH (link, &self->sessions) {
+        session *member = member_at(link);
+        if (member == spared ||
+            (number ? member->number != number : strcmp(member->tenant->name, name) != 0))
+            continue;
+        member->is_dismissed = true;
+        whose = member->tenant->name;
+        count++;
+    }
+    if (count > 0)
+        log_info("an admin has closed %zu connection%s of %s", count, count == 1 ? "" : "s", whose);
+    return count;
 }
 
 static void add_record(tenant_metrics *row, const tenant_record *record)
@@ -166,7 +192,7 @@ void tenants_gather(tenant_table *self, daemon_metrics *metrics)
         add_record(&self->metrics[record->row], record);
     }
     LIST_EACH (link, &self->sessions) {
-        session *member = CONTAINER_OF(link, session, tenant_link);
+        session *member = member_at(link);
         self->metrics[record_of(member)->row].requests += metric_read(&member->answered_count);
     }
     self->metrics[METRICS_MAX_TENANTS].name = "other";

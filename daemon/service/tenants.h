@@ -14,7 +14,7 @@ typedef struct tenant_table {
     bool is_private;         /* so its one client has no share to keep to */
     size_t descriptor_limit; /* connections that the limit on open files leaves room for */
     list records;
-    list sessions;   /* that have joined and are open */
+    list sessions;   /* that have joined and are open, by number */
     uint64_t places; /* of those, the ones that are not spare */
 
     /* The first tenants to come, which are then kept for good, and last the sum of all others. */
@@ -41,6 +41,11 @@ bfly_status tenants_give_place(tenant_table *self, session *member, bfly_error *
 /* For a session that closes, and then for one that is freed. Both accept one that never joined. */
 void tenants_leave(tenant_table *self, session *member);
 void tenants_release(tenant_table *self, session *member);
+
+/* Marks the session with this number, or else all of the tenant with this name but `spared`, to be
+ * closed at the next broadcast. Returns how many. */
+size_t tenants_dismiss(tenant_table *self, uint64_t number, const char *name,
+                       const session *spared);
 
 /* The rows are borrowed from the table. */
 void tenants_gather(tenant_table *self, daemon_metrics *metrics);

@@ -38,6 +38,9 @@
     ROW(job_cancel)                                                                                \
     ROW(status)                                                                                    \
     ROW(reload)                                                                                    \
+    ROW(upgrade)                                                                                   \
+    ROW(client_list)                                                                               \
+    ROW(client_disconnect)                                                                         \
     ROW(keygen)                                                                                    \
     ROW(load)                                                                                      \
     ROW(sweep)

@@ -49,7 +49,7 @@ const flag_definition flag_table[FLAG_COUNT] = {
                    "files to work on at once; if not given, one for each processor, up to 8"),
                    .letter = 'j'},
 
-    [FLAG_NAME] = {"name", TEXT("NAME", "the model that gets the new version")},
+    [FLAG_NAME] = {"name", TEXT("NAME", "the model that gets the new version, or the key's tenant")},
     [FLAG_NO_ACTIVATE] = {"no-activate", SWITCH("store the version without serving it")},
     [FLAG_FORCE] = {"force", SWITCH("accept another size, front end or purpose than the name's, "
                                     "and a trained result that is worse")},

@@ -1,6 +1,7 @@
-/* Uploads, the model registry and the daemon's status. */
+/* Uploads, the model registry and the daemon itself. */
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "client/lib/client.h"
 #include "client/lib/request.h"
@@ -188,7 +189,7 @@ bfly_status bfly_report(bfly_client *client, bfly_reply **reply, bfly_error *err
     BFLY_TRY(bfly_client_ask(client, &request, bfly_v1_Reply_report_tag, NULL, 0, &call, error));
     bfly_v1_Report *report = &call->header->body.report;
     json_t *json = json_pack(
-        "{so sI sI sb so sI sI sI sI sI sI sI so sI sI}", "version",
+        "{so sI sI sb so sI sI sI sI sI sI sI so sI sI sI so so sI}", "version",
         bfly_text_json(report->version), "process_id", (json_int_t)report->process_id, "uptime_s",
         (json_int_t)report->uptime_s, "ready", report->ready, "devices", devices_json(report),
         "connections", (json_int_t)report->connections, "streams", (json_int_t)report->streams,
@@ -196,7 +197,9 @@ bfly_status bfly_report(bfly_client *client, bfly_reply **reply, bfly_error *err
         (json_int_t)report->plans, "memory_used", (json_int_t)report->memory_used, "memory_peak",
         (json_int_t)report->memory_peak, "memory_limit", (json_int_t)report->memory_limit,
         "requests", requests_json(report), "jobs_queued", (json_int_t)report->jobs_queued,
-        "jobs_running", (json_int_t)report->jobs_running);
+        "jobs_running", (json_int_t)report->jobs_running, "pid", (json_int_t)report->process_id,
+        "not_ready", bfly_text_json(report->not_ready), "gpu_trouble",
+        bfly_text_json(report->gpu_trouble), "predecessors", (json_int_t)report->predecessors);
     return bfly_reply_give_json(call, json, reply, error);
 }
 
@@ -208,4 +211,104 @@ bfly_status bfly_reload(bfly_client *client, bfly_reply **reply, bfly_error *err
     BFLY_TRY(bfly_client_ask(client, &request, 0, NULL, 0, &call, error));
     bfly_call_give(call, reply);
     return BFLY_OK;
+}
+
+/* For a request that 0.1.0 lacks, whose own refusal names neither the request nor the remedy. */
+static bfly_status ask_newer(bfly_client *client, bfly_v1_Request *request, pb_size_t expected,
+                             const char *action, bfly_call **call, bfly_error *error)
+{
+    bfly_error cause;
+    bfly_status status = bfly_client_ask(client, request, expected, NULL, 0, call, &cause);
+    if (status == BFLY_UNSUPPORTED && strstr(cause.message, "has no body"))
+        return BFLY_FAIL(error, status,
+                         "the running bflyd %s is too old to %s; restart it, so that the installed "
+                         "one runs",
+                         bfly_server_of(client)->version, action);
+    return status == BFLY_OK ? BFLY_OK : BFLY_FAIL(error, status, "%s", cause.message);
+}
+
+bfly_status bfly_catalog(bfly_client *client, bfly_reply **reply, bfly_error *error)
+{
+    bfly_reply_clear(reply);
+    bfly_v1_Request request = {.which_body = bfly_v1_Request_catalog_tag};
+    bfly_call *call = NULL;
+    BFLY_TRY(ask_newer(client, &request, 0, "list its presets", &call, error));
+    json_t *json = json_loadb(call->reply.payload, call->reply.payload_size, 0, NULL);
+    if (!json) {
+        bfly_call_free(call);
+        return BFLY_FAIL(error, BFLY_PROTOCOL, "the daemon's catalog is not JSON");
+    }
+    return bfly_reply_give_json(call, json, reply, error);
+}
+
+bfly_status bfly_upgrade(bfly_client *client, bfly_reply **reply, bfly_error *error)
+{
+    bfly_reply_clear(reply);
+    bfly_v1_Request request = {.which_body = bfly_v1_Request_upgrade_tag};
+    bfly_call *call = NULL;
+    BFLY_TRY(
+        ask_newer(client, &request, bfly_v1_Reply_successor_tag, "upgrade itself", &call, error));
+    bfly_v1_Successor *successor = &call->header->body.successor;
+    json_t *json = json_pack("{so sI}", "version", bfly_text_json(successor->version), "pid",
+                             (json_int_t)successor->process_id);
+    return bfly_reply_give_json(call, json, reply, error);
+}
+
+static json_t *client_json(bfly_v1_Client *client)
+{
+    return json_pack("{sI so so sI sI sI sI}", "connection", (json_int_t)client->connection,
+                     "tenant", bfly_text_json(client->tenant), "peer", bfly_text_json(client->peer),
+                     "connected", (json_int_t)client->connected, "streams",
+                     (json_int_t)client->streams, "memory", (json_int_t)client->memory, "requests",
+                     (json_int_t)client->requests);
+}
+
+/* Leaves the last page in `*call`, whatever the result. */
+static bfly_status list_client_pages(bfly_client *client, json_t *clients, bfly_call **call,
+                                     bfly_error *error)
+{
+    bfly_v1_Request request = {.which_body = bfly_v1_Request_list_clients_tag};
+    for (bool more = true; more;) {
+        bfly_call_free(*call);
+        *call = NULL;
+        BFLY_TRY(ask_newer(client, &request, bfly_v1_Reply_client_list_tag, "list its clients",
+                           call, error));
+        bfly_v1_ClientList *page = &(*call)->header->body.client_list;
+        for (size_t i = 0; i < page->clients_count; i++) {
+            request.body.list_clients.after_connection = page->clients[i].connection;
+            if (json_array_append_new(clients, client_json(&page->clients[i])) != 0)
+                return BFLY_FAIL_MEMORY(error);
+        }
+        more = page->more && page->clients_count > 0;
+    }
+    return BFLY_OK;
+}
+
+bfly_status bfly_client_list(bfly_client *client, bfly_reply **reply, bfly_error *error)
+{
+    bfly_reply_clear(reply);
+    json_t *clients = json_array();
+    bfly_call *call = NULL;
+    bfly_status status = list_client_pages(client, clients, &call, error);
+    if (status == BFLY_OK)
+        return bfly_reply_give_json(call, clients, reply, error);
+    bfly_call_free(call);
+    json_decref(clients);
+    return status;
+}
+
+bfly_status bfly_client_disconnect(bfly_client *client, uint64_t connection, const char *tenant,
+                                   bfly_reply **reply, bfly_error *error)
+{
+    bfly_reply_clear(reply);
+    bfly_v1_Request request = {.which_body = bfly_v1_Request_disconnect_clients_tag,
+                               .body.disconnect_clients.connection = connection};
+    bfly_v1_DisconnectClients *whom = &request.body.disconnect_clients;
+    BFLY_TRY(bfly_field_set(whom->tenant, sizeof whom->tenant, tenant, "tenant's name", error));
+    bfly_call *call = NULL;
+    BFLY_TRY(ask_newer(client, &request, bfly_v1_Reply_disconnected_tag, "disconnect clients",
+                       &call, error));
+    json_t *json =
+        json_pack("{sI}", "disconnected", (json_int_t)call->header->body.disconnected.count);
+    return bfly_reply_give_json(call, json, reply, error);
 }

@@ -202,6 +202,8 @@ static repetition repetition_of(const bfly_v1_Request *request)
     case bfly_v1_Request_open_stream_tag:
     case bfly_v1_Request_describe_tag:
     case bfly_v1_Request_status_tag:
+    case bfly_v1_Request_catalog_tag:
+    case bfly_v1_Request_list_clients_tag:
     case bfly_v1_Request_upload_model_tag:
     case bfly_v1_Request_list_models_tag:
     case bfly_v1_Request_show_model_tag:

@@ -271,6 +271,18 @@ bfly_status bfly_connection_collect(bfly_connection *connection, bfly_call *call
     return status;
 }
 
+/* For a request that may take longer than `timeout_ms`: pongs show that the daemon is alive. */
+static void await_with_pings(bfly_connection *connection, const bfly_call *call)
+{
+    while (!call->answered) {
+        bfly_connection_step(connection, bfly_now_ms() + connection->timeout_ms / 2 + 1);
+        bool silent = bfly_now_ms() - connection->progress_at >= connection->timeout_ms / 2;
+        if (!call->answered && silent)
+            bfly_connection_tell(connection,
+                                 &(bfly_v1_Request){.which_body = bfly_v1_Request_ping_tag}, NULL);
+    }
+}
+
 bfly_status bfly_connection_exchange(bfly_connection *connection, bfly_v1_Request *request,
                                      pb_size_t expected, const void *payload, size_t size,
                                      bfly_call **call, bfly_error *error)
@@ -278,6 +290,8 @@ bfly_status bfly_connection_exchange(bfly_connection *connection, bfly_v1_Reques
     struct iovec part = {(void *)payload, size};
     bfly_call *asked = bfly_call_create(BFLY_CALL_AWAITED, expected, 0);
     BFLY_TRY(bfly_connection_send(connection, asked, request, &part, size > 0, error));
+    if (request->which_body == bfly_v1_Request_upgrade_tag && connection->timeout_ms)
+        await_with_pings(connection, asked);
     BFLY_TRY(bfly_connection_collect(connection, asked, error));
     if (call)
         *call = asked;
@@ -328,6 +342,8 @@ static void describe_server(bfly_connection *connection)
     bfly_server *server = &connection->server;
     bfly_text_clean(welcome->version);
     bfly_text_clean(welcome->state_directory);
+    bfly_text_clean(welcome->tenant);
+    server->tenant = welcome->tenant;
     server->address = connection->address;
     server->version = welcome->version;
     server->state_directory = welcome->state_directory;

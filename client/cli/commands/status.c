@@ -87,10 +87,14 @@ static void print_device(const json_t *device)
 static void print_status(const json_t *report)
 {
     long uptime = (long)number_at(report, "uptime_s");
-    printf("bflyd %s at %s is %s\n", text_at(report, "version"), text_at(report, "address"),
-           is_true_at(report, "ready") ? "ready" : "not ready");
+    const char *cause = text_at(report, "not_ready");
+    printf("bflyd %s at %s is %s%s%s\n", text_at(report, "version"), text_at(report, "address"),
+           is_true_at(report, "ready") ? "ready" : "not ready", *cause ? ": " : "", cause);
     printf("%-12s%.0f, up %ld d %02ld:%02ld:%02ld\n", "process", number_at(report, "process_id"),
            uptime / 86400, uptime / 3600 % 24, uptime / 60 % 60, uptime % 60);
+    if (number_at(report, "predecessors") > 0)
+        printf("%-12s%.0f from before an upgrade, still serving open streams\n", "earlier",
+               number_at(report, "predecessors"));
     if (*text_at(report, "state_directory"))
         printf("%-12s%s\n", "state", text_at(report, "state_directory"));
     printf("%-12s%.0f connections, %.0f streams, %.0f requests in flight, %.0f plans\n", "serving",
@@ -106,6 +110,8 @@ static void print_status(const json_t *report)
     const json_t *devices = json_object_get(report, "devices");
     for (size_t i = 0; i < json_array_size(devices); i++)
         print_device(json_array_get(devices, i));
+    if (*text_at(report, "gpu_trouble"))
+        printf("%-12s%s\n", "gpu", text_at(report, "gpu_trouble"));
     printf("%-12s%.0f running, %.0f queued\n", "jobs", number_at(report, "jobs_running"),
            number_at(report, "jobs_queued"));
     print_counts("models", json_object_get(report, "models"), "@");

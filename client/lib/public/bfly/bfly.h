@@ -69,6 +69,7 @@ typedef struct bfly_server {
     bool going_away;        /* it is stopping: move open streams, and send new work elsewhere */
     uint32_t drain_ms;      /* how long it said, in that notice, that it would serve open streams */
     uint32_t reconnections; /* when this changes, so may all the above, and streams must move */
+    const char *tenant;     /* whose limits this client counts against; 0.1.0 gives "" */
 } bfly_server;
 
 /* `options` may be NULL. BFLY_UNAVAILABLE, at once, if nothing listens. */
@@ -348,6 +349,21 @@ BFLY_API bfly_status bfly_report(bfly_client *client, bfly_reply **reply, bfly_e
 
 /* Makes the daemon read its configuration again. The reply has only warnings. */
 BFLY_API bfly_status bfly_reload(bfly_client *client, bfly_reply **reply, bfly_error *error);
+
+/* The daemon's presets and settings. */
+BFLY_API bfly_status bfly_catalog(bfly_client *client, bfly_reply **reply, bfly_error *error);
+
+/* Makes the daemon start the installed bflyd in its place, and waits until that serves. If it
+ * cannot start, this fails with the cause and the old daemon serves on. */
+BFLY_API bfly_status bfly_upgrade(bfly_client *client, bfly_reply **reply, bfly_error *error);
+
+/* The daemon's connections, this one included. */
+BFLY_API bfly_status bfly_client_list(bfly_client *client, bfly_reply **reply, bfly_error *error);
+
+/* Closes the connection of that number, or with 0 all those of `tenant`, but never this one. */
+BFLY_API bfly_status bfly_client_disconnect(bfly_client *client, uint64_t connection,
+                                            const char *tenant, bfly_reply **reply,
+                                            bfly_error *error);
 
 /* ---- Training jobs ----
  * A job is drafted, given its audio, and submitted. A client has one draft at a time, which ends

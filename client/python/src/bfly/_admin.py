@@ -6,12 +6,13 @@ from collections.abc import Callable
 from dataclasses import asdict
 from typing import Any
 
-from ._errors import ConflictError
-from ._inputs import read_checkpoint
-from ._link import Steps
+from ._errors import ConflictError, UnsupportedError
+from ._inputs import read_checkpoint, whole
+from ._link import Link, Steps
 from ._messages import as_dict, pb, word_for
 from ._records import Model, model_from
 from ._session import Session
+from ._wire import Call
 
 
 def ping(session: Session) -> Steps[None]:
@@ -27,15 +28,83 @@ def status(session: Session) -> Steps[dict[str, Any]]:
     call = yield from session.ask(pb.Request(status={}))
     report = as_dict(call.reply.report)
     requests = {word_for("Status", code): count for code, count in enumerate(report["requests"])}
-    return report | {"requests": requests, "metrics": call.payload.tobytes().decode()}
+    metrics = call.payload.tobytes().decode()
+    return report | {"pid": report["process_id"], "requests": requests, "metrics": metrics}
+
+
+def tenant(session: Session) -> Steps[str]:
+    """Whose limits this client counts against, such as "user:1000". Empty from bflyd 0.1.0."""
+
+    def operation(link: Link) -> Steps[str]:
+        yield from link.ask(pb.Request(ping={}))
+        return str(link.wire.welcome.tenant)
+
+    return session.attempt(operation)
+
+
+def _require_running(session: Session, name: str) -> Steps[None]:
+    yield from session.ask(pb.Request(ping={}))  # which settles whether it is a private one
+    if session.target.private:
+        raise ConflictError(f"{name} is about a running daemon, and this client has a private one")
+
+
+def _newer(action: str, steps: Steps[Call]) -> Steps[Call]:
+    """For a request that 0.1.0 lacks, whose refusal names neither the request nor the remedy."""
+    try:
+        return (yield from steps)
+    except UnsupportedError as error:
+        if "has no body" not in str(error):
+            raise
+        raise UnsupportedError(
+            f"the running bflyd is too old to {action}; restart it, so that the installed one runs"
+        ) from None
 
 
 def reload(session: Session) -> Steps[None]:
     """Has the daemon read its configuration and keys again. If they are wrong, nothing changes."""
-    yield from session.ask(pb.Request(ping={}))  # which settles whether it is a private one
-    if session.target.private:
-        raise ConflictError("reload is about a running daemon, and this client has a private one")
+    yield from _require_running(session, "reload")
     yield from session.change(pb.Request(reload={}))
+
+
+def upgrade(session: Session) -> Steps[dict[str, Any]]:
+    """Has the daemon start the installed bflyd in its place, and gives its `version` and `pid`.
+
+    If that cannot start, the error gives the cause and the old daemon serves on.
+    """
+    yield from _require_running(session, "upgrade")
+    call = yield from _newer("upgrade itself", session.change(pb.Request(upgrade={})))
+    return {"version": call.reply.successor.version, "pid": call.reply.successor.process_id}
+
+
+def catalog(session: Session) -> Steps[dict[str, Any]]:
+    """The daemon's presets and settings."""
+    call = yield from _newer("list its presets", session.ask(pb.Request(catalog={})))
+    return dict(json.loads(call.payload.tobytes()))
+
+
+def clients(session: Session) -> Steps[list[dict[str, Any]]]:
+    """The daemon's connections, this client's included, each with the fields of a Client."""
+    found: list[dict[str, Any]] = []
+    while True:
+        after = found[-1]["connection"] if found else 0
+        request = pb.Request(list_clients={"after_connection": after})
+        page = (yield from _newer("list its clients", session.ask(request))).reply.client_list
+        found += map(as_dict, page.clients)
+        if not page.more:
+            return found
+
+
+def disconnect_clients(session: Session, whom: int | str) -> Steps[int]:
+    """Closes the connection of that number, or all those of that tenant, and says how many.
+
+    The connection that asks is never closed.
+    """
+    if isinstance(whom, str):
+        body = pb.DisconnectClients(tenant=whom)
+    else:
+        body = pb.DisconnectClients(connection=whole(whom, "a connection's number", 1, bits=63))
+    steps = session.change(pb.Request(disconnect_clients=body))
+    return int((yield from _newer("disconnect clients", steps)).reply.disconnected.count)
 
 
 def models(session: Session, name: str = "") -> Steps[list[Model]]:

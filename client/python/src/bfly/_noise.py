@@ -23,6 +23,7 @@ PROLOGUE = b"bfly/1"
 KEY_SIZE = 32
 MAX_PLAIN_TEXT = 65519
 MAX_KEY_FILE = 65536
+KEY_LINE = re.compile(r"(?:serve|admin):([0-9a-fA-F]{64})(?:[ \t]+name=[-.\w]{1,40})?", re.ASCII)
 LENGTH = struct.Struct(">H")
 
 
@@ -34,7 +35,7 @@ def read_key(path: Path) -> bytes:
     except OSError as error:
         raise InvalidError(f"cannot read the key file {path}: {error.strerror}") from None
     lines = (line.partition("#")[0].strip() for line in text.splitlines())
-    found = re.fullmatch(r"(?:serve|admin):([0-9a-fA-F]{64})", next(filter(None, lines), ""))
+    found = KEY_LINE.fullmatch(next(filter(None, lines), ""))
     if not found:
         raise InvalidError(f"{path} does not begin with a key; `bfly keygen` makes one")
     return bytes.fromhex(found[1])

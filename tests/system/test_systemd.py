@@ -56,6 +56,13 @@ def test_the_user_unit_is_valid(bflyd, tmp_path):
     assert "bflyd." not in analyze("--user", "verify", unit, env=bflyd.env).stderr
 
 
+@pytest.mark.parametrize("unit", ["bflyd.service", "user/bflyd.service"])
+def test_the_units_have_no_start_limit(unit):
+    """test_virtual_machine.py shows what comes of it."""
+    unit_section = (BUILD / "systemd" / unit).read_text().split("[Service]")[0]
+    assert "StartLimitIntervalSec=0" in unit_section.splitlines()
+
+
 @needs("systemd-sysusers")
 def test_the_user_can_be_created(tmp_path):
     (tmp_path / "etc").mkdir()

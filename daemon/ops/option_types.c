@@ -6,7 +6,10 @@
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
+#include <sys/stat.h>
 #include <unistd.h>
+
+#include "daemon/ops/log.h"
 
 /* ---- Quantities ---- */
 
@@ -148,17 +151,59 @@ const option_type tcp_address_option = {"ADDRESS", .parse = parse_tcp_address,
 
 /* ---- Keys ---- */
 
+/* Where systemd's LoadCredential= looks for a bare name, in its order. */
+static const char *const credential_stores[] = {
+    "/run/credentials/@system", "/etc/credstore",     "/run/credstore",
+    "/usr/local/lib/credstore", "/usr/lib/credstore",
+};
+
+/* Replaces `path`, which does not exist, if a store has `name`. A store that is closed to this user
+ * ends the search, since its file would come before any other. */
+static bfly_status find_credential(const char *name, char path[PATH_MAX], bfly_error *error)
+{
+    for (size_t i = 0; i < BFLY_COUNT(credential_stores); i++) {
+        char stored[PATH_MAX];
+        struct stat file;
+        BFLY_TRY(resolve_path(name, credential_stores[i], stored, error));
+        if (lstat(stored, &file) == 0) {
+            log_info("%s does not exist, so the credential %s is used", path, stored);
+            bfly_text_copy(path, PATH_MAX, stored);
+            break;
+        }
+        if (errno == EACCES)
+            return BFLY_FAIL(error, BFLY_NOT_FOUND,
+                             "the key file %s does not exist, and this user may not look in %s; "
+                             "if it is a systemd credential, run this as root",
+                             path, credential_stores[i]);
+    }
+    return BFLY_OK;
+}
+
+/* The service is given its credentials. A shell is not, so there they are looked for. */
+static bfly_status find_key_file(const char *text, const char *folder, char path[PATH_MAX],
+                                 bfly_error *error)
+{
+    const char *credentials = getenv("CREDENTIALS_DIRECTORY");
+    if (credentials && *credentials)
+        return resolve_path(text, credentials, path, error);
+    BFLY_TRY(resolve_path(text, folder, path, error));
+    struct stat file;
+    bool is_bare_name = text[0] != '~' && !strchr(text, '/');
+    if (is_bare_name && lstat(path, &file) != 0 && errno == ENOENT)
+        return find_credential(text, path, error);
+    return BFLY_OK;
+}
+
 static bfly_status parse_keys(const config_option *option, const char *text, const char *folder,
                               void *field, bfly_error *error)
 {
     (void)option;
     key_list *keys = field;
-    const char *credentials = getenv("CREDENTIALS_DIRECTORY");
-    char path[PATH_MAX];
-    BFLY_TRY(resolve_path(text, credentials && *credentials ? credentials : folder, path, error));
     if (strncmp(text, "serve:", strlen("serve:")) == 0 ||
         strncmp(text, "admin:", strlen("admin:")) == 0)
         return BFLY_FAIL(error, BFLY_INVALID, "give the path of a key file, not the key itself");
+    char path[PATH_MAX];
+    BFLY_TRY(find_key_file(text, folder, path, error));
     BFLY_TRY(bfly_keys_read(path, keys->items, BFLY_COUNT(keys->items), &keys->count, error));
 
     /* A handshake shows only the secret, so the role would depend on the order of the files. */

@@ -2,9 +2,11 @@
 
 import re
 import signal
+import subprocess
 
 import pytest
-from harness.programs import ROOT
+from harness.keys import write_key
+from harness.programs import BFLYD, ROOT, TIMEOUT
 from harness.wire import features, noise_clip, pb
 
 EXAMPLE = ROOT / "systemd/bflyd.conf"
@@ -53,6 +55,59 @@ def test_wrong_usage_exits_with_2(bflyd, flags):
 def test_a_bad_file_names_its_line(bflyd, tmp_path, flags):
     (tmp_path / "bad.conf").write_text("workers = 1\n\nidle_timeout = soon\n")
     assert "bad.conf:3: idle_timeout" in bflyd("--config", "bad.conf", *flags, status=1).stderr
+
+
+@pytest.fixture
+def check_with_store(bflyd, tmp_path):
+    """Checks `key = NAME` where store/ is /run/credstore, as a user whom permissions bind."""
+    (tmp_path / "store").mkdir()
+    (tmp_path / "etc").mkdir()
+    script = """set -e
+        for hidden in /run /etc/credstore; do [ ! -d $hidden ] || mount -t tmpfs none $hidden; done
+        mkdir /run/credstore
+        mount --bind store /run/credstore
+        exec unshare --user "$@"
+    """
+    apart = ["unshare", "--map-root-user", "--mount", "sh", "-c", script, "sh"]
+    options = {"cwd": tmp_path, "capture_output": True, "text": True, "timeout": TIMEOUT}
+    if subprocess.run([*apart, "true"], **options).returncode:
+        pytest.skip("needs user namespaces")
+
+    def check(name="bfly.keys", status=0, **variables):
+        (tmp_path / "etc/bflyd.conf").write_text(f"key = {name}\n")
+        command = [*apart, BFLYD, "--config", "etc/bflyd.conf", "--check-config"]
+        done = subprocess.run(command, env=bflyd.env | variables, **options)
+        assert done.returncode == status, done.stderr
+        return done.stdout + done.stderr
+
+    yield check
+    (tmp_path / "store").chmod(0o700)
+
+
+def test_the_check_finds_a_key_in_the_credential_store(check_with_store, tmp_path):
+    assert "etc/bfly.keys does not exist" in check_with_store(status=1)
+    write_key(tmp_path / "store/bfly.keys")
+    output = check_with_store()
+    assert "# key: 1 serve, 0 admin" in output and "/run/credstore/bfly.keys" in output
+    (tmp_path / "store/bfly.keys").write_text("serve:12\n")
+    assert re.search("conf:1: key: .*/run/credstore/bfly.keys", check_with_store(status=1))
+
+
+def test_the_store_stands_in_only_for_a_bare_name_that_is_missing(check_with_store, tmp_path):
+    write_key(tmp_path / "store/bfly.keys")
+    assert "does not exist" in check_with_store("./bfly.keys", status=1)
+    assert "/none/bfly.keys" in check_with_store(status=1, CREDENTIALS_DIRECTORY="/none")
+    beside = write_key(tmp_path / "etc/bfly.keys", "admin")
+    assert "# key: 0 serve, 1 admin" in check_with_store()
+    beside.path.chmod(0)
+    assert "etc/bfly.keys: Permission denied" in check_with_store(status=1)
+
+
+def test_a_user_who_may_not_read_the_store_is_told_so(check_with_store, tmp_path):
+    write_key(tmp_path / "store/bfly.keys").path.chmod(0)
+    assert "/run/credstore/bfly.keys: Permission denied" in check_with_store(status=1)
+    (tmp_path / "store").chmod(0)
+    assert re.search("may not look in /run/credstore; .* as root", check_with_store(status=1))
 
 
 def test_a_utf16_file_is_told_how_to_be_saved(bflyd, tmp_path):

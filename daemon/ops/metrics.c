@@ -51,6 +51,20 @@ static const series daemon_series[] = {
     {COUNTER("jobs_failed", daemon_metrics, jobs_failed), "Training jobs that failed."},
     {COUNTER("jobs_cancelled", daemon_metrics, jobs_cancelled), "Training jobs cancelled."},
     {COUNTER("job_resumes", daemon_metrics, job_resumes), "Restarts of interrupted training jobs."},
+    {COUNTER("job_stalls", daemon_metrics, job_stalls), "Training jobs that made no progress."},
+    {COUNTER("upgrade_failures", daemon_metrics, upgrade_failures),
+     "Upgrades whose new daemon did not take over."},
+    {COUNTER("plan_cache_hits", daemon_metrics, compiling.hits), "Plans found in the cache."},
+    {COUNTER("plan_cache_misses", daemon_metrics, compiling.misses),
+     "Plans that had to be compiled."},
+    {COUNTER("compiles_cancelled", daemon_metrics, compiling.cancelled),
+     "Plans that nobody wanted any more before they were compiled."},
+    {GAUGE("compile_queue", daemon_metrics, compiling.queued),
+     "Plans that wait to be compiled, or are being compiled."},
+    {GAUGE("predecessors", daemon_metrics, predecessors),
+     "Daemons from before an upgrade that still serve their streams."},
+    {GAUGE("gpu_unusable", daemon_metrics, gpu_unusable),
+     "Whether a GPU or its driver is there but could not be put to use."},
     {GAUGE("jobs_queued", daemon_metrics, jobs_queued), "Training jobs waiting for their turn."},
     {GAUGE("jobs_running", daemon_metrics, jobs_running), "Training jobs under way."},
     {GAUGE("loops", daemon_metrics, loops), "Threads that serve connections."},
@@ -74,6 +88,15 @@ static const series device_series[] = {
      "Batches that held frames of more than one request or stream."},
     {COUNTER("read_back_bytes", device_metrics, read_back_bytes), "Bytes copied back from a GPU."},
 };
+
+static const series tenant_series[] = {
+    {GAUGE("tenant_connections", tenant_metrics, held[TENANT_CONNECTIONS]),
+     "A tenant's open connections."},
+    {GAUGE("tenant_streams", tenant_metrics, held[TENANT_STREAMS]), "A tenant's open streams."},
+    {GAUGE("tenant_memory_bytes", tenant_metrics, held[TENANT_MEMORY]),
+     "A tenant's part of the memory that is held."},
+    {COUNTER("tenant_requests", tenant_metrics, requests), "A tenant's requests answered."},
+};
 /* clang-format on */
 
 static void gather_histogram(histogram *total, const histogram *part)
@@ -92,6 +115,8 @@ void metrics_gather(daemon_metrics *total, const daemon_metrics *part)
         for (size_t status = 0; kind && status < BFLY_STATUS_COUNT; status++)
             total->requests[i].answered[status] += metric_read(&part->requests[i].answered[status]);
     }
+    for (size_t status = 0; status < BFLY_STATUS_COUNT; status++)
+        total->chunks_refused[status] += metric_read(&part->chunks_refused[status]);
     total->bytes_received += metric_read(&part->bytes_received);
     total->bytes_sent += metric_read(&part->bytes_sent);
     total->connections_timed_out += metric_read(&part->connections_timed_out);
@@ -99,6 +124,7 @@ void metrics_gather(daemon_metrics *total, const daemon_metrics *part)
     total->requests_in_flight += metric_read(&part->requests_in_flight);
     gather_histogram(&total->queue_us, &part->queue_us);
     gather_histogram(&total->compute_us, &part->compute_us);
+    gather_histogram(&total->loop_lag_us, &part->loop_lag_us);
 
     device_metrics *cpu = total->devices;
     cpu->frames += metric_read(&part->devices->frames);
@@ -173,17 +199,47 @@ static void write_histogram(FILE *output, const char *name, label_set labels,
     fprintf(output, "%" PRIu64 "\n", count);
 }
 
+static void write_seconds(FILE *output, const char *name, const char *help,
+                          const histogram *microseconds)
+{
+    declare(output, name, "histogram", help);
+    write_histogram(output, name, no_labels, microseconds, 1e6);
+}
+
+static void write_gauge(FILE *output, const char *name, const char *help, uint64_t value)
+{
+    declare(output, name, "gauge", help);
+    write_sample(output, name, no_labels, value);
+}
+
 static void write_daemon(FILE *output, const daemon_metrics *metrics)
 {
     declare(output, "build_info", "gauge", "The daemon's version, as a label.");
     write_sample(output, "build_info", with_label(no_labels, "version", BFLY_VERSION), 1);
-    declare(output, "ready", "gauge", "Whether the daemon takes new work.");
-    write_sample(output, "ready", no_labels, metrics->ready);
+    write_gauge(output, "ready", "Whether the daemon takes new work.", metrics->ready);
     for (size_t i = 0; i < BFLY_COUNT(daemon_series); i++) {
         const series *row = &daemon_series[i];
         declare(output, row->name, row->type, row->help);
         write_series(output, row, no_labels, metrics);
     }
+    write_seconds(output, "loop_lag_seconds", "How late a loop was for its clock.",
+                  &metrics->loop_lag_us);
+    write_seconds(output, "compile_seconds", "The time that a plan took to compile.",
+                  &metrics->compiling.compile_us);
+}
+
+/* What is not known is left out, since a 0 would look like an answer. */
+static void write_footprint(FILE *output, const daemon_metrics *metrics)
+{
+    if (metrics->resident_memory)
+        write_gauge(output, "resident_memory_bytes", "The daemon's resident memory.",
+                    metrics->resident_memory);
+    if (!metrics->state_disk.size)
+        return;
+    write_gauge(output, "state_disk_bytes", "The size of the file system that has the state.",
+                metrics->state_disk.size);
+    write_gauge(output, "state_free_bytes", "The space that is free there.",
+                metrics->state_disk.free);
 }
 
 static void write_requests(FILE *output, const daemon_metrics *metrics)
@@ -201,10 +257,34 @@ static void write_requests(FILE *output, const daemon_metrics *metrics)
                              with_label(kind, "status", bfly_status_word((bfly_status)status)),
                              requests->answered[status]);
     }
-    declare(output, "queue_seconds", "histogram", "From a request's arrival to its first batch.");
-    write_histogram(output, "queue_seconds", no_labels, &metrics->queue_us, 1e6);
-    declare(output, "compute_seconds", "histogram", "From then to the end of its last batch.");
-    write_histogram(output, "compute_seconds", no_labels, &metrics->compute_us, 1e6);
+    declare(output, "chunks_refused_total", "counter", "Chunks that failed within a push.");
+    for (int status = BFLY_OK + 1; status < BFLY_STATUS_COUNT; status++)
+        write_sample(output, "chunks_refused_total",
+                     with_label(no_labels, "status", bfly_status_word((bfly_status)status)),
+                     metrics->chunks_refused[status]);
+    write_seconds(output, "queue_seconds", "From a request's arrival to its first batch.",
+                  &metrics->queue_us);
+    write_seconds(output, "compute_seconds", "From then to the end of its last batch.",
+                  &metrics->compute_us);
+}
+
+static void write_tenants(FILE *output, const tenant_metrics *tenants, size_t count)
+{
+    for (const series *row = tenant_series; row < tenant_series + BFLY_COUNT(tenant_series);
+         row++) {
+        declare(output, row->name, row->type, row->help);
+        for (size_t i = 0; i < count; i++)
+            write_series(output, row, with_label(no_labels, "tenant", tenants[i].name),
+                         &tenants[i]);
+    }
+    declare(output, "tenant_refusals_total", "counter", "Times that a tenant met a limit.");
+    for (size_t i = 0; i < count; i++) {
+        label_set owner = with_label(no_labels, "tenant", tenants[i].name);
+        for (int limit = 0; limit < TENANT_LIMIT_COUNT; limit++)
+            write_sample(output, "tenant_refusals_total",
+                         with_label(owner, "limit", tenant_limit_words[limit]),
+                         tenants[i].refusals[limit]);
+    }
 }
 
 static void write_devices(FILE *output, const device_metrics *devices, size_t count)
@@ -244,7 +324,9 @@ bfly_status metrics_render(const daemon_metrics *metrics, char **text, size_t *s
     if (!output)
         return BFLY_FAIL_MEMORY(error);
     write_daemon(output, metrics);
+    write_footprint(output, metrics);
     write_requests(output, metrics);
+    write_tenants(output, metrics->tenants, metrics->tenant_count);
     write_devices(output, metrics->devices, metrics->device_count);
     write_models(output, metrics->models, metrics->model_count);
 

@@ -2,7 +2,8 @@
  *
  * Plain data that starts zeroed. One thread, or one lock, writes each struct. If it does so with
  * metric_add(), any other may read it meanwhile with metrics_gather().
- * Strings and the list of models are borrowed, and need only be valid during metrics_render(). */
+ * Strings and the lists of models and tenants are borrowed, and need only be valid during
+ * metrics_render(). */
 #ifndef BFLY_DAEMON_OPS_METRICS_H
 #define BFLY_DAEMON_OPS_METRICS_H
 
@@ -73,9 +74,15 @@ typedef struct plan_metrics {
     histogram compile_us;
 } plan_metrics;
 
+typedef struct disk_metrics {
+    uint64_t size; /* bytes; 0 if it is not known */
+    uint64_t free;
+} disk_metrics;
+
 typedef struct daemon_metrics {
     /* Counters */
     request_metrics requests[METRICS_MAX_REQUEST_KINDS]; /* in any order, such as by body tag */
+    uint64_t chunks_refused[BFLY_STATUS_COUNT];
     uint64_t bytes_received;
     uint64_t bytes_sent;
     uint64_t connections_accepted;
@@ -93,6 +100,7 @@ typedef struct daemon_metrics {
     uint64_t upgrade_failures;
     histogram queue_us;
     histogram compute_us;
+    histogram loop_lag_us;
 
     /* Gauges */
     bool ready;
@@ -109,6 +117,9 @@ typedef struct daemon_metrics {
     uint64_t memory_used; /* bytes */
     uint64_t memory_peak;
     uint64_t memory_limit;
+    uint64_t resident_memory; /* 0 if it is not known */
+    uint64_t gpu_unusable;
+    disk_metrics state_disk;
 
     device_metrics devices[METRICS_MAX_DEVICES];
     size_t device_count;

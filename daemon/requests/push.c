@@ -280,8 +280,10 @@ static void fill_result(const chunk *done, bfly_v1_Reply *reply, bfly_v1_ChunkRe
         .status = (bfly_v1_Status)item->error.status,
         .closed = !done->stream || !done->stream->open,
     };
-    if (item->error.status != BFLY_OK)
+    if (item->error.status != BFLY_OK) {
         result->message = add_message(pushed, item->error.message);
+        metric_add(&done->push->request->shard->post.metrics.chunks_refused[item->error.status], 1);
+    }
     if (!done->stream)
         return;
 

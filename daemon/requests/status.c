@@ -7,7 +7,7 @@
 #include "daemon/service/health.h"
 
 enum {
-    STATUS_BYTES = 32 * 1024
+    STATUS_BYTES = 32 * 1024 /* enough for the text, but for many tenants, models or GPUs */
 };
 
 static bfly_status admit_status(request *self, const bfly_v1_Request *header, bfly_error *error)
@@ -64,6 +64,21 @@ static void explain(service *watched, bfly_v1_Report *report)
     bfly_text_clean(report->gpu_trouble);
 }
 
+/* The figures matter most when memory is short, so then they go without the text. */
+static void reserve_the_rest(request *self, struct iovec *text, bfly_v1_Reply *reply)
+{
+    if (text->iov_len <= STATUS_BYTES)
+        return;
+    struct iovec rest = {NULL, text->iov_len - STATUS_BYTES};
+    bfly_error error = {BFLY_OK};
+    request_reserve_payload(self, &rest, &error);
+    if (error.status == BFLY_OK)
+        return;
+    free(text->iov_base);
+    *text = (struct iovec){0};
+    reply_warn(reply, "the metrics are left out, since there is no memory for them now");
+}
+
 static bfly_status start_status(request *self, const bfly_v1_Request *header, bfly_error *error)
 {
     (void)header;
@@ -75,7 +90,10 @@ static bfly_status start_status(request *self, const bfly_v1_Request *header, bf
     bfly_v1_Reply *reply = request_reply(self, bfly_v1_Reply_report_tag);
     fill_report(&metrics, &reply->body.report);
     explain(self->service, &reply->body.report);
-    request_send(self, reply, &(struct iovec){*text, size}, 1);
+    struct iovec payload = {*text, size};
+    reserve_the_rest(self, &payload, reply);
+    *text = payload.iov_base;
+    request_send(self, reply, &payload, 1);
     return BFLY_OK;
 }
 

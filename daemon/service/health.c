@@ -36,6 +36,9 @@ void health_gather(service *watched, daemon_metrics *metrics)
     metrics->models = watched->registry.active;
     metrics->model_count = watched->registry.active_count;
 
+    footprint_gather(&watched->footprint, metrics);
+
+    metrics->gpu_unusable = watched->devices.unusable[0] != '\0';
     metrics->queued_frames = 0;
     metrics->device_count = watched->devices.count;
     for (size_t i = 0; i < watched->devices.count; i++) {

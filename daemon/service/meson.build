@@ -1,4 +1,5 @@
 daemon_sources += files(
+  'footprint.c',
   'health.c',
   'monitor.c',
   'reload.c',

@@ -124,6 +124,7 @@ bfly_status service_open(service *self, const command_line *line, const daemon_c
         (job_context){&self->config, self->is_private, &self->registry, .metrics = &self->metrics};
     list_init(&self->followers);
     tenants_init(&self->tenants, &self->config, self->is_private);
+    footprint_init(&self->footprint, &self->loop, config->state_dir);
     errands_init(&self->reloads, &self->loop);
     errands_init(&self->uploads, &self->loop);
     plan_cache_init(&self->plans, &self->loop, &self->devices, &self->memory);
@@ -135,6 +136,8 @@ bfly_status service_open(service *self, const command_line *line, const daemon_c
 void service_run(service *self)
 {
     struct pollfd events = {uv_backend_fd(&self->loop), POLLIN, 0};
+    if (!self->is_private)
+        footprint_ask_disk(&self->footprint);
     while (self->stage != SERVICE_STOPPED) {
         int timeout_ms = uv_backend_timeout(&self->loop);
         if (uv_version() < FIRST_EMBEDDABLE_LIBUV && timeout_ms != 0)

@@ -9,6 +9,7 @@
 
 #include "core/engine/request.h"
 #include "daemon/jobs/queue.h"
+#include "daemon/service/footprint.h"
 #include "daemon/service/tenants.h"
 
 enum {
@@ -60,6 +61,7 @@ typedef struct service {
     const bfly_address *public_address; /* one that other machines can reach, or NULL */
     daemon_metrics metrics;             /* all but what shards count */
 
+    footprint footprint;
     tenant_table tenants;
     device_set devices;
     bfly_resolution_cache resolutions;

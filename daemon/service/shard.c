@@ -103,9 +103,18 @@ static void on_gpu_lost(dispatcher *through, const work *item)
     service_unlock(owner);
 }
 
+static void measure_lag(shard *self)
+{
+    uint64_t due_ns = self->ticked_ns + SHARD_CLOCK_MS * UINT64_C(1000000);
+    self->ticked_ns = uv_hrtime();
+    histogram_observe(&self->post.metrics.loop_lag_us,
+                      (BFLY_MAX(self->ticked_ns, due_ns) - due_ns) / 1000);
+}
+
 static void check_time(uv_timer_t *clock)
 {
     shard *self = CONTAINER_OF(clock, shard, clock);
+    measure_lag(self);
     LIST_EACH (link, &self->sessions)
         session_at(link)->protocol->check_time(session_at(link));
 
@@ -191,8 +200,10 @@ void session_open(session *self, shard *owner, const session_protocol *protocol)
 
     list_append(&owner->sessions, &self->link);
     owner->unfreed_count++;
-    if (!uv_is_active((uv_handle_t *)&owner->clock))
+    if (!uv_is_active((uv_handle_t *)&owner->clock)) {
+        owner->ticked_ns = uv_hrtime();
         uv_timer_start(&owner->clock, check_time, SHARD_CLOCK_MS, SHARD_CLOCK_MS);
+    }
     session_wake(self);
     if (owner->stage >= SERVICE_CLOSING)
         protocol->close(self);

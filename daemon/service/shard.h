@@ -39,6 +39,7 @@ typedef struct shard {
     uv_check_t turns;
     uv_idle_t hurry; /* keeps the loop from sleeping while there is more to do */
     uv_timer_t clock;
+    uint64_t ticked_ns; /* when that last went off, or was started */
     uint64_t shrunk_ms; /* when its heap last gave back its free end */
 
     /* Open streams, by a hash. Searching a session's tree misses the cache at every level. */

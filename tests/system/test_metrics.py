@@ -2,15 +2,19 @@
 
 import contextlib
 import http.client
+import os
+import re
 import shutil
+import signal
 import socket
 import subprocess
 import time
+from pathlib import Path
 
 import numpy as np
 import pytest
 from harness.jobs import eventually
-from harness.keys import write_key
+from harness.keys import Key, write_key
 from harness.programs import TIMEOUT
 from harness.wire import features, noise_clip, pb
 
@@ -92,6 +96,76 @@ def test_failures_are_counted(start_daemon, home):
     metrics = scrape(daemon)
     assert metrics["handshake_failures_total"] == metrics["reload_failures_total"] == 1
     assert metrics["reloads_total"] == 0
+
+
+def test_refused_chunks_are_counted_by_status(daemon, client):
+    client.open_stream(1, features("kaldi")).ok()
+    client.push(1, noise_clip(160)).ok()
+    client.push(1, noise_clip(160), first_sample=7)
+    client.push(2, noise_clip(160))
+    client.push(3, noise_clip(160))
+    refused = {name: n for name, n in scrape(daemon).items() if n and "chunks_refused" in name}
+    assert refused == {
+        'chunks_refused_total{status="conflict"}': 1,
+        'chunks_refused_total{status="not_found"}': 2,
+    }
+
+
+def test_memory_and_disk_agree_with_the_system(daemon):
+    eventually(lambda: "state_free_bytes" in scrape(daemon))
+    metrics, disk = scrape(daemon), shutil.disk_usage(daemon.state_dir)
+    assert metrics["state_disk_bytes"] == disk.total
+    assert metrics["state_free_bytes"] == pytest.approx(disk.free, abs=disk.total / 20)
+    assert metrics["resident_memory_bytes"] == pytest.approx(daemon.resident_bytes(), rel=0.5)
+
+
+def test_a_loop_that_was_held_up_shows_its_lag(daemon, client):
+    client.call(ping={}).ok()
+    daemon.freeze()
+    time.sleep(0.2)  # the lag itself
+    daemon.process.send_signal(signal.SIGCONT)
+
+    def late_ticks():
+        metrics = scrape(daemon)
+        return metrics["loop_lag_seconds_count"] - metrics['loop_lag_seconds_bucket{le="0.131072"}']
+
+    eventually(late_ticks)
+
+
+def test_tenants_are_told_apart_under_the_smallest_memory_limit(start_daemon, home):
+    """Only 32 keys can be configured at a time, so they come in three sets."""
+    path = home / "all.keys"
+
+    def configure(numbers):
+        keys = [Key(path, os.urandom(32)) for _ in numbers]
+        lines = (
+            f"serve:{key.secret.hex()} name={n:040}\n" for n, key in zip(numbers, keys, strict=True)
+        )
+        path.touch(mode=0o600)
+        path.write_text("".join(lines))
+        return keys
+
+    daemon = start_daemon(tcp=True, key=configure([0])[0], memory_limit="1MiB", max_streams=1)
+    admin = daemon.connect()
+    admin.open_stream(1, features("kaldi")).ok()
+    for first in (0, 32, 64):
+        keys = configure(range(first, first + 32))
+        admin.call(reload={}).ok()
+        for key in keys:
+            daemon.connect(key=key).open_stream(1, features("kaldi")).expect(pb.STATUS_OVERLOADED)
+
+    metrics = parse(admin.call(status={}).ok().payload.decode())
+    refusals = [n for name, n in metrics.items() if 'limit="streams"' in name]
+    assert refusals == [0] + [1] * 63 + [96 - 63]
+    assert metrics['tenant_connections{tenant="other"}'] == 32
+    assert sum(n for name, n in metrics.items() if name.startswith("tenant_streams")) == 1
+
+
+def test_the_manual_names_every_metric(daemon, client):
+    eventually(lambda: "state_free_bytes" in scrape(daemon))
+    manual = (Path(__file__).parents[2] / "docs/monitoring.md").read_text()
+    names = re.findall(r"# TYPE bfly_(\w+)", fetch(daemon, "/metrics")[1])
+    assert [name for name in names if f"`{name}`" not in manual] == []
 
 
 @pytest.mark.skipif(not shutil.which("promtool"), reason="needs Prometheus's promtool")

@@ -27,8 +27,9 @@ static bfly_status copy_state(const char *source, const char *target, bfly_error
     return BFLY_OK;
 }
 
-static bfly_status run(const command_line *line, bfly_error *error)
+static bfly_status run(const command_line *line, successor *role, bfly_error *error)
 {
+    BFLY_TRY(successor_begin(role, error));
     if (sodium_init() < 0)
         return BFLY_FAIL(error, BFLY_SYSTEM, "cannot start libsodium");
     bfly_json_enable_watches();
@@ -44,7 +45,7 @@ static bfly_status run(const command_line *line, bfly_error *error)
     if (line->action == ACTION_RESTORE)
         return copy_state(line->backup_path, config.state_dir, error);
     heap_configure();
-    return server_run(line, &config, error);
+    return server_run(line, &config, role, error);
 }
 
 int main(int argc, char **argv)
@@ -52,6 +53,7 @@ int main(int argc, char **argv)
     if (argc == 2 && strcmp(argv[1], JOB_CHILD_FLAG) == 0)
         return child_main();
     command_line line;
+    successor role;
     bfly_error error;
     if (command_line_parse(argc, argv, &line, &error) != BFLY_OK) {
         fprintf(stderr, "bflyd: %s\n", error.message);
@@ -61,8 +63,9 @@ int main(int argc, char **argv)
         command_line_print_help(stdout);
     } else if (line.action == ACTION_VERSION) {
         puts("bflyd " BFLY_VERSION);
-    } else if (run(&line, &error) != BFLY_OK) {
+    } else if (run(&line, &role, &error) != BFLY_OK) {
         log_error("%s", error.message);
+        successor_give_up(&role, &error);
         return EXIT_FAILURE;
     }
     return EXIT_SUCCESS;

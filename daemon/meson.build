@@ -9,6 +9,7 @@ subdir('models')
 subdir('net')
 subdir('requests')
 subdir('service')
+subdir('upgrade')
 
 daemon_dependencies = [train_dep, gpu_dep, ops_dep, store_dep]
 daemon_dep = declare_dependency(

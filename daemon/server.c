@@ -10,6 +10,7 @@
 #include "daemon/requests/stream.h"
 #include "daemon/service/monitor.h"
 #include "daemon/service/reload.h"
+#include "daemon/upgrade/upgrade.h"
 #include "gpu/cuda.h"
 
 typedef struct server {
@@ -17,7 +18,8 @@ typedef struct server {
     listener_set listeners;
     monitor monitor;
     drain drain;
-    uv_signal_t signals[3];
+    upgrade upgrade;
+    uv_signal_t signals[4];
     bool lost_gpu; /* and is draining for that reason */
 } server;
 
@@ -25,15 +27,22 @@ typedef struct server {
 
 static void on_jobs_stopped(job_queue *jobs)
 {
-    server *self = CONTAINER_OF(jobs, server, service.jobs);
-    if (self->service.session_count == 0)
-        drain_end(&self->drain);
+    drain_check(&CONTAINER_OF(jobs, server, service.jobs)->drain);
 }
 
 static void on_empty(service *emptied)
 {
-    if (emptied->stage != SERVICE_SERVING || emptied->is_private)
-        drain_end(&CONTAINER_OF(emptied, server, service)->drain);
+    drain *ending = &CONTAINER_OF(emptied, server, service)->drain;
+    if (emptied->is_private)
+        drain_end(ending);
+    else
+        drain_check(ending);
+}
+
+static void stop(server *self)
+{
+    upgrade_cancel(&self->upgrade);
+    drain_begin(&self->drain);
 }
 
 static void on_gpu_retired(void *context)
@@ -43,7 +52,7 @@ static void on_gpu_retired(void *context)
         self->service.stage != SERVICE_SERVING)
         return;
     self->lost_gpu = true;
-    drain_begin(&self->drain);
+    stop(self);
 }
 
 static void on_signal(uv_signal_t *handle, int number)
@@ -51,17 +60,39 @@ static void on_signal(uv_signal_t *handle, int number)
     server *self = handle->data;
     if (number == SIGHUP)
         reload_on_signal(&self->service);
-    else if (self->service.stage != SERVICE_SERVING) /* whoever asks twice does not want to wait */
+    else if (number == SIGUSR2)
+        upgrade_on_signal(&self->upgrade);
+    else if (self->drain.is_stopping) /* whoever asks twice does not want to wait */
         drain_end(&self->drain);
     else
+        stop(self);
+}
+
+static void on_handed_over(upgrade *done)
+{
+    drain_retire(&CONTAINER_OF(done, server, upgrade)->drain);
+}
+
+static void on_order(upgrade *done, const channel_message *message)
+{
+    server *self = CONTAINER_OF(done, server, upgrade);
+    service *owner = &self->service;
+    if (channel_says(message, "reload"))
+        reload_on_signal(owner);
+    else if (channel_says(message, "stop"))
         drain_begin(&self->drain);
+    else if (channel_says(message, "close"))
+        drain_end(&self->drain);
+    else if (channel_says(message, "disconnect") &&
+             tenants_dismiss(&owner->tenants, 0, message->rest, NULL) > 0)
+        service_broadcast(owner, NULL);
 }
 
 /* ---- Starting ---- */
 
 static bfly_status watch_signals(server *self, bfly_error *error)
 {
-    static const int numbers[BFLY_COUNT(self->signals)] = {SIGTERM, SIGINT, SIGHUP};
+    static const int numbers[BFLY_COUNT(self->signals)] = {SIGTERM, SIGINT, SIGHUP, SIGUSR2};
     signal(SIGPIPE, SIG_IGN);
     signal(SIGXFSZ, SIG_IGN);
     for (size_t i = 0; i < BFLY_COUNT(numbers); i++) {
@@ -86,26 +117,42 @@ static const gpu_source *gpus_of(const daemon_config *config)
     return getenv("BFLY_FAULTS") ? &faulty_gpus : &real_gpus;
 }
 
-static bfly_status start(server *self, bfly_error *error)
+static bfly_status open_state(service *owner, bfly_error *error)
+{
+    return registry_open(&owner->registry, &owner->plans, owner->config.state_dir,
+                         owner->is_private ? STORE_SHARED : STORE_OWNER, error);
+}
+
+static bfly_status start_private(server *self, bfly_error *error)
+{
+    service *owner = &self->service;
+    BFLY_TRY(watch_signals(self, error));
+    BFLY_TRY(open_state(owner, error));
+    BFLY_TRY(devices_start(&owner->devices, owner->config.workers, gpus_of(&owner->config), error));
+    BFLY_TRY(shard_start(owner, streams_follow_swaps, error));
+    return listeners_adopt(&self->listeners, owner->command_line->private_fd, error);
+}
+
+/* The state comes after all that is slow, since a predecessor's admins wait while it moves. */
+static bfly_status start(server *self, successor *role, bfly_error *error)
 {
     service *owner = &self->service;
     const daemon_config *config = &owner->config;
     BFLY_TRY(watch_signals(self, error));
-    if (!owner->is_private)
-        BFLY_TRY(listeners_open(&self->listeners, error));
-    BFLY_TRY(registry_open(&owner->registry, &owner->plans, config->state_dir,
-                           owner->is_private ? STORE_SHARED : STORE_OWNER, error));
+    BFLY_TRY(successor_inherit(role, &self->listeners, &self->monitor, owner->handover, error));
+    BFLY_TRY(listeners_open(&self->listeners, error));
     BFLY_TRY(devices_start(&owner->devices, config->workers, gpus_of(config), error));
-    if (owner->is_private) {
-        BFLY_TRY(shard_start(owner, streams_follow_swaps, error));
-        return listeners_adopt(&self->listeners, owner->command_line->private_fd, error);
-    }
-
     devices_start_gpus(&owner->devices);
     while (owner->shard_count < config->loops)
         BFLY_TRY(shard_start(owner, streams_follow_swaps, error));
+
+    BFLY_TRY(successor_await_state(role, error));
+    BFLY_TRY(open_state(owner, error));
     BFLY_TRY(monitor_start(&self->monitor, owner, error));
     BFLY_TRY(jobs_recover(&owner->jobs, error));
+    BFLY_TRY(successor_take_over(role, owner->handover, error));
+    listeners_start(&self->listeners);
+    handover_tell(owner->handover, "reload", ""); /* so that no key lives on in them */
     if (owner->tenants.descriptor_limit < config->max_connections)
         log_warning("the limit on open files leaves room for only %zu connections",
                     owner->tenants.descriptor_limit);
@@ -122,6 +169,7 @@ static void free_server(server *self)
     for (size_t i = 0; i < owner->shard_count; i++)
         shard_join(shard_at(owner, i));
     monitor_stop(&self->monitor);
+    upgrade_close(&self->upgrade);
     devices_stop(&owner->devices);
     service_close(owner);
     for (size_t i = 0; i < owner->shard_count; i++)
@@ -130,7 +178,8 @@ static void free_server(server *self)
     free(self);
 }
 
-bfly_status server_run(const command_line *line, const daemon_config *config, bfly_error *error)
+bfly_status server_run(const command_line *line, const daemon_config *config, successor *role,
+                       bfly_error *error)
 {
     server *self = calloc(1, sizeof *self);
     bfly_status status =
@@ -146,9 +195,12 @@ bfly_status server_run(const command_line *line, const daemon_config *config, bf
     owner->devices.context = self;
     listeners_init(&self->listeners, owner);
     drain_init(&self->drain, owner, &self->listeners);
+    upgrade_init(&self->upgrade, owner, &self->listeners, &self->monitor);
+    self->upgrade.on_handed_over = on_handed_over;
+    self->upgrade.on_order = on_order;
 
     service_lock(owner);
-    status = start(self, error);
+    status = owner->is_private ? start_private(self, error) : start(self, role, error);
     if (status != BFLY_OK)
         drain_stop(&self->drain);
     service_run(owner);

@@ -196,7 +196,7 @@ static model_lookup *lookup_of(errand *job)
 static void begin_lookup(errand *job)
 {
     model_lookup *lookup = lookup_of(job);
-    lookup->was_loaded = registry_find(lookup->owner, &lookup->name) != NULL;
+    lookup->was_loaded = !lookup->is_recheck && registry_find(lookup->owner, &lookup->name) != NULL;
     /* One that only needs checking against the catalog need not be read again. */
     lookup->model = model_retain(find_loaded(lookup->owner, &lookup->name));
     if (lookup->model)
@@ -243,4 +243,34 @@ void registry_look_up(registry *self, model_lookup *lookup)
     lookup->owner = self;
     lookup->errand = (errand){.begin = begin_lookup, .run = run_lookup, .end = end_lookup};
     errands_add(&self->errands, &lookup->errand);
+}
+
+typedef struct recheck {
+    model_lookup lookup;
+    waiter ended;
+} recheck;
+
+static void end_recheck(waiter *ended)
+{
+    recheck *done = CONTAINER_OF(ended, recheck, ended);
+    model_release(done->lookup.model);
+    free(done);
+}
+
+void registry_follow(registry *self)
+{
+    self->mode = STORE_SHARED;
+    if (self->errands.running) /* so that they do not pile up behind a slow disk */
+        return;
+    LIST_EACH (link, &self->models) {
+        loaded_model *model = model_at(link);
+        recheck *made = model->version.active ? calloc(1, sizeof *made) : NULL;
+        if (!made)
+            continue;
+        made->ended.wake = end_recheck;
+        made->lookup.waiter = &made->ended;
+        made->lookup.is_recheck = true;
+        bfly_text_copy(made->lookup.name.name, sizeof made->lookup.name.name, model->version.name);
+        registry_look_up(self, &made->lookup);
+    }
 }

@@ -36,6 +36,7 @@ typedef struct model_lookup {
     registry *owner;
     errand errand;
     waiter followed;
+    bool is_recheck; /* it asks the catalog whatever is loaded */
     bool was_loaded; /* by the time that its turn came */
     store_version version;
     bfly_checkpoint checkpoint;
@@ -51,6 +52,10 @@ loaded_model *registry_find(registry *self, const bfly_model_name *name);
 
 /* `lookup` has its name and waiter set and is otherwise zeroed. It cannot be cancelled. */
 void registry_look_up(registry *self, model_lookup *lookup);
+
+/* For a daemon whose successor now changes the store: looks up again each name that is in use, and
+ * switches those that have another version. */
+void registry_follow(registry *self);
 
 /* ---- For changes ---- */
 

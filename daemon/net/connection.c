@@ -19,6 +19,7 @@ enum {
     WIDE_SOCKET_BYTES = 1024 * 1024,
     MAX_WIDE = 32,
     LINGER_MS = 1000,
+    QUIET_MS = 1000, /* after which no request can be crossing the notice of a handover */
 };
 
 typedef enum connection_stage {
@@ -43,6 +44,7 @@ typedef struct connection {
     /* On uv_now()'s clock */
     uint64_t staged_ms;  /* when it opened, or entered its present stage */
     uint64_t sending_ms; /* when it last took some of its replies, or had none waiting */
+    uint64_t needed_ms;  /* when it last had a stream, or the daemon was serving */
 } connection;
 
 static uint64_t now_ms(const connection *self)
@@ -251,6 +253,17 @@ static bool is_idle(const connection *self)
            reader_is_between_messages(&self->reader);
 }
 
+/* Whether a daemon that is going away has no more need of it. After a handover, a client that goes
+ * on sending clips here is served for drain_timeout. */
+static bool is_drained(const connection *self)
+{
+    const shard *owner = self->session.shard;
+    if (owner->stage < SERVICE_RETIRING || !is_idle(self) || self->session.stream_count > 0)
+        return false;
+    return owner->stage > SERVICE_RETIRING || now_ms(self) - self->reader.heard_ms > QUIET_MS ||
+           now_ms(self) - self->needed_ms > BFLY_MAX(owner->config.drain_timeout_ms, QUIET_MS);
+}
+
 static void take_turn(session *base)
 {
     connection *self = (connection *)base;
@@ -263,8 +276,7 @@ static void take_turn(session *base)
     metric_add(&owner->post.metrics.bytes_received, self->transport.received - received);
     metric_add(&owner->post.metrics.bytes_sent, self->transport.sent - sent);
 
-    bool drained = owner->stage >= SERVICE_DRAINING && self->stage == CONNECTION_OPEN &&
-                   is_idle(self) && list_is_empty(&base->streams) &&
+    bool drained = self->stage == CONNECTION_OPEN && is_drained(self) &&
                    !list_is_linked(&self->session.awake_link);
     if (drained && (self->kind != CONNECTION_TCP || !transport_is_established(&self->transport))) {
         close_connection(&self->session);
@@ -315,6 +327,10 @@ static void check_time(session *base)
             close_connection(&self->session);
         return;
     }
+    if (base->shard->stage < SERVICE_RETIRING || base->stream_count > 0)
+        self->needed_ms = now_ms(self);
+    else if (is_drained(self))
+        session_wake(base);
     uint64_t now_ns = uv_hrtime();
     LIST_EACH (link, &base->requests)
         request_check_time(CONTAINER_OF(link, request, link), now_ns);
@@ -388,7 +404,8 @@ bfly_status connection_open(shard *owner, int descriptor, connection_kind kind, 
     self->kind = kind;
     self->poll.data = self;
     self->reader = (reader){.session = &self->session, .transport = &self->transport};
-    self->staged_ms = self->reader.heard_ms = self->sending_ms = uv_now(&owner->loop);
+    self->staged_ms = self->reader.heard_ms = self->sending_ms = self->needed_ms =
+        uv_now(&owner->loop);
     bool needs_key = kind == CONNECTION_TCP && owner->config.keys.count > 0;
     transport_open(&self->transport, descriptor, needs_key ? &owner->config.keys : NULL);
     outbox_init(&self->outbox, release_request);

@@ -4,6 +4,7 @@
 #include <netinet/in.h>
 #include <netinet/tcp.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/resource.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
@@ -241,11 +242,13 @@ void listeners_init(listener_set *set, service *owner)
 }
 
 /* Takes over the descriptor, whether or not it succeeds. */
-static bfly_status add(listener_set *set, int descriptor, ino_t inode, bfly_error *error)
+static bfly_status add(listener_set *set, const listener *made, bfly_error *error)
 {
     service *owner = set->service;
+    int descriptor = made->descriptor;
     listener *added = &set->items[set->count];
-    *added = (listener){.set = set, .descriptor = descriptor, .inode = inode};
+    *added = *made;
+    added->set = set;
     int failure = uv_poll_init(&owner->loop, &added->poll, descriptor);
     if (failure) {
         close(descriptor);
@@ -260,12 +263,35 @@ static bfly_status add(listener_set *set, int descriptor, ino_t inode, bfly_erro
     return BFLY_OK;
 }
 
+bfly_status listeners_inherit(listener_set *set, int descriptor, ino_t inode,
+                              const char *configured, bfly_error *error)
+{
+    if ((configured[0] ? set->unclaimed_count : set->count) == BFLY_MAX_LISTENERS) {
+        close(descriptor);
+        return BFLY_FAIL(error, BFLY_TOO_LARGE, "more than %d sockets were handed over",
+                         BFLY_MAX_LISTENERS);
+    }
+    listener passed = {.descriptor = descriptor, .inode = inode, .is_inherited = true};
+    if (!configured[0])
+        return add(set, &passed, error);
+    bfly_text_copy(passed.configured, sizeof passed.configured, configured);
+    set->unclaimed[set->unclaimed_count++] = passed;
+    return BFLY_OK;
+}
+
 static bfly_status add_address(listener_set *set, const bfly_address *address, bfly_error *error)
 {
-    int descriptor = -1;
-    ino_t inode = 0;
-    BFLY_TRY(bind_address(address, &set->service->config, &descriptor, &inode, error));
-    return add(set, descriptor, inode, error);
+    listener made = {0};
+    bfly_address_format(address, made.configured);
+    for (size_t i = 0; i < set->unclaimed_count; i++) {
+        if (strcmp(set->unclaimed[i].configured, made.configured) == 0) {
+            made = set->unclaimed[i];
+            set->unclaimed[i] = set->unclaimed[--set->unclaimed_count];
+            return add(set, &made, error);
+        }
+    }
+    BFLY_TRY(bind_address(address, &set->service->config, &made.descriptor, &made.inode, error));
+    return add(set, &made, error);
 }
 
 bfly_status listeners_open(listener_set *set, bfly_error *error)
@@ -275,7 +301,8 @@ bfly_status listeners_open(listener_set *set, bfly_error *error)
     size_t inherited_count = 0;
     BFLY_TRY(systemd_take_sockets(inherited, &inherited_count, error));
     for (size_t i = 0; i < inherited_count; i++)
-        BFLY_TRY(add(set, inherited[i].descriptor, 0, error));
+        BFLY_TRY(add(set, &(listener){.descriptor = inherited[i].descriptor}, error));
+    set->is_managed |= inherited_count > 0 || systemd_started_us();
     for (size_t i = 0; i < owner->config.listen.count; i++)
         BFLY_TRY(add_address(set, &owner->config.listen.items[i], error));
 
@@ -294,20 +321,48 @@ bfly_status listeners_open(listener_set *set, bfly_error *error)
         bfly_address_format(&set->items[i].address, text);
         log_info("listening on %s", text);
     }
-    resume(&set->rest);
     return BFLY_OK;
+}
+
+/* The path may be another daemon's by now. */
+static bool has_file(const listener *each)
+{
+    struct stat file;
+    return each->inode && stat(each->address.path, &file) == 0 && file.st_ino == each->inode;
+}
+
+void listeners_start(listener_set *set)
+{
+    for (listener *each = set->items; each < set->items + set->count; each++) {
+        if (each->is_inherited && has_file(each))
+            chmod(each->address.path, (mode_t)set->service->config.socket_mode);
+        each->is_inherited = false;
+    }
+    while (set->unclaimed_count > 0) {
+        listener *unwanted = &set->unclaimed[--set->unclaimed_count];
+        if (bfly_address_parse(unwanted->configured, &unwanted->address, NULL) == BFLY_OK &&
+            has_file(unwanted))
+            unlink(unwanted->address.path);
+        close(unwanted->descriptor);
+    }
+    resume(&set->rest);
 }
 
 void listeners_close(listener_set *set)
 {
     for (size_t i = 0; i < set->count; i++) {
         listener *each = &set->items[i];
-        /* The path may be a successor's by now. */
-        struct stat file;
-        if (each->inode && stat(each->address.path, &file) == 0 && file.st_ino == each->inode)
+        if (!each->is_inherited && has_file(each))
             unlink(each->address.path);
         uv_close((uv_handle_t *)&each->poll, NULL);
         close(each->descriptor);
     }
     set->count = 0;
+}
+
+void listeners_disown(listener_set *set)
+{
+    for (size_t i = 0; i < set->count; i++)
+        set->items[i].inode = 0;
+    listeners_close(set);
 }

@@ -12,13 +12,19 @@ typedef struct listener {
     uv_poll_t poll;
     int descriptor;
     bfly_address address;
-    ino_t inode; /* of the socket file, if it was made here */
+    char configured[BFLY_ADDRESS_TEXT_SIZE]; /* the address that it was bound for; empty if
+                                                activated */
+    ino_t inode;                             /* of its socket file, unless it was activated */
+    bool is_inherited; /* and still its predecessor's too, so the file must stay */
 } listener;
 
 typedef struct listener_set {
     service *service;
     listener items[2 * BFLY_MAX_LISTENERS]; /* activated and configured */
     size_t count;
+    listener unclaimed[BFLY_MAX_LISTENERS]; /* inherited, but not configured so far */
+    size_t unclaimed_count;
+    bool is_managed; /* systemd will start the next daemon, and only once this one has ended */
     size_t next_shard;
     size_t placeless_count; /* connections past the limit that are going round the shards */
     uv_timer_t rest;        /* while there are no descriptors */
@@ -27,10 +33,21 @@ typedef struct listener_set {
 /* Of a zeroed set. It raises the limit on open files. */
 void listeners_init(listener_set *set, service *owner);
 
-/* Takes the activated sockets and binds the configured ones; with neither, the user's socket.
- * The set is to be closed after a failure too. */
+/* Before they are opened: takes over a predecessor's socket, whether or not it succeeds. */
+bfly_status listeners_inherit(listener_set *set, int descriptor, ino_t inode,
+                              const char *configured, bfly_error *error);
+
+/* Takes the activated sockets and binds the configured ones that it has not inherited; with
+ * neither, the user's socket. The set is to be closed after a failure too. */
 bfly_status listeners_open(listener_set *set, bfly_error *error);
+
+/* Starts accepting. The inherited sockets are now its own, and those that it does not need go. */
+void listeners_start(listener_set *set);
+
 void listeners_close(listener_set *set);
+
+/* Closes them, and leaves their files to a successor. */
+void listeners_disown(listener_set *set);
 
 /* Serves the one connection of a private daemon, and takes over its descriptor. */
 bfly_status listeners_adopt(listener_set *set, int descriptor, bfly_error *error);

@@ -172,6 +172,13 @@ bfly_status http_server_start(uv_loop_t *loop, int listener, const bfly_address 
     return BFLY_OK;
 }
 
+void http_server_stop_listening(http_server *server)
+{
+    int listener = MHD_quiesce_daemon(server->library);
+    if (listener >= 0)
+        close(listener);
+}
+
 static void on_closed(uv_handle_t *handle)
 {
     http_server *server = handle->data;

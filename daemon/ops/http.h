@@ -28,6 +28,9 @@ bfly_status http_server_start(uv_loop_t *loop, int listener, const bfly_address 
                               const http_callbacks *callbacks, http_server **server,
                               bfly_error *error);
 
+/* Closes the listener, which another process may share. Those that it has accepted are answered. */
+void http_server_stop_listening(http_server *server);
+
 /* No callback follows. The memory is freed when the loop next runs. */
 void http_server_stop(http_server *server);
 

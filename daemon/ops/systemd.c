@@ -4,7 +4,9 @@
 #include <inttypes.h>
 #include <stdarg.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <sys/socket.h>
+#include <unistd.h>
 
 #include <systemd/sd-daemon.h>
 
@@ -12,6 +14,26 @@ enum {
     PINGS_PER_PERIOD = 4,
     EXIT_MARGIN_MS = 10000, /* after the drain, for the workers and the catalog to close */
 };
+
+/* Only the main process may speak for the service. */
+static bool has_handed_over;
+
+__attribute__((format(printf, 1, 2))) static void notify(const char *format, ...)
+{
+    char text[320];
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(text, sizeof text, format, arguments);
+    va_end(arguments);
+    if (!has_handed_over)
+        sd_notify(0, text);
+}
+
+bool systemd_started_us(void)
+{
+    const char *started = getenv("SYSTEMD_EXEC_PID");
+    return started && strtol(started, NULL, 10) == getpid();
+}
 
 bfly_status systemd_take_sockets(inherited_socket sockets[BFLY_MAX_LISTENERS], size_t *count,
                                  bfly_error *error)
@@ -45,17 +67,23 @@ bfly_status systemd_take_sockets(inherited_socket sockets[BFLY_MAX_LISTENERS], s
 
 void systemd_ready(void)
 {
-    sd_notify(0, "READY=1");
+    notify("READY=1");
 }
 
 void systemd_reloading(void)
 {
-    sd_notify(0, "RELOADING=1");
+    notify("RELOADING=1");
 }
 
 void systemd_stopping(uint64_t drain_ms)
 {
-    sd_notifyf(0, "STOPPING=1\nEXTEND_TIMEOUT_USEC=%" PRIu64, (drain_ms + EXIT_MARGIN_MS) * 1000);
+    notify("STOPPING=1\nEXTEND_TIMEOUT_USEC=%" PRIu64, (drain_ms + EXIT_MARGIN_MS) * 1000);
+}
+
+void systemd_hand_over(pid_t successor)
+{
+    notify("MAINPID=%d", successor);
+    has_handed_over = true;
 }
 
 void systemd_status(const char *format, ...)
@@ -66,7 +94,7 @@ void systemd_status(const char *format, ...)
     vsnprintf(text, sizeof text, format, arguments);
     va_end(arguments);
     bfly_text_clean(text); /* A newline would start another assignment. */
-    sd_notifyf(0, "STATUS=%s", text);
+    notify("STATUS=%s", text);
 }
 
 uint64_t systemd_watchdog_interval_ms(void)
@@ -79,5 +107,5 @@ uint64_t systemd_watchdog_interval_ms(void)
 
 void systemd_watchdog_ping(void)
 {
-    sd_notify(0, "WATCHDOG=1");
+    notify("WATCHDOG=1");
 }

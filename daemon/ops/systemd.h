@@ -3,8 +3,10 @@
 #ifndef BFLY_DAEMON_OPS_SYSTEMD_H
 #define BFLY_DAEMON_OPS_SYSTEMD_H
 
+#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
+#include <sys/types.h>
 
 #include "core/base/limits.h"
 #include "core/base/status.h"
@@ -14,6 +16,9 @@ typedef struct inherited_socket {
     int descriptor;
     int family; /* AF_UNIX, AF_INET or AF_INET6 */
 } inherited_socket;
+
+/* Whether this very process is a service's. */
+bool systemd_started_us(void);
 
 /* The sockets of socket activation, if any. Call it once, before any thread starts: it changes the
  * environment. A descriptor of another kind is an error. */
@@ -26,6 +31,9 @@ void systemd_reloading(void);
 
 /* Also asks the manager to wait for the drain, should its own timeout be shorter. */
 void systemd_stopping(uint64_t drain_ms);
+
+/* Makes another process the service's main one. This one says nothing more. */
+void systemd_hand_over(pid_t successor);
 
 /* The line that `systemctl status` shows. */
 void systemd_status(const char *format, ...) BFLY_PRINTF(1);

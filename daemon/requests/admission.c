@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "daemon/requests/kinds.h"
+#include "daemon/upgrade/handover.h"
 
 /* A header that is malformed after its id fails only its own request. */
 static bfly_status decode(request *self, const uint8_t *bytes, size_t size, bfly_error *error)
@@ -61,6 +62,50 @@ static bfly_status check_payload_size(const request *self, bfly_error *error)
     return BFLY_OK;
 }
 
+/* Whether it is only for the daemon that has the state directory and runs the jobs. */
+static bool needs_owner(const request *self)
+{
+    return self->kind->flags & REQUEST_ADMIN || self->tag == bfly_v1_Request_watch_job_tag;
+}
+
+static bool waits_for_upgrade(request *self)
+{
+    handover *upgrading = self->service->handover;
+    if (!upgrading || !needs_owner(self))
+        return false;
+    service_lock(self->service);
+    bool waits = upgrading->is_moving_state;
+    if (waits)
+        list_append(&upgrading->waiters, &request_wait(self)->link);
+    service_unlock(self->service);
+    return waits;
+}
+
+static bool is_turned_away(const request *self)
+{
+    const shard *here = self->shard;
+    unsigned flags = self->kind->flags;
+    if (here->has_successor && needs_owner(self))
+        return true;
+    if (here->stage >= SERVICE_DRAINING)
+        return flags & REQUEST_NEW_WORK;
+    return here->stage != SERVICE_SERVING && !here->has_successor && flags & REQUEST_NEW_WORK &&
+           (flags & REQUEST_OPENS_STREAM || needs_owner(self));
+}
+
+static bfly_status check_stage(request *self, bfly_error *error)
+{
+    if (waits_for_upgrade(self))
+        return ADMIT_LATER;
+    if (!is_turned_away(self))
+        return BFLY_OK;
+    session_tell_of_leaving(self->session);
+    return BFLY_FAIL(error, BFLY_UNAVAILABLE, "%s",
+                     self->shard->stage == SERVICE_RETIRING && self->shard->has_successor
+                         ? "the daemon has been upgraded; connect again"
+                         : "the daemon is stopping; use another");
+}
+
 /* A spare place is only for administration. */
 static bfly_status check_place(const request *self, bfly_error *error)
 {
@@ -92,8 +137,7 @@ static bfly_status check(request *self, bfly_error *error)
                          "%s needs the admin role: an admin key, or on a Unix socket the daemon's "
                          "own user, root or its admin_group",
                          kind->name);
-    if (kind->flags & REQUEST_NEW_WORK && self->shard->stage != SERVICE_SERVING)
-        return BFLY_FAIL(error, BFLY_UNAVAILABLE, "the daemon is stopping; use another");
+    BFLY_TRY(check_stage(self, error));
     BFLY_TRY(check_place(self, error));
     BFLY_TRY(check_payload_size(self, error));
     return kind->admit ? kind->admit(self, self->header, error) : BFLY_OK;

@@ -2,6 +2,7 @@
 #include <inttypes.h>
 
 #include "daemon/requests/request.h"
+#include "daemon/upgrade/handover.h"
 
 static bfly_status admit(request *self, const bfly_v1_Request *header, bfly_error *error)
 {
@@ -82,6 +83,8 @@ static bfly_status start_disconnect(request *self, const bfly_v1_Request *header
     if (count == 0 && wanted->connection)
         return BFLY_FAIL(error, BFLY_NOT_FOUND, "there is no connection %" PRIu64,
                          wanted->connection);
+    if (wanted->tenant[0])
+        handover_tell(self->service->handover, "disconnect", wanted->tenant);
     dismissal *state = self->state;
     *state = (dismissal){{.wake = answer_disconnect}, self, count};
     service_broadcast(self->service, &state->followed);

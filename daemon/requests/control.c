@@ -1,6 +1,7 @@
 /* Requests about the session and the daemon themselves. */
 #include "daemon/requests/request.h"
 #include "daemon/service/reload.h"
+#include "daemon/upgrade/handover.h"
 
 enum {
     /* A request's reply and scratch are a few times its payload, and a session may hold half. */
@@ -98,3 +99,45 @@ const request_kind reload_kind = {.name = "reload",
                                   .flags = REQUEST_ADMIN | REQUEST_ON_SERVICE,
                                   .admit = admit_reload,
                                   .start = start_reload};
+
+/* ---- Upgrade ---- */
+
+typedef struct upgrade_state {
+    upgrade_outcome outcome;
+    request *request;
+} upgrade_state;
+
+static bfly_status admit_upgrade(request *self, const bfly_v1_Request *header, bfly_error *error)
+{
+    (void)header;
+    if (self->service->is_private)
+        return BFLY_FAIL(error, BFLY_CONFLICT, "a private daemon cannot be upgraded");
+    return request_reserve(self, sizeof(upgrade_state), 0, false, error);
+}
+
+static void upgraded(upgrade_outcome *outcome)
+{
+    request *self = CONTAINER_OF(outcome, upgrade_state, outcome)->request;
+    if (outcome->error.status != BFLY_OK) {
+        request_fail(self, &outcome->error);
+        return;
+    }
+    bfly_v1_Reply *reply = request_reply(self, bfly_v1_Reply_successor_tag);
+    bfly_v1_Successor *described = &reply->body.successor;
+    described->process_id = (uint32_t)outcome->process_id;
+    bfly_text_copy(described->version, sizeof described->version, outcome->version);
+    request_send(self, reply, NULL, 0);
+}
+
+static bfly_status start_upgrade(request *self, const bfly_v1_Request *header, bfly_error *error)
+{
+    (void)header;
+    upgrade_state *state = self->state;
+    *state = (upgrade_state){{.done = upgraded}, self};
+    return self->service->handover->begin(self->service->handover, &state->outcome, error);
+}
+
+const request_kind upgrade_kind = {.name = "upgrade",
+                                   .flags = REQUEST_ADMIN | REQUEST_ON_SERVICE,
+                                   .admit = admit_upgrade,
+                                   .start = start_upgrade};

@@ -1,7 +1,8 @@
 #include "daemon/requests/kinds.h"
 
 /* control.c and status.c */
-extern const request_kind hello_kind, ping_kind, cancel_kind, status_kind, reload_kind;
+extern const request_kind hello_kind, ping_kind, cancel_kind, status_kind, reload_kind,
+    upgrade_kind;
 
 /* catalog.c and clients.c */
 extern const request_kind catalog_kind, list_clients_kind, disconnect_clients_kind;
@@ -42,6 +43,7 @@ const request_kind *const request_kinds[METRICS_MAX_REQUEST_KINDS] = {
     [bfly_v1_Request_share_tag] = &share_kind,
     [bfly_v1_Request_unshare_tag] = &unshare_kind,
     [bfly_v1_Request_catalog_tag] = &catalog_kind,
+    [bfly_v1_Request_upgrade_tag] = &upgrade_kind,
     [bfly_v1_Request_list_clients_tag] = &list_clients_kind,
     [bfly_v1_Request_disconnect_clients_tag] = &disconnect_clients_kind,
     [bfly_v1_Request_upload_model_tag] = &upload_model_kind,

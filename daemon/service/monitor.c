@@ -1,5 +1,8 @@
 #include "daemon/service/monitor.h"
 
+#include <string.h>
+#include <unistd.h>
+
 #include "daemon/net/bind.h"
 #include "daemon/ops/systemd.h"
 #include "daemon/service/health.h"
@@ -36,6 +39,12 @@ static void feed_watchdog(uv_timer_t *timer)
         systemd_watchdog_ping();
 }
 
+void monitor_inherit(monitor *self, int descriptor, const char *configured)
+{
+    self->descriptor = descriptor;
+    bfly_text_copy(self->configured, sizeof self->configured, configured);
+}
+
 bfly_status monitor_start(monitor *self, service *watched, bfly_error *error)
 {
     uint64_t interval_ms = systemd_watchdog_interval_ms();
@@ -45,13 +54,28 @@ bfly_status monitor_start(monitor *self, service *watched, bfly_error *error)
         uv_timer_start(&self->watchdog, feed_watchdog, 0, interval_ms);
     }
     const address_list *addresses = &watched->config.metrics_listen;
+    char wanted[BFLY_ADDRESS_TEXT_SIZE] = "";
+    if (addresses->count > 0)
+        bfly_address_format(addresses->items, wanted);
+    bool is_inherited = strcmp(wanted, self->configured) == 0;
+    if (self->configured[0] && !is_inherited)
+        close(self->descriptor);
     if (addresses->count == 0)
         return BFLY_OK;
-    int descriptor = -1;
-    BFLY_TRY(bind_for_metrics(addresses->items, &descriptor, error));
+    if (!is_inherited)
+        BFLY_TRY(bind_for_metrics(addresses->items, &self->descriptor, error));
+    bfly_text_copy(self->configured, sizeof self->configured, wanted);
     http_callbacks callbacks = {watched, render, why_unhealthy, why_not_ready};
-    return http_server_start(&watched->loop, descriptor, addresses->items, &callbacks, &self->http,
-                             error);
+    return http_server_start(&watched->loop, self->descriptor, addresses->items, &callbacks,
+                             &self->http, error);
+}
+
+void monitor_retire(monitor *self)
+{
+    if (self->http)
+        http_server_stop_listening(self->http);
+    if (self->watchdog.loop)
+        uv_timer_stop(&self->watchdog);
 }
 
 void monitor_stop(monitor *self)

@@ -5,6 +5,7 @@
 
 #include "daemon/net/bind.h"
 #include "daemon/ops/systemd.h"
+#include "daemon/upgrade/handover.h"
 
 static bool is_serving(const service *owner)
 {
@@ -25,13 +26,16 @@ static void run(errand *job)
 
 static bfly_status apply(reload *self, service *owner, bfly_error *error)
 {
-    if (owner->stage != SERVICE_SERVING)
+    if (owner->stage != SERVICE_SERVING && !owner->has_successor)
         return BFLY_FAIL(error, BFLY_UNAVAILABLE, "the daemon is stopping");
     if (owner->public_address && self->fresh.keys.count == 0)
         return bind_refuse_keyless(owner->public_address, error);
-    if (config_merge(&owner->config, &self->fresh, self->needs_restart, sizeof self->needs_restart))
+    if (config_merge(&owner->config, &self->fresh, self->needs_restart,
+                     sizeof self->needs_restart) &&
+        !owner->has_successor)
         log_warning("changes to these take a restart: %s", self->needs_restart);
     service_apply_config(owner);
+    handover_tell(owner->handover, "reload", "");
     return BFLY_OK;
 }
 
@@ -41,10 +45,12 @@ static void finish(waiter *followed)
     service *owner = self->service;
     if (self->error.status == BFLY_OK) {
         owner->metrics.reloads++;
-        log_info("reloaded the configuration");
+        log_line(owner->has_successor ? LOG_LEVEL_DEBUG : LOG_LEVEL_INFO,
+                 "reloaded the configuration");
     } else {
         owner->metrics.reload_failures++;
-        log_error("the configuration was not reloaded: %s", self->error.message);
+        log_error("the configuration was not reloaded%s: %s",
+                  owner->has_successor ? " by an earlier daemon" : "", self->error.message);
     }
     sodium_memzero(&self->fresh.keys, sizeof self->fresh.keys);
     const errand *running = owner->reloads.running;

@@ -102,10 +102,35 @@ bfly_status store_lock(store *self, bfly_error *error)
 {
     if (self->lock >= 0)
         return store_connect(self, error);
+    if (self->is_lent)
+        return BFLY_FAIL(error, BFLY_UNAVAILABLE,
+                         "the state directory has been handed to a new daemon; connect again");
     release(self); /* a reader's connection is not set up for writing */
     bfly_status status = acquire(self, error);
     if (status != BFLY_OK)
         release(self);
+    return status;
+}
+
+void store_lend(store *self)
+{
+    self->is_lent = true;
+    release(self);
+}
+
+bfly_status store_take_back(store *self, bfly_error *error)
+{
+    const int pause_ms = 10;
+    self->is_lent = false;
+    bfly_error cause;
+    bfly_status status = store_lock(self, &cause);
+    for (int waited = 0; status == BFLY_CONFLICT && waited < BFLY_STORE_WAIT_MS;
+         waited += pause_ms) {
+        usleep(pause_ms * 1000);
+        status = store_lock(self, &cause);
+    }
+    if (status != BFLY_OK)
+        *error = cause;
     return status;
 }
 

@@ -23,6 +23,14 @@ bfly_status store_open(const char *directory, store_mode mode, store **opened, b
 /* Accepts NULL. */
 void store_close(store *self);
 
+/* For an owner whose successor needs the lock. It can still read, and its changes are refused with
+ * BFLY_UNAVAILABLE. */
+void store_lend(store *self);
+
+/* Undoes that, waiting a few seconds for a successor that has been killed. After a failure each
+ * change tries again. */
+bfly_status store_take_back(store *self, bfly_error *error);
+
 /* ---- Reading ---- */
 
 /* A bare name finds its active version. Of several versions with one hash, the active or else the

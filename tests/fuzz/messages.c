@@ -96,7 +96,7 @@ static void *serve(void *descriptor)
     static daemon_config config;
     command_line line = {BFLY_COUNT(flags), flags, .private_fd = *(int *)descriptor};
     REQUIRE(config_load(&line, &config, NULL) == BFLY_OK);
-    REQUIRE(server_run(&line, &config, NULL) == BFLY_OK);
+    REQUIRE(server_run(&line, &config, NULL, NULL) == BFLY_OK);
     return NULL;
 }
 

@@ -92,7 +92,7 @@ class Daemon:
             "metrics_listen": "tcp:127.0.0.1:0" if metrics else None,
             "state_dir": folder / "state",
             "workers": 2,
-            "loops": self.loops if program == BFLYD else None,
+            "loops": self.loops if program.resolve() == BFLYD.resolve() else None,
             "job_priority": "normal",
             "gpus": "on" if Client.device == "cuda" else "off",
         }
@@ -139,6 +139,19 @@ class Daemon:
             raise AssertionError(f"bflyd did not become ready:\n{self.log}") from None
 
     @property
+    def main_pid(self) -> int:
+        """That of the last successor, if it has been upgraded."""
+        named = self.notifications.matches(r"^MAINPID=(\d+)$")
+        return int(named[-1][1]) if named else self.process.pid
+
+    def upgrade(self) -> int:
+        """Returns the successor's process id, once that is the main one."""
+        with Client(self.address) as client:
+            pid = client.call(upgrade={}).ok().successor.process_id
+        self.notifications.wait(f"^MAINPID={pid}$")
+        return int(pid)
+
+    @property
     def tcp_address(self) -> str:
         return self.log.wait(r"listening on (tcp:\S+:\d+)")[1]
 
@@ -175,7 +188,8 @@ class Daemon:
         return 1024 * int(totals.split("Rss:")[1].split()[0])
 
     def wait(self, status: int = 0) -> None:
-        """Waits for it to exit with `status`, and with no sanitizer's report."""
+        """Waits for it to exit with `status`, for its successors to end, and for their log to
+        hold no sanitizer's report."""
         self._checked = True
         try:
             self.process.wait(TIMEOUT)
@@ -191,8 +205,16 @@ class Daemon:
         for client in self._clients:
             client.close()
         if not self._checked:
-            self.process.terminate()
+            self.terminate()
             self.wait()
+
+    def terminate(self) -> None:
+        """Sends SIGTERM to the main process."""
+        if self.main_pid == self.process.pid:
+            self.process.terminate()
+        else:
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(self.main_pid, signal.SIGTERM)
 
     def freeze(self) -> None:
         """Until SIGCONT. A signal reaches one thread first, so it waits for them all to stop."""

@@ -237,6 +237,10 @@ class Client(AbstractContextManager["Client"]):
                 break
         return self._set_aside.pop(index)
 
+    def has_notice(self) -> bool:
+        """Whether one has been read, and not yet taken."""
+        return any(each.HasField("going_away") for each in self._set_aside)
+
     def _read_answer(self) -> Answer:
         magic, version, header_size, payload_size = PREFIX.unpack(self.read(PREFIX.size))
         assert (magic, version) == (b"BFLY", 1)

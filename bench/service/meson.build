@@ -3,4 +3,7 @@ executable(
   'drive', 'drive.c', 'reference.c', 'senders.c',
   dependencies: [fftw_glue_dep, library_dep],
 )
-executable('calls', 'calls.c', 'bare.c', dependencies: [library_dep, dependency('threads')])
+executable(
+  'calls', 'calls.c', 'bare.c', 'secure.c',
+  dependencies: [library_dep, sodium_dep, threads_dep],
+)

@@ -194,8 +194,9 @@ static bfly_status acquire_plans(model_change *change, bfly_error *error)
         count += plan_cache_keys(cache, previous, keys + 1, CHANGE_WARMED_PLANS);
     for (; change->plan_count < count; change->plan_count++) {
         keys[change->plan_count].model = change->model;
-        BFLY_TRY(plan_acquire(cache, &keys[change->plan_count], &change->plans[change->plan_count],
-                              error));
+        BFLY_TRY(plan_acquire_for(cache, &keys[change->plan_count],
+                                  (compile_asker){COMPILE_ADMIN, COMPILE_FOR_CHANGES},
+                                  &change->plans[change->plan_count], error));
     }
     return BFLY_OK;
 }

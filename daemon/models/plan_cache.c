@@ -4,6 +4,31 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "core/fftw/rows.h"
+
+enum {
+    /* Each of these compiles in about 2 ms. */
+    QUICK_SIZE = 16384,
+    QUICK_MODEL_SIZE = 4096,
+    QUICK_RATIO_TERM = 640, /* of the live resampler's rates, in lowest terms */
+};
+
+/* A tenant, or the admin, for as long as some plan is kept for it. */
+typedef struct plan_user {
+    list link;
+    uint64_t tenant_id;
+    size_t count; /* of its plans, idle or not */
+    list idle;    /* its uses of idle plans, least recent first */
+    uint64_t idle_size;
+} plan_user;
+
+typedef struct plan_use {
+    list link; /* in the plan's uses */
+    list idle_link;
+    plan_user *user;
+    cached_plan *entry;
+} plan_use;
+
 _Static_assert(sizeof(plan_key) == sizeof(bfly_settings) + sizeof(void *) + 2 * sizeof(int32_t),
                "a key has no padding");
 
@@ -13,13 +38,95 @@ static int compare_keys(const void *a, const void *b)
     return memcmp(a, b, sizeof(plan_key));
 }
 
+static bool has_live_calls(const compiler *asker)
+{
+    const plan_cache *cache = CONTAINER_OF(asker, plan_cache, compiler);
+    return pool_has_live_calls(cache->devices->pools[DEVICE_CPU]);
+}
+
 void plan_cache_init(plan_cache *cache, uv_loop_t *loop, device_set *devices, memory_budget *budget)
 {
     *cache = (plan_cache){
         .loop = loop, .devices = devices, .account = {.budget = budget, .is_cache = true}};
     list_init(&cache->busy);
     list_init(&cache->idle);
+    list_init(&cache->users);
+    compiler_init(&cache->compiler, loop);
+    cache->compiler.has_live_calls = has_live_calls;
 }
+
+/* ---- Whom plans are kept for ---- */
+
+static uint64_t idle_size_of(const cached_plan *entry)
+{
+    return entry->memory.size + (entry->key.model ? entry->key.model->memory.size : 0);
+}
+
+static plan_user *find_or_add_user(plan_cache *cache, uint64_t tenant_id)
+{
+    LIST_EACH (link, &cache->users)
+        if (CONTAINER_OF(link, plan_user, link)->tenant_id == tenant_id)
+            return CONTAINER_OF(link, plan_user, link);
+    plan_user *user = malloc(sizeof *user);
+    if (!user)
+        return NULL;
+    *user = (plan_user){.tenant_id = tenant_id};
+    list_init(&user->idle);
+    list_append(&cache->users, &user->link);
+    cache->user_count++;
+    return user;
+}
+
+/* Of a plan that is not idle. */
+static bfly_status add_use(cached_plan *entry, uint64_t tenant_id, bfly_error *error)
+{
+    LIST_EACH (link, &entry->uses)
+        if (CONTAINER_OF(link, plan_use, link)->user->tenant_id == tenant_id)
+            return BFLY_OK;
+    plan_use *use = malloc(sizeof *use);
+    plan_user *user = use ? find_or_add_user(entry->cache, tenant_id) : NULL;
+    if (!user) {
+        free(use);
+        return BFLY_FAIL_MEMORY(error);
+    }
+    *use = (plan_use){.user = user, .entry = entry};
+    list_append(&entry->uses, &use->link);
+    user->count++;
+    return BFLY_OK;
+}
+
+static void remove_use(plan_use *use)
+{
+    plan_user *user = use->user;
+    if (list_is_linked(&use->idle_link))
+        user->idle_size -= idle_size_of(use->entry);
+    list_remove(&use->idle_link);
+    list_remove(&use->link);
+    if (--user->count == 0) {
+        list_remove(&user->link);
+        use->entry->cache->user_count--;
+        free(user);
+    }
+    free(use);
+}
+
+static void set_idle(cached_plan *entry, bool is_idle)
+{
+    plan_cache *cache = entry->cache;
+    uint64_t change = is_idle ? idle_size_of(entry) : -idle_size_of(entry);
+    cache->idle_size += change;
+    list_remove(&entry->link);
+    list_append(is_idle ? &cache->idle : &cache->busy, &entry->link);
+    LIST_EACH (link, &entry->uses) {
+        plan_use *use = CONTAINER_OF(link, plan_use, link);
+        use->user->idle_size += change;
+        list_remove(&use->idle_link);
+        if (is_idle)
+            list_append(&use->user->idle, &use->idle_link);
+    }
+}
+
+/* ---- Evicting ---- */
 
 /* After this, nobody else finds the entry. */
 static void forget(cached_plan *entry)
@@ -28,50 +135,83 @@ static void forget(cached_plan *entry)
     entry->cache->count--;
 }
 
-static uint64_t idle_size_of(const cached_plan *entry)
+static void close_extractors(compile_task *task)
 {
-    return entry->memory.size + (entry->key.model ? entry->key.model->memory.size : 0);
-}
-
-static void close_extractors(uv_work_t *chore)
-{
-    cached_plan *entry = chore->data;
+    cached_plan *entry = CONTAINER_OF(task, cached_plan, task);
     bfly_extractor_close(&entry->gpu);
     bfly_extractor_close(&entry->cpu);
 }
 
-static void free_entry(uv_work_t *chore, int cancelled)
+static void free_entry(compile_task *task)
 {
-    (void)cancelled;
-    free(chore->data);
+    free(CONTAINER_OF(task, cached_plan, task));
 }
 
-/* Of an entry that has no reference. Its extractors can wait for a GPU, or for FFTW's planner. */
+/* Of an idle entry. Its extractors can wait for a GPU, or for FFTW's planner. Closing them is the
+ * admin's work, since their memory is no longer counted. */
 static void destroy(cached_plan *entry)
 {
-    entry->cache->idle_size -= idle_size_of(entry);
+    plan_cache *cache = entry->cache;
+    LIST_EACH (link, &entry->uses)
+        remove_use(CONTAINER_OF(link, plan_use, link));
+    cache->idle_size -= idle_size_of(entry);
     list_remove(&entry->link);
     if (entry->error.status == BFLY_OK)
         forget(entry);
     memory_release(&entry->memory);
     model_release(entry->key.model);
-    uv_queue_work(entry->cache->loop, &entry->chore, close_extractors, free_entry);
+
+    compile_task *task = &entry->task;
+    *task = (compile_task){.lane = task->lane, .run = close_extractors, .done = free_entry};
+    compile_asker asker = {COMPILE_ADMIN, COMPILE_FOR_EVICTIONS};
+    if (entry->cpu.program && compiler_submit(&cache->compiler, task, asker, NULL) == BFLY_OK)
+        return;
+    close_extractors(task);
+    free(entry);
 }
 
-static bool evict_oldest(plan_cache *cache)
+static uint64_t plan_count_of(const plan_user *user)
 {
-    list *oldest = list_pop(&cache->idle);
-    if (oldest)
-        destroy(CONTAINER_OF(oldest, cached_plan, link));
-    return oldest != NULL;
+    return user->count;
 }
 
-/* Idle plans stay within the cache's allowance, so that they never keep a request waiting. */
+static uint64_t idle_bytes_of(const plan_user *user)
+{
+    return user->idle_size;
+}
+
+/* Takes an idle plan from whoever has the most by `measure`, of those with `least_count` plans or
+ * more. False if they have none. */
+static bool take_from_largest(plan_cache *cache, uint64_t (*measure)(const plan_user *user),
+                              size_t least_count)
+{
+    plan_user *largest = NULL;
+    LIST_EACH (link, &cache->users) {
+        plan_user *user = CONTAINER_OF(link, plan_user, link);
+        if (user->count >= least_count && !list_is_empty(&user->idle) &&
+            (!largest || measure(user) > measure(largest)))
+            largest = user;
+    }
+    if (!largest)
+        return false;
+    plan_use *oldest = CONTAINER_OF(largest->idle.next, plan_use, idle_link);
+    cached_plan *entry = oldest->entry;
+    remove_use(oldest);
+    if (list_is_empty(&entry->uses))
+        destroy(entry);
+    return true;
+}
+
+/* Plans in use or in the queue may fill the capacity, so a tenant keeps its equal share of that.
+ * Idle plans stay within the cache's allowance, so that they never keep a request waiting. */
 static void trim(plan_cache *cache)
 {
-    while (cache->count > cache->capacity || cache->idle_size > memory_allowance(&cache->account))
-        if (!evict_oldest(cache))
-            break;
+    while (cache->count > cache->capacity && cache->user_count &&
+           take_from_largest(cache, plan_count_of, cache->capacity / cache->user_count + 1))
+        continue;
+    while (cache->idle_size > memory_allowance(&cache->account) &&
+           take_from_largest(cache, idle_bytes_of, 0))
+        continue;
 }
 
 void plan_cache_set_capacity(plan_cache *cache, size_t capacity)
@@ -87,43 +227,66 @@ bool plan_cache_is_crowded(const plan_cache *cache)
 
 void plan_cache_evict(plan_cache *cache, const loaded_model *model)
 {
+    if (!model)
+        compiler_stop(&cache->compiler);
     LIST_EACH (link, &cache->idle) {
         cached_plan *entry = CONTAINER_OF(link, cached_plan, link);
         if (!model || entry->key.model == model)
             destroy(entry);
     }
+    if (!model)
+        compiler_stop(&cache->compiler);
 }
 
-static bfly_status warm(const cached_plan *entry, size_t device, bfly_extractor *extractor,
-                        bfly_error *error)
+/* ---- Compiling ---- */
+
+/* With an executor of its own, since the pool's is under a lock. */
+static bfly_status warm_on_cpu(const bfly_extractor *extractor, bfly_error *error)
 {
-    bfly_status status = pool_warm(entry->cache->devices->pools[device], extractor, error);
-    if (status != BFLY_OK)
-        bfly_extractor_close(extractor);
+    bfly_device *cpu = extractor->program->device;
+    bfly_executor *executor = NULL;
+    BFLY_TRY(cpu->backend->create_executor(cpu, &executor, error));
+    bfly_status status = bfly_extractor_warm(extractor, executor, error);
+    cpu->backend->destroy_executor(executor);
     return status;
 }
 
-static bfly_status build(cached_plan *entry, bfly_error *error)
+static void compile_for_cpu(compile_task *task)
 {
+    cached_plan *entry = CONTAINER_OF(task, cached_plan, task);
     const plan_key *key = &entry->key;
-    pool *const *pools = entry->cache->devices->pools;
-    BFLY_TRY(bfly_extractor_open(&entry->cpu, &key->settings, key->live_rate,
-                                 key->model ? &key->model->checkpoint : NULL,
-                                 pool_device(pools[DEVICE_CPU]), error));
-    BFLY_TRY(warm(entry, DEVICE_CPU, &entry->cpu, error));
-    if (key->device != DEVICE_CPU &&
-        bfly_extractor_open_beside(&entry->gpu, &entry->cpu, pool_device(pools[key->device]),
-                                   &entry->gpu_error) == BFLY_OK)
-        warm(entry, key->device, &entry->gpu, &entry->gpu_error);
-    return BFLY_OK;
+    bfly_device *cpu = pool_device(entry->cache->devices->pools[DEVICE_CPU]);
+    if (bfly_extractor_open(&entry->cpu, &key->settings, key->live_rate,
+                            key->model ? &key->model->checkpoint : NULL, cpu,
+                            &entry->error) == BFLY_OK &&
+        warm_on_cpu(&entry->cpu, &entry->error) != BFLY_OK)
+        bfly_extractor_close(&entry->cpu);
 }
 
-static void compile(uv_work_t *chore)
+/* Never at a low priority, since it takes locks of the driver's that workers need. */
+static void compile_for_gpu(compile_task *task)
 {
-    cached_plan *entry = chore->data;
-    build(entry, &entry->error);
+    cached_plan *entry = CONTAINER_OF(task, cached_plan, task);
+    if (!entry->cpu.program || entry->key.device == DEVICE_CPU)
+        return;
+    pool *gpu = entry->cache->devices->pools[entry->key.device];
+    if (bfly_extractor_open_beside(&entry->gpu, &entry->cpu, pool_device(gpu), &entry->gpu_error) ==
+            BFLY_OK &&
+        pool_warm(gpu, &entry->gpu, &entry->gpu_error) != BFLY_OK)
+        bfly_extractor_close(&entry->gpu);
 }
 
+static size_t fewest_plans_of_its_users(const cached_plan *entry)
+{
+    size_t fewest = SIZE_MAX;
+    LIST_EACH (link, &entry->uses) {
+        const plan_user *user = CONTAINER_OF(link, plan_use, link)->user;
+        fewest = BFLY_MIN(fewest, user->tenant_id == COMPILE_ADMIN ? 0 : user->count);
+    }
+    return fewest;
+}
+
+/* No tenant loses a plan to one that has more. */
 static void reserve_memory(cached_plan *entry)
 {
     memory_claim memory = {
@@ -132,7 +295,7 @@ static void reserve_memory(cached_plan *entry)
         .lasting = true,
     };
     while (!memory_reserve(&memory)) {
-        if (!evict_oldest(entry->cache)) {
+        if (!take_from_largest(entry->cache, idle_bytes_of, fewest_plans_of_its_users(entry))) {
             bfly_error_set(&entry->error, BFLY_OVERLOADED,
                            "there is no memory for a plan with these settings now");
             return;
@@ -152,16 +315,12 @@ static void report_gpu_error(const cached_plan *entry)
         devices_retire(devices, entry->key.device, entry->gpu_error.message);
 }
 
-static void compiled(uv_work_t *chore, int cancelled)
+static void compiled(compile_task *task)
 {
-    cached_plan *entry = chore->data;
-    if (cancelled && entry->references > 1) {
-        uv_queue_work(entry->cache->loop, chore, compile, compiled);
-        return;
-    }
-    if (cancelled)
-        bfly_error_set(&entry->error, BFLY_CANCELLED, "nobody wants this plan any more");
+    cached_plan *entry = CONTAINER_OF(task, cached_plan, task);
     entry->compiling = false;
+    entry->cache->metrics.queued--;
+    histogram_observe(&entry->cache->metrics.compile_us, task->run_ns / 1000);
     if (entry->gpu_error.status != BFLY_OK)
         report_gpu_error(entry);
     if (entry->error.status == BFLY_OK)
@@ -175,61 +334,122 @@ static void compiled(uv_work_t *chore, int cancelled)
     plan_release(entry);
 }
 
-bfly_status plan_acquire(plan_cache *cache, const plan_key *key, cached_plan **acquired,
-                         bfly_error *error)
+static bool takes_long(const plan_key *key)
 {
-    cached_plan **found = tfind(key, &cache->tree, compare_keys);
-    if (found) {
-        *acquired = plan_retain(*found);
-        return BFLY_OK;
-    }
+    const bfly_settings *settings = &key->settings;
+    int32_t term = key->live_rate ? BFLY_MAX(key->live_rate, settings->rate) /
+                                        bfly_common_divisor(key->live_rate, settings->rate)
+                                  : 1;
+    return settings->n_fft * bfly_fftw_slowdown(settings->n_fft) > QUICK_SIZE ||
+           (key->model && settings->n_fft > QUICK_MODEL_SIZE) || term > QUICK_RATIO_TERM;
+}
 
+static bfly_status start_compiling(cached_plan *entry, compile_asker asker, bfly_error *error)
+{
+    const plan_key *key = &entry->key;
+    compile_task *task = &entry->task;
+    *task = (compile_task){.is_long = takes_long(key),
+                           .run = compile_for_cpu,
+                           .finish = compile_for_gpu,
+                           .done = compiled};
+    if (bfly_fftw_takes(key->settings.n_fft))
+        task->lane = COMPILE_FFTW;
+    else
+        task->lane = task->is_long || key->device != DEVICE_CPU ? COMPILE_SLOW : COMPILE_QUICK;
+    BFLY_TRY(compiler_submit(&entry->cache->compiler, task, asker, error));
+    entry->compiling = true;
+    entry->references++;
+    entry->cache->metrics.queued++;
+    return BFLY_OK;
+}
+
+/* Of an entry that will never be compiled. */
+static void give_up(cached_plan *entry)
+{
+    bfly_error_set(&entry->error, BFLY_CANCELLED, "nobody wants this plan any more");
+    forget(entry);
+}
+
+/* ---- References ---- */
+
+/* With one reference, and nothing compiled. */
+static cached_plan *add_entry(plan_cache *cache, const plan_key *key)
+{
     cached_plan *entry = malloc(sizeof *entry);
     if (!entry)
-        return BFLY_FAIL_MEMORY(error);
-    /* One reference is the caller's, and one the compilation's. */
-    *entry = (cached_plan){.key = *key, .compiling = true, .cache = cache, .references = 2};
+        return NULL;
+    *entry = (cached_plan){.key = *key, .cache = cache, .references = 1};
     if (!tsearch(entry, &cache->tree, compare_keys)) {
         free(entry);
-        return BFLY_FAIL_MEMORY(error);
+        return NULL;
     }
     cache->count++;
     model_retain(key->model);
     list_init(&entry->waiters);
+    list_init(&entry->uses);
     list_append(&cache->busy, &entry->link);
-    entry->chore.data = entry;
-    uv_queue_work(cache->loop, &entry->chore, compile, compiled);
-    *acquired = entry;
-    return BFLY_OK;
+    return entry;
+}
+
+bfly_status plan_acquire_for(plan_cache *cache, const plan_key *key, compile_asker asker,
+                             cached_plan **acquired, bfly_error *error)
+{
+    cached_plan **found = tfind(key, &cache->tree, compare_keys);
+    cached_plan *entry = found ? plan_retain(*found) : add_entry(cache, key);
+    if (!entry)
+        return BFLY_FAIL_MEMORY(error);
+    cache->metrics.hits += found != NULL;
+    cache->metrics.misses += found == NULL;
+
+    bfly_status status = add_use(entry, asker.tenant_id, error);
+    if (status == BFLY_OK)
+        status = found ? compiler_join(&cache->compiler, &entry->task, asker, error)
+                       : start_compiling(entry, asker, error);
+    if (status == BFLY_OK) {
+        *acquired = entry;
+        return BFLY_OK;
+    }
+    if (!found)
+        give_up(entry);
+    plan_release(entry);
+    return status;
+}
+
+bfly_status plan_acquire(plan_cache *cache, const plan_key *key, cached_plan **acquired,
+                         bfly_error *error)
+{
+    return plan_acquire_for(cache, key, (compile_asker){COMPILE_ADMIN, COMPILE_FOR_STREAMS},
+                            acquired, error);
 }
 
 cached_plan *plan_retain(cached_plan *entry)
 {
-    if (entry->references++ == 0) {
-        entry->cache->idle_size -= idle_size_of(entry);
-        list_remove(&entry->link);
-        list_append(&entry->cache->busy, &entry->link);
-    }
+    if (entry->references++ == 0)
+        set_idle(entry, false);
     return entry;
 }
 
 void plan_release(cached_plan *entry)
 {
-    /* Or clients that ask and leave could queue compilations without end. */
-    if (entry && entry->compiling && entry->references == 2)
-        uv_cancel((uv_req_t *)&entry->chore);
-    if (!entry || --entry->references > 0)
+    if (!entry)
         return;
-    entry->cache->idle_size += idle_size_of(entry);
+    /* The other reference is the compilation's. */
+    if (entry->compiling && entry->references == 2 && compiler_cancel(&entry->task)) {
+        entry->compiling = false;
+        entry->references--;
+        entry->cache->metrics.queued--;
+        entry->cache->metrics.cancelled++;
+        give_up(entry);
+    }
+    if (--entry->references > 0)
+        return;
+    set_idle(entry, true);
     /* A GPU that had no memory for the plan is asked again the next time. */
     if (entry->error.status != BFLY_OK || entry->gpu_error.status == BFLY_OVERLOADED ||
-        (entry->key.model && entry->key.model->retiring)) {
+        (entry->key.model && entry->key.model->retiring))
         destroy(entry);
-        return;
-    }
-    list_remove(&entry->link);
-    list_append(&entry->cache->idle, &entry->link);
-    trim(entry->cache);
+    else
+        trim(entry->cache);
 }
 
 size_t plan_cache_keys(const plan_cache *cache, const loaded_model *model, plan_key *keys,

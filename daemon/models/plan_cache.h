@@ -1,9 +1,10 @@
 /* Compiled plans, by what they were compiled from. For whoever has the service's lock,
  * except that a compiled plan may be read by anyone who holds it. Compiling and destroying are
- * done off the loops.
+ * done by the compiler's threads.
  *
  * Whoever uses a plan holds a reference to the end, which is all that a hot swap needs. Plans that
- * nobody holds are kept while there is room, and the least recently used goes first. */
+ * nobody holds are kept while there is room. Then the tenant that has the most gives up its least
+ * recently used, and a plan goes when all who used it have given it up. */
 #ifndef BFLY_DAEMON_MODELS_PLAN_CACHE_H
 #define BFLY_DAEMON_MODELS_PLAN_CACHE_H
 
@@ -11,6 +12,7 @@
 
 #include "core/engine/extractor.h"
 #include "daemon/compute/devices.h"
+#include "daemon/models/compiler.h"
 #include "daemon/models/model.h"
 #include "daemon/ops/log.h"
 
@@ -37,7 +39,8 @@ typedef struct cached_plan {
     int references;
     list link; /* in the cache's `busy` or `idle` */
     memory_claim memory;
-    uv_work_t chore; /* compiling, and in the end destroying */
+    list uses;         /* one for each tenant that it is kept for */
+    compile_task task; /* compiling, and in the end destroying */
 } cached_plan;
 
 typedef struct plan_cache {
@@ -46,6 +49,9 @@ typedef struct plan_cache {
     memory_account account; /* models are charged to it too */
     log_limiter log;
     plan_metrics metrics;
+    compiler compiler;
+    list users;
+    size_t user_count;
     void *tree;
     list busy;
     list idle;          /* least recently used first */
@@ -58,13 +64,19 @@ void plan_cache_init(plan_cache *cache, uv_loop_t *loop, device_set *devices,
                      memory_budget *budget);
 void plan_cache_set_capacity(plan_cache *cache, size_t capacity);
 
-/* Drops the idle plans of one model, or with NULL all idle plans. */
+/* Drops the idle plans of one model. With NULL it closes the cache, which nobody may use any more:
+ * its threads end, and all plans go. */
 void plan_cache_evict(plan_cache *cache, const loaded_model *model);
 
 /* Whether plans in use fill so much of the cache that the rest should be kept for newcomers. */
 bool plan_cache_is_crowded(const plan_cache *cache);
 
-/* A reference to the plan for `key`, which may still be compiling. */
+/* A reference to the plan for `key`, which may still be compiling. One that has not begun to is
+ * dropped with its last reference. */
+bfly_status plan_acquire_for(plan_cache *cache, const plan_key *key, compile_asker asker,
+                             cached_plan **acquired, bfly_error *error);
+
+/* The same for a stream that follows a swap, which is the admin's work. */
 bfly_status plan_acquire(plan_cache *cache, const plan_key *key, cached_plan **acquired,
                          bfly_error *error);
 cached_plan *plan_retain(cached_plan *entry);

@@ -3,9 +3,15 @@
 
 #include "daemon/requests/features.h"
 
-/* The dense matrix can be large, so it is filled off the loop. */
+enum {
+    QUICK_MATRIX_BYTES = 2 * BFLY_MIB
+};
+
+/* The dense matrix can be large, so it is filled in the compiler's turns. */
 typedef struct describe_state {
-    uv_work_t filling;
+    compile_task filling;
+    waiter filled;
+    request *request;
     float *matrix;
 } describe_state;
 
@@ -30,17 +36,22 @@ static bfly_status admit(request *self, const bfly_v1_Request *header, bfly_erro
     return request_reserve(self, sizeof(describe_state), size, false, error);
 }
 
-static void fill(uv_work_t *filling)
+static void fill(compile_task *filling)
 {
-    const request *self = filling->data;
-    bfly_plan_mel_matrix(self->plan->cpu.plan, ((describe_state *)self->state)->matrix);
+    describe_state *state = CONTAINER_OF(filling, describe_state, filling);
+    bfly_plan_mel_matrix(state->request->plan->cpu.plan, state->matrix);
 }
 
-static void answer(uv_work_t *filling, int cancelled)
+static void return_to_shard(compile_task *filling)
 {
-    (void)cancelled;
-    request *self = filling->data;
-    describe_state *state = self->state;
+    describe_state *state = CONTAINER_OF(filling, describe_state, filling);
+    mailbox_post(&state->request->shard->post.mailbox, &state->filled);
+}
+
+static void answer(waiter *filled)
+{
+    describe_state *state = CONTAINER_OF(filled, describe_state, filled);
+    request *self = state->request;
     struct iovec payload = {state->matrix, matrix_size(&self->plan->key.settings)};
     request_send(self, features_describe(self), &payload, state->matrix != NULL);
 }
@@ -48,16 +59,32 @@ static void answer(uv_work_t *filling, int cancelled)
 static bfly_status start(request *self, const bfly_v1_Request *header, bfly_error *error)
 {
     describe_state *state = self->state;
-    state->filling.data = self;
+    state->request = self;
+    state->filled.wake = answer;
     if (!header->body.describe.filters) {
-        answer(&state->filling, 0);
+        answer(&state->filled);
         return BFLY_OK;
     }
-    state->matrix = malloc(matrix_size(&self->plan->key.settings));
+    size_t size = matrix_size(&self->plan->key.settings);
+    state->matrix = malloc(size);
     if (!state->matrix)
         return BFLY_FAIL_MEMORY(error);
-    uv_queue_work(&self->shard->loop, &state->filling, fill, answer);
-    return BFLY_OK;
+    bool is_long = size > QUICK_MATRIX_BYTES;
+    state->filling = (compile_task){.lane = is_long ? COMPILE_SLOW : COMPILE_QUICK,
+                                    .is_long = is_long,
+                                    .run = fill,
+                                    .done = return_to_shard};
+    service_lock(self->service);
+    bfly_status status = compiler_submit(&self->service->plans.compiler, &state->filling,
+                                         features_asker(self), error);
+    service_unlock(self->service);
+    return status;
+}
+
+static void abort_filling(request *self, bfly_status why, bool force)
+{
+    (void)force;
+    features_abort_task(self, &((describe_state *)self->state)->filling, why);
 }
 
 static void release(request *self)
@@ -66,4 +93,4 @@ static void release(request *self)
 }
 
 const request_kind describe_kind = {
-    .name = "describe", .admit = admit, .start = start, .release = release};
+    .name = "describe", .admit = admit, .start = start, .abort = abort_filling, .release = release};

@@ -5,6 +5,7 @@
 #include <stdlib.h>
 
 #include "core/engine/stream.h"
+#include "core/fftw/rows.h"
 #include "daemon/compute/placement.h"
 #include "daemon/requests/uploads.h"
 
@@ -90,7 +91,7 @@ static bfly_status acquire(request *self, const bfly_v1_Features *features,
                               self->session->number, &device, error));
     key.device = (uint32_t)device;
     self->route = placement_demands_gpu(features->device) ? ROUTE_KEY_ONLY : ROUTE_KEY;
-    return plan_acquire(&self->service->plans, &key, &self->plan, error);
+    return plan_acquire_for(&self->service->plans, &key, features_asker(self), &self->plan, error);
 }
 
 bfly_status features_admit(request *self, const bfly_v1_Features *features,
@@ -106,10 +107,23 @@ bfly_status features_admit(request *self, const bfly_v1_Features *features,
     return status == BFLY_OK ? plan_check(self->plan, self->route, error) : status;
 }
 
+void features_abort_task(request *self, compile_task *task, bfly_status why)
+{
+    service_lock(self->service);
+    bool dropped = compiler_cancel(task);
+    service_unlock(self->service);
+    if (!dropped)
+        return;
+    bfly_error error;
+    bfly_error_set(&error, why, "%s while it waited for its turn to compile",
+                   why == BFLY_DEADLINE ? "the deadline passed" : "the request was cancelled");
+    request_fail(self, &error);
+}
+
 static double transform_work(double frames, int32_t n_fft)
 {
-    n_fft = BFLY_MAX(n_fft, BFLY_LEAST_WORK_N_FFT);
-    return frames * n_fft * log2(n_fft);
+    double least = BFLY_LEAST_WORK_N_FFT * log2(BFLY_LEAST_WORK_N_FFT);
+    return frames * fmax(n_fft * log2(n_fft) * bfly_fftw_slowdown(n_fft), least);
 }
 
 double features_work(const bfly_settings *settings, double frames, double conversion_cost)
@@ -127,7 +141,15 @@ bfly_status features_check_size(const shard *owner, const bfly_settings *setting
                          "the result would be %.0f bytes, over the max_payload of %" PRIu64
                          "; send less audio at a time, as a stream, or raise hop",
                          reply_bytes, config->max_payload);
-    if (transform_work(frames, settings->n_fft) > (double)config->max_work)
+    bool is_over = transform_work(frames, settings->n_fft) > (double)config->max_work;
+    if (is_over && bfly_fftw_takes(settings->n_fft))
+        return BFLY_FAIL(error, BFLY_TOO_LARGE,
+                         "%.0f frames of n-fft %d are over the max_work of %" PRIu64
+                         " (frames x n log2 n, x %.1f for this size); send less audio at a time, "
+                         "raise hop, or use an even n-fft with no prime factor above 5",
+                         frames, settings->n_fft, config->max_work,
+                         bfly_fftw_slowdown(settings->n_fft));
+    if (is_over)
         return BFLY_FAIL(error, BFLY_TOO_LARGE,
                          "%.0f frames of n-fft %d are over the max_work of %" PRIu64
                          " (frames x n log2 n); send less audio at a time, or raise hop",

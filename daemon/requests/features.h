@@ -20,10 +20,18 @@ typedef struct feature_input {
     bool shared_in, shared_out;
 } feature_input;
 
+static inline compile_asker features_asker(const request *self)
+{
+    return (compile_asker){self->session->tenant->id, self->session->number};
+}
+
 /* For `admit`: sets the request's plan and route, or returns ADMIT_LATER while a model loads or the
  * plan compiles. */
 bfly_status features_admit(request *self, const bfly_v1_Features *features,
                            const feature_input *input, bfly_error *error);
+
+/* For `abort`: fails the request if its task still waits for the compiler. */
+void features_abort_task(request *self, compile_task *task, bfly_status why);
 
 /* What counts against max_work. */
 double features_work(const bfly_settings *settings, double frames, double conversion_cost);

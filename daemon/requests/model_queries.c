@@ -1,8 +1,10 @@
-/* The requests that read the registry: list, show and export. Each is one errand at the store. */
+/* The requests that read the registry: list, show and export. Each is one errand at the store.
+ * Show then measures the model against FFTW, in the compiler's turns. */
 #include <stdio.h>
 #include <string.h>
 
 #include "core/fftw/accuracy.h"
+#include "daemon/requests/features.h"
 #include "daemon/requests/model_reply.h"
 #include "daemon/requests/store_query.h"
 
@@ -17,6 +19,12 @@ typedef struct query {
     store_version versions[PAGE_VERSIONS]; /* show and export have one */
     size_t version_count;
     bool more;
+
+    /* Show */
+    compile_asker asker;
+    bfly_checkpoint checkpoint; /* until it is counted as the model's */
+    loaded_model *model;
+    compile_task measuring;
     bfly_v1_ModelReport report;
 } query;
 
@@ -125,21 +133,31 @@ static bfly_status report_model(bfly_device *cpu, const bfly_checkpoint *checkpo
 static bfly_status read_show(request *self, store *from, bfly_error *error)
 {
     query *state = self->state;
-    bfly_checkpoint checkpoint;
     BFLY_TRY(store_find(from, &state->name, state->versions, error));
-    BFLY_TRY(model_read(from, state->versions, &checkpoint, error));
-    bfly_device *cpu = pool_device(self->service->devices.pools[DEVICE_CPU]);
-    bfly_status status = report_model(cpu, &checkpoint, &state->report, error);
-    if (checkpoint.training)
-        state->base.payload = (struct iovec){checkpoint.training, strlen(checkpoint.training)};
-    checkpoint.training = NULL;
-    bfly_checkpoint_clear(&checkpoint);
-    return status;
+    BFLY_TRY(model_read(from, state->versions, &state->checkpoint, error));
+    char *training = state->checkpoint.training;
+    state->base.payload = (struct iovec){training, training ? strlen(training) : 0};
+    state->checkpoint.training = NULL;
+    return BFLY_OK;
 }
 
-static void answer_show(request *self)
+static void measure(compile_task *task)
 {
-    const query *state = self->state;
+    query *state = CONTAINER_OF(task, query, measuring);
+    bfly_device *cpu = pool_device(state->base.request->service->devices.pools[DEVICE_CPU]);
+    report_model(cpu, &state->model->checkpoint, &state->report, &state->base.error);
+}
+
+static void answer_show(compile_task *task)
+{
+    query *state = CONTAINER_OF(task, query, measuring);
+    request *self = state->base.request;
+    model_release(state->model);
+    state->model = NULL;
+    if (state->base.error.status != BFLY_OK) {
+        request_fail(self, &state->base.error);
+        return;
+    }
     bfly_v1_Reply *reply = request_reply(self, bfly_v1_Reply_model_report_tag);
     reply->body.model_report = state->report;
     reply->body.model_report.has_version = true;
@@ -147,15 +165,46 @@ static void answer_show(request *self)
     request_send(self, reply, &state->base.payload, 1);
 }
 
+static void start_measuring(request *self)
+{
+    query *state = self->state;
+    state->measuring =
+        (compile_task){.lane = COMPILE_FFTW, .is_long = true, .run = measure, .done = answer_show};
+    bfly_error *error = &state->base.error;
+    if (model_create(&state->checkpoint, state->versions, &self->session->account, &state->model,
+                     error) != BFLY_OK ||
+        compiler_submit(&self->service->plans.compiler, &state->measuring, state->asker, error) !=
+            BFLY_OK)
+        request_fail(self, error);
+}
+
 static bfly_status start_show(request *self, const bfly_v1_Request *header, bfly_error *error)
 {
-    BFLY_TRY(
-        model_parse_stored(header->body.show_model.model, &((query *)self->state)->name, error));
-    return store_query_start(self, read_show, answer_show);
+    query *state = self->state;
+    BFLY_TRY(model_parse_stored(header->body.show_model.model, &state->name, error));
+    state->asker = self->session->protocol->is_admin(self->session)
+                       ? (compile_asker){COMPILE_ADMIN, COMPILE_FOR_REPORTS}
+                       : features_asker(self);
+    return store_query_start(self, read_show, start_measuring);
+}
+
+static void abort_show(request *self, bfly_status why, bool force)
+{
+    (void)force;
+    features_abort_task(self, &((query *)self->state)->measuring, why);
+}
+
+static void release_show(request *self)
+{
+    query *state = self->state;
+    bfly_checkpoint_clear(&state->checkpoint);
+    model_release(state->model);
+    store_query_release(self);
 }
 
 const request_kind show_model_kind = {.name = "show_model",
                                       .flags = REQUEST_ON_SERVICE,
                                       .admit = admit,
                                       .start = start_show,
-                                      .release = store_query_release};
+                                      .abort = abort_show,
+                                      .release = release_show};

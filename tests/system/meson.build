@@ -1,9 +1,11 @@
-# It stands in front of a sanitizer's allocator, so it must not be instrumented itself.
-shared_module(
-  'fault_shim', 'fault_shim.c',
-  override_options: ['b_sanitize=none', 'b_coverage=false'],
-  dependencies: cc.find_library('dl'),
-)
+# They stand in front of a sanitizer's own functions, so they must not be instrumented themselves.
+foreach name : ['fault_shim', 'planner_shim']
+  shared_module(
+    name, name + '.c',
+    override_options: ['b_sanitize=none', 'b_coverage=false'],
+    dependencies: cc.find_library('dl'),
+  )
+endforeach
 
 executable('caller', 'callers/caller.c', dependencies: library_dep)
 

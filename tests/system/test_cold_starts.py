@@ -1,4 +1,4 @@
-"""Requests that wait for a model to load or a plan to compile."""
+"""Requests that wait for a model to load. Those that wait for a plan are in test_compiling.py."""
 
 import contextlib
 import os
@@ -17,7 +17,7 @@ def daemon(start_daemon):
 
 @contextlib.contextmanager
 def nothing_loads(daemon):
-    """Keeps the one thread that loads and compiles busy, reading a pipe as the configuration."""
+    """Keeps the one thread that loads models busy, reading a pipe as the configuration."""
     daemon.config_path.unlink()
     os.mkfifo(daemon.config_path)
     with daemon.connect() as admin:
@@ -31,7 +31,7 @@ def send(client, wanted, **fields):
     return client.send(CLIP.tobytes(), compute=compute_body(CLIP, wanted), **fields)
 
 
-@pytest.mark.parametrize("model", ["", "m@1", "absent"])
+@pytest.mark.parametrize("model", ["m@1", "absent"])
 def test_a_deadline_ends_the_wait_and_the_connection_carries_on(daemon, client, model):
     for seed in (1, 2):
         client.import_model("m", checkpoint(seed)).ok()
@@ -47,18 +47,3 @@ def test_a_deadline_ends_the_wait_and_the_connection_carries_on(daemon, client, 
             leaving.receive(send(leaving, wanted, deadline_ms=1)).expect(pb.STATUS_DEADLINE)
     assert_serves(client, "m@1", seed=1)
     daemon.wait_for_report(lambda report: report.requests_in_flight == 1)
-
-
-def test_plans_that_nobody_waits_for_are_not_compiled(daemon, client):
-    shared = features("kaldi", settings="fmax=7000")
-    with nothing_loads(daemon):
-        patient = send(client, shared)
-        daemon.wait_for_report(lambda report: report.plans == 1)
-        leaving = [daemon.connect() for _ in range(20)]
-        for index, each in enumerate(leaving):
-            send(each, features("kaldi", settings=f"fmax={7000 + index}"))
-        daemon.wait_for_report(lambda report: report.plans == 20)
-        for each in leaving:
-            each.close()
-        daemon.wait_for_report(lambda report: (report.plans, report.requests_in_flight) == (1, 3))
-    assert client.receive(patient).array().shape == (4, 80)

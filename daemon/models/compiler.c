@@ -1,0 +1,297 @@
+#include "daemon/models/compiler.h"
+
+#include <sched.h>
+#include <stdlib.h>
+#include <sys/resource.h>
+
+enum {
+    LOW_NICENESS = 10 /* a tenth of a core that something else wants too */
+};
+
+/* ---- Running ---- */
+
+/* On Linux both calls affect only this thread. If they are refused, it runs as it is. */
+static void run_lowered(void *argument)
+{
+    const compile_thread *self = argument;
+    if (self->priority == PRIORITY_IDLE)
+        sched_setscheduler(0, SCHED_IDLE, &(struct sched_param){0});
+    else
+        setpriority(PRIO_PROCESS, 0, getpriority(PRIO_PROCESS, 0) + LOW_NICENESS);
+    self->task->run(self->task);
+}
+
+/* A thread cannot raise its priority again, so each lowered task gets a new one. */
+static void run_task(compile_thread *self)
+{
+    compile_task *task = self->task;
+    uint64_t begun_ns = uv_hrtime();
+    uv_thread_t lowered;
+    if (self->priority != PRIORITY_USUAL && uv_thread_create(&lowered, run_lowered, self) == 0)
+        uv_thread_join(&lowered);
+    else
+        task->run(task);
+    if (task->finish)
+        task->finish(task);
+    task->run_ns = uv_hrtime() - begun_ns;
+}
+
+static void run_thread(void *argument)
+{
+    compile_thread *self = argument;
+    pthread_setname_np(pthread_self(), "bflyd-compiler");
+    for (uv_sem_wait(&self->woken); atomic_exchange(&self->has_task, false);
+         uv_sem_wait(&self->woken)) {
+        run_task(self);
+        mailbox_post(&self->owner->mailbox, &self->ended);
+    }
+}
+
+/* Only an idle thread gives up its core the moment that a loop wants it. But it gets next to no
+ * time while every core is busy, and may hold the FFTW lane meanwhile. So that is kept for when
+ * calls are live, which is also when bulk work leaves a core free. */
+static compile_priority priority_of(const compiler *self, const compile_task *task,
+                                    const compile_queue *queue)
+{
+    if (!task->is_long || queue->tenant_id == COMPILE_ADMIN)
+        return PRIORITY_USUAL;
+    return self->has_live_calls && self->has_live_calls(self) ? PRIORITY_IDLE : PRIORITY_LOW;
+}
+
+/* ---- Queues ---- */
+
+static void free_if_unused(compile_queue *queue)
+{
+    if (queue->tenant_id == COMPILE_ADMIN || queue->is_running || !list_is_empty(&queue->claims))
+        return;
+    list_remove(&queue->link);
+    free(queue);
+}
+
+static compile_queue *find_or_add_queue(compile_lane_state *lane, uint64_t tenant_id)
+{
+    LIST_EACH (link, &lane->turns)
+        if (CONTAINER_OF(link, compile_queue, link)->tenant_id == tenant_id)
+            return CONTAINER_OF(link, compile_queue, link);
+    compile_queue *queue = malloc(sizeof *queue);
+    if (!queue)
+        return NULL;
+    *queue = (compile_queue){.tenant_id = tenant_id};
+    list_init(&queue->claims);
+    list_append(&lane->turns, &queue->link);
+    return queue;
+}
+
+static void drop_claims(compile_task *task)
+{
+    for (compile_claim *claim = &task->claim, *next; claim; claim = next) {
+        next = claim->next;
+        list_remove(&claim->link);
+        free_if_unused(claim->queue);
+        if (claim != &task->claim)
+            free(claim);
+    }
+    task->claim = (compile_claim){0};
+}
+
+/* The session whose task this is goes behind the tenant's others. */
+static compile_task *take_task(compile_queue *queue)
+{
+    const compile_claim *first = CONTAINER_OF(queue->claims.next, compile_claim, link);
+    compile_task *task = first->task;
+    list later;
+    list_init(&later);
+    LIST_EACH (link, &queue->claims) {
+        if (CONTAINER_OF(link, compile_claim, link)->session == first->session) {
+            list_remove(link);
+            list_append(&later, link);
+        }
+    }
+    list_splice(&queue->claims, &later);
+    queue->is_running = true;
+    drop_claims(task);
+    return task;
+}
+
+static compile_queue *next_queue(compile_lane_state *lane)
+{
+    LIST_EACH (link, &lane->turns) {
+        compile_queue *queue = CONTAINER_OF(link, compile_queue, link);
+        if (!queue->is_running && !list_is_empty(&queue->claims))
+            return queue;
+    }
+    return NULL;
+}
+
+/* ---- Turns ---- */
+
+static void end_turn(waiter *ended);
+
+static int add_thread(compiler *self, compile_lane_state *lane)
+{
+    compile_thread *added = &lane->threads[lane->thread_count];
+    *added = (compile_thread){.owner = self, .ended.wake = end_turn};
+    int failure = uv_sem_init(&added->woken, 0);
+    if (!failure && (failure = uv_thread_create(&added->thread, run_thread, added)))
+        uv_sem_destroy(&added->woken);
+    lane->thread_count += !failure;
+    return failure;
+}
+
+static compile_thread *find_free_thread(compiler *self, compile_lane_state *lane)
+{
+    for (size_t i = 0; i < lane->thread_count; i++)
+        if (!lane->threads[i].task)
+            return &lane->threads[i];
+    size_t most = lane == &self->lanes[COMPILE_FFTW] ? 1 : COMPILE_LANE_THREADS;
+    if (lane->thread_count == most || add_thread(self, lane))
+        return NULL;
+    return &lane->threads[lane->thread_count - 1];
+}
+
+static void start_turns(compiler *self, compile_lane_state *lane)
+{
+    for (compile_queue *queue; !self->is_stopped && (queue = next_queue(lane));) {
+        compile_thread *thread = find_free_thread(self, lane);
+        if (!thread)
+            return;
+        thread->queue = queue;
+        thread->task = take_task(queue);
+        thread->priority = priority_of(self, thread->task, queue);
+        thread->has_task = true;
+        uv_sem_post(&thread->woken);
+    }
+}
+
+static compile_lane_state *lane_of(compiler *self, const compile_task *task, uint64_t tenant_id)
+{
+    /* The slow lane's threads may both be waiting for a core. */
+    bool overtakes = task->lane == COMPILE_SLOW && task->is_long && tenant_id == COMPILE_ADMIN;
+    return &self->lanes[overtakes ? COMPILE_QUICK : task->lane];
+}
+
+static void end_turn(waiter *ended)
+{
+    compile_thread *thread = CONTAINER_OF(ended, compile_thread, ended);
+    compiler *self = thread->owner;
+    compile_task *task = thread->task;
+    compile_queue *queue = thread->queue;
+    compile_lane_state *lane = lane_of(self, task, queue->tenant_id);
+    /* While the thread is still taken, so that what this submits has its place in the order. */
+    task->done(task);
+    thread->task = NULL;
+    queue->is_running = false;
+    if (queue->tenant_id != COMPILE_ADMIN) {
+        list_remove(&queue->link);
+        list_append(&lane->turns, &queue->link);
+    }
+    free_if_unused(queue);
+    start_turns(self, lane);
+}
+
+static bfly_status add_claim(compiler *self, compile_task *task, compile_asker asker,
+                             compile_claim *claim, bfly_error *error)
+{
+    compile_lane_state *lane = lane_of(self, task, asker.tenant_id);
+    int failure = lane->thread_count || self->is_stopped ? 0 : add_thread(self, lane);
+    if (failure)
+        return BFLY_FAIL(error, BFLY_SYSTEM, "cannot start a thread to compile on: %s",
+                         uv_strerror(failure));
+    compile_queue *queue = find_or_add_queue(lane, asker.tenant_id);
+    if (!queue)
+        return BFLY_FAIL_MEMORY(error);
+    *claim = (compile_claim){.task = task, .queue = queue, .session = asker.session};
+    list_append(&queue->claims, &claim->link);
+    return BFLY_OK;
+}
+
+bfly_status compiler_submit(compiler *self, compile_task *task, compile_asker asker,
+                            bfly_error *error)
+{
+    BFLY_TRY(add_claim(self, task, asker, &task->claim, error));
+    start_turns(self, lane_of(self, task, asker.tenant_id));
+    return BFLY_OK;
+}
+
+bfly_status compiler_join(compiler *self, compile_task *task, compile_asker asker,
+                          bfly_error *error)
+{
+    if (!task->claim.queue)
+        return BFLY_OK;
+    /* A tenant's sessions wait for one plan each, so the first to ask is the first in turn. The
+     * admin's do not. */
+    for (const compile_claim *claim = &task->claim; claim; claim = claim->next)
+        if (claim->queue->tenant_id == asker.tenant_id &&
+            (asker.tenant_id != COMPILE_ADMIN || claim->session == asker.session))
+            return BFLY_OK;
+
+    compile_claim *claim = malloc(sizeof *claim);
+    bfly_status status =
+        claim ? add_claim(self, task, asker, claim, error) : BFLY_FAIL_MEMORY(error);
+    if (status != BFLY_OK) {
+        free(claim);
+        return status;
+    }
+    claim->next = task->claim.next;
+    task->claim.next = claim;
+    start_turns(self, lane_of(self, task, asker.tenant_id));
+    return BFLY_OK;
+}
+
+bool compiler_cancel(compile_task *task)
+{
+    if (!task->claim.queue)
+        return false;
+    drop_claims(task);
+    return true;
+}
+
+/* ---- Starting and stopping ---- */
+
+static void on_mail(uv_async_t *bell)
+{
+    mailbox_deliver(CONTAINER_OF(bell, mailbox, bell));
+}
+
+void compiler_init(compiler *self, uv_loop_t *loop)
+{
+    *self = (compiler){0};
+    /* This cannot fail, as all of a loop's bells share the descriptor that it was made with. */
+    mailbox_init(&self->mailbox, loop, on_mail);
+    for (size_t i = 0; i < COMPILE_LANE_COUNT; i++) {
+        compile_lane_state *lane = &self->lanes[i];
+        list_init(&lane->turns);
+        list_init(&lane->admin.claims);
+        list_append(&lane->turns, &lane->admin.link);
+    }
+}
+
+static bool run_one_here(compiler *self)
+{
+    for (size_t i = 0; i < COMPILE_LANE_COUNT; i++) {
+        compile_queue *queue = next_queue(&self->lanes[i]);
+        if (queue) {
+            compile_thread here = {.owner = self, .task = take_task(queue), .queue = queue};
+            run_task(&here);
+            end_turn(&here.ended);
+            return true;
+        }
+    }
+    return false;
+}
+
+void compiler_stop(compiler *self)
+{
+    self->is_stopped = true;
+    for (size_t i = 0; i < COMPILE_LANE_COUNT; i++) {
+        for (compile_lane_state *lane = &self->lanes[i]; lane->thread_count;) {
+            compile_thread *each = &lane->threads[--lane->thread_count];
+            uv_sem_post(&each->woken);
+            uv_thread_join(&each->thread);
+            uv_sem_destroy(&each->woken);
+        }
+    }
+    mailbox_deliver(&self->mailbox);
+    while (run_one_here(self))
+        continue;
+}

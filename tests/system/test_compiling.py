@@ -1,0 +1,174 @@
+"""Compiling takes turns and can be cancelled, and tenants share the cache of plans."""
+
+import os
+
+import pytest
+from harness.checkpoints import assert_serves, checkpoint
+from harness.keys import write_key
+from harness.limits import assert_refused
+from harness.planner import Planner
+from harness.wire import features, noise_clip, pb
+
+PRIMES = [11, 13, 17, 19, 23, 29, 31, 37]
+CLIP = noise_clip(800)
+
+
+@pytest.fixture
+def keys(home):
+    return [write_key(home / f"{index}.key") for index in range(2)]
+
+
+@pytest.fixture
+def planner(home, start_daemon):
+    """It comes after start_daemon, so that it lets go before the daemon is stopped."""
+    with Planner(home) as gate:
+        yield gate
+
+
+@pytest.fixture
+def daemon(start_daemon, planner, keys):
+    return start_daemon(env=planner.env, tcp=True, key=keys)
+
+
+def sized(n_fft, **fields):
+    return features("", [pb.OUTPUT_SPECTRUM], settings=f"n-fft={n_fft}", **fields)
+
+
+def describe(client, wanted, **fields):
+    return client.send(describe={"features": wanted, "rate": 16000}, **fields)
+
+
+def queue(daemon, key, *sizes):
+    """Describes each size on a new connection, and returns those once they all wait, in order."""
+    clients = []
+    for size in sizes:
+        plans = daemon.wait_for_report(lambda _: True).plans
+        clients.append(daemon.connect(key=key))
+        describe(clients[-1], sized(size))
+        daemon.wait_for_report(lambda report, plans=plans: report.plans > plans)
+    return clients
+
+
+def test_nothing_else_waits_for_the_planner(start_daemon, planner, keys, loops):
+    daemon = start_daemon(env=planner.env, tcp=True, key=keys, max_cached_plans=1)
+    admin, neighbour = daemon.connect(), daemon.connect(key=keys[1])
+    for seed in (1, 2):
+        admin.import_model("m", checkpoint(seed)).ok()
+    opening = neighbour.send(
+        open_stream={
+            "stream": 1,
+            "features": sized(7),
+            "audio": {"format": pb.FORMAT_F32, "rate": 16000},
+        }
+    )
+    planner.hold_next()
+    planner.let_go()
+    neighbour.streams[1] = neighbour.receive(opening).ok().description
+    flood = [daemon.connect(key=keys[0]) for _ in PRIMES]
+    for each, size in zip(flood, PRIMES, strict=True):
+        describe(each, sized(size))
+    planner.hold_next()
+    daemon.wait_for_report(lambda report: report.requests_in_flight == len(flood) + 1)
+
+    showing = neighbour.send(show_model={"model": "m"})
+    for each in (neighbour, daemon.connect(key=keys[0])):
+        assert each.mel(CLIP).shape == (3, 80)
+        each.receive(describe(each, sized(32768))).ok()
+    assert neighbour.call(describe={"features": features("whisper"), "filters": True}).ok().payload
+    neighbour.push(1, CLIP, close=True).ok()  # its plan is now to be destroyed
+    admin.call(rollback_model={"model": "m"}).ok()
+    assert_serves(neighbour, "m", seed=1)
+
+    planner.close()
+    assert neighbour.receive(showing).ok().model_report.forward_error > 0
+    assert [each.receive().ok().description.n_fft for each in flood] == PRIMES
+
+
+def test_tenants_take_turns(daemon, planner, keys):
+    queue(daemon, keys[0], 11, 13, 17, 19)
+    queue(daemon, keys[1], 23, 29)
+    assert [planner.hold_next().size for _ in range(6)] == [11, 23, 13, 29, 17, 19]
+
+
+def test_a_plan_that_two_want_takes_the_earlier_turn(daemon, planner, keys):
+    queue(daemon, keys[0], 11, 13, 17, 19)
+    neighbour = daemon.connect(key=keys[1])
+    asked = describe(neighbour, sized(19))
+    daemon.wait_for_report(lambda report: report.requests_in_flight == 6)
+    assert [planner.hold_next().size for _ in range(3)] == [11, 19, 13]
+    neighbour.receive(asked).ok()
+
+
+def test_long_compilations_give_way_to_other_threads(daemon, client, planner):
+    usual = os.getpriority(os.PRIO_PROCESS, daemon.process.pid)
+    other = daemon.connect()
+    describe(other, sized(4093))
+    assert planner.hold_next() == (4093, os.SCHED_OTHER, min(usual + 10, 19))
+    describe(other, sized(11))
+    assert planner.hold_next() == (11, os.SCHED_OTHER, usual)
+
+    # A call is live only for a moment after each chunk, which a busy machine may miss.
+    client.open_stream(1, features("kaldi")).ok()
+    for size in range(4099, 4299, 10):
+        describe(daemon.connect(), sized(size))
+        client.push(1, CLIP[:320]).ok()
+        if planner.hold_next().policy == os.SCHED_IDLE:
+            return
+    pytest.fail("nothing was compiled at idle priority beside a call")
+
+
+def test_plans_that_nobody_waits_for_are_not_compiled(daemon, planner):
+    _, leaving, sharing = queue(daemon, None, 11, 13, 17)
+    patient, hasty = daemon.connect(), daemon.connect()
+    asked = describe(patient, sized(17))
+    daemon.wait_for_report(lambda report: report.requests_in_flight == 5)
+    hasty.receive(describe(hasty, sized(19), deadline_ms=1)).expect(pb.STATUS_DEADLINE, "ready")
+    leaving.close()
+    sharing.close()
+    daemon.wait_for_report(lambda report: (report.plans, report.requests_in_flight) == (2, 3))
+    describe(hasty, sized(23))
+    assert [planner.hold_next().size for _ in range(3)] == [11, 17, 23]
+    patient.receive(asked).ok()
+
+
+def test_a_report_that_waits_for_the_planner_ends_at_its_deadline(daemon, client, planner):
+    client.import_model("m", checkpoint(1)).ok()
+    queue(daemon, None, 11)
+    planner.hold_next()
+    client.call(show_model={"model": "m"}, deadline_ms=1).expect(pb.STATUS_DEADLINE, "turn")
+
+
+@pytest.mark.parametrize(
+    ("limit", "n_fft"), [({"max_cached_plans": 6}, 512), ({"memory_limit": "16MiB"}, 16384)]
+)
+def test_one_tenants_plans_do_not_flush_anothers(start_daemon, planner, keys, limit, n_fft):
+    daemon = start_daemon(env=planner.env, tcp=True, key=keys, **limit)
+    greedy, neighbour = (daemon.connect(key=key) for key in keys)
+    for size in (11, 13):
+        asked = describe(neighbour, sized(size))
+        planner.hold_next()
+        planner.let_go()
+        neighbour.receive(asked).ok()
+    greedy.receive(describe(greedy, sized(13))).ok()
+    for hop in range(1, 21):
+        greedy.receive(describe(greedy, sized(f"{n_fft} hop={hop}"))).ok()
+    assert greedy.report().plans < 12
+
+    # Nor do plans that only wait. With the planner held, no lost plan could come back.
+    for size in PRIMES[2:]:
+        describe(daemon.connect(key=keys[0]), sized(size))
+    planner.hold_next()
+    daemon.wait_for_report(lambda report: report.requests_in_flight == len(PRIMES[2:]) + 1)
+    for size in (11, 13, 11):
+        neighbour.receive(describe(neighbour, sized(size), deadline_ms=1)).ok()
+
+
+@pytest.mark.parametrize(
+    ("n_fft", "taken", "refused"),
+    [(1000, 1000, 1100), (882, 500, 1000), (1021, 25, 50), (127, 300, 600)],
+)
+def test_max_work_weighs_a_size_by_its_factors(start_daemon, n_fft, taken, refused):
+    client = start_daemon(max_work=1000 * 1024 * 10).connect()
+    wanted = features("", [pb.OUTPUT_PSD], settings=f"n-fft={n_fft} hop=1")
+    client.compute(noise_clip(n_fft - 1 + taken), wanted).ok()
+    assert_refused(client.compute(noise_clip(n_fft - 1 + refused), wanted), "max_work")

@@ -10,8 +10,12 @@
 #include "core/backend.h"
 #include "core/train/step.h"
 
-/* The number of GPUs. If it is 0, `why_none` (which may be NULL) says whether this build lacks
- * CUDA, or this machine a driver or a GPU. */
+/* The number of GPUs. If it is 0, `why_none` (which may be NULL) gives the cause and any remedy,
+ * with the status:
+ *
+ *     BFLY_NOT_FOUND     this machine has no driver
+ *     BFLY_UNSUPPORTED   it has one, but this build lacks CUDA
+ *     BFLY_UNAVAILABLE   its driver cannot be used, or finds no GPU */
 size_t bfly_cuda_count(bfly_error *why_none);
 
 /* Opens the device "cuda:INDEX". One that is missing or too old is BFLY_UNSUPPORTED. */

@@ -1,12 +1,20 @@
 /* What gpu/cuda.h does in a build without the CUDA toolkit. */
 #include "gpu/cuda.h"
 
+#include <dlfcn.h>
+
+#include "gpu/library.h"
+
 static const char reason[] =
     "this bfly was built without CUDA; rebuild it with nvcc on the PATH and -Dcuda=enabled";
 
 size_t bfly_cuda_count(bfly_error *why_none)
 {
-    bfly_error_set(why_none, BFLY_UNSUPPORTED, "%s", reason);
+    void *library = NULL;
+    bool is_absent = bfly_cuda_library_open(&library, NULL) == BFLY_NOT_FOUND;
+    if (library)
+        dlclose(library);
+    bfly_error_set(why_none, is_absent ? BFLY_NOT_FOUND : BFLY_UNSUPPORTED, "%s", reason);
     return 0;
 }
 

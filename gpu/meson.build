@@ -17,10 +17,11 @@ if have_cuda
 endif
 summary('CUDA backend', have_cuda, bool_yn: true)
 
+gpu_dependencies = [train_dep, cc.find_library('dl', required: false)]
 if not have_cuda
   gpu_dep = declare_dependency(
-    link_with: static_library('gpu', 'disabled.c', dependencies: train_dep),
-    dependencies: train_dep,
+    link_with: static_library('gpu', 'disabled.c', 'library.c', dependencies: gpu_dependencies),
+    dependencies: gpu_dependencies,
   )
   subdir_done()
 endif
@@ -75,7 +76,6 @@ foreach source, arguments : modules
   )
 endforeach
 
-gpu_dependencies = [train_dep, cc.find_library('dl', required: false)]
 gpu_dep = declare_dependency(
   link_with: static_library(
     'gpu', images,
@@ -91,6 +91,7 @@ gpu_dep = declare_dependency(
     'backend/twiddles.c',
     'driver/driver.c',
     'driver/gpu.c',
+    'library.c',
     'train/device.c',
     'train/stepper.c',
     dependencies: [gpu_dependencies, cuda_headers_dep],

@@ -63,12 +63,32 @@ static bfly_status start_gpu(device_set *devices, size_t index, bfly_error *erro
     return BFLY_OK;
 }
 
+/* The log has every cause, and the status the first. */
+static void note_unusable(device_set *devices, const char *what)
+{
+    bfly_error note;
+    bfly_error_set(&note, BFLY_UNAVAILABLE, "cannot use %s: %s", what, devices->why_no_gpu.message);
+    log_warning("%s", note.message);
+    if (!devices->unusable[0])
+        bfly_text_copy(devices->unusable, sizeof devices->unusable, note.message);
+}
+
 void devices_start_gpus(device_set *devices)
 {
-    size_t count = devices->gpus ? devices->gpus->count(&devices->why_no_gpu) : 0;
-    for (size_t index = 0; index < count && devices->count < MAX_DEVICES; index++)
-        if (start_gpu(devices, index, &devices->why_no_gpu) != BFLY_OK)
-            log_warning("cannot use GPU %zu: %s", index, devices->why_no_gpu.message);
+    if (!devices->gpus)
+        return;
+    bfly_error *cause = &devices->why_no_gpu;
+    size_t count = devices->gpus->count(cause);
+    if (count == 0 && cause->status == BFLY_UNSUPPORTED)
+        log_info("this machine has an NVIDIA driver, but %s", cause->message);
+    else if (count == 0 && cause->status != BFLY_NOT_FOUND)
+        note_unusable(devices, "any GPU");
+    for (size_t index = 0; index < count && devices->count < MAX_DEVICES; index++) {
+        char name[32];
+        snprintf(name, sizeof name, "GPU %zu", index);
+        if (start_gpu(devices, index, cause) != BFLY_OK)
+            note_unusable(devices, name);
+    }
     devices->gpus = NULL;
 }
 

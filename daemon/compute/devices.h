@@ -12,7 +12,7 @@ enum {
     MAX_DEVICES = METRICS_MAX_DEVICES,
 };
 
-/* Where GPUs come from. */
+/* Where GPUs come from. The calls are as in gpu/cuda.h. */
 typedef struct gpu_source {
     size_t (*count)(bfly_error *why_none);
     bfly_status (*open)(size_t index, bfly_device **device, bfly_error *error);
@@ -39,7 +39,8 @@ typedef struct device_set {
 bfly_status devices_start(device_set *devices, size_t cpu_workers, const gpu_source *gpus,
                           bfly_error *error);
 
-/* Starts a pool for each GPU that works, the first time. It blocks while the driver loads. */
+/* Starts a pool for each GPU that works, the first time. It blocks while the driver loads.
+ * A driver or a GPU that is there but does not work is logged, and noted in `unusable`. */
 void devices_start_gpus(device_set *devices);
 
 void devices_stop(device_set *devices);

@@ -51,8 +51,8 @@ typedef struct bfly_cuda_driver {
     int device_count; /* at least 1 */
 } bfly_cuda_driver;
 
-/* Loads and starts the driver, which then stays for the life of the process. BFLY_UNSUPPORTED if
- * there is none, it is too old for our kernels, or it finds no GPU. */
+/* Loads and starts the driver, which then stays for the life of the process. BFLY_NOT_FOUND if
+ * there is none. BFLY_UNAVAILABLE if it is broken or too old for our kernels, or finds no GPU. */
 bfly_status bfly_cuda_driver_load(bfly_cuda_driver *driver, bfly_error *error);
 
 const char *bfly_cuda_result_text(const bfly_cuda_driver *driver, CUresult result);

@@ -82,7 +82,9 @@ static bfly_status read_properties(bfly_gpu *gpu, bfly_error *error)
 bfly_status bfly_gpu_open(bfly_gpu *gpu, size_t index, bfly_error *error)
 {
     *gpu = (bfly_gpu){.index = index};
-    BFLY_TRY(bfly_cuda_driver_load(&gpu->driver, error));
+    bfly_error cause;
+    if (bfly_cuda_driver_load(&gpu->driver, &cause) != BFLY_OK)
+        return BFLY_FAIL(error, BFLY_UNSUPPORTED, "%s", cause.message);
     if (index >= (size_t)gpu->driver.device_count)
         return BFLY_FAIL(error, BFLY_UNSUPPORTED, "there is no cuda:%zu; the last GPU is cuda:%d",
                          index, gpu->driver.device_count - 1);

@@ -4,7 +4,10 @@
 #include <math.h>
 #include <signal.h>
 #include <stdlib.h>
+#include <string.h>
 #include <time.h>
+
+#define STOPPED "the daemon stopped"
 
 static void save(training_job *self);
 
@@ -78,13 +81,18 @@ static void have_left(training_job *self)
 
 static void judge_exit(training_job *self)
 {
-    const bfly_error *outcome = &self->process.error;
+    const job_process *process = &self->process;
+    const bfly_error *outcome = &process->error;
+    self->row.crashes += process->crashed;
     if (outcome->status == BFLY_OK)
         leave(self, JOB_DONE, "");
     else if (self->cancel_reason)
         leave(self, JOB_CANCELLED, self->cancel_reason);
+    else if (process->interrupted)
+        leave(self, JOB_QUEUED,
+              process->crashed || !self->context->stopping ? outcome->message : STOPPED);
     else
-        leave(self, self->process.interrupted ? JOB_QUEUED : JOB_FAILED, outcome->message);
+        leave(self, JOB_FAILED, outcome->message);
 }
 
 /* ---- Working ---- */
@@ -137,7 +145,7 @@ static void have_started(training_job *self)
     } else if (self->save.error.status != BFLY_OK) {
         leave(self, JOB_FAILED, self->save.error.message);
     } else if (self->context->stopping) {
-        leave(self, JOB_QUEUED, "the daemon stopped");
+        leave(self, JOB_QUEUED, STOPPED);
     } else {
         self->stage = STAGE_WORKING;
         self->process = (job_process){
@@ -150,10 +158,11 @@ static void have_started(training_job *self)
 void job_begin(training_job *self)
 {
     store_job *row = &self->row;
-    if (row->started && row->resumes >= BFLY_MAX_JOB_RESUMES) {
-        bfly_error cause;
-        bfly_error_set(&cause, BFLY_SYSTEM, "it was resumed %d times and interrupted again: %s",
-                       row->resumes, row->message[0] ? row->message : "the daemon was killed");
+    bfly_error cause = {0};
+    if (row->crashes > BFLY_MAX_JOB_RESUMES) {
+        bfly_error_set(&cause, BFLY_SYSTEM,
+                       "it was resumed %d times after a crash or a stall, and then: %s",
+                       BFLY_MAX_JOB_RESUMES, row->message);
         leave(self, JOB_FAILED, cause.message);
         return;
     }
@@ -166,7 +175,9 @@ void job_begin(training_job *self)
     log_info("job %" PRId64 " %s: %s, for the model %s", row->id,
              row->resumes ? "resumes" : "starts", row->kind, row->name);
     row->state = JOB_RUNNING;
-    row->message[0] = '\0';
+    if (row->crashes && row->message[0] && strcmp(row->message, STOPPED) != 0)
+        bfly_error_set(&cause, BFLY_SYSTEM, "resumed, since %s", row->message);
+    bfly_text_copy(row->message, sizeof row->message, cause.message);
     self->stage = STAGE_STARTING;
     save(self);
 }

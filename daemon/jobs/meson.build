@@ -13,4 +13,5 @@ daemon_sources += files(
   'queue.c',
   'spec.c',
   'spool.c',
+  'stall.c',
 )

@@ -3,14 +3,24 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
+#include <pthread.h>
 #include <signal.h>
 #include <spawn.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "daemon/ops/log.h"
 #include "daemon/store/job_files.h"
+
+enum {
+    LOOK_MS = 1000,
+    LOOKS_PER_TIMEOUT = 10, /* at least */
+    DYING_MS = 3000,
+    NOTABLE_SILENCE_MS = 2000,
+};
 
 typedef struct outgoing {
     uv_write_t write;
@@ -25,6 +35,7 @@ static job_process *process_of(errand *chore)
 
 void process_signal(job_process *self, int number)
 {
+    self->killed |= number == SIGKILL;
     if (self->id_in_system) {
         kill(self->id_in_system, number);
         kill(self->id_in_system, SIGCONT); /* a stopped process would never take SIGTERM */
@@ -35,17 +46,15 @@ void process_signal(job_process *self, int number)
 
 /* ---- Ending ---- */
 
-static void run_reap(errand *chore)
-{
-    job_process *self = process_of(chore);
-    while (waitpid(self->spawned, &self->wait_status, 0) < 0 && errno == EINTR)
-        continue;
-}
-
 static void explain_exit(job_process *self)
 {
     int status = self->wait_status;
-    if (WIFSIGNALED(status)) {
+    bool by_us = self->killed && WIFSIGNALED(status) && WTERMSIG(status) == SIGKILL;
+    if (self->stalled) {
+        bfly_error_set(&self->error, BFLY_SYSTEM,
+                       "it made no progress within job_stall_timeout; its process was %s",
+                       self->meter.activity);
+    } else if (WIFSIGNALED(status)) {
         bfly_error_set(&self->error, BFLY_SYSTEM, "its process was ended by signal %d (%s)",
                        WTERMSIG(status), strsignal(WTERMSIG(status)));
     } else if (WEXITSTATUS(status) == JOB_EXIT_MEMORY) {
@@ -58,23 +67,39 @@ static void explain_exit(job_process *self)
                        WEXITSTATUS(status));
     }
     self->interrupted = self->error.status == BFLY_SYSTEM;
+    self->crashed = self->interrupted && (self->stalled || !by_us);
 }
 
-static void end_reap(errand *chore)
+static void on_timer_closed(uv_handle_t *timer)
 {
-    job_process *self = process_of(chore);
+    job_process *self = timer->data;
     if (!self->has_outcome)
         explain_exit(self);
     self->exited(self);
+}
+
+static void finish(job_process *self)
+{
+    self->id_in_system = 0; /* once it is reaped, the id may become another's */
+    uv_close((uv_handle_t *)&self->timer, on_timer_closed);
+}
+
+static void look(uv_timer_t *timer);
+
+static void look_after(job_process *self, uint64_t interval_ms)
+{
+    uint64_t timeout_ms = self->context->config->job_stall_timeout_ms;
+    uint64_t longest_ms = timeout_ms ? BFLY_MAX(timeout_ms / LOOKS_PER_TIMEOUT, 1) : LOOK_MS;
+    self->interval_ms = BFLY_MIN(BFLY_MIN(interval_ms, longest_ms), LOOK_MS);
+    uv_timer_start(&self->timer, look, self->interval_ms, 0);
 }
 
 static void on_closed(uv_handle_t *channel)
 {
     job_process *self = channel->data;
     free(self->payload);
-    self->id_in_system = 0; /* once it is reaped, the id may become another's */
-    self->errand = (errand){.run = run_reap, .end = end_reap};
-    errands_add(self->errands, &self->errand);
+    self->hung_up = true;
+    look_after(self, 0);
 }
 
 static void hang_up(job_process *self)
@@ -91,6 +116,89 @@ static void give_up(job_process *self, const char *cause)
     hang_up(self);
 }
 
+/* ---- Watching ---- */
+
+static void *reap_late(void *process)
+{
+    while (waitpid(*(pid_t *)process, NULL, 0) < 0 && errno == EINTR)
+        continue;
+    free(process);
+    return NULL;
+}
+
+/* SIGKILL does not end a process that is stuck in a driver, but it will run no more of our code.
+ * Without a thread to wait for it, it would merely stay a zombie. */
+static void leave_behind(job_process *self)
+{
+    log_warning("process %d of a job was killed, but has not ended; going on without it",
+                self->spawned);
+    pid_t *process = malloc(sizeof *process);
+    pthread_t thread;
+    if (process)
+        *process = self->spawned;
+    if (process && pthread_create(&thread, NULL, reap_late, process) == 0)
+        pthread_detach(thread);
+    else
+        free(process);
+    self->wait_status = W_EXITCODE(0, SIGKILL);
+    finish(self);
+}
+
+static void check_for_stall(job_process *self)
+{
+    job_context *context = self->context;
+    if (self->awaits_answer || context->stopping)
+        return;
+    stall_check(&self->meter, self->spawned, self->interval_ms);
+    uint64_t timeout_ms = context->config->job_stall_timeout_ms;
+    if (!timeout_ms || self->meter.stalled_ms < timeout_ms)
+        return;
+    char name[32] = "a job's submission";
+    if (self->task == TASK_TRAIN)
+        snprintf(name, sizeof name, "job %" PRId64, self->id);
+    log_warning("%s has made no progress for %g s, and its process is %s; killing process %d", name,
+                (double)timeout_ms / 1000, self->meter.activity, self->spawned);
+    context->metrics->job_stalls++;
+    self->stalled = true;
+    process_signal(self, SIGKILL);
+}
+
+/* It is reaped only after its last message has been read, and by polling, since a process can hang
+ * even as it exits. */
+static void look(uv_timer_t *timer)
+{
+    job_process *self = timer->data;
+    if (self->hung_up && waitpid(self->spawned, &self->wait_status, WNOHANG) != 0) {
+        finish(self);
+        return;
+    }
+    if (self->killed)
+        self->dying_ms += self->interval_ms;
+    else
+        check_for_stall(self);
+
+    if (self->dying_ms <= DYING_MS) {
+        look_after(self, self->hung_up ? self->interval_ms + self->interval_ms / 4 + 1 : LOOK_MS);
+    } else if (self->hung_up) {
+        leave_behind(self);
+    } else {
+        hang_up(self);
+    }
+}
+
+bool process_explain_silence(const job_process *self, char *text, size_t capacity)
+{
+    const stall_meter *meter = &self->meter;
+    if (!self->id_in_system || !meter->silent_ms)
+        return false;
+    uint64_t timeout_ms = self->context->config->job_stall_timeout_ms;
+    if (meter->silent_ms < NOTABLE_SILENCE_MS && (!timeout_ms || meter->silent_ms < timeout_ms / 2))
+        return false;
+    snprintf(text, capacity, "no progress for %.1f s: its process is %s",
+             (double)meter->silent_ms / 1000, meter->activity);
+    return true;
+}
+
 /* ---- Talking ---- */
 
 static void on_written(uv_write_t *write, int status)
@@ -103,6 +211,7 @@ static void on_written(uv_write_t *write, int status)
 
 void process_tell(job_process *self, const job_message *message, void *payload)
 {
+    self->awaits_answer = false;
     bool listening = !uv_is_closing((uv_handle_t *)&self->channel);
     outgoing *sent = listening ? malloc(sizeof *sent) : NULL;
     if (sent) {
@@ -124,7 +233,14 @@ static void deliver(job_process *self)
     void *payload = self->payload;
     self->payload = NULL;
     self->held = 0;
-    if (message->type == MESSAGE_END && !self->has_outcome) {
+    stall_reset(&self->meter);
+    self->awaits_answer = message->type == MESSAGE_OFFER || message->type == MESSAGE_PUBLISH;
+    if (message->type == MESSAGE_PROGRESS || message->type == MESSAGE_RECORD)
+        self->meter.on_gpu = strncmp(message->progress.device, "cuda", strlen("cuda")) == 0;
+    if (message->type == MESSAGE_GPU) {
+        self->meter.on_gpu = true;
+        free(payload);
+    } else if (message->type == MESSAGE_END && !self->has_outcome) {
         self->has_outcome = true;
         self->error = message->error;
         self->interrupted = message->error.status == BFLY_CANCELLED;
@@ -261,8 +377,10 @@ static void end_spawn(errand *chore)
     self->id_in_system = self->spawned;
     if (self->pending_signal)
         process_signal(self, self->pending_signal);
-    uv_pipe_init(self->errands->loop, &self->channel, 0);
-    self->channel.data = self;
+    uv_timer_init(self->context->errands.loop, &self->timer);
+    uv_pipe_init(self->context->errands.loop, &self->channel, 0);
+    self->timer.data = self->channel.data = self;
+    look_after(self, LOOK_MS);
     int failure = uv_pipe_open(&self->channel, self->socket);
     if (failure)
         close(self->socket);
@@ -285,7 +403,7 @@ void process_start(job_process *self, job_context *context)
         .idle = context->config->job_priority == JOB_PRIORITY_IDLE && !context->is_private,
     };
     bfly_text_copy(self->start.directory, sizeof self->start.directory, context->config->state_dir);
-    self->errands = &context->errands;
+    self->context = context;
     self->errand = (errand){.run = run_spawn, .end = end_spawn};
-    errands_add(self->errands, &self->errand);
+    errands_add(&context->errands, &self->errand);
 }

@@ -56,6 +56,8 @@ static void fill_job(job_queue *queue, const store_job *stored, bfly_v1_Job *fil
     copy_clean(filled->kind, sizeof filled->kind, row->kind);
     copy_clean(filled->name, sizeof filled->name, row->name);
     copy_clean(filled->message, sizeof filled->message, row->message);
+    if (job)
+        process_explain_silence(&job->process, filled->message, sizeof filled->message);
     copy_clean(filled->device, sizeof filled->device, progress->device);
     copy_clean(filled->phase, sizeof filled->phase, progress->phase);
 }

@@ -13,7 +13,7 @@
 
 #define SELECT_JOBS                                                                                \
     "SELECT id, kind, name, private, state, message, created, started, ended, resumes, device,"    \
-    " phase, step, total_steps, loss FROM jobs "
+    " phase, step, total_steps, loss, " JOB_CRASHES " FROM jobs "
 
 typedef struct job_rows {
     store_job *rows;
@@ -45,6 +45,7 @@ static void read_job(sqlite3_stmt *row, void *context)
         .started = sqlite3_column_int64(row, 7),
         .ended = sqlite3_column_int64(row, 8),
         .resumes = sqlite3_column_int(row, 9),
+        .crashes = sqlite3_column_int(row, 15),
         .progress = {.step = sqlite3_column_int64(row, 12),
                      .total_steps = sqlite3_column_int64(row, 13),
                      .loss = real_of(row, 14),

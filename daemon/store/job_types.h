@@ -31,9 +31,10 @@ typedef struct store_job {
     char name[BFLY_MAX_MODEL_NAME + 1];
     bool private; /* it is a private daemon's, and ends with that daemon */
     job_state state;
-    char message[512];               /* why it failed or was cancelled */
+    char message[512];               /* why it failed, was cancelled or was interrupted */
     int64_t created, started, ended; /* seconds since 1970, or 0 */
     int32_t resumes;
+    int32_t crashes; /* and stalls, of its process or of the daemon while it ran */
     job_progress progress;
 } store_job;
 

@@ -27,10 +27,12 @@ void store_jobs_recover(store *self)
                        " WHERE private AND state <= ?3",
                        SQL_INTEGER(JOB_FAILED), SQL_TEXT(JOB_ORPHANED), SQL_INTEGER(JOB_RUNNING)),
                    NULL);
-    catalog_change(self->catalog,
-                   SQL("UPDATE jobs SET state = ?1 WHERE state = ?2", SQL_INTEGER(JOB_QUEUED),
-                       SQL_INTEGER(JOB_RUNNING)),
-                   NULL);
+    catalog_change(
+        self->catalog,
+        SQL("UPDATE jobs SET state = ?1, message = 'the daemon was killed',"
+            " record = " JOB_WITH_CRASHES("record", JOB_CRASHES " + 1") " WHERE state = ?2",
+            SQL_INTEGER(JOB_QUEUED), SQL_INTEGER(JOB_RUNNING)),
+        NULL);
     job_files_sweep(self->directory, true, needs_of, self->catalog);
 }
 

@@ -8,6 +8,13 @@
 
 #define JOB_ORPHANED "the private daemon that ran it was killed"
 
+/* A job's count of crashes is a member of its record, so that the catalog's format stays as it was.
+ * These SQL expressions read it, and give the record with a new count. */
+#define JOB_CRASHES "ifnull(iif(json_valid(record), json_extract(record, '$.crashes'), 0), 0)"
+#define JOB_WITH_CRASHES(record, count)                                                            \
+    "iif(" count " AND json_valid(" record "), json_set(" record ", '$.crashes', " count           \
+    "), " record ")"
+
 bfly_status store_job_check_rival(store *self, const job_result *result, bfly_error *error);
 
 /* Records that a job has published `version`, inside the caller's transaction. */

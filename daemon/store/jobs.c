@@ -1,6 +1,8 @@
 /* Adding and changing jobs. */
 #include "daemon/store/jobs.h"
 
+#include <stdio.h>
+
 #include "daemon/store/internal.h"
 #include "daemon/store/job_files.h"
 #include "daemon/store/job_upkeep.h"
@@ -33,17 +35,20 @@ static bfly_status write_row(store *self, const store_job *row, const char *reco
                              bfly_error *error)
 {
     const job_progress *progress = &row->progress;
-    return catalog_change(
-        self->catalog,
-        SQL("UPDATE jobs SET state = ?2, message = ?3, started = ?4, ended = ?5, resumes = ?6,"
-            " device = ?7, phase = ?8, step = ?9, total_steps = ?10, loss = ?11,"
-            " record = iif(?12 = '', record, ?12) WHERE id = ?1",
-            SQL_INTEGER(row->id), SQL_INTEGER(row->state), SQL_TEXT(row->message),
-            SQL_INTEGER(row->started), SQL_INTEGER(row->ended), SQL_INTEGER(row->resumes),
-            SQL_TEXT(progress->device), SQL_TEXT(progress->phase), SQL_INTEGER(progress->step),
-            SQL_INTEGER(progress->total_steps), SQL_REAL(progress->loss),
-            SQL_TEXT(record ? record : "")),
-        error);
+    char statement[512]; /* a query has no room for one more value */
+    snprintf(statement, sizeof statement,
+             "UPDATE jobs SET state = ?2, message = ?3, started = ?4, ended = ?5, resumes = ?6,"
+             " device = ?7, phase = ?8, step = ?9, total_steps = ?10, loss = ?11,"
+             " record = " JOB_WITH_CRASHES("iif(?12 = '', record, ?12)", "%d") " WHERE id = ?1",
+             row->crashes, row->crashes);
+    return catalog_change(self->catalog,
+                          SQL(statement, SQL_INTEGER(row->id), SQL_INTEGER(row->state),
+                              SQL_TEXT(row->message), SQL_INTEGER(row->started),
+                              SQL_INTEGER(row->ended), SQL_INTEGER(row->resumes),
+                              SQL_TEXT(progress->device), SQL_TEXT(progress->phase),
+                              SQL_INTEGER(progress->step), SQL_INTEGER(progress->total_steps),
+                              SQL_REAL(progress->loss), SQL_TEXT(record ? record : "")),
+                          error);
 }
 
 static job_needs needs_after_end(int64_t id, void *context)

@@ -85,7 +85,7 @@ def test_a_crashing_job_harms_nothing_else(start_daemon):
     client = daemon.connect()
     client.import_model("m", checkpoint(1, purpose="fft")).ok()
     job = submit(client, ENDLESS)
-    for resumes, number in enumerate([signal.SIGKILL, signal.SIGTERM] + [signal.SIGSYS] * 2):
+    for resumes, number in enumerate([signal.SIGKILL, signal.SIGTERM] + [signal.SIGSYS] * 3):
         process = until_stepping(client, job, resumes).process_id
         assert int(process_fields(process)[4]) == daemon.process.pid
         os.kill(process, number)

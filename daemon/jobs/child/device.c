@@ -84,6 +84,7 @@ bfly_status child_open_device(child *self, bfly_error *error)
     const char *name = self->input.spec.device;
     bool demanded = placement_demands_gpu(name);
     if (demanded || (strcmp(name, "cpu") != 0 && gpu_is_faster(&self->options))) {
+        BFLY_TRY(child_tell(&(job_message){.type = MESSAGE_GPU}, NULL, error));
         gpu_choice choice;
         bfly_error cause;
         bool found = find_gpu(self, name, &choice, &cause) == BFLY_OK;

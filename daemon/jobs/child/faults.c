@@ -1,7 +1,9 @@
 /* The faults of daemon/compute/faults.h, for a job's device. A signal counts as a frame, and a hang
- * fails at once, since only the backend's own timeout would end it. */
+ * fails at once, since only the backend's own timeout would end it. A freeze spins for good, as a
+ * driver does. */
 #include "daemon/jobs/child/child.h"
 
+#include <sched.h>
 #include <stdlib.h>
 
 #include "core/train/step.h"
@@ -26,6 +28,8 @@ static bfly_status admit_batch(const bfly_stepper *stepper, bfly_error *error)
     self->signals += stepper->shape.batch;
     if (self->fault == FAULT_MEMORY && stepper->shape.batch > self->threshold)
         return BFLY_FAIL(error, BFLY_OVERLOADED, "an injected fault leaves it no memory");
+    while (self->fault == FAULT_FREEZE && self->signals > self->threshold)
+        sched_yield();
     if (self->fault >= FAULT_LOST && self->signals > self->threshold)
         return BFLY_FAIL(error, BFLY_UNAVAILABLE, "an injected fault ended it");
     return BFLY_OK;

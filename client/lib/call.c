@@ -18,12 +18,13 @@ bfly_call *bfly_call_create(bfly_call_mode mode, pb_size_t expected, size_t chun
 
 void bfly_call_free(bfly_call *call)
 {
-    if (!call)
-        return;
-    free(call->reply.payload);
-    free(call->header);
-    free(call->json);
-    free(call);
+    for (bfly_call *next; call; call = next) {
+        next = call->next_part;
+        free(call->reply.payload);
+        free(call->header);
+        free(call->json);
+        free(call);
+    }
 }
 
 void bfly_call_give(bfly_call *call, bfly_reply **reply)
@@ -236,6 +237,32 @@ bool bfly_call_add_warnings(bfly_call *call, const bfly_reply *from)
         char *text = call->header->warnings[place];
         bfly_text_copy(text, sizeof call->header->warnings[place], from->warnings[i]);
         call->warnings[call->reply.warning_count++] = text;
+    }
+    return true;
+}
+
+bool bfly_call_join_parts(bfly_call *whole)
+{
+    for (const bfly_call *part = whole->next_part; part; part = part->next_part)
+        if (!part->answered)
+            return false;
+    bfly_reply *reply = &whole->reply;
+    for (const bfly_call *part = whole->next_part; part; part = part->next_part) {
+        /* A push that fails has taken no chunk, so this one fails only if every part did. */
+        if (part == whole->next_part || part->reply.status == BFLY_OK) {
+            whole->failure = part->failure;
+            reply->status = part->reply.status;
+        }
+        reply->queue_us = BFLY_MAX(reply->queue_us, part->reply.queue_us);
+        reply->compute_us = BFLY_MAX(reply->compute_us, part->reply.compute_us);
+        reply->bytes_read_back += part->reply.bytes_read_back;
+        bfly_call_add_warnings(whole, &part->reply);
+        for (size_t i = 0; i < part->reply.chunk_count; i++) {
+            bfly_call_chunk *chunk = &whole->chunks[part->chunks[i].place];
+            bfly_stream *stream = chunk->frames.stream; /* NULL if it has been freed or moved */
+            *chunk = part->chunks[i];
+            chunk->frames.stream = stream;
+        }
     }
     return true;
 }

@@ -13,6 +13,7 @@ typedef enum bfly_call_mode {
     BFLY_CALL_AWAITED,   /* a blocking function holds it */
     BFLY_CALL_SUBMITTED, /* the client holds it, for bfly_receive() */
     BFLY_CALL_CONTROL,   /* it passes the in-flight limits, and nobody wants its reply */
+    BFLY_CALL_PART,      /* one connection's chunks of a push, which holds it */
 } bfly_call_mode;
 
 /* Where values may lie: the payload, or room that the caller gave. */
@@ -24,6 +25,8 @@ typedef struct bfly_room {
 typedef struct bfly_call_chunk {
     bfly_frames frames;
     bfly_room result;
+    bool copy_result; /* that room is shared, but not with the daemon of this chunk */
+    uint32_t place;   /* in a part, its index in the whole push */
     uint64_t first_sample;
     uint32_t attempt;     /* the stream's, when this was sent */
     const float *closing; /* what follows the frames */
@@ -39,6 +42,7 @@ typedef struct bfly_call {
     bfly_room result;
     pb_size_t expected; /* the tag of the body that a good reply has; 0 for none */
     bool answered;
+    struct bfly_call *next_part; /* owned; from a push that went in parts, the first of them */
 
     /* What `reply` points into. The call owns `header`, `json` and reply.payload. */
     bfly_v1_Reply *header;
@@ -64,6 +68,9 @@ bfly_status bfly_call_answer(bfly_call *call, bfly_v1_Reply *header, void *paylo
 /* Copies another reply's warnings to that of an answered call, but for those that it has. False if
  * some did not fit. */
 bool bfly_call_add_warnings(bfly_call *call, const bfly_reply *from);
+
+/* Makes the reply of a push from those of its parts. False, with nothing done, if one is owed. */
+bool bfly_call_join_parts(bfly_call *whole);
 
 /* Makes the reply, and each of its chunks, say `cause`. */
 void bfly_call_fail(bfly_call *call, const bfly_error *cause);

@@ -1,6 +1,9 @@
 /* What a client keeps from one connection to the next, and its policy: when it reconnects, which
  * requests it repeats, after which failures, and how soon. It belongs to one thread at a time.
  *
+ * New work goes on one connection. When its daemon hands over to a successor, the next new work
+ * makes another, and the former stays beside it for as long as it has streams or owes replies.
+ *
  *     bfly_retry retry = bfly_retry_begin(client, deadline_ms);
  *     do
  *         status = attempt(...);
@@ -17,7 +20,7 @@ struct bfly_client {
     bfly_route route;
     uint32_t attempts, first_pause_ms, longest_pause_ms; /* bfly_options, or the defaults */
     pid_t private_daemon;                                /* or 0 */
-    int watcher; /* an epoll of the living connection; -1 for a client that never reconnects */
+    int watcher; /* an epoll of the living connections; -1 for a client that never reconnects */
 
     /* These outlive a connection. */
     bfly_inbox inbox;
@@ -26,10 +29,13 @@ struct bfly_client {
     bfly_buffers buffers;
     LIST_HEAD(, bfly_stream) streams;
     uint32_t last_stream_id;
+    uint32_t draft_connection; /* the number of the one that has its draft; or 0 */
     bool draft_is_evaluation;
+    int64_t successor_due_at; /* bfly_now_ms(); when to try again one that could not be reached */
 
-    size_t open_streams;        /* on the present connection */
-    bfly_connection connection; /* replaced in place, since callers point into its `server` */
+    /* The present one, whose ring has the former ones. It is replaced in place, since callers point
+     * into its `server`. */
+    bfly_connection connection;
 };
 
 static inline bool bfly_client_can_reconnect(const bfly_client *client)
@@ -45,15 +51,30 @@ bfly_status bfly_uploads_keep(bfly_client *client, const char *model, const void
 bool bfly_uploads_touch(bfly_client *client, const char *model);
 void bfly_uploads_free(bfly_client *client);
 
-/* Whether the connection is lost, or is going away and has no open stream that needs it. */
+/* The present or a former connection; NULL if the client has left the one of that number. */
+static inline bfly_connection *bfly_client_connection(bfly_client *client, uint32_t number)
+{
+    bfly_connection *each = &client->connection;
+    while (each->number != number)
+        if ((each = each->next) == &client->connection)
+            return NULL;
+    return each;
+}
+
+/* Closes and frees the former connections that are no longer needed, or `all` of them. */
+void bfly_client_close_former(bfly_client *client, bool all);
+
+/* Whether the connection is lost, is handed over, or is stopping and has no open stream. */
 bool bfly_reconnect_is_due(const bfly_client *client);
 
 /* To be called before new work is sent. */
 bfly_status bfly_reconnect_if_due(bfly_client *client, bfly_error *error);
 
-/* Waits for what is unanswered, and makes one attempt. The new connection is made ready before the
- * old one is given up, so a failure changes nothing. Success strands the streams that are open. */
-bfly_status bfly_reconnect(bfly_client *client, bfly_error *error);
+/* Makes one attempt. The new connection is made ready before the old one is given up, so a failure
+ * changes nothing. Unless that was handed over, this waits for what it owes, and success strands
+ * its streams. An `opening` of a stream, if not NULL, must succeed too, and gives `*opened`. */
+bfly_status bfly_reconnect(bfly_client *client, bfly_v1_Request *opening, bfly_call **opened,
+                           bfly_error *error);
 
 /* bfly_connection_exchange(), reconnecting and repeating as far as is safe for that request. */
 bfly_status bfly_client_ask(bfly_client *client, bfly_v1_Request *request, pb_size_t expected,
@@ -63,7 +84,9 @@ bfly_status bfly_client_ask(bfly_client *client, bfly_v1_Request *request, pb_si
 typedef struct bfly_retry {
     bfly_client *client;
     uint32_t failures;
-    int64_t deadline; /* bfly_now_ms(), or BFLY_NEVER */
+    int64_t deadline;   /* bfly_now_ms(), or BFLY_NEVER */
+    int64_t drain_ends; /* when a stopping daemon that refused the call will be gone; or 0 */
+    uint32_t excused;   /* of the failures, those before that time, which use up no attempt */
 } bfly_retry;
 
 /* `deadline_ms` is the request's own, which covers all its attempts; 0 is none. */

@@ -108,7 +108,7 @@ static bfly_status start(bfly_client *client, const bfly_options *given, bfly_er
     bfly_status status =
         bfly_connection_greet(&client->connection, client->route.timeout_ms, error);
     while (bfly_client_can_reconnect(client) && bfly_retry_again(&retry, status, error))
-        status = bfly_reconnect(client, error);
+        status = bfly_reconnect(client, NULL, NULL, error);
     client->connection.server.reconnections = 0;
     return status;
 }
@@ -120,6 +120,7 @@ bfly_status bfly_connect(const bfly_options *options, bfly_client **client, bfly
         return BFLY_FAIL_MEMORY(error);
     created->watcher = -1;
     TAILQ_INIT(&created->inbox.ready);
+    TAILQ_INIT(&created->inbox.in_parts);
     LIST_INIT(&created->streams);
     LIST_INIT(&created->buffers.list);
     created->buffers.connection = &created->connection;
@@ -138,7 +139,9 @@ void bfly_disconnect(bfly_client *client)
 {
     if (!client)
         return;
+    bfly_client_close_former(client, true);
     bfly_connection_close(&client->connection);
+    TAILQ_CONCAT(&client->inbox.ready, &client->inbox.in_parts, link);
     for (bfly_call *call = TAILQ_FIRST(&client->inbox.ready), *next; call; call = next) {
         next = TAILQ_NEXT(call, link);
         bfly_call_free(call);
@@ -166,11 +169,20 @@ int bfly_descriptor(const bfly_client *client)
 
 bool bfly_has_room(const bfly_client *client, size_t size)
 {
-    return bfly_connection_has_room(&client->connection, size);
+    const bfly_connection *each = &client->connection;
+    while (bfly_connection_has_room(each, size))
+        if ((each = each->next) == &client->connection)
+            return true;
+    return false;
 }
 
 bfly_status bfly_buffer_create(bfly_client *client, size_t size, bfly_buffer **buffer,
                                bfly_error *error)
 {
+    /* A predecessor closes an idle connection, and the buffer would then be ordinary memory. */
+    bfly_connection *present = &client->connection;
+    bfly_connection_step(present, 0);
+    if (present->handed_over && present->open_streams == 0)
+        bfly_reconnect_if_due(client, NULL);
     return bfly_buffers_add(&client->buffers, size, buffer, error);
 }

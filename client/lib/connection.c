@@ -65,12 +65,25 @@ static void end(bfly_connection *connection, const bfly_error *cause)
     }
 }
 
+static void take_going_away(bfly_connection *connection, const bfly_v1_GoingAway *notice)
+{
+    connection->handed_over |= notice->handed_over;
+    connection->stopping |= !notice->handed_over;
+    /* A handover asks nothing of the program, unless its client cannot reconnect. */
+    if (notice->handed_over && connection->watcher >= 0)
+        return;
+    bfly_connection *each = connection;
+    do {
+        each->server.going_away = true;
+        each->server.drain_ms = notice->drain_ms;
+    } while ((each = each->next) != connection);
+}
+
 static bfly_status take_notice(bfly_connection *connection, const bfly_v1_Reply *header,
                                bfly_error *error)
 {
     if (header->which_body == bfly_v1_Reply_going_away_tag) {
-        connection->server.going_away = true;
-        connection->server.drain_ms = header->body.going_away.drain_ms;
+        take_going_away(connection, &header->body.going_away);
     } else if (header->status != bfly_v1_STATUS_OK) {
         return BFLY_FAIL(error, (bfly_status)header->status, "the daemon ended the connection: %s",
                          header->message);
@@ -176,10 +189,18 @@ static void read_or_end(bfly_connection *connection)
         end(connection, &cause);
 }
 
-static void wait_and_read(bfly_connection *connection, int events, int64_t deadline)
+/* When a daemon that owes a reply will have been silent for too long. */
+static int64_t end_of_patience(const bfly_connection *connection)
 {
     bool timed = connection->timeout_ms && connection->requests_in_flight > 0;
-    int64_t patience = timed ? connection->progress_at + connection->timeout_ms : BFLY_NEVER;
+    return timed ? connection->progress_at + connection->timeout_ms : BFLY_NEVER;
+}
+
+static void wait_on_one(bfly_connection *connection, int events, int64_t deadline)
+{
+    if (connection->failure.status != BFLY_OK)
+        return;
+    int64_t patience = end_of_patience(connection);
     int occurred =
         bfly_wait_for(connection->transport.descriptor, events, BFLY_MIN(deadline, patience));
     if (occurred) {
@@ -195,10 +216,43 @@ static void wait_and_read(bfly_connection *connection, int events, int64_t deadl
     }
 }
 
+static void wait_and_read(bfly_connection *connection, int events, int64_t deadline)
+{
+    if (connection->next != connection) {
+        deadline = BFLY_MIN(deadline, end_of_patience(connection));
+        for (bfly_connection *each = connection->next; each != connection; each = each->next)
+            deadline = BFLY_MIN(deadline, end_of_patience(each));
+        int descriptor =
+            connection->failure.status == BFLY_OK ? connection->transport.descriptor : -1;
+        bfly_wait_for_either(descriptor, events, connection->watcher, deadline);
+        deadline = 0;
+        for (bfly_connection *each = connection->next; each != connection; each = each->next)
+            wait_on_one(each, POLLIN, deadline);
+    }
+    wait_on_one(connection, events, deadline);
+}
+
+int64_t bfly_connection_keep_alive(bfly_connection *connection)
+{
+    if (connection->server.keepalive_ms == 0 || connection->failure.status != BFLY_OK)
+        return BFLY_NEVER;
+    int64_t now = bfly_now_ms();
+    if (now < connection->sent_at + connection->server.keepalive_ms)
+        return connection->sent_at + connection->server.keepalive_ms;
+    /* A ping that cannot be sent is left for the next time. */
+    bfly_connection_tell(connection, &(bfly_v1_Request){.which_body = bfly_v1_Request_ping_tag},
+                         NULL);
+    return now + connection->server.keepalive_ms;
+}
+
 void bfly_connection_step(bfly_connection *connection, int64_t deadline)
 {
-    if (connection->failure.status == BFLY_OK)
-        wait_and_read(connection, POLLIN, deadline);
+    for (bfly_connection *each = connection->next; each != connection; each = each->next) {
+        int64_t sent_at = each->sent_at, next_ping = bfly_connection_keep_alive(each);
+        /* Sending a ping may have read what the caller waits for. */
+        deadline = each->sent_at == sent_at ? BFLY_MIN(deadline, next_ping) : 0;
+    }
+    wait_and_read(connection, POLLIN, deadline);
 }
 
 static void write_message(bfly_connection *connection, bfly_parts parts)
@@ -235,6 +289,11 @@ bfly_status bfly_connection_send(bfly_connection *connection, bfly_call *call,
         call->request_size += payload[i].iov_len;
     }
     bfly_status status = wait_for_room(connection, call, error);
+    if (status != BFLY_OK && call->mode == BFLY_CALL_PART) {
+        bfly_call_fail(call, &connection->failure);
+        call->answered = true;
+        return BFLY_OK;
+    }
     if (status != BFLY_OK) {
         bfly_call_free(call);
         return status;
@@ -264,6 +323,7 @@ bfly_status bfly_connection_collect(bfly_connection *connection, bfly_call *call
 {
     bfly_connection_await(connection, call);
     bfly_status status = call->reply.status;
+    connection->refused = call->header && call->header->status != bfly_v1_STATUS_OK;
     if (status != BFLY_OK) {
         bfly_error_set(error, status, "%s", call->reply.message);
         bfly_call_free(call);
@@ -311,6 +371,8 @@ void bfly_connection_init(bfly_connection *connection, bfly_inbox *inbox)
 {
     connection->transport.descriptor = connection->watcher = -1;
     connection->inbox = inbox;
+    connection->next = connection;
+    connection->number = 1;
     TAILQ_INIT(&connection->unanswered);
 }
 
@@ -388,6 +450,7 @@ void bfly_connection_move(bfly_connection *to, bfly_connection *from)
 {
     *to = *from;
     TAILQ_INIT(&to->unanswered);
+    TAILQ_CONCAT(&to->unanswered, &from->unanswered, link);
     describe_server(to);
     sodium_memzero(&from->transport.channel, sizeof from->transport.channel);
 }

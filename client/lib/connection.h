@@ -1,6 +1,9 @@
 /* One connection to a daemon: sending requests within its limits, and matching replies to them.
  * Nothing is repeated here, and a connection that has ended stays so. It is part of a client, and
- * belongs to that client's thread. */
+ * belongs to that client's thread.
+ *
+ * After an upgrade a client has several, in a ring. A wait on any of them then reads them all and
+ * keeps them all alive, as it did when they were one. */
 #ifndef BFLY_CLIENT_LIB_CONNECTION_H
 #define BFLY_CLIENT_LIB_CONNECTION_H
 
@@ -33,7 +36,10 @@ typedef struct bfly_route {
 /* Where submitted calls wait for the caller. It may outlive their connection. */
 typedef struct bfly_inbox {
     struct bfly_call_list ready; /* in the order answered */
-    size_t owed;                 /* those, and the submitted calls that are unanswered */
+    /* Pushes that went in parts, in the order sent. Two daemons do not answer in step, so only this
+     * keeps each stream's frames in order. */
+    struct bfly_call_list in_parts;
+    size_t owed; /* all those, and the submitted calls that are unanswered */
 } bfly_inbox;
 
 typedef struct bfly_connection {
@@ -41,6 +47,14 @@ typedef struct bfly_connection {
     bfly_v1_Welcome welcome;
     char address[BFLY_ADDRESS_TEXT_SIZE];
     bfly_error failure; /* what ended the connection; BFLY_OK while it lasts */
+    bool stopping;      /* its daemon has said so */
+    bool handed_over;   /* its daemon has said that a successor takes new work */
+    bool refused;       /* the daemon itself failed the last call that was collected */
+
+    /* These three are the owner's. */
+    struct bfly_connection *next; /* in the ring; itself while it is alone */
+    uint32_t number;              /* among the connections that its client has had */
+    size_t open_streams;
 
     uint32_t timeout_ms;          /* how long a daemon that owes a reply may be silent; 0 is off */
     bool timed_out;               /* that is what ended the connection */
@@ -75,7 +89,7 @@ bfly_status bfly_connection_greet(bfly_connection *connection, uint32_t timeout_
 /* `watcher` may be the result of a failed epoll_create1(). */
 bfly_status bfly_connection_watch(bfly_connection *connection, int watcher, bfly_error *error);
 
-/* `to` is closed, and `from` has nothing unanswered. Afterwards `from` holds nothing. */
+/* `to` holds nothing before, and `from` nothing afterwards. The caller sets `to->next`. */
 void bfly_connection_move(bfly_connection *to, bfly_connection *from);
 
 /* Answers every unanswered call with BFLY_CANCELLED, and frees what the connection holds. */
@@ -86,7 +100,7 @@ bool bfly_connection_has_room(const bfly_connection *connection, size_t size);
 
 /* Sends `request` with up to BFLY_MAX_CHUNKS parts of payload, none of them empty. It takes `call`,
  * which is NULL if there was no memory for it. Once sending has begun this succeeds, and a failure
- * of the connection shows in the reply. */
+ * of the connection shows in the reply. For a part of a push it always succeeds. */
 bfly_status bfly_connection_send(bfly_connection *connection, bfly_call *call,
                                  bfly_v1_Request *request, const struct iovec *payload,
                                  size_t part_count, bfly_error *error);
@@ -109,6 +123,9 @@ bfly_status bfly_connection_tell(bfly_connection *connection, bfly_v1_Request *r
 
 /* Reads what arrives, waiting for something until `deadline` at most. */
 void bfly_connection_step(bfly_connection *connection, int64_t deadline);
+
+/* Pings if that is due, and returns when it is next due. */
+int64_t bfly_connection_keep_alive(bfly_connection *connection);
 
 /* BFLY_OK, or what ended the connection. */
 bfly_status bfly_connection_check(const bfly_connection *connection, bfly_error *error);

@@ -75,7 +75,9 @@ bfly_status bfly_job_draft(bfly_client *client, const bfly_job_request *request,
     BFLY_TRY(
         bfly_field_set(draft->device, sizeof draft->device, given.device, "device's name", error));
     client->draft_is_evaluation = strcmp(draft->kind, "eval") == 0;
-    return bfly_client_ask(client, &message, 0, NULL, 0, NULL, error);
+    BFLY_TRY(bfly_client_ask(client, &message, 0, NULL, 0, NULL, error));
+    client->draft_connection = client->connection.number;
+    return BFLY_OK;
 }
 
 bfly_status bfly_job_add_audio(bfly_client *client, const bfly_recording *recording,

@@ -16,7 +16,7 @@ static_assert((int)BFLY_CHUNKS_PER_PUSH <= (int)BFLY_MAX_CHUNKS, "a push must fi
 struct bfly_stream {
     bfly_client *client; /* NULL once that is disconnected */
     LIST_ENTRY(bfly_stream) link;
-    uint32_t connection; /* the client's count of reconnections when it was opened there */
+    uint32_t connection; /* the number of the one that it was opened on */
 
     /* What opens it again: start_sample and start_frame follow the frames given to the caller. */
     bfly_v1_OpenStream opening;
@@ -37,16 +37,10 @@ struct bfly_stream {
     bfly_call *opened; /* the reply to its opening, while that has warnings to pass on; else NULL */
 };
 
-/* Whether its client has left the connection that it was open on. */
-static bool is_stranded(const bfly_stream *stream)
+/* NULL if its client has left the connection that it was open on. */
+static bfly_connection *connection_of(const bfly_stream *stream)
 {
-    return stream->connection != stream->client->connection.server.reconnections;
-}
-
-/* Whether it counts among its client's `open_streams`. */
-static bool is_open(const bfly_stream *stream)
-{
-    return !stream->closed && !is_stranded(stream);
+    return bfly_client_connection(stream->client, stream->connection);
 }
 
 static size_t format_size(bfly_format format)
@@ -55,17 +49,18 @@ static size_t format_size(bfly_format format)
 }
 
 /* It cannot fail, since a lost connection has ended the stream too. */
-static void abort_on_daemon(bfly_client *client, uint32_t id)
+static void abort_on_daemon(bfly_connection *connection, uint32_t id)
 {
     bfly_v1_Request request = {
         .which_body = bfly_v1_Request_push_tag,
         .body.push = {.chunks_count = 1, .chunks = {{.stream = id, .abort = true}}},
     };
-    bfly_connection_tell(&client->connection, &request, NULL);
+    bfly_connection_tell(connection, &request, NULL);
 }
 
-/* Gives `opening` its id on `client`. `warned` may be NULL, and gets a reply that has warnings. */
-static bfly_status open_on_daemon(bfly_client *client, bfly_v1_OpenStream *opening,
+/* Gives `opening` its id on `client`, which with `leave` leaves its connection for one that takes
+ * the stream. `warned` may be NULL, and gets a reply that has warnings. */
+static bfly_status open_on_daemon(bfly_client *client, bool leave, bfly_v1_OpenStream *opening,
                                   bfly_v1_Description *described, bfly_call **warned,
                                   bfly_error *error)
 {
@@ -74,8 +69,9 @@ static bfly_status open_on_daemon(bfly_client *client, bfly_v1_OpenStream *openi
     bfly_v1_Request request = {.which_body = bfly_v1_Request_open_stream_tag,
                                .body.open_stream = *opening};
     bfly_call *call = NULL;
-    BFLY_TRY(
-        bfly_client_ask(client, &request, bfly_v1_Reply_description_tag, NULL, 0, &call, error));
+    BFLY_TRY(leave ? bfly_reconnect(client, &request, &call, error)
+                   : bfly_client_ask(client, &request, bfly_v1_Reply_description_tag, NULL, 0,
+                                     &call, error));
     *described = call->header->body.description;
     if (warned && call->reply.warning_count > 0)
         *warned = call;
@@ -88,9 +84,9 @@ static void attach(bfly_stream *stream, bfly_client *client, const bfly_v1_OpenS
                    const bfly_v1_Description *described)
 {
     stream->client = client;
-    stream->connection = client->connection.server.reconnections;
+    stream->connection = client->connection.number;
     LIST_INSERT_HEAD(&client->streams, stream, link);
-    client->open_streams++;
+    client->connection.open_streams++;
     stream->opening = *opening;
     stream->described = *described;
     bfly_description_read(&stream->described, &stream->description, &stream->origin);
@@ -118,16 +114,20 @@ static void detach(bfly_stream *stream)
     bfly_client *client = stream->client;
     if (!client)
         return;
+    bfly_connection *connection = connection_of(stream);
     if (stream->chunks_owed > 0) {
-        forget_in(&client->connection.unanswered, stream);
+        if (connection)
+            forget_in(&connection->unanswered, stream);
+        forget_in(&client->inbox.in_parts, stream);
         forget_in(&client->inbox.ready, stream);
     }
-    if (is_open(stream)) {
-        client->open_streams--;
-        abort_on_daemon(client, stream->opening.stream);
+    if (connection && !stream->closed) {
+        connection->open_streams--;
+        abort_on_daemon(connection, stream->opening.stream);
     }
     LIST_REMOVE(stream, link);
     stream->client = NULL;
+    bfly_client_close_former(client, false);
 }
 
 void bfly_streams_orphan(bfly_client *client)
@@ -157,12 +157,12 @@ bfly_status bfly_stream_open(bfly_client *client, const bfly_request *request, b
     };
     bfly_v1_Description described;
     bfly_call *warned = NULL;
-    BFLY_TRY(open_on_daemon(client, &opening, &described, &warned, error));
+    BFLY_TRY(open_on_daemon(client, false, &opening, &described, &warned, error));
 
     bfly_stream *created = calloc(1, sizeof *created);
     if (!created) {
         bfly_call_free(warned);
-        abort_on_daemon(client, opening.stream);
+        abort_on_daemon(&client->connection, opening.stream);
         return BFLY_FAIL_MEMORY(error);
     }
     created->opened = warned;
@@ -184,15 +184,14 @@ bfly_status bfly_stream_move(bfly_stream *stream, bfly_client *client, uint64_t 
 {
     if (stream->closed)
         return BFLY_FAIL(error, BFLY_CONFLICT, "a closed stream cannot be moved");
-    /* Open streams are all that keeps a client with a daemon that is going away. */
-    if (stream->client == client && client->connection.server.going_away &&
-        bfly_client_can_reconnect(client) && !bfly_reconnect_is_due(client))
-        BFLY_TRY(bfly_reconnect(client, error));
+    /* Open streams are all that keeps a client with a daemon that is stopping. */
+    bool leave = stream->client == client && client->connection.stopping &&
+                 bfly_client_can_reconnect(client) && !bfly_reconnect_is_due(client);
     bfly_v1_OpenStream opening = stream->opening;
     bfly_v1_Description described;
-    BFLY_TRY(open_on_daemon(client, &opening, &described, NULL, error));
+    BFLY_TRY(open_on_daemon(client, leave, &opening, &described, NULL, error));
     if (strcmp(described.origin.settings_hash, stream->origin.settings_hash) != 0) {
-        abort_on_daemon(client, opening.stream);
+        abort_on_daemon(&client->connection, opening.stream);
         return BFLY_FAIL(error, BFLY_CONFLICT,
                          "%s would compute this stream with other settings: hash %s, not %s",
                          client->connection.address, described.origin.settings_hash,
@@ -248,18 +247,22 @@ void bfly_stream_free(bfly_stream *stream)
     free(stream);
 }
 
-static bfly_status check_chunks(const bfly_client *client, const bfly_chunk *chunks, size_t count,
+static bfly_status check_chunks(bfly_client *client, const bfly_chunk *chunks, size_t count,
                                 bfly_error *error)
 {
     if (count == 0 || count > BFLY_CHUNKS_PER_PUSH)
         return BFLY_FAIL(error, BFLY_INVALID, "a push has 1 to %d chunks, not %zu",
                          BFLY_CHUNKS_PER_PUSH, count);
     size_t size = 0;
+    uint64_t limit = UINT64_MAX;
     for (size_t i = 0; i < count; i++) {
         if (!chunks[i].stream || chunks[i].stream->client != client)
             return BFLY_FAIL(error, BFLY_INVALID, "chunk %zu is not for a stream of this client",
                              i);
-        if (is_stranded(chunks[i].stream))
+        const bfly_connection *connection = connection_of(chunks[i].stream);
+        if (!connection && chunks[i].stream->closed)
+            return BFLY_FAIL(error, BFLY_NOT_FOUND, "the stream of chunk %zu is closed", i);
+        if (!connection)
             return BFLY_FAIL(error, BFLY_UNAVAILABLE,
                              "the stream of chunk %zu ended with an earlier connection; move it, "
                              "or free it",
@@ -270,8 +273,9 @@ static bfly_status check_chunks(const bfly_client *client, const bfly_chunk *chu
             return BFLY_FAIL(error, BFLY_UNSUPPORTED, "chunk %zu has a reserved field set", i);
         if (__builtin_add_overflow(size, chunks[i].size, &size))
             size = SIZE_MAX;
+        limit = BFLY_MIN(limit, connection->server.max_payload);
     }
-    return bfly_payload_check(size, client->connection.server.max_payload, error);
+    return bfly_payload_check(size, limit, error);
 }
 
 /* Returns the number of parts. */
@@ -300,6 +304,11 @@ static size_t build_push(const bfly_chunk *chunks, bfly_call *call, bfly_v1_Requ
                                               1, &sent->input);
         sent->has_output = bfly_buffers_locate(&stream->client->buffers, chunk->result,
                                                chunk->result_size, sizeof(float), &sent->output);
+        /* Buffers follow the present connection, so a former one gets copies. */
+        if (stream->connection != stream->client->connection.number) {
+            call->chunks[i].copy_result = sent->has_output;
+            sent->has_input = sent->has_output = false;
+        }
         if (sent->has_input)
             sent->size = 0;
         call->chunks[i].result = (bfly_room){chunk->result, chunk->result_size};
@@ -316,31 +325,87 @@ static size_t build_push(const bfly_chunk *chunks, bfly_call *call, bfly_v1_Requ
     return part_count;
 }
 
-static bfly_status send_push(bfly_client *client, const bfly_chunk *chunks, size_t count,
-                             bfly_call_mode mode, bfly_call **sent, bfly_error *error)
+/* For checked chunks of one connection. It takes `call`, as bfly_connection_send() does. */
+static bfly_status send_push(const bfly_chunk *chunks, size_t count, bfly_call *call,
+                             bfly_error *error)
 {
-    BFLY_TRY(check_chunks(client, chunks, count, error));
-    bfly_call *call = bfly_call_create(mode, bfly_v1_Reply_pushed_tag, count);
     if (!call)
         return BFLY_FAIL_MEMORY(error);
     bfly_v1_Request request;
     struct iovec parts[BFLY_CHUNKS_PER_PUSH];
     size_t part_count = build_push(chunks, call, &request, parts);
-    BFLY_TRY(bfly_connection_send(&client->connection, call, &request, parts, part_count, error));
+    BFLY_TRY(bfly_connection_send(connection_of(chunks->stream), call, &request, parts, part_count,
+                                  error));
     for (size_t i = 0; i < count; i++) {
         bfly_stream *stream = chunks[i].stream;
         stream->next_sample += chunks[i].gap + chunks[i].size / stream->sample_size;
         stream->chunks_owed++;
     }
-    *sent = call;
+    return BFLY_OK;
+}
+
+/* A push with one part for each connection that has chunks in it; NULL if there is no memory. */
+static bfly_call *create_in_parts(bfly_client *client, const bfly_chunk *chunks, size_t count,
+                                  uint64_t tag)
+{
+    bfly_call *whole = bfly_call_create(BFLY_CALL_SUBMITTED, bfly_v1_Reply_pushed_tag, count);
+    if (!whole || !(whole->header = calloc(1, sizeof *whole->header))) /* for the warnings */
+        goto failed;
+    whole->reply.tag = tag;
+    bfly_call *last = whole;
+    const bfly_connection *each = &client->connection;
+    do {
+        uint32_t places[BFLY_CHUNKS_PER_PUSH], found = 0;
+        for (uint32_t i = 0; i < count; i++)
+            if (chunks[i].stream->connection == each->number)
+                places[found++] = i;
+        if (found == 0)
+            continue;
+        last = last->next_part = bfly_call_create(BFLY_CALL_PART, bfly_v1_Reply_pushed_tag, found);
+        if (!last)
+            goto failed;
+        last->reply.tag = tag;
+        for (size_t i = 0; i < found; i++) {
+            last->chunks[i].place = places[i];
+            whole->chunks[places[i]].frames.stream = chunks[places[i]].stream;
+        }
+    } while ((each = each->next) != &client->connection);
+    return whole;
+
+failed:
+    bfly_call_free(whole);
+    return NULL;
+}
+
+static bfly_status submit_in_parts(bfly_client *client, const bfly_chunk *chunks, size_t count,
+                                   uint64_t tag, bfly_error *error)
+{
+    bfly_call *whole = create_in_parts(client, chunks, count, tag);
+    if (!whole)
+        return BFLY_FAIL_MEMORY(error);
+    for (bfly_call *part = whole->next_part; part; part = part->next_part) {
+        bfly_chunk own[BFLY_CHUNKS_PER_PUSH];
+        for (size_t i = 0; i < part->reply.chunk_count; i++)
+            own[i] = chunks[part->chunks[i].place];
+        send_push(own, part->reply.chunk_count, part, NULL);
+    }
+    TAILQ_INSERT_TAIL(&client->inbox.in_parts, whole, link);
+    client->inbox.owed++;
     return BFLY_OK;
 }
 
 bfly_status bfly_submit_push(bfly_client *client, const bfly_chunk *chunks, size_t count,
                              uint64_t tag, bfly_error *error)
 {
-    bfly_call *call = NULL;
-    BFLY_TRY(send_push(client, chunks, count, BFLY_CALL_SUBMITTED, &call, error));
+    BFLY_TRY(check_chunks(client, chunks, count, error));
+    bool mixed = false;
+    for (size_t i = 1; i < count; i++)
+        mixed |= chunks[i].stream->connection != chunks->stream->connection;
+    /* A push for one daemon must not overtake an earlier one that waits for two. */
+    if (mixed || !TAILQ_EMPTY(&client->inbox.in_parts))
+        return submit_in_parts(client, chunks, count, tag, error);
+    bfly_call *call = bfly_call_create(BFLY_CALL_SUBMITTED, bfly_v1_Reply_pushed_tag, count);
+    BFLY_TRY(send_push(chunks, count, call, error));
     call->reply.tag = tag;
     return BFLY_OK;
 }
@@ -348,10 +413,12 @@ bfly_status bfly_submit_push(bfly_client *client, const bfly_chunk *chunks, size
 static bfly_status push_once(const bfly_chunk *chunk, bfly_reply **reply, bfly_error *error)
 {
     bfly_client *client = chunk->stream->client;
-    bfly_call *call = NULL;
-    BFLY_TRY(send_push(client, chunk, 1, BFLY_CALL_AWAITED, &call, error));
-    bfly_connection_await(&client->connection, call);
+    BFLY_TRY(check_chunks(client, chunk, 1, error));
+    bfly_call *call = bfly_call_create(BFLY_CALL_AWAITED, bfly_v1_Reply_pushed_tag, 1);
+    BFLY_TRY(send_push(chunk, 1, call, error));
+    bfly_connection_await(connection_of(chunk->stream), call);
     bfly_streams_advance(call);
+    bfly_client_close_former(client, false);
     bfly_status status = call->chunks[0].frames.status;
     if (status != BFLY_OK)
         bfly_error_set(error, status, "%s", call->chunks[0].frames.message);
@@ -414,10 +481,15 @@ static void advance(bfly_stream *stream, bfly_call_chunk *chunk)
     else if (frames->status == BFLY_OK && chunk->closing_size > 0)
         take_closing(stream, chunk);
 
+    if (chunk->copy_result && frames->status == BFLY_OK && frames->size <= chunk->result.size)
+        frames->values = memcpy(chunk->result.bytes, frames->values, frames->size);
+
     stream->chunks_owed--;
     /* A stream that ended with its daemon or device is not closed: it can go on elsewhere. */
     if (frames->closed && frames->status == BFLY_OK) {
-        stream->client->open_streams -= is_open(stream);
+        bfly_connection *connection = connection_of(stream);
+        if (connection && !stream->closed)
+            connection->open_streams--;
         stream->closed = true;
     }
     if (frames->status == BFLY_OK) {

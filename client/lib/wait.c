@@ -16,13 +16,19 @@ int64_t bfly_now_ms(void)
 
 int bfly_wait_for(int descriptor, int events, int64_t deadline)
 {
-    struct pollfd watched = {.fd = descriptor, .events = (short)events};
+    return bfly_wait_for_either(descriptor, events, -1, deadline);
+}
+
+int bfly_wait_for_either(int descriptor, int events, int other, int64_t deadline)
+{
+    struct pollfd watched[] = {{.fd = descriptor, .events = (short)events},
+                               {.fd = other, .events = POLLIN}};
     for (;;) {
         int64_t left = deadline - bfly_now_ms();
         int timeout = deadline == BFLY_NEVER ? -1 : (int)BFLY_MAX(0, BFLY_MIN(left, INT_MAX));
-        int count = poll(&watched, 1, timeout);
+        int count = poll(watched, other < 0 ? 1 : 2, timeout);
         if (count > 0)
-            return watched.revents;
+            return watched[0].revents;
         if (count < 0 && errno != EINTR)
             return POLLERR;
         if (left <= 0)

@@ -12,4 +12,7 @@ int64_t bfly_now_ms(void);
 /* The poll() events that occurred; 0 if the deadline passed first. */
 int bfly_wait_for(int descriptor, int events, int64_t deadline);
 
+/* The same, until `other` is readable if that comes first. A negative descriptor is left out. */
+int bfly_wait_for_either(int descriptor, int events, int other, int64_t deadline);
+
 #endif

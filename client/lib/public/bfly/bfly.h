@@ -8,6 +8,8 @@
  * Retries   A blocking call that changes nothing is repeated after an overload, and on a new
  *           connection if its own was lost or is going away. Uploaded models and buffers follow;
  *           streams and submitted calls do not. docs/library.md has the rules.
+ * Upgrades  When a daemon hands over to a successor, open streams stay with it and new work goes
+ *           to the successor. The program has nothing to do.
  * Growth    Structures with a `struct_size` are the caller's: zero them, and set it to their
  *           sizeof. They end without padding, so any field that they gain lies past that size.
  *           bfly_chunk and bfly_error keep their sizes. All other structures are the library's,

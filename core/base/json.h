@@ -23,4 +23,8 @@ bool bfly_json_end_watch(void);
 bfly_status bfly_json_parse(const char *text, size_t size, size_t flags, json_t **value,
                             json_error_t *cause, bfly_error *error);
 
+/* The most memory that parsing `text` can take, along with any JSON that its strings hold. It is a
+ * quick count of punctuation, so the text need not be valid. */
+size_t bfly_json_parse_cost(const char *text, size_t size);
+
 #endif

@@ -55,6 +55,9 @@ typedef struct bfly_safetensors {
 bfly_status bfly_safetensors_read(const void *bytes, size_t size, size_t header_limit,
                                   bfly_safetensors *file, bfly_error *error);
 
+/* The most memory that reading it can take. */
+size_t bfly_safetensors_read_cost(const void *bytes, size_t size, size_t header_limit);
+
 /* The value of `key`, which lives as long as `file`; NULL if there is none. */
 const char *bfly_safetensors_metadata(const bfly_safetensors *file, const char *key);
 

@@ -227,6 +227,14 @@ bfly_status bfly_safetensors_read(const void *bytes, size_t size, size_t header_
     return status;
 }
 
+size_t bfly_safetensors_read_cost(const void *bytes, size_t size, size_t header_limit)
+{
+    size_t header_size = 0;
+    if (read_header_size(bytes, size, header_limit, &header_size, NULL) != BFLY_OK)
+        return 0;
+    return bfly_json_parse_cost((const char *)bytes + PREFIX_SIZE, header_size);
+}
+
 const char *bfly_safetensors_metadata(const bfly_safetensors *file, const char *key)
 {
     return json_string_value(json_object_get(json_object_get(file->header, metadata_key), key));

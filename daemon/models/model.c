@@ -1,5 +1,6 @@
 #include "daemon/models/model.h"
 
+#include <assert.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -11,9 +12,10 @@ enum {
     LARGE_HEADER = 64 * BFLY_KIB,
 };
 
-static uint64_t checkpoint_size(const bfly_checkpoint *checkpoint)
+static uint64_t model_size(const bfly_checkpoint *checkpoint)
 {
-    uint64_t size = checkpoint->training ? strlen(checkpoint->training) : 0;
+    uint64_t size = sizeof(loaded_model);
+    size += checkpoint->training ? strlen(checkpoint->training) : 0;
     for (bfly_tensor tensor = 0; tensor < BFLY_TENSOR_COUNT; tensor++)
         if (checkpoint->tensors[tensor])
             size += bfly_tensor_length(tensor, checkpoint->n_fft) * sizeof(float);
@@ -23,17 +25,26 @@ static uint64_t checkpoint_size(const bfly_checkpoint *checkpoint)
 bfly_status model_create(bfly_checkpoint *checkpoint, const store_version *version,
                          memory_account *account, loaded_model **created, bfly_error *error)
 {
-    memory_claim memory = {
-        .account = account,
-        .size = sizeof(loaded_model) + checkpoint_size(checkpoint),
-        .lasting = true,
-    };
-    loaded_model *model = malloc(sizeof *model);
-    if (!model || !memory_reserve(&memory)) {
-        free(model);
+    memory_claim memory = {.account = account, .size = model_size(checkpoint), .lasting = true};
+    if (!memory_reserve(&memory)) {
         bfly_checkpoint_clear(checkpoint);
         return BFLY_FAIL(error, BFLY_OVERLOADED, "there is no memory for another model now");
     }
+    bfly_status status = model_create_within(checkpoint, version, &memory, created, error);
+    memory_release(&memory);
+    return status;
+}
+
+bfly_status model_create_within(bfly_checkpoint *checkpoint, const store_version *version,
+                                memory_claim *reserved, loaded_model **created, bfly_error *error)
+{
+    loaded_model *model = malloc(sizeof *model);
+    if (!model) {
+        bfly_checkpoint_clear(checkpoint);
+        return BFLY_FAIL_MEMORY(error);
+    }
+    assert(reserved->lasting && reserved->size >= model_size(checkpoint));
+    memory_claim memory = memory_split(reserved, model_size(checkpoint));
     *model = (loaded_model){
         .checkpoint = *checkpoint, .version = *version, .references = 1, .memory = memory};
     model->version.active = false;

@@ -22,6 +22,10 @@ typedef struct loaded_model {
 bfly_status model_create(bfly_checkpoint *checkpoint, const store_version *version,
                          memory_account *account, loaded_model **created, bfly_error *error);
 
+/* The same, with memory that is taken out of a lasting claim. */
+bfly_status model_create_within(bfly_checkpoint *checkpoint, const store_version *version,
+                                memory_claim *reserved, loaded_model **created, bfly_error *error);
+
 /* Both accept NULL. */
 loaded_model *model_retain(loaded_model *model);
 void model_release(loaded_model *model);

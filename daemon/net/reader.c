@@ -54,11 +54,101 @@ static bfly_status end_header(reader *self, bfly_error *error)
     return BFLY_OK;
 }
 
+/* ---- Memory ---- */
+
+static size_t bytes_to_keep(reader *self)
+{
+    size_t size = transport_trim(self->transport);
+    if (self->stage == READ_PAYLOAD && self->transport->stage == TRANSPORT_SECURE) {
+        /* Room for the records to come, so that an admitted request is not cut off part-way. */
+        uint64_t coming = self->prefix.payload_size - self->received;
+        size = BFLY_MAX(size, BFLY_MIN(coming, BFLY_MAX_RECORD));
+    }
+    size += self->header_bytes ? self->prefix.header_size : 0;
+    size += self->request ? sizeof(bfly_v1_Request) : 0;
+    return size > UNCOUNTED_BYTES ? size : 0;
+}
+
+static memory_claim claim_to_keep(reader *self, memory_pool from)
+{
+    return (memory_claim){
+        .account = &self->session->account,
+        .size = bytes_to_keep(self),
+        .use = self->stage == READ_PAYLOAD ? MEMORY_ADMITTED_BUFFER : MEMORY_PENDING_BUFFER,
+        .pool = from,
+    };
+}
+
+/* Makes its claim cover what it holds, if the pool has room. */
+static bool keep_in(reader *self, memory_pool from)
+{
+    memory_claim needed = claim_to_keep(self, from);
+    if (needed.size == 0 || (self->memory.size && self->memory.pool == from)) {
+        self->memory.use = needed.use;
+        return memory_resize(&self->memory, needed.size);
+    }
+    if (!memory_reserve(&needed))
+        return false;
+    memory_release(&self->memory);
+    self->memory = needed;
+    return true;
+}
+
+static void refuse_request(reader *self)
+{
+    memory_claim lacking = claim_to_keep(self, MEMORY_SHARED);
+    request_refuse(self->request, &lacking);
+    self->request = NULL;
+}
+
+/* Refuses a request whose header has only partly come, if its id has. */
+static void refuse_header(reader *self)
+{
+    bfly_error cause;
+    bfly_prefix part = {.header_size = self->received};
+    if (request_create(self->session, self->header_bytes, &part, &self->request, &cause) != BFLY_OK)
+        return;
+    refuse_request(self);
+    free(self->header_bytes);
+    self->header_bytes = NULL;
+    self->stage = READ_SKIP_HEADER;
+}
+
+static bfly_status end_turn(reader *self, bfly_error *error)
+{
+    if (keep_in(self, MEMORY_SHARED))
+        return BFLY_OK;
+    if (self->stage == READ_HEADER && self->prefix.header_size > UNCOUNTED_BYTES)
+        refuse_header(self);
+    if (keep_in(self, MEMORY_SHARED) || keep_in(self, MEMORY_MARGIN))
+        return BFLY_OK;
+    if (self->stage == READ_PAYLOAD) {
+        refuse_request(self);
+        self->stage = READ_SKIP;
+        return end_turn(self, error);
+    }
+    memory_claim lacking = claim_to_keep(self, MEMORY_SHARED);
+    return memory_refuse(&lacking, error);
+}
+
+/* An ordinary wait for memory is not worth the margin. */
+static bool has_room_to_wait(reader *self)
+{
+    bool is_worth_it = self->request->waiting || request_deserves_favor(self->request);
+    return keep_in(self, MEMORY_SHARED) || (is_worth_it && keep_in(self, MEMORY_MARGIN));
+}
+
+/* ---- Reading ---- */
+
 static void admit(reader *self)
 {
     admission outcome = request_admit(self->request);
-    if (outcome == ADMISSION_WAITING)
-        return;
+    if (outcome == ADMISSION_WAITING) {
+        if (has_room_to_wait(self))
+            return;
+        refuse_request(self);
+        outcome = ADMISSION_REFUSED;
+    }
     if (outcome == ADMISSION_REFUSED)
         self->request = NULL;
     restart_clock(self);
@@ -82,6 +172,7 @@ static uint8_t *stage_bytes(reader *self, uint64_t *size)
         *size = BFLY_PREFIX_SIZE;
         return self->prefix_bytes;
     case READ_HEADER:
+    case READ_SKIP_HEADER:
         *size = self->prefix.header_size;
         return self->header_bytes;
     case READ_ADMISSION:
@@ -99,7 +190,9 @@ static bfly_status end_stage(reader *self, bfly_error *error)
         return end_prefix(self, error);
     if (self->stage == READ_HEADER)
         return end_header(self, error);
-    if (self->stage == READ_ADMISSION)
+    if (self->stage == READ_SKIP_HEADER)
+        enter(self, READ_SKIP);
+    else if (self->stage == READ_ADMISSION)
         admit(self);
     else
         end_payload(self);
@@ -108,6 +201,7 @@ static bfly_status end_stage(reader *self, bfly_error *error)
 
 bfly_status reader_run(reader *self, size_t budget, bool *unfinished, bfly_error *error)
 {
+    self->transport->out_memory.account = &self->session->account;
     for (size_t used = 0; !self->stopped && !reader_is_paused(self);) {
         uint64_t size = 0;
         uint8_t *bytes = stage_bytes(self, &size);
@@ -133,7 +227,7 @@ bfly_status reader_run(reader *self, size_t budget, bool *unfinished, bfly_error
         self->timed_bytes += count;
         used += count;
     }
-    return BFLY_OK;
+    return end_turn(self, error);
 }
 
 void reader_abandon(reader *self)
@@ -141,5 +235,7 @@ void reader_abandon(reader *self)
     free(self->header_bytes);
     if (self->request)
         request_free(self->request);
+    memory_release(&self->memory);
+    transport_drop_unread(self->transport);
     *self = (reader){.session = self->session, .transport = self->transport, .stopped = true};
 }

@@ -2,7 +2,11 @@
  * For its shard's thread.
  *
  * A request is admitted or refused before any of its payload is read. While it waits for a model, a
- * plan or memory, nothing more is read from its connection: that is the back-pressure. */
+ * plan or memory, nothing more is read from its connection: that is the back-pressure.
+ *
+ * What it still holds when a turn ends counts against the memory limit: part of a header, the
+ * header of a request that has not started, and the transport's unread bytes. Without room for
+ * those it refuses the request, and if that is not enough it ends the connection. */
 #ifndef BFLY_DAEMON_NET_READER_H
 #define BFLY_DAEMON_NET_READER_H
 
@@ -12,6 +16,7 @@
 typedef enum reader_stage {
     READ_PREFIX,
     READ_HEADER,
+    READ_SKIP_HEADER, /* the rest of one that there was no room for */
     READ_ADMISSION,
     READ_PAYLOAD,
     READ_SKIP, /* the payload of a request that was refused */
@@ -29,6 +34,7 @@ typedef struct reader {
     bfly_prefix prefix;
     uint8_t *header_bytes;
     request *request; /* during admission and payload */
+    memory_claim memory;
 
     /* Since the message began, or last waited for admission */
     uint64_t timed_from_ms;

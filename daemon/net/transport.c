@@ -22,6 +22,7 @@ void transport_open(transport *self, int descriptor, const key_list *keys)
         .readable = true,
         .writable = true,
         .keys = keys,
+        .out_memory.use = MEMORY_ADMITTED_BUFFER,
     };
 }
 
@@ -38,6 +39,7 @@ void transport_close(transport *self)
         close(transport_take_descriptor(self));
     empty(&self->in);
     empty(&self->out);
+    memory_release(&self->out_memory);
     sodium_memzero(&self->key, sizeof self->key);
     sodium_memzero(&self->channel, sizeof self->channel);
 }
@@ -99,6 +101,45 @@ static bfly_status receive(transport *self, void *target, size_t size, size_t *c
     return result > 0 ? keep_descriptors(self, &message, error) : BFLY_OK;
 }
 
+/* Moves the queue's bytes to the start of a buffer of `capacity`. */
+static bool repack(byte_queue *queue, size_t capacity)
+{
+    size_t kept = queue->end - queue->start;
+    uint8_t *bytes = capacity == queue->capacity ? queue->bytes : malloc(capacity);
+    if (!bytes)
+        return false;
+    if (kept)
+        memmove(bytes, queue->bytes + queue->start, kept);
+    if (bytes != queue->bytes)
+        free(queue->bytes);
+    *queue = (byte_queue){bytes, 0, kept, capacity};
+    return true;
+}
+
+size_t transport_trim(transport *self)
+{
+    /* Unread text lies just before the queue's start, unless it is the first record's. */
+    byte_queue *in = &self->in;
+    bool has_text = self->text_size && in->bytes;
+    size_t first = has_text ? (size_t)(self->text - in->bytes) : in->start;
+    byte_queue unread = {in->bytes, first, in->end, in->capacity};
+    size_t size = in->end - first;
+    if (size == 0) {
+        empty(in);
+    } else if (size <= in->capacity / 2 && repack(&unread, size)) {
+        unread.start = in->start - first;
+        *in = unread;
+        self->text = has_text ? in->bytes : self->text;
+    }
+    return in->capacity;
+}
+
+void transport_drop_unread(transport *self)
+{
+    self->text_size = 0;
+    empty(&self->in);
+}
+
 /* Adds to `in`, up to `capacity` bytes in all. No text may be left in it. */
 static bfly_status read_ahead(transport *self, size_t capacity, size_t *count, bfly_error *error)
 {
@@ -106,12 +147,8 @@ static bfly_status read_ahead(transport *self, size_t capacity, size_t *count, b
     size_t kept = in->end - in->start;
     *count = 0;
     if (self->readable) {
-        if (!in->bytes)
-            in->bytes = malloc(capacity);
-        if (!in->bytes)
+        if (!repack(in, capacity))
             return BFLY_FAIL_MEMORY(error);
-        memmove(in->bytes, in->bytes + in->start, kept);
-        *in = (byte_queue){in->bytes, 0, kept};
         BFLY_TRY(receive(self, in->bytes + kept, capacity - kept, count, error));
         in->end += *count;
     }
@@ -233,6 +270,8 @@ bfly_status transport_read(transport *self, void *target, size_t size, size_t *c
         memcpy(target, self->text, *count);
     self->text += *count;
     self->text_size -= *count;
+    if (!self->text_size && self->in.start == self->in.end)
+        empty(&self->in);
     return BFLY_OK;
 }
 
@@ -267,15 +306,32 @@ static bfly_status send_record(transport *self, bfly_error *error)
     size_t count = 0;
     BFLY_TRY(transmit(self, &rest, 1, &count, error));
     out->start += count;
-    if (out->start == out->end)
+    memory_claim *memory = &self->out_memory;
+    if (out->start == out->end) {
         empty(out);
+        memory_release(memory);
+    } else if (!memory->size && memory->account && out->capacity > UNCOUNTED_BYTES) {
+        memory->size = out->capacity;
+        memory_force(memory);
+    }
     return BFLY_OK;
+}
+
+/* A record may have to wait for the peer, so it is small unless there is memory for it. */
+static size_t next_record_text(const transport *self, size_t unsent)
+{
+    size_t size = BFLY_MIN(unsent, BFLY_MAX_RECORD_TEXT);
+    memory_claim record = self->out_memory;
+    record.size = size + BFLY_RECORD_OVERHEAD;
+    if (record.size <= UNCOUNTED_BYTES || !record.account || memory_has_room(&record))
+        return size;
+    return UNCOUNTED_BYTES - BFLY_RECORD_OVERHEAD;
 }
 
 static bfly_status seal_record(transport *self, const struct iovec *parts, size_t part_count,
                                size_t *count, bfly_error *error)
 {
-    size_t size = BFLY_MIN(total_size(parts, part_count), BFLY_MAX_RECORD_TEXT);
+    size_t size = next_record_text(self, total_size(parts, part_count));
     uint8_t *record = malloc(size + BFLY_RECORD_OVERHEAD);
     if (!record)
         return BFLY_FAIL_MEMORY(error);
@@ -285,8 +341,8 @@ static bfly_status seal_record(transport *self, const struct iovec *parts, size_
         memcpy(text + *count, parts[i].iov_base, part_size);
         *count += part_size;
     }
-    self->out =
-        (byte_queue){record, 0, bfly_record_seal(&self->channel.sending, text, size, record)};
+    size = bfly_record_seal(&self->channel.sending, text, size, record);
+    self->out = (byte_queue){record, 0, size, size};
     return BFLY_OK;
 }
 
@@ -314,6 +370,5 @@ void transport_shut_down(transport *self)
 {
     shutdown(self->descriptor, SHUT_WR);
     self->stage = TRANSPORT_PLAIN;
-    self->text_size = 0;
-    empty(&self->in);
+    transport_drop_unread(self);
 }

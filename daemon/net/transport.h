@@ -7,8 +7,15 @@
 #include <stdbool.h>
 #include <sys/uio.h>
 
+#include "daemon/base/memory.h"
 #include "daemon/ops/config.h"
 #include "proto/noise.h"
+
+enum {
+    /* What a connection may keep each way between turns without counting it, so that cancelling
+     * and closing need no memory. */
+    UNCOUNTED_BYTES = 2048
+};
 
 typedef enum transport_stage {
     TRANSPORT_PLAIN,
@@ -20,7 +27,7 @@ typedef enum transport_stage {
 /* Bytes [start, end) of a buffer that exists only while there are some. */
 typedef struct byte_queue {
     uint8_t *bytes;
-    size_t start, end;
+    size_t start, end, capacity;
 } byte_queue;
 
 typedef struct transport {
@@ -39,7 +46,8 @@ typedef struct transport {
     size_t passed_count;
 
     byte_queue in, out;
-    const uint8_t *text; /* what has been received and verified but not yet read */
+    memory_claim out_memory; /* its account, once set, pays for a record that is not sent at once */
+    const uint8_t *text;     /* what has been received and verified but not yet read */
     size_t text_size;
     uint8_t opening[BFLY_RECORD_OVERHEAD + BFLY_MAX_FIRST_RECORD_TEXT];
     size_t opening_size;
@@ -59,6 +67,12 @@ static inline bool transport_is_established(const transport *self)
  * if the transport is established. */
 bfly_status transport_read(transport *self, void *target, size_t size, size_t *count,
                            bfly_error *error);
+
+/* Shrinks the buffer of what has been received but not read, and returns its size. */
+size_t transport_trim(transport *self);
+
+/* For a connection that is ending: what has been received cannot be read after this. */
+void transport_drop_unread(transport *self);
 
 /* The oldest descriptor that the peer has passed, for the caller to close; -1 if there is none. */
 int transport_take_descriptor(transport *self);

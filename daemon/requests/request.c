@@ -7,8 +7,12 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "core/base/safetensors.h"
+
 enum {
-    REQUEST_OVERHEAD = 2048 /* the request itself, and its reply's header */
+    REQUEST_OVERHEAD = 2048, /* the request itself, and its reply's header */
+    /* Enough to parse an ordinary checkpoint's header, whose size is not known at admission. */
+    USUAL_PARSE_BYTES = 32 * BFLY_KIB,
 };
 
 /* Returns the service if it has taken its lock, for leave_service(). */
@@ -94,6 +98,14 @@ static bool stop_waiting(request *self)
     return can_leave;
 }
 
+static void stop_waiting_for_memory(request *self)
+{
+    if (!list_is_linked(&self->wanted.waiter.link))
+        return;
+    list_remove(&self->wanted.waiter.link);
+    session_wake(self->session);
+}
+
 void request_free(request *self)
 {
     self->abandoned = self->waiting && !stop_waiting(self);
@@ -116,6 +128,8 @@ void request_free(request *self)
     close_descriptor(self);
     list_remove(&self->wanted.waiter.link);
     list_remove(&self->link);
+    if (self->is_favored && !list_is_empty(&from->requests)) /* the newest may be next */
+        stop_waiting_for_memory(CONTAINER_OF(from->requests.previous, request, link));
     from->request_count--;
     from->unreserved_replies -= self->unreserved;
 
@@ -142,13 +156,11 @@ static void wake_for_memory(waiter *woken)
  * again, so that a cancel or a close behind many requests soon gets through. */
 static bfly_status wait_for_memory(request *self, bfly_error *error)
 {
-    if (memory_is_blocked(&self->wanted))
-        return BFLY_FAIL(
-            error, BFLY_OVERLOADED,
-            "this connection's streams, uploaded models and shared memory hold %" PRIu64
-            " bytes, which leaves no room for %" PRIu64
-            " more in its half of the memory_limit; release some, or use another",
-            self->wanted.account->lasting, self->wanted.size);
+    if (!request_deserves_favor(self)) {
+        BFLY_TRY(memory_check_size(&self->wanted, error));
+        if (memory_is_blocked(&self->wanted))
+            return memory_refuse(&self->wanted, error);
+    }
     uint64_t now_ns = uv_hrtime();
     if (self->deadline_ns && now_ns >= self->deadline_ns)
         return BFLY_FAIL(error, BFLY_DEADLINE, "the deadline passed while waiting for memory");
@@ -159,10 +171,34 @@ static bfly_status wait_for_memory(request *self, bfly_error *error)
         return ADMIT_LATER;
     }
     self->session->overloaded = true;
-    return BFLY_FAIL(error, BFLY_OVERLOADED,
-                     "the daemon has no memory for %" PRIu64
-                     " more bytes now; read pending replies, and retry after a pause",
-                     self->wanted.size);
+    return memory_refuse(&self->wanted, error);
+}
+
+bool request_deserves_favor(const request *self)
+{
+    bool administers =
+        self->kind->flags & REQUEST_ADMIN || (self->tag == bfly_v1_Request_status_tag &&
+                                              self->session->protocol->is_admin(self->session));
+    return self->ends_streams || (administers && self->payload_size == 0 && !self->wanted.lasting);
+}
+
+/* One at a time for each session, so that one which reads no replies cannot pile them up. */
+static bool reserve_as_favor(request *self)
+{
+    if (!request_deserves_favor(self))
+        return false;
+    LIST_EACH (link, &self->session->requests)
+        if (CONTAINER_OF(link, request, link)->is_favored)
+            return false;
+    memory_claim favor = self->wanted;
+    favor.pool = self->ends_streams ? MEMORY_SHARED : MEMORY_FOR_ADMINS;
+    if (self->ends_streams)
+        memory_force(&favor);
+    else if (!memory_reserve(&favor))
+        return false;
+    self->wanted = favor;
+    self->is_favored = true;
+    return true;
 }
 
 bfly_status request_reserve(request *self, size_t state_size, uint64_t extra, bool lasting,
@@ -170,20 +206,14 @@ bfly_status request_reserve(request *self, size_t state_size, uint64_t extra, bo
 {
     memory_account *account = &self->session->account;
     size_t reply_size = self->kind->flags & REQUEST_ON_SERVICE ? sizeof *self->reply : 0;
+    extra += self->kind->flags & REQUEST_CHECKPOINT ? USUAL_PARSE_BYTES : 0;
     self->wanted = (memory_claim){
         .waiter.wake = wake_for_memory,
         .account = account,
         .size = REQUEST_OVERHEAD + self->payload_size + state_size + reply_size + extra,
         .lasting = lasting,
     };
-    if (self->wanted.size > memory_account_limit(account))
-        return BFLY_FAIL(error, BFLY_TOO_LARGE,
-                         "the request needs %" PRIu64 " bytes of memory, and a connection may hold "
-                         "%" PRIu64 ", half the memory_limit; send less at a time",
-                         self->wanted.size, memory_account_limit(account));
-    if (self->ends_streams && account->used == account->lasting)
-        memory_force(&self->wanted);
-    else if (!memory_reserve(&self->wanted))
+    if (!memory_reserve(&self->wanted) && !reserve_as_favor(self))
         return wait_for_memory(self, error);
     self->memory = self->wanted;
     self->session->overloaded = false;
@@ -197,7 +227,8 @@ bfly_status request_reserve(request *self, size_t state_size, uint64_t extra, bo
 
 void request_reserve_payload(request *self, struct iovec *payload, bfly_error *error)
 {
-    memory_claim more = {.account = self->memory.account, .size = payload->iov_len};
+    memory_claim more = {
+        .account = self->memory.account, .size = payload->iov_len, .pool = self->memory.pool};
     if (error->status == BFLY_OK && memory_reserve(&more)) {
         self->memory.size += more.size;
         return;
@@ -205,7 +236,31 @@ void request_reserve_payload(request *self, struct iovec *payload, bfly_error *e
     free(payload->iov_base);
     *payload = (struct iovec){0};
     if (error->status == BFLY_OK)
-        bfly_error_set(error, BFLY_OVERLOADED, "there is no memory for the reply now");
+        memory_refuse(&more, error);
+}
+
+/* A checkpoint's JSON header can swell 80 times as it is parsed. */
+static bfly_status reserve_parse(request *self, bfly_error *error)
+{
+    if (!(self->kind->flags & REQUEST_CHECKPOINT))
+        return BFLY_OK;
+    uint64_t cost =
+        bfly_safetensors_read_cost(self->payload, self->payload_size, BFLY_MAX_CHECKPOINT_HEADER);
+    memory_claim whole = self->memory, more = self->memory;
+    more.size = cost - BFLY_MIN(cost, USUAL_PARSE_BYTES);
+    whole.size += more.size;
+    if (memory_resize(&self->memory, whole.size))
+        return BFLY_OK;
+    BFLY_TRY(memory_check_size(&whole, error));
+    return memory_refuse(&more, error);
+}
+
+void request_refuse(request *self, const memory_claim *lacking)
+{
+    bfly_error error;
+    memory_refuse(lacking, &error);
+    list_remove(&self->wanted.waiter.link);
+    request_fail(self, &error);
 }
 
 /* ---- Running ---- */
@@ -217,8 +272,9 @@ void request_start(request *self)
     self->header = NULL;
     self->started = true;
     bfly_error error;
+    bfly_status status = reserve_parse(self, &error);
     service *entered = enter_service(self);
-    if (self->kind->start(self, header, &error) != BFLY_OK)
+    if (status != BFLY_OK || self->kind->start(self, header, &error) != BFLY_OK)
         request_fail(self, &error);
     leave_service(entered);
     free(header);
@@ -241,10 +297,8 @@ void request_check_time(request *self, uint64_t now_ns)
         self->expired = true;
         session_wake(self->session);
     }
-    if (list_is_linked(&self->wanted.waiter.link) && (late || now_ns >= self->patience_ns)) {
-        list_remove(&self->wanted.waiter.link);
-        session_wake(self->session);
-    }
+    if (late || now_ns >= self->patience_ns)
+        stop_waiting_for_memory(self);
     if (late) /* last, since an answer may free the request */
         request_abort(self, BFLY_DEADLINE, false);
 }

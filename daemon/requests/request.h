@@ -77,6 +77,7 @@ struct request {
     bfly_intent intent;
     memory_claim wanted; /* while it waits for memory */
     bool ends_streams;   /* and brings no audio, so it frees more than it needs */
+    bool is_favored;     /* it was given memory that its tenant had no room for */
     uint64_t patience_ns;
     memory_claim memory;
 
@@ -94,6 +95,12 @@ static inline bool request_is_waiting(const request *self)
 {
     return (self->waiting && !self->expired) || list_is_linked(&self->wanted.waiter.link);
 }
+
+/* Whether it closes streams or is brief administration, and so gets memory when there is none. */
+bool request_deserves_favor(const request *self);
+
+/* Refuses one that has not started, because there is no room for `lacking`. */
+void request_refuse(request *self, const memory_claim *lacking);
 
 /* Has no effect on a request that has not started, or has been answered. */
 void request_abort(request *self, bfly_status why, bool force);

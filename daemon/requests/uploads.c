@@ -76,8 +76,8 @@ static bfly_status keep(upload_state *state, session *owner, bfly_error *error)
         return BFLY_OK;
     if (owner->upload_count == BFLY_MAX_UPLOADED_MODELS)
         drop_oldest(owner);
-    memory_release(&state->request->memory); /* to make room for the model */
-    BFLY_TRY(model_create(&state->checkpoint, &state->version, &owner->account, &model, error));
+    BFLY_TRY(model_create_within(&state->checkpoint, &state->version, &state->request->memory,
+                                 &model, error));
     list_append(&owner->uploads, &model->link);
     owner->upload_count++;
     return BFLY_OK;

@@ -143,7 +143,7 @@ def test_overload_with_slow_and_deaf_clients(start_daemon):
         for _ in range(3):
             threads.submit(flood, daemon.connect(), message, 12)
             threads.submit(flood, daemon.connect(), message[:-1], 1)
-        daemon.wait_for_report(lambda report: report.memory_peak > 23 * MIB)
+        daemon.wait_for_report(lambda report: report.memory_peak > 20 * MIB)
         loads = [threads.submit(heavy, daemon.connect()) for _ in range(4)]
         served = 0
         while served < 5 or not all(load.done() for load in loads):

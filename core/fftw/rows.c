@@ -6,8 +6,9 @@
 #include "core/cpu/fft_tables.h"
 
 enum {
-    LARGEST_CODELET = 13, /* FFTW has unrolled code for the primes up to this, */
-    FIRST_CONVOLVED = 173 /* plain sums below this, and Rader's or Bluestein's algorithm from it */
+    LARGEST_CODELET = 13,  /* FFTW has unrolled code for the primes up to this, */
+    FIRST_CONVOLVED = 173, /* plain sums below this, and Rader's or Bluestein's algorithm from it */
+    FRAME_COST = 1500,     /* of taking frames one at a time, in the units of factor_cost() */
 };
 
 /* One frame at a time and no measuring, because FFTW's bits depend on the batch and the plan. */
@@ -63,5 +64,5 @@ double bfly_fftw_slowdown(int32_t size)
     if (rest > 1)
         cost += factor_cost(rest);
     /* An even number of real samples is transformed as half as many complex ones. */
-    return cost / (size % 2 ? 1 : 2) / log2(size);
+    return (cost / (size % 2 ? 1 : 2) + (double)FRAME_COST / size) / log2(size);
 }

@@ -101,18 +101,22 @@ def test_a_plan_that_two_want_takes_the_earlier_turn(daemon, planner, keys):
 
 def test_long_compilations_give_way_to_other_threads(daemon, client, planner):
     usual = os.getpriority(os.PRIO_PROCESS, daemon.process.pid)
-    other = daemon.connect()
-    describe(other, sized(4093))
-    assert planner.hold_next() == (4093, os.SCHED_OTHER, min(usual + 10, 19))
-    describe(other, sized(11))
-    assert planner.hold_next() == (11, os.SCHED_OTHER, usual)
+
+    def compile_size(size):
+        asked = describe(client, sized(size))
+        planning = planner.hold_next()
+        planner.let_go()
+        client.receive(asked).ok()
+        return planning
+
+    assert compile_size(521) == (521, os.SCHED_OTHER, min(usual + 10, 19))
+    assert compile_size(11) == (11, os.SCHED_OTHER, usual)
 
     # A call is live only for a moment after each chunk, which a busy machine may miss.
     client.open_stream(1, features("kaldi")).ok()
-    for size in range(4099, 4299, 10):
-        describe(daemon.connect(), sized(size))
+    for hop in range(1, 50):
         client.push(1, CLIP[:320]).ok()
-        if planner.hold_next().policy == os.SCHED_IDLE:
+        if compile_size(f"521 hop={hop}").policy == os.SCHED_IDLE:
             return
     pytest.fail("nothing was compiled at idle priority beside a call")
 

@@ -82,16 +82,21 @@ static compile_queue *find_or_add_queue(compile_lane_state *lane, uint64_t tenan
     return queue;
 }
 
+static void leave_queue(compile_claim *claim)
+{
+    list_remove(&claim->link);
+    free_if_unused(claim->queue);
+    claim->queue = NULL;
+}
+
 static void drop_claims(compile_task *task)
 {
-    for (compile_claim *claim = &task->claim, *next; claim; claim = next) {
-        next = claim->next;
-        list_remove(&claim->link);
-        free_if_unused(claim->queue);
-        if (claim != &task->claim)
-            free(claim);
+    leave_queue(&task->claim);
+    for (compile_claim *other; (other = task->claim.next);) {
+        task->claim.next = other->next;
+        leave_queue(other);
+        free(other);
     }
-    task->claim = (compile_claim){0};
 }
 
 /* The session whose task this is goes behind the tenant's others. */

@@ -95,11 +95,11 @@ static bfly_status add_use(cached_plan *entry, uint64_t tenant_id, bfly_error *e
     return BFLY_OK;
 }
 
+/* Of an idle plan. */
 static void remove_use(plan_use *use)
 {
     plan_user *user = use->user;
-    if (list_is_linked(&use->idle_link))
-        user->idle_size -= idle_size_of(use->entry);
+    user->idle_size -= idle_size_of(use->entry);
     list_remove(&use->idle_link);
     list_remove(&use->link);
     if (--user->count == 0) {
@@ -194,7 +194,7 @@ static bool take_from_largest(plan_cache *cache, uint64_t (*measure)(const plan_
     }
     if (!largest)
         return false;
-    plan_use *oldest = CONTAINER_OF(largest->idle.next, plan_use, idle_link);
+    plan_use *oldest = CONTAINER_OF(list_pop(&largest->idle), plan_use, idle_link);
     cached_plan *entry = oldest->entry;
     remove_use(oldest);
     if (list_is_empty(&entry->uses))

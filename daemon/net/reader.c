@@ -16,7 +16,8 @@ bool reader_is_paused(const reader *self)
 {
     const session *from = self->session;
     if (self->stage == READ_ADMISSION)
-        return request_is_waiting(self->request);
+        return self->held ? self->request->tag != bfly_v1_Request_cancel_tag
+                          : request_is_waiting(self->request);
     return reader_is_between_messages(self) &&
            (from->request_count >= BFLY_MAX_REQUESTS_IN_FLIGHT + SPARE_REQUESTS ||
             from->unreserved_replies >= MAX_UNRESERVED_REPLIES);
@@ -66,6 +67,7 @@ static size_t bytes_to_keep(reader *self)
     }
     size += self->header_bytes ? self->prefix.header_size : 0;
     size += self->request ? sizeof(bfly_v1_Request) : 0;
+    size += self->held && self->held != self->request ? sizeof(bfly_v1_Request) : 0;
     return size > UNCOUNTED_BYTES ? size : 0;
 }
 
@@ -97,6 +99,8 @@ static bool keep_in(reader *self, memory_pool from)
 static void refuse_request(reader *self)
 {
     memory_claim lacking = claim_to_keep(self, MEMORY_SHARED);
+    if (self->held == self->request)
+        self->held = NULL;
     request_refuse(self->request, &lacking);
     self->request = NULL;
 }
@@ -134,7 +138,8 @@ static bfly_status end_turn(reader *self, bfly_error *error)
 /* An ordinary wait for memory is not worth the margin. */
 static bool has_room_to_wait(reader *self)
 {
-    bool is_worth_it = self->request->waiting || request_deserves_favor(self->request);
+    bool is_worth_it =
+        self->held || self->request->waiting || request_deserves_favor(self->request);
     return keep_in(self, MEMORY_SHARED) || (is_worth_it && keep_in(self, MEMORY_MARGIN));
 }
 
@@ -160,8 +165,43 @@ static void end_payload(reader *self)
     request *complete = self->request;
     self->request = NULL;
     enter(self, READ_PREFIX);
-    if (complete)
+    if (complete && complete != self->held)
         request_start(complete);
+}
+
+static void admit_held(reader *self)
+{
+    request *held = self->held;
+    admission outcome = request_end_if_cancelled(held) ? ADMISSION_REFUSED : request_admit(held);
+    if (outcome == ADMISSION_WAITING)
+        return;
+    self->held = NULL;
+    if (held == self->request && outcome == ADMISSION_REFUSED) {
+        self->request = NULL;
+        self->stage = READ_SKIP;
+    } else if (held != self->request && outcome == ADMISSION_GRANTED) {
+        request_start(held);
+    }
+}
+
+/* Sees to a request that has waited, and says whether there may be more to read. */
+static bool can_go_on(reader *self)
+{
+    if (!self->stopped && self->held && !request_is_waiting(self->held))
+        admit_held(self);
+    if (self->stopped)
+        return false;
+    if (self->stage == READ_ADMISSION && !self->held && request_hold(self->request)) {
+        self->held = self->request;
+        restart_clock(self);
+        enter(self, READ_PAYLOAD);
+    }
+    if (self->stage == READ_ADMISSION && self->held && reader_is_paused(self) &&
+        !has_room_to_wait(self)) {
+        refuse_request(self);
+        enter(self, READ_SKIP);
+    }
+    return !reader_is_paused(self);
 }
 
 /* Where this stage's bytes go, which is nowhere when skipping, and how many it has in all. */
@@ -202,7 +242,7 @@ static bfly_status end_stage(reader *self, bfly_error *error)
 bfly_status reader_run(reader *self, size_t budget, bool *unfinished, bfly_error *error)
 {
     self->transport->out_memory.account = &self->session->account;
-    for (size_t used = 0; !self->stopped && !reader_is_paused(self);) {
+    for (size_t used = 0; can_go_on(self);) {
         uint64_t size = 0;
         uint8_t *bytes = stage_bytes(self, &size);
         if (self->received == size) {
@@ -233,6 +273,8 @@ bfly_status reader_run(reader *self, size_t budget, bool *unfinished, bfly_error
 void reader_abandon(reader *self)
 {
     free(self->header_bytes);
+    if (self->held && self->held != self->request)
+        request_free(self->held);
     if (self->request)
         request_free(self->request);
     memory_release(&self->memory);

@@ -2,7 +2,9 @@
  * For its shard's thread.
  *
  * A request is admitted or refused before any of its payload is read. While it waits for a model, a
- * plan or memory, nothing more is read from its connection: that is the back-pressure.
+ * plan or memory, nothing more is read from its connection: that is the back-pressure. But once a
+ * model or a plan has proved slow, the request is held aside, with its payload if there is room, so
+ * that a cancel behind it is seen. Any other message waits at its header, so the order is kept.
  *
  * What it still holds when a turn ends counts against the memory limit: part of a header, the
  * header of a request that has not started, and the transport's unread bytes. Without room for
@@ -34,6 +36,7 @@ typedef struct reader {
     bfly_prefix prefix;
     uint8_t *header_bytes;
     request *request; /* during admission and payload */
+    request *held;    /* not yet admitted; it is `request` too while its payload is read */
     memory_claim memory;
 
     /* Since the message began, or last waited for admission */

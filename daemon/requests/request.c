@@ -13,6 +13,10 @@ enum {
     REQUEST_OVERHEAD = 2048, /* the request itself, and its reply's header */
     /* Enough to parse an ordinary checkpoint's header, whose size is not known at admission. */
     USUAL_PARSE_BYTES = 32 * BFLY_KIB,
+    SLOW_WAIT_MS = 20,
+    /* Payloads that are read before admission fill only so much of a tenant's room, or none of
+     * their requests might find room for the rest. */
+    HELD_SHARE = 4,
 };
 
 /* Returns the service if it has taken its lock, for leave_service(). */
@@ -213,16 +217,43 @@ bfly_status request_reserve(request *self, size_t state_size, uint64_t extra, bo
         .size = REQUEST_OVERHEAD + self->payload_size + state_size + reply_size + extra,
         .lasting = lasting,
     };
-    if (!memory_reserve(&self->wanted) && !reserve_as_favor(self))
+    memory_claim held = self->memory; /* a payload that came early, which `wanted` includes */
+    memory_release(&self->memory);
+    if (!memory_reserve(&self->wanted) && !reserve_as_favor(self)) {
+        if (held.size)
+            memory_force(&held);
+        self->memory = held;
         return wait_for_memory(self, error);
+    }
     self->memory = self->wanted;
     self->session->overloaded = false;
 
     self->state = calloc(1, state_size + 1);
-    self->payload = malloc(self->payload_size + 1);
+    if (!self->payload)
+        self->payload = malloc(self->payload_size + 1);
     self->reply = reply_size ? malloc(reply_size) : NULL;
     bool has_all = self->state && self->payload && (self->reply || !reply_size);
     return has_all ? BFLY_OK : BFLY_FAIL_MEMORY(error);
+}
+
+bool request_hold(request *self)
+{
+    if (!self->is_slow || !self->waiting || self->expired)
+        return false;
+    if (self->payload_size == 0)
+        return true;
+    const tenant *owner = self->session->tenant;
+    const memory_budget *budget = &self->service->memory;
+    uint64_t room = tenant_room(owner, TENANT_MEMORY, budget->limit, budget->used);
+    memory_claim early = {.account = &self->session->account, .size = self->payload_size};
+    if (owner->held[TENANT_MEMORY] + early.size > room / HELD_SHARE || !memory_reserve(&early))
+        return false;
+    self->payload = malloc(self->payload_size + 1);
+    if (self->payload)
+        self->memory = early;
+    else
+        memory_release(&early);
+    return self->payload != NULL;
 }
 
 void request_reserve_payload(request *self, struct iovec *payload, bfly_error *error)
@@ -265,6 +296,18 @@ void request_refuse(request *self, const memory_claim *lacking)
 
 /* ---- Running ---- */
 
+bool request_end_if_cancelled(request *self)
+{
+    if (!self->cancelled)
+        return false;
+    bfly_error error;
+    bfly_error_set(&error, BFLY_CANCELLED,
+                   "the request was cancelled while its model or plan was being made ready");
+    list_remove(&self->wanted.waiter.link);
+    request_fail(self, &error);
+    return true;
+}
+
 void request_start(request *self)
 {
     /* An answer may free the request, so the header is taken out of it first. */
@@ -282,6 +325,7 @@ void request_start(request *self)
 
 void request_abort(request *self, bfly_status why, bool force)
 {
+    self->cancelled |= !self->started && why == BFLY_CANCELLED;
     if (!self->started || !self->kind->abort)
         return;
     service *entered = enter_service(self);
@@ -295,6 +339,11 @@ void request_check_time(request *self, uint64_t now_ns)
     bool late = self->deadline_ns && now_ns >= self->deadline_ns;
     if (late && self->waiting && !self->expired) {
         self->expired = true;
+        session_wake(self->session);
+    }
+    if (self->waiting && !self->is_slow && (self->plan || self->lookup) &&
+        now_ns > self->arrival_ns + (uint64_t)SLOW_WAIT_MS * NS_PER_MS) {
+        self->is_slow = true;
         session_wake(self->session);
     }
     if (late || now_ns >= self->patience_ns)

@@ -70,6 +70,8 @@ struct request {
     waiter waiter;  /* for a model or a plan; under the service's lock */
     bool waiting;   /* on that */
     bool expired;   /* its deadline passed meanwhile, so it is to be refused */
+    bool is_slow;   /* it has waited long enough for a cancel to be worth looking for */
+    bool cancelled; /* meanwhile, so it is to be refused */
     bool abandoned; /* it is to be freed when it is woken */
     model_lookup *lookup;
     cached_plan *plan;
@@ -93,8 +95,16 @@ void request_start(request *self);
 
 static inline bool request_is_waiting(const request *self)
 {
-    return (self->waiting && !self->expired) || list_is_linked(&self->wanted.waiter.link);
+    return !self->cancelled &&
+           ((self->waiting && !self->expired) || list_is_linked(&self->wanted.waiter.link));
 }
+
+/* Whether the protocol may read past one that waits for a model or a plan. If so, it has room for
+ * its payload, although it has not been admitted. */
+bool request_hold(request *self);
+
+/* Refuses one that has not started, if it has been cancelled. */
+bool request_end_if_cancelled(request *self);
 
 /* Whether it closes streams or is brief administration, and so gets memory when there is none. */
 bool request_deserves_favor(const request *self);
@@ -102,7 +112,7 @@ bool request_deserves_favor(const request *self);
 /* Refuses one that has not started, because there is no room for `lacking`. */
 void request_refuse(request *self, const memory_claim *lacking);
 
-/* Has no effect on a request that has not started, or has been answered. */
+/* Has no effect on a request that has been answered. One that has not started is only marked. */
 void request_abort(request *self, bfly_status why, bool force);
 
 void request_check_time(request *self, uint64_t now_ns);

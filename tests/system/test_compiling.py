@@ -2,12 +2,13 @@
 
 import os
 
+import numpy as np
 import pytest
 from harness.checkpoints import assert_serves, checkpoint
 from harness.keys import write_key
 from harness.limits import assert_refused
 from harness.planner import Planner
-from harness.wire import features, noise_clip, pb
+from harness.wire import compute_body, encode, features, noise_clip, pb
 
 PRIMES = [11, 13, 17, 19, 23, 29, 31, 37]
 CLIP = noise_clip(800)
@@ -38,6 +39,14 @@ def describe(client, wanted, **fields):
     return client.send(describe={"features": wanted, "rate": 16000}, **fields)
 
 
+def opening(n_fft):
+    return {
+        "stream": 1,
+        "features": sized(n_fft),
+        "audio": {"format": pb.FORMAT_F32, "rate": 16000},
+    }
+
+
 def queue(daemon, key, *sizes):
     """Describes each size on a new connection, and returns those once they all wait, in order."""
     clients = []
@@ -54,16 +63,10 @@ def test_nothing_else_waits_for_the_planner(start_daemon, planner, keys, loops):
     admin, neighbour = daemon.connect(), daemon.connect(key=keys[1])
     for seed in (1, 2):
         admin.import_model("m", checkpoint(seed)).ok()
-    opening = neighbour.send(
-        open_stream={
-            "stream": 1,
-            "features": sized(7),
-            "audio": {"format": pb.FORMAT_F32, "rate": 16000},
-        }
-    )
+    opened = neighbour.send(open_stream=opening(7))
     planner.hold_next()
     planner.let_go()
-    neighbour.streams[1] = neighbour.receive(opening).ok().description
+    neighbour.streams[1] = neighbour.receive(opened).ok().description
     flood = [daemon.connect(key=keys[0]) for _ in PRIMES]
     for each, size in zip(flood, PRIMES, strict=True):
         describe(each, sized(size))
@@ -133,6 +136,65 @@ def test_plans_that_nobody_waits_for_are_not_compiled(daemon, planner):
     describe(hasty, sized(23))
     assert [planner.hold_next().size for _ in range(3)] == [11, 17, 23]
     patient.receive(asked).ok()
+
+
+@pytest.mark.parametrize("is_secure", [False, True])
+def test_a_cancel_drops_a_plan_from_the_queue(daemon, planner, keys, is_secure):
+    client = daemon.connect(key=keys[0] if is_secure else None)
+    queue(daemon, None, 11)
+    planner.hold_next()
+    clip = noise_clip(100_000)
+    for send in (
+        lambda: describe(client, sized(13)),
+        lambda: client.send(open_stream=opening(17)),
+        lambda: client.send(clip.tobytes(), compute=compute_body(clip, sized(19))),
+    ):
+        asked = send()
+        client.call(cancel={"target_id": asked + 100}).ok()
+        client.call(cancel={"target_id": asked}).ok()
+        client.receive(asked).expect(pb.STATUS_CANCELLED, "plan")
+    daemon.wait_for_report(lambda report: report.plans == 1)
+    describe(client, sized(23))
+    assert planner.hold_next().size == 23
+
+
+def test_requests_keep_their_order_behind_one_that_waits(daemon, client, planner):
+    opened = client.send(open_stream=opening(11))
+    pushes = [client.send_push([(1, half, {})]) for half in np.split(CLIP, 2)]
+    planner.hold_next()
+    daemon.wait_for_report(lambda report: report.requests_in_flight == 3)
+    planner.close()
+    client.streams[1] = client.receive(opened).ok().description
+    frames = np.concatenate([client.receive_push(each)[0].ok().frames for each in pushes])
+    assert frames.tobytes() == client.compute(CLIP, sized(11)).array().tobytes()
+
+
+@pytest.mark.parametrize(
+    "ending", ["plan, then payload", "payload, then plan", "deadline", "close"]
+)
+def test_a_payload_that_is_read_while_its_plan_waits(daemon, client, planner, ending):
+    clip = noise_clip(500_000)
+    wanted = sized("11 hop=1000")
+    deadline_ms = 300 if ending == "deadline" else 0
+    body = compute_body(clip, wanted)
+    message = encode(clip.tobytes(), id=1000, compute=body, deadline_ms=deadline_ms)
+    client.write(message[:-4])  # more than a socket holds
+    planner.hold_next()
+    if ending == "close":
+        client.close()
+        daemon.wait_for_report(lambda report: report.memory_used < clip.nbytes / 2)
+        return
+    if ending == "deadline":
+        client.receive(1000).expect(pb.STATUS_DEADLINE)
+    if ending == "plan, then payload":
+        planner.close()
+        daemon.connect().compute(CLIP, wanted).ok()
+    client.write(message[-4:])
+    client.call(cancel={"target_id": 999}).ok()
+    planner.close()
+    expected = client.compute(clip, wanted).array()
+    if ending != "deadline":
+        assert client.receive(1000).array().tobytes() == expected.tobytes()
 
 
 def test_a_report_that_waits_for_the_planner_ends_at_its_deadline(daemon, client, planner):

@@ -1,10 +1,15 @@
 #include "client/lib/buffer.h"
 
+#include <errno.h>
 #include <fcntl.h>
 #include <stdlib.h>
 #include <sys/mman.h>
 #include <sys/socket.h>
 #include <unistd.h>
+
+enum {
+    PIECE_SIZE = 2 << 20, /* a signal undoes all that one call of fallocate() has done */
+};
 
 struct bfly_buffer {
     bfly_connection *connection; /* NULL once its client is disconnected */
@@ -32,21 +37,40 @@ static bfly_status map(bfly_buffer *buffer, size_t size, bfly_error *error)
     return BFLY_OK;
 }
 
+/* A page is charged to the cgroup that touches it first, which should not be the daemon's. */
+static bfly_status allocate(const bfly_buffer *buffer, bfly_error *error)
+{
+    for (size_t done = 0; done < buffer->size;) {
+        size_t piece = BFLY_MIN(buffer->size - done, PIECE_SIZE);
+        if (fallocate(buffer->descriptor, 0, (off_t)done, (off_t)piece) == 0)
+            done += piece;
+        else if (errno != EINTR)
+            return BFLY_FAIL_ERRNO(error, "cannot allocate %zu bytes of shared memory",
+                                   buffer->size);
+    }
+    return BFLY_OK;
+}
+
 /* A buffer that the daemon does not take is still memory, whose bytes go over the socket. */
-static void share(bfly_buffer *buffer)
+static bfly_status share(bfly_buffer *buffer, bfly_error *error)
 {
     bfly_connection *connection = buffer->connection;
     int family = AF_UNSPEC;
     socklen_t size = sizeof family;
     getsockopt(connection->transport.descriptor, SOL_SOCKET, SO_DOMAIN, &family, &size);
     if (family != AF_UNIX)
-        return;
+        return BFLY_OK;
+    /* One that may well be refused stays sparse until it is taken. No request names it before. */
+    bool is_vast = buffer->size > connection->welcome.max_bytes_in_flight;
+    if (!is_vast)
+        BFLY_TRY(allocate(buffer, error));
     bfly_v1_Request request = {.which_body = bfly_v1_Request_share_tag,
                                .body.share.region = buffer->region};
     connection->transport.passing = &buffer->descriptor;
     buffer->shared =
         bfly_connection_exchange(connection, &request, 0, NULL, 0, NULL, NULL) == BFLY_OK;
     connection->transport.passing = NULL;
+    return is_vast && buffer->shared ? allocate(buffer, error) : BFLY_OK;
 }
 
 bfly_status bfly_buffers_add(bfly_buffers *buffers, size_t size, bfly_buffer **buffer,
@@ -58,14 +82,16 @@ bfly_status bfly_buffers_add(bfly_buffers *buffers, size_t size, bfly_buffer **b
         return BFLY_FAIL_MEMORY(error);
     *made = (bfly_buffer){.descriptor = -1};
     bfly_status status = map(made, size, error);
+    if (status == BFLY_OK) {
+        made->connection = buffers->connection;
+        made->region = ++buffers->last_region;
+        LIST_INSERT_HEAD(&buffers->list, made, link);
+        status = share(made, error);
+    }
     if (status != BFLY_OK) {
         bfly_buffer_free(made);
         return status;
     }
-    made->connection = buffers->connection;
-    made->region = ++buffers->last_region;
-    LIST_INSERT_HEAD(&buffers->list, made, link);
-    share(made);
     *buffer = made;
     return BFLY_OK;
 }
@@ -113,8 +139,10 @@ bool bfly_buffers_locate(const bfly_buffers *buffers, const void *bytes, size_t 
 
 void bfly_buffers_share(bfly_buffers *buffers)
 {
-    for (bfly_buffer *each = LIST_FIRST(&buffers->list); each; each = LIST_NEXT(each, link))
-        share(each);
+    for (bfly_buffer *each = LIST_FIRST(&buffers->list); each; each = LIST_NEXT(each, link)) {
+        each->shared = false;
+        share(each, NULL);
+    }
 }
 
 void bfly_buffers_orphan(bfly_buffers *buffers)

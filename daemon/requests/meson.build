@@ -12,6 +12,7 @@ daemon_sources += files(
   'job_submit.c',
   'job_waits.c',
   'kinds.c',
+  'memfds.c',
   'model_changes.c',
   'model_queries.c',
   'push.c',

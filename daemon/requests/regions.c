@@ -9,9 +9,12 @@
 #include <sys/stat.h>
 #include <sys/vfs.h>
 
+#include "daemon/requests/memfds.h"
+
 enum {
     /* A process can have only so many mappings, and this charge keeps regions well below that. */
-    LEAST_CHARGE = 128 * 1024
+    LEAST_CHARGE = 128 * 1024,
+    HUGE_PAGE = 2 * BFLY_MIB,
 };
 
 struct region {
@@ -22,6 +25,7 @@ struct region {
     uint8_t *bytes;
     size_t size;
     memory_claim memory;
+    memfd *file;
 
     uv_work_t chore; /* pinning or unmapping, which both take time in proportion to the size */
     size_t chore_device;
@@ -88,14 +92,16 @@ static void unmap(uv_work_t *chore)
 static void unmapped(uv_work_t *chore, int cancelled)
 {
     (void)cancelled;
-    free(chore->data);
+    region *self = chore->data;
+    memfds_collect(self->shard);
+    free(self);
 }
 
 static void release(region *self)
 {
     if (--self->references > 0)
         return;
-    memory_release(&self->memory);
+    memfd_let_go(self->file, &self->memory);
     uv_queue_work(&self->shard->loop, &self->chore, unmap, unmapped);
 }
 
@@ -164,7 +170,13 @@ bfly_status span_pin(request *self, span held, size_t device)
     return ADMIT_LATER;
 }
 
-/* ---- Share and Unshare. The state of a Share is the region's size. ---- */
+/* ---- Share and Unshare ---- */
+
+typedef struct share_state {
+    uint64_t size;
+    uint64_t charge;
+    uint64_t kept; /* of the charge, which the tenant holds already and so has not reserved */
+} share_state;
 
 static bfly_status measure(int descriptor, uint64_t *size, bfly_error *error)
 {
@@ -194,30 +206,46 @@ static bfly_status admit_share(request *self, const bfly_v1_Request *header, bfl
                          BFLY_MAX_REGIONS);
     uint64_t size = 0;
     BFLY_TRY(measure(self->descriptor, &size, error));
-    BFLY_TRY(request_reserve(self, sizeof size, BFLY_MAX(size, LEAST_CHARGE), true, error));
-    *(uint64_t *)self->state = size;
+    uint64_t charge = BFLY_MAX(size, LEAST_CHARGE);
+    uint64_t kept = memfd_kept_size(self->session, self->descriptor);
+    kept = BFLY_MIN(kept, charge);
+    BFLY_TRY(request_reserve(self, sizeof(share_state), charge - kept, true, error));
+    *(share_state *)self->state = (share_state){size, charge, kept};
     return BFLY_OK;
 }
 
 static bfly_status start_share(request *self, const bfly_v1_Request *header, bfly_error *error)
 {
-    size_t size = *(uint64_t *)self->state;
+    const share_state *state = self->state;
+    size_t size = state->size;
     void *bytes = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, self->descriptor, 0);
     if (bytes == MAP_FAILED)
         return BFLY_FAIL(error, BFLY_INVALID, "cannot map the memfd for reading and writing: %s",
                          uv_strerror(-errno));
+    /* A huge page that reached past the end would be more than is counted. */
+    if (size % HUGE_PAGE)
+        madvise(bytes, size, MADV_NOHUGEPAGE);
     region *made = malloc(sizeof *made);
-    if (!made) {
+    memfd *file = NULL;
+    bfly_status status =
+        made ? memfd_hold(self->session, self->descriptor, state->charge, &file, error)
+             : BFLY_FAIL_MEMORY(error);
+    if (status != BFLY_OK) {
+        free(made);
         munmap(bytes, size);
-        return BFLY_FAIL_MEMORY(error);
+        return status;
     }
+    memory_force(
+        &(memory_claim){.account = self->memory.account, .size = state->kept, .lasting = true});
+    self->memory.size += state->kept;
     *made = (region){
         .id = header->body.share.region,
         .references = 1,
         .shard = self->shard,
         .bytes = bytes,
         .size = size,
-        .memory = memory_split(&self->memory, BFLY_MAX(size, LEAST_CHARGE)),
+        .memory = memory_split(&self->memory, state->charge),
+        .file = file,
         .chore.data = made,
     };
     list_append(&self->session->regions, &made->link);

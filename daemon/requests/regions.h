@@ -2,7 +2,7 @@
  *
  * The client can write to it at any time, so only samples and results lie there: nothing that is
  * read from it decides a size or an address. It is sealed against shrinking, and stays mapped for
- * as long as a request points into it. */
+ * as long as a request points into it. Its memory counts for longer, as memfds.h says. */
 #ifndef BFLY_DAEMON_REQUESTS_REGIONS_H
 #define BFLY_DAEMON_REQUESTS_REGIONS_H
 

@@ -1,6 +1,7 @@
 """Whole clips: against the peers' outputs and numpy, in every form that callers hold them."""
 
 import json
+import os
 import pickle
 import wave
 
@@ -204,6 +205,13 @@ def test_large_results_go_through_shared_memory(
     before = socket_bytes(remote, "sent")  # Its own loop has counted all of that reply by now.
     assert same_bits(getattr(client, method)(clip, **options), want)
     assert socket_bytes(client, "sent") - before < 50_000 < want.nbytes
+
+
+def test_a_region_has_the_pages_that_its_requests_need():
+    region = bfly._shared.Region(1, 8 << 20, 3 << 20)
+    assert 3 << 20 <= os.fstat(region.descriptor).st_blocks * 512 <= 4 << 20
+    region.allocate(5_000_001)
+    assert 5_000_001 <= os.fstat(region.descriptor).st_blocks * 512 <= 6 << 20
 
 
 def test_short_clips_with_large_results_leave_little_memory_shared(start_daemon, connect):

@@ -1,6 +1,8 @@
 """Samples and results in memory that client and daemon share."""
 
+import contextlib
 import fcntl
+import mmap
 import os
 import socket
 import subprocess
@@ -9,6 +11,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from harness.jobs import eventually
 from harness.programs import SANITIZED
 from harness.wire import compute_body, encode, features, noise_clip, pb, sealed_memory, span
 
@@ -133,6 +136,65 @@ def test_regions_count_against_the_limits(start_daemon):
         client.send_share(64, [tiny.fileno()]).expect(pb.STATUS_TOO_LARGE, "64")
 
 
+def allocated(file):
+    return os.fstat(file.fileno()).st_blocks * 512
+
+
+def compute_into(client, region, size):
+    """Has the daemon write to nearly all of a region's pages."""
+    wanted = features("", [pb.OUTPUT_SPECTRUM], settings=f"n-fft=510 hop=1 pad-to={size // 1024}")
+    answer = client.compute(CLIP[:1], wanted, output=span(region, 0, size // 4))
+    assert answer.ok().result.shared
+
+
+@pytest.mark.parametrize("way", ["unshare", "disconnect", "punch", "grow"])
+def test_memfds_that_a_client_keeps_count_until_they_are_gone(start_daemon, way):
+    daemon = start_daemon(tcp=True, memory_limit="16MiB")
+    admin, client = daemon.connect(), daemon.connect()
+    with contextlib.ExitStack() as stack:
+        kept = []
+        for _ in range(10):
+            file = stack.enter_context(sealed_memory(4096 if way == "grow" else 3 * MIB))
+            if way == "grow":  # beside a small region of the same file, which stays
+                admin.send_share(len(kept), [file.fileno()])
+                os.ftruncate(file.fileno(), 3 * MIB)
+            if way == "punch":
+                os.posix_fallocate(file.fileno(), 0, 3 * MIB)
+            message = encode(id=99, deadline_ms=1, share={"region": 1})
+            socket.send_fds(client.socket, [message], [file.fileno()])
+            if (answer := client.receive(99)).status != pb.STATUS_OK:
+                assert "memory" in answer.message
+                break
+            if way == "punch":
+                with mmap.mmap(file.fileno(), 0) as mapped:
+                    mapped.madvise(mmap.MADV_REMOVE)
+            compute_into(client, 1, 3 * MIB)
+            kept.append(file)
+            if way == "disconnect":
+                client.close()
+                client = daemon.connect()
+            else:
+                client.call(unshare={"region": 1}).ok()
+        assert 6 * MIB < sum(map(allocated, kept)) <= admin.report().memory_used <= 16 * MIB
+        assert len(daemon.connect(daemon.tcp_address).mel(CLIP)) == 623
+
+        # One that is shared again, as after a reconnection, needs no more room.
+        eventually(lambda: client.send_share(1, [kept[0].fileno()]).status == pb.STATUS_OK)
+        assert admin.report().memory_used < 3 * MIB * len(kept) + 2 * MIB
+    admin.close()
+    client.close()
+    daemon.wait_for_report(lambda report: report.memory_used < MIB)
+
+
+def test_a_result_can_be_read_after_its_connection_and_its_daemon_have_gone(daemon, client, memory):
+    expected = client.mel(CLIP).tobytes()
+    client.compute(CLIP, features("kaldi"), output=span(1, 200_000, 100_000)).ok()
+    client.close()
+    eventually(lambda: not mapped_regions(daemon))
+    daemon.stop()
+    assert memory[200_000:].tobytes().startswith(expected)
+
+
 def test_a_region_outlives_its_release_and_its_owner(daemon, client, memory):
     expected = client.compute(CLIP, SLOW).ok().payload
     body = compute_body(NOTHING, SLOW, input=span(1, 0, len(CLIP)), output=span(1, 200_000, 2049))
@@ -149,7 +211,8 @@ def test_a_region_outlives_its_release_and_its_owner(daemon, client, memory):
         owner = subprocess.Popen(["sleep", "infinity"], pass_fds=[dying.socket.fileno()])
     owner.kill()  # By now, it alone holds the connection.
     owner.wait()
-    daemon.wait_for_report(lambda report: report.memory_used < MIB and not mapped_regions(daemon))
+    # This test still holds the first region's memory.
+    daemon.wait_for_report(lambda got: got.memory_used < 5 * MIB and not mapped_regions(daemon))
     assert client.compute(CLIP, SLOW).ok().payload == expected
 
 

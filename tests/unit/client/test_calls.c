@@ -1,8 +1,12 @@
 #include <errno.h>
 #include <poll.h>
+#include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/socket.h>
+#include <sys/stat.h>
 #include <sys/wait.h>
+#include <unistd.h>
 
 #include "tests/unit/client/fixture.h"
 
@@ -143,6 +147,36 @@ START_TEST(no_private_daemon_is_left_behind)
 }
 END_TEST
 
+static int64_t bytes_allocated_for_buffers(void)
+{
+    int64_t total = 0;
+    for (int descriptor = 0; descriptor < 256; descriptor++) {
+        char path[32], name[32] = "";
+        snprintf(path, sizeof path, "/proc/self/fd/%d", descriptor);
+        struct stat file;
+        if (readlink(path, name, sizeof name - 1) > 0 && strstr(name, "memfd:bfly") &&
+            fstat(descriptor, &file) == 0)
+            total += file.st_blocks * 512;
+    }
+    return total;
+}
+
+START_TEST(a_shared_buffer_has_its_pages_and_a_refused_one_stays_sparse)
+{
+    const size_t size = 5 << 20;
+    bfly_client *client = connect_privately();
+    bfly_buffer *taken = NULL, *refused = NULL;
+    ASSERT_OK(bfly_buffer_create(client, size, &taken, &test_error));
+    ASSERT_OK(bfly_buffer_create(client, (size_t)1100 << 20, &refused, &test_error));
+    ck_assert(bfly_buffer_is_shared(taken) && !bfly_buffer_is_shared(refused));
+    ck_assert_int_ge(bytes_allocated_for_buffers(), size);
+    ck_assert_int_lt(bytes_allocated_for_buffers(), 2 * size);
+    bfly_buffer_free(taken);
+    bfly_buffer_free(refused);
+    bfly_disconnect(client);
+}
+END_TEST
+
 TEST_SUITE(calls)
 {
     tcase_add_test(tests, a_long_pipeline_gives_each_clip_its_blocking_result);
@@ -150,4 +184,5 @@ TEST_SUITE(calls)
     tcase_add_loop_test(tests, unfinished_work_still_gets_one_reply, 0, 3);
     tcase_add_test(tests, structures_of_other_versions_are_understood);
     tcase_add_test(tests, no_private_daemon_is_left_behind);
+    tcase_add_test(tests, a_shared_buffer_has_its_pages_and_a_refused_one_stays_sparse);
 }

@@ -60,13 +60,22 @@ def _key(request: Message) -> tuple[bytes, int]:
 class Region:
     """A sealed memfd, which serves one request at a time."""
 
-    def __init__(self, number: int, size: int):
-        self.number, self.size = number, size
+    def __init__(self, number: int, size: int, needed: int):
+        self.number, self.size, self._allocated = number, size, needed
         self.descriptor = os.memfd_create("bfly", os.MFD_CLOEXEC | os.MFD_ALLOW_SEALING)
         self.close_descriptor = weakref.finalize(self, os.close, self.descriptor)
         os.ftruncate(self.descriptor, size)
+        os.posix_fallocate(self.descriptor, 0, needed)
         fcntl.fcntl(self.descriptor, fcntl.F_ADD_SEALS, fcntl.F_SEAL_SHRINK)
         self.bytes = np.frombuffer(mmap.mmap(self.descriptor, size), np.uint8)
+
+    def allocate(self, needed: int) -> None:
+        """A page is charged to the cgroup that touches it first, which should not be the daemon's.
+        Sizes are rounded up, so the pages that no request needs are left out."""
+        if needed > self._allocated:
+            self.bytes[self._allocated : needed : mmap.PAGESIZE] = 0
+            self.bytes[needed - 1] = 0
+            self._allocated = needed
 
 
 class Regions:
@@ -131,6 +140,7 @@ class Regions:
         if fitting:
             region = min(fitting, key=lambda each: each.size)
             self._idle.remove(region)
+            region.allocate(least)
             return region
         size = max(1 << (least - 1).bit_length(), 2 * SMALLEST)
         allowed = min(MOST_SHARED, link.wire.welcome.max_bytes_in_flight)
@@ -138,11 +148,11 @@ class Regions:
             return None
         while self._total + size > allowed:
             self.drop(link, self._idle.pop())
-        return (yield from self._share(link, size))
+        return (yield from self._share(link, size, least))
 
-    def _share(self, link: Link, size: int) -> Steps[Region | None]:
+    def _share(self, link: Link, size: int, needed: int) -> Steps[Region | None]:
         try:
-            region = Region(next(self._numbers), size)
+            region = Region(next(self._numbers), size, needed)
         except OSError:
             return None
         self._total += size

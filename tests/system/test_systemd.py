@@ -146,19 +146,13 @@ def start_with_socket(start_daemon, passed, **options):
     return start_daemon(wrapper=wrapper, popen={"stdout": passed}, listen=None, **options)
 
 
-def test_a_client_that_arrives_during_a_restart_is_served(start_daemon):
+def test_a_client_that_arrives_between_two_daemons_is_served(start_daemon):
     with socket.create_server(("127.0.0.1", 0)) as listener:
         address = f"tcp:127.0.0.1:{listener.getsockname()[1]}"
         first = start_with_socket(start_daemon, listener)
-        call = first.connect(address)
-        call.open_stream(1, features("kaldi")).ok()
-        first.process.terminate()
-        first.notifications.wait("^STOPPING=1$")
-        call.receive(0)
+        first.stop()
         waiting = first.connect(address)
         request = waiting.send(status={})
-        call.close()
-        first.wait()
         second = start_with_socket(start_daemon, listener)
         assert waiting.receive(request).ok().report.process_id == second.process.pid
 

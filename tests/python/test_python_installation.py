@@ -38,6 +38,9 @@ def test_the_engine_under_the_address_sanitizer():
     runtime = subprocess.check_output(["gcc", "-print-file-name=libasan.so"], text=True).strip()
     # Python itself frees nothing at its exit. The library's own tests look for leaks.
     options = os.environ.get("ASAN_OPTIONS", "") + ":detect_leaks=0"
+    # GCC 12's sanitizer does not lock its allocator around a fork, so a child that is forked while
+    # another thread is in malloc may wait for ever in its own.
+    unsafe = "not test_a_fork_may_come_while_other_threads_compute"
     done = subprocess.run(
         [
             sys.executable,
@@ -45,6 +48,8 @@ def test_the_engine_under_the_address_sanitizer():
             "pytest",
             "-m",
             "in_process",
+            "-k",
+            unsafe,
             "-p",
             "no:cacheprovider",
             "tests/python",

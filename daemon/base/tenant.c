@@ -3,14 +3,6 @@
 #include <inttypes.h>
 #include <uv.h>
 
-const char *const tenant_limit_words[TENANT_LIMIT_COUNT] = {
-    [TENANT_CONNECTIONS] = "connections",
-    [TENANT_STREAMS] = "streams",
-    [TENANT_MEMORY] = "memory",
-    [TENANT_LIMIT_LOAD] = "load",
-    [TENANT_LIMIT_COMPILING] = "compiling",
-};
-
 bfly_status tenant_refuse(tenant *self, int limit, const bfly_error *refusal)
 {
     self->refusals[limit]++;

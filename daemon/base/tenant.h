@@ -5,28 +5,9 @@
 
 #include <stdatomic.h>
 
+#include "daemon/base/tenant_limits.h"
+#include "daemon/base/turns.h"
 #include "daemon/ops/log.h"
-
-enum {
-    TENANT_NAME_SIZE = 48
-};
-
-typedef enum tenant_resource {
-    TENANT_CONNECTIONS,
-    TENANT_STREAMS,
-    TENANT_MEMORY, /* bytes */
-    TENANT_RESOURCE_COUNT,
-} tenant_resource;
-
-/* What a tenant can be refused for: a resource, or one of these. */
-typedef enum tenant_limit {
-    TENANT_LIMIT_LOAD = TENANT_RESOURCE_COUNT,
-    TENANT_LIMIT_COMPILING,
-    TENANT_LIMIT_COUNT,
-} tenant_limit;
-
-/* For options and metrics, by tenant_resource or tenant_limit. */
-extern const char *const tenant_limit_words[TENANT_LIMIT_COUNT];
 
 typedef struct tenant {
     char name[TENANT_NAME_SIZE];
@@ -34,7 +15,12 @@ typedef struct tenant {
     _Atomic uint64_t held[TENANT_RESOURCE_COUNT];
     _Atomic uint64_t limits[TENANT_RESOURCE_COUNT]; /* 0 gives it a share */
     _Atomic uint64_t refusals[TENANT_LIMIT_COUNT];
+    _Atomic int64_t call_weight; /* the estimated cost of its streams that have begun */
     log_limiter log;
+
+    /* Each is its loop's, or under its pool's lock. */
+    turn_group loop_turns[TENANT_MAX_LOOPS];
+    turn_group pool_turns[TENANT_MAX_POOLS];
 } tenant;
 
 /* The most that it may hold of something of which the daemon has `total`, and everyone together

@@ -11,6 +11,7 @@ static void prepare(claim *held)
 
 void batch_run(batch *self, bfly_executor *executor)
 {
+    uint64_t began_ns = uv_hrtime();
     bfly_batch_begin(&self->tasks, self->extractor, executor);
     for (size_t i = 0; i < self->claim_count; i++) {
         claim *held = &self->claims[i];
@@ -21,6 +22,7 @@ void batch_run(batch *self, bfly_executor *executor)
         bfly_batch_add(&self->tasks, &held->slice);
     }
     bfly_batch_end(&self->tasks);
+    self->spent_ns = uv_hrtime() - began_ns;
 }
 
 void batch_count(const batch *done, device_metrics *metrics)

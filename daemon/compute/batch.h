@@ -14,6 +14,7 @@ typedef struct claim {
     work *work;
     /* Nobody else has a claim on this work, and it is out of its queue meanwhile. */
     bool exclusive;
+    int64_t cost; /* in frames */
     /* A claim on unprepared work gets frames only if that work turns out to be small. One without
      * frames on prepared work is for a step of filling. */
     bfly_slice slice;
@@ -24,6 +25,7 @@ typedef struct batch {
     bool is_bulk; /* it is led by a slice of medium or large work */
     claim claims[BATCH_MAX_CLAIMS];
     size_t claim_count;
+    uint64_t spent_ns; /* in batch_run() */
     bfly_batch tasks;
 } batch;
 

@@ -110,8 +110,10 @@ static void compute_kept(dispatcher *self, list *retired)
     }
     while (!run_queue_is_empty(&self->queue)) {
         run_queue_claim(&self->queue, false, now_ns, &self->turn, retired);
-        if (self->turn.claim_count)
+        if (self->turn.claim_count) {
             batch_run(&self->turn, self->executor);
+            self->computed_ns += self->turn.spent_ns;
+        }
         batch_count(&self->turn, self->metrics);
         run_queue_return(&self->queue, &self->turn, retired);
     }

@@ -22,6 +22,7 @@ typedef struct dispatcher {
     int64_t most_kept;
     int64_t unsent_cost; /* since the last dispatcher_send() */
 
+    uint64_t computed_ns; /* all the time that it has spent on what it kept */
     bfly_executor *executor;
     run_queue queue;
     flow flow;

@@ -294,6 +294,7 @@ void pool_submit(pool *self, size_t device, list *items)
     list_init(&retired);
     uint64_t now_ns = uv_hrtime();
     uv_mutex_lock(&self->lock);
+    self->queue.device = device;
     if (self->max_delay_ns && run_queue_is_empty(&self->queue))
         self->first_arrival_ns = now_ns;
     LIST_EACH (link, items) {

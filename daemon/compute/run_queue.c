@@ -56,7 +56,7 @@ static void enqueue(run_queue *queue, work *item, bool at_front)
 {
     (at_front ? list_prepend : list_append)(&item->lane->waiting, &item->link);
     if (!list_is_linked(&item->lane->turn))
-        list_append(&queue->ring, &item->lane->turn);
+        turns_add(&queue->ring, item->lane->group, &item->lane->turn);
     count_cost(queue, item, remaining_cost(item));
 }
 
@@ -64,7 +64,7 @@ static void dequeue(run_queue *queue, work *item)
 {
     list_remove(&item->link);
     if (list_is_empty(&item->lane->waiting))
-        list_remove(&item->lane->turn);
+        turns_remove(item->lane->group, &item->lane->turn);
     count_cost(queue, item, 0);
 }
 
@@ -75,6 +75,8 @@ void run_queue_add(run_queue *queue, flow *from, work *item, bool beside_calls)
     if (beside_calls && item->cost > limit)
         item->slice_frames = in_vectors(limit / THIN_SLICES, limit);
     item->lane = &from->lanes[(item->cost > limit) + (item->cost > limit * MEDIUM_BATCHES)];
+    item->lane->group =
+        from->owner ? &(*from->owner)->pool_turns[queue->device] : &queue->ownerless;
     enqueue(queue, item, false);
 }
 
@@ -118,7 +120,8 @@ static int64_t claim_work(run_queue *queue, work *item, uint64_t now_ns, batch *
         dequeue(queue, item);
     else
         count_cost(queue, item, remaining_cost(item));
-    return cost - item->queued_cost;
+    made->cost = cost - item->queued_cost;
+    return made->cost;
 }
 
 /* Whether it was past its deadline, and has left its lane. */
@@ -129,38 +132,62 @@ static bool expire(run_queue *queue, work *item, uint64_t now_ns, list *retired)
     return item->aborted != BFLY_OK;
 }
 
-/* Fills the rest of a batch with work of its extractor that fits whole, from any lane. */
-static void fill(run_queue *queue, bool only_small, uint64_t now_ns, int64_t room, batch *next,
-                 list *retired)
+/* A batch that is being filled. */
+typedef struct filling {
+    batch *next;
+    list *retired;
+    bool only_small;
+    uint64_t now_ns;
+    int64_t room;
+    int looked_at, misfits;
+} filling;
+
+/* Adds the lane's work that has the batch's extractor and fits whole. False once that is enough. */
+static bool fill_from(run_queue *queue, lane *source, filling *state)
 {
-    int looked_at = 0;
-    int misfits = 0;
-    LIST_EACH (turn, &queue->ring) {
-        if (only_small && !CONTAINER_OF(turn, lane, turn)->is_small)
+    if (state->only_small && !source->is_small)
+        return true;
+    LIST_EACH (link, &source->waiting) {
+        if (state->room <= 0 || state->misfits == MAX_MISFITS ||
+            state->next->claim_count == BATCH_MAX_CLAIMS || ++state->looked_at > MAX_LOOKED_AT)
+            return false;
+        work *item = CONTAINER_OF(link, work, link);
+        if (item->pass->extractor != state->next->extractor)
             continue;
-        LIST_EACH (link, &CONTAINER_OF(turn, lane, turn)->waiting) {
-            if (room <= 0 || misfits == MAX_MISFITS || next->claim_count == BATCH_MAX_CLAIMS ||
-                ++looked_at > MAX_LOOKED_AT)
-                return;
-            work *item = CONTAINER_OF(link, work, link);
-            if (item->pass->extractor != next->extractor)
-                continue;
-            if (remaining_cost(item) > room) {
-                misfits += item->lane->is_small;
-                break; /* the lane stays in order */
-            }
-            if (!expire(queue, item, now_ns, retired))
-                room -= claim_work(queue, item, now_ns, next);
+        if (remaining_cost(item) > state->room) {
+            state->misfits += source->is_small;
+            break; /* the lane stays in order */
         }
+        if (!expire(queue, item, state->now_ns, state->retired))
+            state->room -= claim_work(queue, item, state->now_ns, state->next);
     }
+    return true;
+}
+
+static void fill(run_queue *queue, filling *state)
+{
+    LIST_EACH (group, &queue->ring)
+        LIST_EACH (turn, &turn_group_at(group)->members)
+            if (!fill_from(queue, CONTAINER_OF(turn, lane, turn), state))
+                return;
 }
 
 static lane *next_lane(run_queue *queue, bool only_small)
 {
-    LIST_EACH (turn, &queue->ring)
-        if (!only_small || CONTAINER_OF(turn, lane, turn)->is_small)
-            return CONTAINER_OF(turn, lane, turn);
+    LIST_EACH (group, &queue->ring)
+        LIST_EACH (turn, &turn_group_at(group)->members)
+            if (!only_small || CONTAINER_OF(turn, lane, turn)->is_small)
+                return CONTAINER_OF(turn, lane, turn);
     return NULL;
+}
+
+/* Unless it has left the ring. */
+static void go_last(list *ring, list *link)
+{
+    if (!list_is_linked(link))
+        return;
+    list_remove(link);
+    list_append(ring, link);
 }
 
 void run_queue_claim(run_queue *queue, bool only_small, uint64_t now_ns, batch *next, list *retired)
@@ -174,11 +201,9 @@ void run_queue_claim(run_queue *queue, bool only_small, uint64_t now_ns, batch *
         next->extractor = lead->pass->extractor;
         next->is_bulk = !first->is_small;
         int64_t room = lead->slice_frames - claim_work(queue, lead, now_ns, next);
-        fill(queue, only_small, now_ns, room, next, retired);
-        if (list_is_linked(&first->turn)) {
-            list_remove(&first->turn);
-            list_append(&queue->ring, &first->turn);
-        }
+        fill(queue, &(filling){next, retired, only_small, now_ns, .room = room});
+        go_last(&first->group->members, &first->turn);
+        go_last(&queue->ring, &first->group->link);
         return;
     }
 }
@@ -192,7 +217,7 @@ static void blame_device(work *item, const bfly_error *error)
 void run_queue_fail_all(run_queue *queue, const bfly_error *error, list *retired)
 {
     while (!run_queue_is_empty(queue)) {
-        lane *first = CONTAINER_OF(queue->ring.next, lane, turn);
+        lane *first = next_lane(queue, false);
         work *item = CONTAINER_OF(first->waiting.next, work, link);
         blame_device(item, error);
         dequeue(queue, item);
@@ -201,12 +226,22 @@ void run_queue_fail_all(run_queue *queue, const bfly_error *error, list *retired
     }
 }
 
+static double ns_per_frame(const batch *done)
+{
+    int64_t cost = 0;
+    for (size_t i = 0; i < done->claim_count; i++)
+        cost += done->claims[i].cost;
+    return (double)done->spent_ns / (double)BFLY_MAX(cost, 1);
+}
+
 void run_queue_return(run_queue *queue, const batch *done, list *retired)
 {
+    double rate = ns_per_frame(done);
     for (size_t i = 0; i < done->claim_count; i++) {
         const claim *held = &done->claims[i];
         work *item = held->work;
         item->open_claims--;
+        item->spent_ns += (uint64_t)(rate * (double)BFLY_MAX(held->cost, 0));
         bfly_pass_return(&held->slice);
         if (held->slice.failed)
             blame_device(item, &done->tasks.error);

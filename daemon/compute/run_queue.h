@@ -1,8 +1,9 @@
 /* The scheduling policy: which work the next batch is made of. One thread or lock guards it.
  *
- * Each session has a lane for small, for medium and for large work. Lanes take turns, one batch
- * each, and a lane is first come, first served. So sessions share the device evenly, short
- * requests overtake long ones, and equal requests finish one after another. */
+ * Each session has a lane for small, for medium and for large work. Tenants take turns, one batch
+ * each, and so do the lanes of a tenant. A lane is first come, first served. So tenants share the
+ * device evenly, as do each one's sessions, short requests overtake long ones, and equal requests
+ * finish one after another. */
 #ifndef BFLY_DAEMON_COMPUTE_RUN_QUEUE_H
 #define BFLY_DAEMON_COMPUTE_RUN_QUEUE_H
 
@@ -13,18 +14,22 @@ enum {
 };
 
 typedef struct lane {
-    list turn; /* in the queue's ring, while it has work */
+    list turn; /* in its group, while it has work */
+    turn_group *group;
     list waiting;
     bool is_small;
 } lane;
 
 /* One session's place in one pool. */
 typedef struct flow {
+    tenant *const *owner; /* where its tenant is to be found once it has work; or NULL */
     lane lanes[LANE_COUNT];
 } flow;
 
 typedef struct run_queue {
     list ring;
+    size_t device; /* which of a tenant's pool_turns are this queue's */
+    turn_group ownerless;
     int64_t max_batch_frames;
     int64_t cost;       /* of all that waits, in frames */
     int64_t small_cost; /* the part in lanes of small work */

@@ -37,6 +37,7 @@ struct work {
     const char *moved_from; /* the GPU that could not do it, or NULL */
     bfly_status moved_for;
     uint64_t begun_ns, ended_ns; /* 0 if it never began */
+    uint64_t spent_ns;           /* its part of its batches' time */
     bfly_error error;            /* its status is BFLY_OK unless the work failed */
 
     /* Its dispatcher's own */

@@ -7,13 +7,13 @@
 #include <sys/types.h>
 
 #include "core/base/limits.h"
-#include "daemon/base/tenant.h"
+#include "daemon/base/tenant_limits.h"
 #include "daemon/ops/log.h"
 #include "proto/address.h"
 #include "proto/key.h"
 
 #define CONFIG_NO_GROUP ((gid_t)-1)
-#define CONFIG_MAX_LOOPS 64
+#define CONFIG_MAX_LOOPS TENANT_MAX_LOOPS
 #define CONFIG_MAX_TENANT_LIMITS 64
 
 typedef struct address_list {
@@ -63,6 +63,7 @@ typedef struct daemon_config {
     uint64_t max_work;
     uint64_t max_connections;
     uint64_t max_streams;
+    uint64_t max_load; /* percent; 0 is none */
     tenant_limit_list tenant_limits;
     uint64_t max_cached_plans;
     uint64_t kept_versions;

@@ -61,6 +61,8 @@ static const series daemon_series[] = {
      "Plans that nobody wanted any more before they were compiled."},
     {GAUGE("compile_queue", daemon_metrics, compiling.queued),
      "Plans that wait to be compiled, or are being compiled."},
+    {GAUGE("overloaded", daemon_metrics, overloaded),
+     "Whether new streams are refused for load, or have just been."},
     {GAUGE("predecessors", daemon_metrics, predecessors),
      "Daemons from before an upgrade that still serve their streams."},
     {GAUGE("gpu_unusable", daemon_metrics, gpu_unusable),
@@ -222,6 +224,9 @@ static void write_daemon(FILE *output, const daemon_metrics *metrics)
         declare(output, row->name, row->type, row->help);
         write_series(output, row, no_labels, metrics);
     }
+    declare(output, "load_ratio", "gauge", "The share of the time that live streams take.");
+    write_name(output, "load_ratio", "", no_labels);
+    fprintf(output, "%.4f\n", metrics->load);
     write_seconds(output, "loop_lag_seconds", "How late a loop was for its clock.",
                   &metrics->loop_lag_us);
     write_seconds(output, "compile_seconds", "The time that a plan took to compile.",

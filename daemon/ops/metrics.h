@@ -17,7 +17,7 @@
 enum {
     HISTOGRAM_BUCKETS = 26, /* at most 1, 2, 4, ... 2^24, and the rest */
     METRICS_MAX_REQUEST_KINDS = 64,
-    METRICS_MAX_DEVICES = 17,
+    METRICS_MAX_DEVICES = TENANT_MAX_POOLS,
     METRICS_MAX_TENANTS = 64, /* by name */
 };
 
@@ -104,6 +104,8 @@ typedef struct daemon_metrics {
 
     /* Gauges */
     bool ready;
+    uint64_t overloaded;
+    double load;
     uint64_t start_time; /* seconds since 1970 */
     uint64_t loops;
     uint64_t predecessors;

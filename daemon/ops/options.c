@@ -56,6 +56,8 @@ const config_option config_options[] = {
      .help = "open connections"},
     {"max_streams", QUANTITY(max_streams, COUNT, BFLY_DEFAULT_STREAMS, 1, 1 << 24),
      .help = "open streams, over all connections"},
+    {"max_load", QUANTITY(max_load, COUNT, 75, 0, 100),
+     .help = "percent of the time that live streams may take before new ones are refused; 0 for any"},
     {"tenant_limit", &tenant_limits_option, FIELD(tenant_limits),
      .help = "a tenant or *, then any of connections=N, streams=N and memory=SIZE, in place of its share"},
     {"max_cached_plans", QUANTITY(max_cached_plans, COUNT, BFLY_DEFAULT_CACHED_PLANS, 1, 1 << 16),

@@ -23,11 +23,12 @@ typedef struct chunk {
     bfly_chunk_pass pass;
     struct push *push;
     uint32_t stream_id;
-    stream *stream;     /* NULL if there was none */
-    list link;          /* among the stream's chunks, until the push is answered */
-    cached_plan *plan;  /* its stream's, from when it is submitted until it is answered */
-    span input, output; /* if they are in shared memory */
-    bool has_moved;     /* this is its stream's first chunk on the CPU */
+    stream *stream;        /* NULL if there was none */
+    list link;             /* among the stream's chunks, until the push is answered */
+    cached_plan *plan;     /* its stream's, from when it is submitted until it is answered */
+    span input, output;    /* if they are in shared memory */
+    uint64_t most_live_ns; /* of its computing, that counts towards the load */
+    bool has_moved;        /* this is its stream's first chunk on the CPU */
     bool abort;
     bool has_first_sample;
     uint64_t first_sample;
@@ -53,7 +54,7 @@ typedef struct chunk_needs {
     stream *stream; /* NULL if there is none */
     span input, output;
     int64_t count; /* samples, without the gap */
-    double cost;
+    double cost, work;
     double scratch_bytes, reply_bytes;
     push_totals totals; /* including this chunk, if it is valid */
     size_t pooled_floats;
@@ -101,8 +102,9 @@ static bfly_status check_chunk(const request *self, const bfly_v1_Chunk *asked, 
     double reply_bytes = frames * target->plan->cpu.frame_floats * sizeof(float);
     int64_t converted = bfly_conversion_length(conversion, count);
     double conversion_cost = (double)BFLY_MAX(count, converted) / BFLY_SAMPLES_PER_FRAME;
+    needs->work = features_work(settings, frames, conversion_cost);
     push_totals sum = {before.reply_bytes + reply_bytes + target->backlog_reply,
-                       before.work + features_work(settings, frames, conversion_cost)};
+                       before.work + needs->work};
     BFLY_TRY(features_check_size(self->shard, settings, frames, conversion_cost, sum.reply_bytes,
                                  error));
     if (sum.work > (double)self->shard->config.max_work)
@@ -173,6 +175,22 @@ static void fill_pass(chunk *made, const bfly_v1_Chunk *asked, const chunk_needs
     made->pass.close = asked->close;
 }
 
+/* A chunk that ends its stream, or has no audio, promises no more load. */
+static bfly_status count_load(chunk *made, const bfly_v1_Chunk *asked, const chunk_needs *needs,
+                              size_t siblings)
+{
+    double samples = (double)needs->count + (double)asked->gap;
+    if (asked->abort || asked->close || samples == 0)
+        return BFLY_OK;
+    call_chunk next = {
+        .arrival_ns = made->push->request->arrival_ns,
+        .duration_ns = (uint64_t)(1e9 * samples / made->stream->conversion.pcm.rate),
+        .work = needs->work,
+        .siblings = siblings,
+    };
+    return stream_admit_chunk(made->stream, &next, &made->most_live_ns, &made->work.error);
+}
+
 static bfly_status admit(request *self, const bfly_v1_Request *header, bfly_error *error)
 {
     const bfly_v1_Push *asked = &header->body.push;
@@ -202,16 +220,19 @@ static bfly_status admit(request *self, const bfly_v1_Request *header, bfly_erro
     if (!pooled)
         return BFLY_FAIL_MEMORY(error);
     const uint8_t *bytes = self->payload;
+    size_t live_count = 0;
     for (size_t i = 0; i < count; i++) {
         const bfly_v1_Chunk *each = &asked->chunks[i];
         chunk *made = add_chunk(state, each, needs[i].stream);
-        if (needs[i].is_valid)
-            fill_pass(made, each, &needs[i], bytes, pooled);
-        else /* again, now that there is somewhere to put the reason */
+        if (!needs[i].is_valid) /* again, now that there is somewhere to put the reason */
             check_chunk(self, each, needs[i].totals, &needs[i], &made->work.error);
+        else if (count_load(made, each, &needs[i], count) == BFLY_OK)
+            fill_pass(made, each, &needs[i], bytes, pooled);
+        live_count += made->most_live_ns > 0;
         bytes += each->size;
         pooled += needs[i].pooled_floats;
     }
+    self->session->live_share = (double)live_count / (double)count;
     return BFLY_OK;
 }
 
@@ -397,6 +418,9 @@ static void answer(push *state)
 static void chunk_done(work *item)
 {
     chunk *done = CONTAINER_OF(item, chunk, work);
+    if (item->device == DEVICE_CPU)
+        done->push->request->shard->post.calls.live_compute_ns +=
+            (double)BFLY_MIN(item->spent_ns, done->most_live_ns);
     if (done->abort)
         item->error.status = BFLY_OK;
     bool failed = item->error.status != BFLY_OK;

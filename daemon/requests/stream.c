@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "daemon/requests/features.h"
+#include "daemon/service/overload.h"
 
 static int compare_ids(const void *a, const void *b)
 {
@@ -51,6 +52,26 @@ static void count_stream(session *owner, int64_t change)
     metric_add(&owner->stream_count, change);
 }
 
+static bfly_status check_load(const session *owner, bfly_error *error)
+{
+    const shard *here = owner->shard;
+    return overload_check(here->service, &here->post, here->config.max_load, owner->tenant, error);
+}
+
+/* An open stream costs no time until it is pushed to, and a crowd may be opened before any is. */
+bfly_status stream_admit_chunk(stream *self, const call_chunk *next, uint64_t *most_live_ns,
+                               bfly_error *error)
+{
+    if (self->call.began_ns) {
+        *most_live_ns = call_continue(&self->call, next);
+        return BFLY_OK;
+    }
+    BFLY_TRY(check_load(self->session, error));
+    call_begin(&self->session->shard->post.calls, &self->call, next);
+    overload_count_call(self->service, self->session->tenant, &self->call, 1);
+    return BFLY_OK;
+}
+
 void stream_close(stream *self)
 {
     if (!self->open)
@@ -59,6 +80,8 @@ void stream_close(stream *self)
     *recent_slot(self->session, self->id) = NULL;
     tdelete(self, &self->session->stream_tree, compare_ids);
     list_remove(&self->link);
+    call_end(&self->session->shard->post.calls, &self->call);
+    overload_count_call(self->service, self->session->tenant, &self->call, -1);
     count_stream(self->session, -1);
     stream_release(self);
 }
@@ -188,7 +211,8 @@ static bfly_status check_room(const request *self, uint32_t id, bfly_error *erro
 {
     if (stream_find(self->session, id))
         return BFLY_FAIL(error, BFLY_CONFLICT, "stream %u is already open on this connection", id);
-    return check_count(self, 1, error);
+    BFLY_TRY(check_count(self, 1, error));
+    return check_load(self->session, error);
 }
 
 static bool crowds_the_cache(const request *self)
@@ -204,6 +228,7 @@ static bfly_status admit(request *self, const bfly_v1_Request *header, bfly_erro
     const bfly_v1_OpenStream *open = &header->body.open_stream;
     feature_input input = {
         .clip_count = 1, .length = open->audio.rate / TYPICAL_CHUNKS_A_SECOND, .is_stream = true};
+    self->session->live_share = 0;
     BFLY_TRY(check_room(self, open->stream, error));
     BFLY_TRY(features_check_audio(&open->audio, false, &input.pcm, error));
     BFLY_TRY(features_admit(self, &open->features, &input, error));

@@ -22,6 +22,7 @@ typedef struct stream {
     bool follows_swaps;
     bool uses_model_front_end;
 
+    call call;
     list chunks; /* in order; only the first has been submitted */
     bfly_conversion conversion;
     bfly_stream_state state;
@@ -29,6 +30,11 @@ typedef struct stream {
 
 /* NULL if there is none. */
 stream *stream_find(session *owner, uint32_t id);
+
+/* Counts a chunk towards the load, and sets `*most_live_ns` as call_continue() returns it. Only a
+ * stream's first can be refused, which leaves the stream as it was. */
+bfly_status stream_admit_chunk(stream *self, const call_chunk *next, uint64_t *most_live_ns,
+                               bfly_error *error);
 
 /* Gives up the id. It accepts a stream that is already closed. */
 void stream_close(stream *self);

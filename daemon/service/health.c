@@ -1,5 +1,7 @@
 #include "daemon/service/health.h"
 
+#include "daemon/service/overload.h"
+
 uint64_t health_longest_batch_ms(service *watched)
 {
     return pool_longest_batch_ms(watched->devices.pools[DEVICE_CPU]);
@@ -19,7 +21,11 @@ const char *health_why_unhealthy(service *watched)
 
 const char *health_why_not_ready(service *watched)
 {
-    return watched->stage != SERVICE_SERVING ? "draining" : why_stalled(watched);
+    if (watched->stage != SERVICE_SERVING || watched->has_successor)
+        return "draining";
+    overload_review(watched);
+    const char *stalled = why_stalled(watched);
+    return stalled || !watched->is_overloaded ? stalled : "overloaded";
 }
 
 void health_gather(service *watched, daemon_metrics *metrics)
@@ -27,6 +33,8 @@ void health_gather(service *watched, daemon_metrics *metrics)
     *metrics = watched->metrics;
     metrics->loops = watched->shard_count;
     metrics->ready = !health_why_not_ready(watched);
+    metrics->overloaded = watched->is_overloaded;
+    metrics->load = overload_load(watched);
     metrics->plans = watched->plans.count;
     metrics->compiling = watched->plans.metrics;
     metrics->predecessors = watched->predecessor_count;

@@ -3,6 +3,8 @@
 #include <poll.h>
 #include <time.h>
 
+#include "daemon/ops/cpu_count.h"
+
 enum {
     /* An older libuv does not say when it has new descriptors to watch, so it sleeps only briefly.
      */
@@ -116,6 +118,7 @@ bfly_status service_open(service *self, const command_line *line, const daemon_c
     self->command_line = line;
     self->is_private = line->private_fd >= 0;
     self->config = *config;
+    self->cpu_count = self->is_private ? 1 : usable_cpu_count();
     self->metrics.start_time = (uint64_t)time(NULL);
     self->memory.on_freed = ring_shards;
     self->registry.swapped = on_swap;

@@ -9,6 +9,7 @@
 
 #include "core/engine/request.h"
 #include "daemon/jobs/queue.h"
+#include "daemon/service/call_meter.h"
 #include "daemon/service/footprint.h"
 #include "daemon/service/tenants.h"
 
@@ -33,9 +34,10 @@ typedef enum service_stage {
 typedef struct shard_post {
     mailbox mailbox;
     daemon_metrics metrics; /* the shard writes them with metric_add() */
-    size_t load;            /* open sessions, and those on their way to it */
-    uint64_t generation;    /* the last that it has caught up with */
-    uint64_t seen_ms;       /* while it has a load: when it last looked at its clock, or got one */
+    call_meter calls;
+    size_t load;         /* open sessions, and those on their way to it */
+    uint64_t generation; /* the last that it has caught up with */
+    uint64_t seen_ms;    /* while it has a load: when it last looked at its clock, or got one */
 } shard_post;
 
 typedef struct service {
@@ -46,6 +48,9 @@ typedef struct service {
     memory_budget memory;
     log_limiter peer_log; /* for every line that a peer can cause */
     _Atomic uint64_t stream_count;
+    _Atomic int64_t call_weight;  /* all the tenants' */
+    atomic_bool has_refused_call; /* since the last overload_review() */
+    uint64_t cpu_count;
     atomic_size_t wide_sockets;
     _Atomic uint64_t generation; /* of what shards copy or follow; it changes under the lock */
     shard_post *shards[CONFIG_MAX_LOOPS];
@@ -57,6 +62,8 @@ typedef struct service {
     bool has_successor;        /* which has taken over the listeners, the state and the jobs */
     size_t predecessor_count;  /* that still serve their streams */
     struct handover *handover; /* NULL in a private daemon */
+    bool is_overloaded;
+    uint64_t overloaded_until_ms;
     daemon_config config;
     const bfly_address *public_address; /* one that other machines can reach, or NULL */
     daemon_metrics metrics;             /* all but what shards count */

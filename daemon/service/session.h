@@ -65,7 +65,8 @@ struct session {
     size_t request_count;
     size_t unreserved_replies;
 
-    bool is_calling; /* its last audio was a push of small chunks */
+    bool is_calling;   /* its last audio was a push of small chunks */
+    double live_share; /* of the chunks in that push, as call_meter.h has it; it soon lapses */
     void *stream_tree;
     list streams;
     list regions;

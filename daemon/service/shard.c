@@ -1,10 +1,21 @@
 #include "daemon/service/shard.h"
 
+#include <math.h>
 #include <stdlib.h>
 #include <time.h>
 #include <unistd.h>
 
 #include "daemon/base/heap.h"
+#include "daemon/service/overload.h"
+
+enum {
+    SHARED_MS = 1000,
+    SLICE_NS = 200000,
+    /* Each poll reports again the sockets that had to wait, which must not take most of the time.
+     */
+    SLICE_NS_PER_EVENT = 1000,
+    BULK_WEIGHT = 4, /* other traffic uses up a slice so much sooner than live calls do */
+};
 
 static _Thread_local const shard *current;
 
@@ -44,35 +55,81 @@ static void stay_awake(uv_idle_t *hurry)
     (void)hurry;
 }
 
+static turn_group *group_of(const session *member)
+{
+    shard *owner = member->shard;
+    return member->tenant ? &member->tenant->loop_turns[owner->index] : &owner->strangers;
+}
+
 void session_wake(session *self)
 {
     if (self->closed || list_is_linked(&self->awake_link))
         return;
-    list_append(&self->shard->awake, &self->awake_link);
+    turns_add(&self->shard->awake, group_of(self), &self->awake_link);
     uv_idle_start(&self->shard->hurry, stay_awake);
 }
 
-/* Returns whether the shard computed something. */
-static bool run_round(shard *self)
+/* Gives a turn to each of the group's sessions that is awake, until `*left_ns` has been spent.
+ * Those that get none stay first in the group. Returns whether the shard computed something. */
+static bool run_turns(shard *self, turn_group *group, double *left_ns)
 {
+    call_meter *calls = &self->post.calls;
     list due;
     list_init(&due);
-    list_splice(&due, &self->awake);
-    for (list *link; (link = list_pop(&due));) {
+    list_splice(&due, &group->members);
+    uint64_t now_ns = uv_hrtime();
+    for (list *link; *left_ns > 0 && (link = list_pop(&due));) {
         session *next = CONTAINER_OF(link, session, awake_link);
+        uint64_t began_ns = now_ns;
         next->protocol->take_turn(next);
+        now_ns = uv_hrtime();
+        double spent_ns = (double)(now_ns - began_ns);
+        double live_ns = next->is_calling ? spent_ns * next->live_share : 0;
+        calls->turn_ns += spent_ns;
+        calls->live_turn_ns += live_ns;
+        *left_ns -= live_ns + BULK_WEIGHT * (spent_ns - live_ns);
     }
+    list_splice(&due, &group->members);
+    list_splice(&group->members, &due);
     return dispatcher_flush(&self->dispatcher);
+}
+
+/* A tenant that has the loop to itself need not be stopped to look for the others' events. */
+static double slice_for(shard *self, const turn_group *group)
+{
+    double slice_ns = SLICE_NS + SLICE_NS_PER_EVENT * (double)self->polled_count;
+    if (group == &self->strangers)
+        return slice_ns;
+    uint64_t now_ms = uv_now(&self->loop);
+    if (group != self->last_served && self->last_served)
+        self->shared_until_ms = now_ms + SHARED_MS;
+    self->last_served = group;
+    return now_ms < self->shared_until_ms ? slice_ns : INFINITY;
+}
+
+static bool serve_group(shard *self, turn_group *group)
+{
+    double left_ns = slice_for(self, group);
+    bool computed = run_turns(self, group, &left_ns);
+    /* What has been computed here is sent at once, without a poll in between. */
+    if (computed)
+        computed = run_turns(self, group, &left_ns);
+    list_remove(&group->link);
+    if (!list_is_empty(&group->members))
+        list_append(&self->awake, &group->link);
+    return computed;
 }
 
 static void give_turns(uv_check_t *turns)
 {
     shard *self = CONTAINER_OF(turns, shard, turns);
+    list due;
+    list_init(&due);
+    list_splice(&due, &self->awake);
+    bool computed = list_is_empty(&due) && dispatcher_flush(&self->dispatcher);
+    for (list *link; (link = list_pop(&due));)
+        computed |= serve_group(self, turn_group_at(link));
     self->polled_count = 0;
-    /* What has been computed here is sent at once, without a poll in between. */
-    bool computed = run_round(self);
-    if (computed)
-        computed = run_round(self);
     if (computed)
         uv_idle_start(&self->hurry, stay_awake);
     else if (list_is_empty(&self->awake))
@@ -115,8 +172,11 @@ static void check_time(uv_timer_t *clock)
 {
     shard *self = CONTAINER_OF(clock, shard, clock);
     measure_lag(self);
-    LIST_EACH (link, &self->sessions)
+    call_meter_tick(&self->post.calls, self->ticked_ns, self->dispatcher.computed_ns);
+    LIST_EACH (link, &self->sessions) {
+        session_at(link)->live_share = 0;
         session_at(link)->protocol->check_time(session_at(link));
+    }
 
     service *owner = self->service;
     service_lock(owner);
@@ -127,6 +187,8 @@ static void check_time(uv_timer_t *clock)
         log_error("exiting without waiting for a GPU that does not answer");
         _exit(EXIT_FAILURE);
     }
+    overload_review(owner);
+    bool may_rest = !owner->is_overloaded && call_meter_is_at_rest(&self->post.calls);
     bool trims = service_wants_trim(owner);
     service_unlock(owner);
     if (trims)
@@ -136,7 +198,7 @@ static void check_time(uv_timer_t *clock)
         uv_now(&self->loop) - self->shrunk_ms >= TRIM_MS) {
         self->shrunk_ms = uv_now(&self->loop);
         heap_shrink_own();
-        if (self->unfreed_count == 0)
+        if (self->unfreed_count == 0 && may_rest)
             uv_timer_stop(clock);
     }
     dispatcher_send(&self->dispatcher);
@@ -192,8 +254,10 @@ void session_open(session *self, shard *owner, const session_protocol *protocol)
     list_init(&self->streams);
     list_init(&self->uploads);
     list_init(&self->regions);
-    for (size_t i = 0; i < MAX_DEVICES; i++)
+    for (size_t i = 0; i < MAX_DEVICES; i++) {
         flow_init(&self->flows[i]);
+        self->flows[i].owner = &self->tenant;
+    }
     service_lock(owner->service);
     self->number = ++owner->service->metrics.connections_accepted;
     service_unlock(owner->service);
@@ -202,6 +266,7 @@ void session_open(session *self, shard *owner, const session_protocol *protocol)
     owner->unfreed_count++;
     if (!uv_is_active((uv_handle_t *)&owner->clock)) {
         owner->ticked_ns = uv_hrtime();
+        call_meter_tick(&owner->post.calls, owner->ticked_ns, owner->dispatcher.computed_ns);
         uv_timer_start(&owner->clock, check_time, SHARD_CLOCK_MS, SHARD_CLOCK_MS);
     }
     session_wake(self);
@@ -211,7 +276,7 @@ void session_open(session *self, shard *owner, const session_protocol *protocol)
 
 void session_leave(session *self)
 {
-    list_remove(&self->awake_link);
+    turns_remove(group_of(self), &self->awake_link);
     list_remove(&self->link);
     service_lock(self->shard->service);
     self->closed = true;
@@ -320,7 +385,9 @@ bfly_status shard_start(service *owner, void (*follow_swaps)(session *each), bfl
         free(self);
         return BFLY_FAIL(error, BFLY_SYSTEM, "cannot make an event loop: %s", uv_strerror(failure));
     }
-    owner->shards[owner->shard_count++] = &self->post;
+    call_meter_init(&self->post.calls);
+    self->index = owner->shard_count++;
+    owner->shards[self->index] = &self->post;
     self->service = owner;
     self->follow_swaps = follow_swaps;
     list_init(&self->memory_claims);

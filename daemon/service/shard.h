@@ -2,7 +2,8 @@
  * function says otherwise.
  *
  * Events only wake a session. Once per round of the loop, each that is awake gets a bounded turn of
- * reading and writing, so replies go out in bulk and no client can hold the loop. */
+ * reading and writing, so replies go out in bulk and no client can hold the loop. While several
+ * tenants use the loop, each gets only a slice of time in a round, and its other sessions wait. */
 #ifndef BFLY_DAEMON_SERVICE_SHARD_H
 #define BFLY_DAEMON_SERVICE_SHARD_H
 
@@ -16,6 +17,7 @@ enum {
 
 typedef struct shard {
     service *service;
+    size_t index; /* among its shards */
     shard_post post;
     uv_loop_t loop;
     uv_thread_t thread;
@@ -32,10 +34,13 @@ typedef struct shard {
     dispatcher dispatcher;
     list memory_claims; /* that wait */
 
-    list sessions;        /* oldest first */
-    size_t unfreed_count; /* those, and closed ones whose requests are still ending */
-    list awake;           /* those that are due a turn */
-    size_t polled_count;  /* sockets' events since the last turns */
+    list sessions;                 /* oldest first */
+    size_t unfreed_count;          /* those, and closed ones whose requests are still ending */
+    list awake;                    /* a ring of those that are due a turn, by tenant */
+    turn_group strangers;          /* those of them that have none yet */
+    const turn_group *last_served; /* only to be compared */
+    uint64_t shared_until_ms;      /* a while after tenants last took turns */
+    size_t polled_count;           /* sockets' events since the last turns */
     uv_check_t turns;
     uv_idle_t hurry; /* keeps the loop from sleeping while there is more to do */
     uv_timer_t clock;

@@ -19,7 +19,7 @@ static void set_up(void)
     list_init(&retired);
 }
 
-static void add(work *item, int flow_index, int extractor, int64_t clips, int64_t frames)
+static void add_to(flow *from, work *item, int extractor, int64_t clips, int64_t frames)
 {
     static bfly_pass passes[16];
     static size_t count;
@@ -30,7 +30,12 @@ static void add(work *item, int flow_index, int extractor, int64_t clips, int64_
                         .clip_frames = frames,
                         .frame_count = clips * frames};
     *item = (work){.pass = pass, .cost = clips * frames};
-    run_queue_add(&queue, &flows[flow_index], item, false);
+    run_queue_add(&queue, from, item, false);
+}
+
+static void add(work *item, int flow_index, int extractor, int64_t clips, int64_t frames)
+{
+    add_to(&flows[flow_index], item, extractor, clips, frames);
 }
 
 static const work *run_one_batch(void)
@@ -53,6 +58,29 @@ START_TEST(connections_alternate_however_much_each_has_queued)
     }
     ck_assert(greedy[0].retired && modest.retired && greedy[1].pass->next_frame == 0);
     ck_assert_int_eq(queue.cost, 7680);
+}
+END_TEST
+
+START_TEST(tenants_alternate_however_many_connections_each_has)
+{
+    static tenant greedy;
+    static tenant *const owner = &greedy;
+    static flow crowd[5];
+    static work items[BFLY_COUNT(crowd)];
+    static work modest;
+    for (size_t i = 0; i < BFLY_COUNT(crowd); i++) {
+        flow_init(&crowd[i]);
+        crowd[i].owner = &owner;
+        add_to(&crowd[i], &items[i], 0, 1, 960);
+    }
+    add(&modest, 0, 0, 1, 960);
+    for (size_t round = 0; round < 10; round++) {
+        ck_assert_ptr_eq(run_one_batch(), &modest);
+        ck_assert_ptr_eq(run_one_batch(), &items[round % BFLY_COUNT(items)]);
+    }
+    while (!run_queue_is_empty(&queue))
+        run_one_batch();
+    ck_assert(modest.retired && items[4].retired && queue.cost == 0);
 }
 END_TEST
 
@@ -111,6 +139,7 @@ TEST_SUITE(run_queue)
 {
     tcase_add_checked_fixture(tests, set_up, NULL);
     tcase_add_test(tests, connections_alternate_however_much_each_has_queued);
+    tcase_add_test(tests, tenants_alternate_however_many_connections_each_has);
     tcase_add_test(tests, a_batch_is_filled_with_work_of_its_extractor);
     tcase_add_loop_test(tests, slices_run_side_by_side_except_those_of_a_welch_row, 0, 2);
     tcase_add_test(tests, a_new_batch_size_does_not_recut_work_under_way);

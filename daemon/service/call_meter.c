@@ -1,0 +1,121 @@
+#include "daemon/service/call_meter.h"
+
+#include <math.h>
+#include <time.h>
+
+#include "core/base/status.h"
+
+enum { /* nanoseconds */
+    MS = 1000000,
+    AVERAGING = 250 * MS, /* the time constant */
+    FADED = 4 * AVERAGING,
+    LONGEST_CHUNK = 1000 * MS,
+    USUAL_CHUNK = 20 * MS,
+    /* Chunks count as no shorter, or a file in tiny ones could look like a call that is behind. */
+    SHORTEST_CHUNK = 5 * MS,
+    MOST_AHEAD = 60 * MS, /* for chunks that the network has bunched */
+    MOST_SILENT = 150 * MS,
+    MOST_COMPUTE = 10 * MS,
+};
+
+/* Round figures, from the overload benchmark of docs/performance.md. */
+static const double push_ns = 5000;
+static const double chunk_ns = 1000;
+static const double compute_ns_per_work = 0.08;
+
+/* One stream, however costly, is not a crowd of calls. In cores. */
+static const double most_guessed = 0.02;
+static const double most_measured = 0.25;
+
+/* A loop that has to wait for a core is that much busier. But a stall says nothing of its load. */
+static const double most_stretch = 4;
+
+void call_meter_init(call_meter *self)
+{
+    list_init(&self->newcomers);
+}
+
+static void publish(call_meter *self, call_load load)
+{
+    atomic_store_explicit(&self->loop, load.loop, memory_order_relaxed);
+    atomic_store_explicit(&self->compute, load.compute, memory_order_relaxed);
+}
+
+static call_load with_guess(call_load load, const call *newcomer, double weight)
+{
+    return (call_load){load.loop + weight * newcomer->guess.loop,
+                       load.compute + weight * newcomer->guess.compute};
+}
+
+/* The time that calls took of the loop since the last tick. Turns leave out polling and mail. */
+static double live_loop_ns(call_meter *self, uint64_t computed_ns)
+{
+    struct timespec used = {0};
+    clock_gettime(CLOCK_THREAD_CPUTIME_ID, &used);
+    uint64_t own_cpu_ns = (uint64_t)used.tv_sec * 1000 * MS + (uint64_t)used.tv_nsec - computed_ns;
+    double cpu_ns = fmax((double)(int64_t)(own_cpu_ns - self->own_cpu_ns), 0);
+    self->own_cpu_ns = own_cpu_ns;
+    double busy_ns = fmin(fmax(cpu_ns, self->turn_ns), most_stretch * cpu_ns);
+    return busy_ns * self->live_turn_ns / fmax(self->turn_ns, 1);
+}
+
+void call_meter_tick(call_meter *self, uint64_t now_ns, uint64_t computed_ns)
+{
+    double elapsed_ns = fmax((double)(now_ns - self->ticked_ns), 1);
+    double taken = -expm1(-elapsed_ns / AVERAGING);
+    call_load *measured = &self->measured;
+    measured->loop += taken * (live_loop_ns(self, computed_ns) / elapsed_ns - measured->loop);
+    measured->compute += taken * (self->live_compute_ns / elapsed_ns - measured->compute);
+    self->turn_ns = self->live_turn_ns = self->live_compute_ns = 0;
+    self->ticked_ns = now_ns;
+
+    call_load load = *measured;
+    LIST_EACH (link, &self->newcomers) {
+        call *each = CONTAINER_OF(link, call, link);
+        uint64_t age_ns = now_ns - BFLY_MIN(now_ns, each->began_ns);
+        bool counts = age_ns < FADED && now_ns < each->heard_ns + MOST_SILENT;
+        each->weight = counts ? exp(-(double)age_ns / AVERAGING) : 0;
+        load = with_guess(load, each, each->weight);
+        if (age_ns >= FADED)
+            list_remove(link);
+    }
+    publish(self, load);
+}
+
+bool call_meter_is_at_rest(const call_meter *self)
+{
+    return self->loop + self->compute < 1e-4;
+}
+
+void call_begin(call_meter *self, call *newcomer, const call_chunk *first)
+{
+    double period_ns = (double)BFLY_MAX(first->duration_ns, USUAL_CHUNK);
+    newcomer->guess = (call_load){
+        (push_ns / (double)first->siblings + chunk_ns) / period_ns,
+        fmin(first->work * compute_ns_per_work / period_ns, most_guessed),
+    };
+    newcomer->began_ns = newcomer->heard_ns = first->arrival_ns;
+    if (first->duration_ns > LONGEST_CHUNK)
+        return;
+    newcomer->began_ns = newcomer->heard_ns += first->duration_ns;
+    newcomer->weight = 1;
+    list_append(&self->newcomers, &newcomer->link);
+    publish(self, with_guess((call_load){self->loop, self->compute}, newcomer, 1));
+}
+
+void call_end(call_meter *self, call *ended)
+{
+    if (!list_is_linked(&ended->link))
+        return;
+    list_remove(&ended->link);
+    publish(self, with_guess((call_load){self->loop, self->compute}, ended, -ended->weight));
+}
+
+uint64_t call_continue(call *ongoing, const call_chunk *next)
+{
+    if (next->duration_ns > LONGEST_CHUNK || ongoing->heard_ns > next->arrival_ns + MOST_AHEAD)
+        return 0;
+    uint64_t duration_ns = BFLY_MAX(next->duration_ns, SHORTEST_CHUNK);
+    ongoing->heard_ns = BFLY_MAX(ongoing->heard_ns, next->arrival_ns) + duration_ns;
+    return BFLY_MIN((uint64_t)(most_measured * (double)duration_ns), MOST_COMPUTE);
+}

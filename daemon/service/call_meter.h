@@ -1,0 +1,65 @@
+/* How much time one loop's live calls take, of that loop and in computing. For that loop's thread.
+ *
+ * A chunk is live if it is short, and its stream is not ahead of the clock. So a file that is
+ * pushed as fast as it will go counts as one call, and clips count for nothing: both can wait.
+ *
+ * Thousands of calls may begin before any time can be measured. So each new one counts for an
+ * estimate, which fades at the rate at which the measured average takes it in. */
+#ifndef BFLY_DAEMON_SERVICE_CALL_METER_H
+#define BFLY_DAEMON_SERVICE_CALL_METER_H
+
+#include <stdatomic.h>
+#include <stdint.h>
+
+#include "daemon/base/list.h"
+
+/* In cores. */
+typedef struct call_load {
+    double loop, compute;
+} call_load;
+
+/* A stream's part. It starts zeroed. */
+typedef struct call {
+    list link;         /* among the newcomers */
+    call_load guess;   /* from its first chunk */
+    double weight;     /* with which that now counts */
+    uint64_t began_ns; /* when its second chunk is due; 0 before the first */
+    uint64_t heard_ns; /* when its live chunks so far will have been played */
+} call;
+
+typedef struct call_meter {
+    /* Since the last tick. The loop adds to these. */
+    double turn_ns, live_turn_ns; /* in sessions' turns */
+    double live_compute_ns;
+
+    uint64_t ticked_ns, own_cpu_ns;
+    call_load measured;
+    list newcomers;
+    _Atomic double loop, compute; /* what is measured and guessed; any thread may read them */
+} call_meter;
+
+/* What a push says of a chunk. */
+typedef struct call_chunk {
+    uint64_t arrival_ns, duration_ns;
+    double work;     /* as max_work counts it */
+    size_t siblings; /* chunks in its push, itself included */
+} call_chunk;
+
+void call_meter_init(call_meter *self);
+
+/* Takes in the time since the last tick. `computed_ns` is all that the loop has ever spent in
+ * computing, which workers would have done if it had been busier. */
+void call_meter_tick(call_meter *self, uint64_t now_ns, uint64_t computed_ns);
+
+/* Whether ticks may stop, since nothing worth counting is left to fade. */
+bool call_meter_is_at_rest(const call_meter *self);
+
+/* For a stream's first chunk, and for its end. The second accepts a call that never began. */
+void call_begin(call_meter *self, call *newcomer, const call_chunk *first);
+void call_end(call_meter *self, call *ended);
+
+/* For each later chunk. Returns the most time for computing it that may count as live, which is 0
+ * if it is not live. */
+uint64_t call_continue(call *ongoing, const call_chunk *next);
+
+#endif

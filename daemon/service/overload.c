@@ -1,0 +1,79 @@
+#include "daemon/service/overload.h"
+
+#include <inttypes.h>
+#include <math.h>
+
+enum {
+    HOLD_MS = 2000
+};
+
+static const double low_mark = 0.9;       /* of max_load, for an overload to end */
+static const double most_excess = 0.25;   /* of max_load */
+static const double slight_share = 0.015; /* of the calls, with which a tenant is never refused */
+
+/* What all the loops have in common. */
+static double shared_load(const service *owner)
+{
+    call_load sum = {0};
+    for (size_t i = 0; i < owner->shard_count; i++) {
+        sum.loop += owner->shards[i]->calls.loop;
+        sum.compute += owner->shards[i]->calls.compute;
+    }
+    return fmax(sum.compute / (double)owner->devices.cpu_workers,
+                (sum.loop + sum.compute) / (double)owner->cpu_count);
+}
+
+double overload_load(const service *owner)
+{
+    double load = shared_load(owner);
+    for (size_t i = 0; i < owner->shard_count; i++)
+        load = fmax(load, owner->shards[i]->calls.loop);
+    return load;
+}
+
+bfly_status overload_check(service *owner, const shard_post *here, uint64_t max_load, tenant *asker,
+                           bfly_error *error)
+{
+    if (!max_load || owner->is_private)
+        return BFLY_OK;
+    double percent = 100 * fmax(here->calls.loop, shared_load(owner));
+    if (percent < (double)max_load)
+        return BFLY_OK;
+    double share = fmin((double)asker->call_weight / fmax((double)owner->call_weight, 1), 1);
+    if (share < slight_share || percent < (double)max_load * (1 + most_excess * (1 - share)))
+        return BFLY_OK;
+    owner->has_refused_call = true;
+    bfly_error_set(error, BFLY_OVERLOADED,
+                   "live streams take all the time that the max_load of %" PRIu64
+                   "%% allows, so no more can begin; use another daemon, or retry after a pause",
+                   max_load);
+    return tenant_refuse(asker, TENANT_LIMIT_LOAD, error);
+}
+
+void overload_count_call(service *owner, tenant *caller, const call *counted, int sign)
+{
+    int64_t weight = sign * (int64_t)(1e9 * (counted->guess.loop + counted->guess.compute));
+    caller->call_weight += weight;
+    owner->call_weight += weight;
+}
+
+void overload_review(service *owner)
+{
+    double most = owner->is_private ? 0 : (double)owner->config.max_load / 100;
+    double load = overload_load(owner);
+    uint64_t now_ms = uv_now(&owner->loop);
+    if (atomic_exchange(&owner->has_refused_call, false) ||
+        load >= most * (owner->is_overloaded ? low_mark : 1))
+        owner->overloaded_until_ms = now_ms + HOLD_MS;
+    if (most == 0)
+        owner->overloaded_until_ms = 0;
+
+    bool is_overloaded = now_ms < owner->overloaded_until_ms;
+    if (is_overloaded && !owner->is_overloaded)
+        log_warning("overloaded: live streams have reached the max_load of %" PRIu64
+                    "%%, and new ones are refused",
+                    owner->config.max_load);
+    if (!is_overloaded && owner->is_overloaded)
+        log_info("no longer overloaded");
+    owner->is_overloaded = is_overloaded;
+}

@@ -1,0 +1,129 @@
+/* The call meter and the rules of overload, with the test as the clock and the loops. */
+#include "daemon/service/overload.h"
+#include "tests/unit/runner.h"
+
+static const uint64_t ms = 1000000;
+
+static service owner;
+static shard_post posts[2];
+static tenant greedy, modest;
+
+static void set_up(void)
+{
+    log_set_level(LOG_LEVEL_ERROR);
+    memset(&owner, 0, sizeof owner);
+    memset(posts, 0, sizeof posts);
+    owner.shard_count = BFLY_COUNT(posts);
+    owner.cpu_count = owner.devices.cpu_workers = 4;
+    owner.config.max_load = 60;
+    for (size_t i = 0; i < BFLY_COUNT(posts); i++) {
+        owner.shards[i] = &posts[i];
+        call_meter_init(&posts[i].calls);
+    }
+    owner.call_weight = greedy.call_weight = 1000;
+    modest.call_weight = 0;
+}
+
+static bool admits(size_t loop, tenant *asker)
+{
+    return overload_check(&owner, &posts[loop], 60, asker, &test_error) == BFLY_OK;
+}
+
+static bool is_overloaded_at(uint64_t now_ms, double load)
+{
+    owner.loop.time = now_ms;
+    posts[0].calls.loop = load;
+    overload_review(&owner);
+    return owner.is_overloaded;
+}
+
+START_TEST(a_full_loop_refuses_only_for_itself)
+{
+    posts[0].calls.loop = 0.61;
+    ck_assert(!admits(0, &greedy) && admits(1, &greedy));
+    owner.is_private = true;
+    ck_assert(admits(0, &greedy) && !is_overloaded_at(1, 1));
+}
+END_TEST
+
+START_TEST(full_workers_or_cpus_refuse_on_every_loop)
+{
+    posts[0].calls.compute = 1.9;
+    ck_assert(admits(1, &greedy));
+    owner.devices.cpu_workers = 3;
+    ck_assert(!admits(1, &greedy));
+    owner.devices.cpu_workers = 4;
+    posts[0].calls.loop = 0.55;
+    ck_assert(!admits(1, &greedy));
+}
+END_TEST
+
+START_TEST(the_tenant_with_most_is_refused_first)
+{
+    greedy.call_weight = 800;
+    modest.call_weight = 200;
+    posts[0].calls.loop = 0.65;
+    ck_assert(!admits(0, &greedy) && admits(0, &modest));
+    posts[0].calls.loop = 0.75;
+    ck_assert(!admits(0, &modest));
+    modest.call_weight = 10;
+    ck_assert(admits(0, &modest));
+}
+END_TEST
+
+START_TEST(readiness_does_not_flap_about_the_limit)
+{
+    ck_assert(!is_overloaded_at(1000, 0.58));
+    for (uint64_t second = 2; second < 20; second++)
+        ck_assert(is_overloaded_at(1000 * second, second == 2 ? 0.61 : 0.58));
+    ck_assert(is_overloaded_at(20000, 0.1));
+    ck_assert(!is_overloaded_at(21001, 0.1));
+}
+END_TEST
+
+START_TEST(a_stream_is_live_no_faster_than_its_audio)
+{
+    call file = {0};
+    call_chunk next = {.arrival_ns = 1000 * ms, .duration_ns = 20 * ms, .siblings = 1};
+    call_begin(&posts[0].calls, &file, &next);
+    int live_count = 0;
+    for (int i = 0; i < 2000; i++, next.arrival_ns += ms)
+        live_count += call_continue(&file, &next) > 0;
+    ck_assert(live_count >= 100 && live_count <= 104);
+}
+END_TEST
+
+/* Its estimate is right, so the load is to stay level while measurement takes over. */
+START_TEST(a_new_call_counts_once_and_a_silent_one_not_for_long)
+{
+    call_meter *meter = &posts[0].calls;
+    call newcomer = {0};
+    call_chunk next = {1000 * ms, 20 * ms, .work = 1e6, .siblings = 1};
+    call_meter_tick(meter, next.arrival_ns, 0);
+    call_begin(meter, &newcomer, &next);
+    double guessed = meter->compute;
+    ck_assert_double_gt(guessed, 0);
+    for (int i = 1; i <= 100; i++) {
+        next.arrival_ns += next.duration_ns;
+        if (_i && call_continue(&newcomer, &next))
+            meter->live_compute_ns += guessed * (double)next.duration_ns;
+        call_meter_tick(meter, next.arrival_ns, 0);
+        if (_i)
+            ck_assert_double_eq_tol(meter->compute, guessed, guessed / 10);
+        else if (i >= 10)
+            ck_assert(call_meter_is_at_rest(meter));
+    }
+    ck_assert(list_is_empty(&meter->newcomers));
+}
+END_TEST
+
+TEST_SUITE(overload)
+{
+    tcase_add_checked_fixture(tests, set_up, NULL);
+    tcase_add_test(tests, a_full_loop_refuses_only_for_itself);
+    tcase_add_test(tests, full_workers_or_cpus_refuse_on_every_loop);
+    tcase_add_test(tests, the_tenant_with_most_is_refused_first);
+    tcase_add_test(tests, readiness_does_not_flap_about_the_limit);
+    tcase_add_test(tests, a_stream_is_live_no_faster_than_its_audio);
+    tcase_add_loop_test(tests, a_new_call_counts_once_and_a_silent_one_not_for_long, 0, 2);
+}

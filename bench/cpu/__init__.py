@@ -11,6 +11,7 @@ from . import (
     kernel,
     libraries,
     live,
+    overload,
     python,
     streams,
     sync,
@@ -33,6 +34,7 @@ SECTIONS = {
         growth,
         denormals,
         live,
+        overload,
         tasks,
     )
 }

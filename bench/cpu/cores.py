@@ -14,6 +14,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from .harness import (
+    ADMIT_ALL,
     RATE,
     Bench,
     Daemon,
@@ -114,7 +115,7 @@ def send_calls(
     if client.returncode:
         sys.exit(f"{command[0]} ended with status {client.returncode}")
     result = json.loads(line)
-    held = result["p99_ms"] < P99_MS and not result["lost"]
+    held = result["p99_ms"] < P99_MS and not result["lost"] and not result["refused"]
     return {"value": count, "held": held, **result, "daemon_cores": cores}
 
 
@@ -181,6 +182,7 @@ def describe(load: Load, got: Figures) -> str:
     if load.per_push:
         words = "{value:,} calls " + ("held" if got["held"] else "failed")
         words += ": p50 {p50_ms:.2f} ms, p99 {p99_ms:.2f} ms, {lost:,} chunks lost"
+        words += ", {refused:,} calls refused"
         words += "; clients {client_late_p99_ms:.2f} ms late at p99"
     return (words + "; cores: daemon {daemon_cores:.1f}, clients {client_cores:.1f}").format(**got)
 
@@ -191,10 +193,13 @@ def has_loops(program: Path) -> bool:
 
 @contextmanager
 def both_daemons(bench: Bench) -> Iterator[dict[str, Daemon]]:
-    flags = () if bench.baseline else ("--loops", 1)
+    flags = () if bench.baseline else ("--loops", 1, *ADMIT_ALL)
     with ExitStack() as stack:
         baseline = stack.enter_context(started(bench, *LIMITS, *flags, program=bench.baseline))
-        yield {"baseline": baseline, "bflyd": stack.enter_context(started(bench, *LIMITS))}
+        yield {
+            "baseline": baseline,
+            "bflyd": stack.enter_context(started(bench, *LIMITS, *ADMIT_ALL)),
+        }
 
 
 def idle_memory(bench: Bench) -> Figures:

@@ -6,7 +6,7 @@ import sys
 import time
 from collections.abc import Callable
 
-from .harness import Bench, Daemon, Figures, in_turns, on_cores, run, started
+from .harness import ADMIT_ALL, Bench, Daemon, Figures, in_turns, on_cores, run, started
 from .markdown import at_most, table, whole
 
 ROUNDS = 5
@@ -49,7 +49,7 @@ CASES: dict[str, tuple[Case, int]] = {
 
 
 def on_fresh_daemon(bench: Bench, case: Case, count: int) -> Figures:
-    with started(bench) as daemon:
+    with started(bench, *ADMIT_ALL) as daemon:
         seconds, client_mib = case(bench, daemon, count)
         return {"seconds": seconds, "mib": client_mib + daemon.memory_mib("VmHWM")}
 

@@ -24,6 +24,7 @@ ROOT = Path(__file__).resolve().parents[2]
 RATE = 16000
 CLIP_SECONDS = 30
 PRESETS = ("whisper", "kaldi")  # those that have targets
+ADMIT_ALL = ("--max-load", 0)  # for more streams than a daemon could serve in real time
 
 Figures = dict[str, Any]
 

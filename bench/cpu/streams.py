@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Callable
 
-from .harness import Bench, Daemon, Figures, in_turns, on_cores, started
+from .harness import ADMIT_ALL, Bench, Daemon, Figures, in_turns, on_cores, started
 from .markdown import at_least, table, whole
 
 ROUNDS = 5
@@ -28,7 +28,7 @@ def time_daemon(bench: Bench, daemon: Daemon, preset: str, flags: tuple[str, ...
 
 def measure(bench: Bench) -> Figures:
     presets = {}
-    with on_cores(2), started(bench, "--workers", 1) as daemon:
+    with on_cores(2), started(bench, "--workers", 1, *ADMIT_ALL) as daemon:
         for preset in bench.presets():
             contenders: dict[str, Callable[[], Figures]] = {
                 path: functools.partial(time_daemon, bench, daemon, preset, flags)

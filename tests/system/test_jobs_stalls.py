@@ -24,6 +24,8 @@ from harness.jobs import (
     until_ended,
     until_stepping,
 )
+from harness.programs import BFLYD
+from harness.versions import version
 from harness.wire import features, pb
 
 IMPATIENT = {"job_stall_timeout": "300ms"}
@@ -65,6 +67,31 @@ def test_clean_stops_never_count(start_daemon, daemon, client):
         client = daemon.connect()
     assert until_stepping(client, job, resumes=5).message == ""
     assert "crashes" not in details(client, job)
+
+
+def test_upgrades_never_count(daemon, client):
+    job = submit(client, ENDLESS)
+    for _ in range(5):
+        daemon.upgrade()
+    client = daemon.connect()
+    until_stepping(client, job, resumes=5)
+    assert "crashes" not in details(client, job)
+
+
+@pytest.mark.slow
+def test_jobs_pass_to_and_from_the_released_daemon(start_daemon):
+    released = version("released").bflyd
+    daemon = start_daemon(program=released)
+    job = submit(daemon.connect(), ENDLESS)
+    until_stepping(daemon.connect(), job)
+    daemon.kill()
+    daemon = start_daemon(state_dir=daemon.state_dir)
+    until_stepping(daemon.connect(), job, resumes=1)
+    daemon.stop()
+    for resumes, program in enumerate([released, released, BFLYD], 2):
+        daemon = start_daemon(state_dir=daemon.state_dir, program=program)
+        until_stepping(daemon.connect(), job, resumes)
+        daemon.stop()
 
 
 def test_crashes_are_remembered_across_clean_stops(start_daemon, daemon, client):

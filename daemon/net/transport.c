@@ -108,7 +108,7 @@ static bool repack(byte_queue *queue, size_t capacity)
     uint8_t *bytes = capacity == queue->capacity ? queue->bytes : malloc(capacity);
     if (!bytes)
         return false;
-    if (kept)
+    if (queue->bytes)
         memmove(bytes, queue->bytes + queue->start, kept);
     if (bytes != queue->bytes)
         free(queue->bytes);

@@ -1,6 +1,7 @@
 """Compiling takes turns and can be cancelled, and tenants share the cache of plans."""
 
 import os
+import urllib.request
 
 import numpy as np
 import pytest
@@ -8,6 +9,7 @@ from harness.checkpoints import assert_serves, checkpoint
 from harness.keys import write_key
 from harness.limits import assert_refused
 from harness.planner import Planner
+from harness.programs import TIMEOUT
 from harness.wire import compute_body, encode, features, noise_clip, pb
 
 PRIMES = [11, 13, 17, 19, 23, 29, 31, 37]
@@ -195,6 +197,27 @@ def test_a_payload_that_is_read_while_its_plan_waits(daemon, client, planner, en
     expected = client.compute(clip, wanted).array()
     if ending != "deadline":
         assert client.receive(1000).array().tobytes() == expected.tobytes()
+
+
+def test_compiling_is_counted(start_daemon, planner):
+    daemon = start_daemon(env=planner.env, metrics=True)
+
+    def counts():
+        direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+        with direct.open(daemon.metrics_url + "/metrics", timeout=TIMEOUT) as page:
+            values = dict(line.rsplit(" ", 1) for line in page.read().decode().splitlines())
+        totals = ["plan_cache_hits_total", "plan_cache_misses_total", "compiles_cancelled_total"]
+        names = [*totals, "compile_queue", "compile_seconds_count"]
+        return [int(values[f"bfly_{name}"]) for name in names]
+
+    first, second = queue(daemon, None, 11, 13)
+    assert counts() == [0, 2, 0, 2, 0]
+    second.close()
+    daemon.wait_for_report(lambda report: report.plans == 1)
+    planner.close()
+    first.receive().ok()
+    first.receive(describe(first, sized(11))).ok()
+    assert counts() == [1, 2, 1, 0, 1]
 
 
 def test_a_report_that_waits_for_the_planner_ends_at_its_deadline(daemon, client, planner):

@@ -326,16 +326,15 @@ static size_t build_push(const bfly_chunk *chunks, bfly_call *call, bfly_v1_Requ
 }
 
 /* For checked chunks of one connection. It takes `call`, as bfly_connection_send() does. */
-static bfly_status send_push(const bfly_chunk *chunks, size_t count, bfly_call *call,
-                             bfly_error *error)
+static bfly_status send_push(bfly_connection *connection, const bfly_chunk *chunks, size_t count,
+                             bfly_call *call, bfly_error *error)
 {
     if (!call)
         return BFLY_FAIL_MEMORY(error);
     bfly_v1_Request request;
     struct iovec parts[BFLY_CHUNKS_PER_PUSH];
     size_t part_count = build_push(chunks, call, &request, parts);
-    BFLY_TRY(bfly_connection_send(connection_of(chunks->stream), call, &request, parts, part_count,
-                                  error));
+    BFLY_TRY(bfly_connection_send(connection, call, &request, parts, part_count, error));
     for (size_t i = 0; i < count; i++) {
         bfly_stream *stream = chunks[i].stream;
         stream->next_sample += chunks[i].gap + chunks[i].size / stream->sample_size;
@@ -387,7 +386,8 @@ static bfly_status submit_in_parts(bfly_client *client, const bfly_chunk *chunks
         bfly_chunk own[BFLY_CHUNKS_PER_PUSH];
         for (size_t i = 0; i < part->reply.chunk_count; i++)
             own[i] = chunks[part->chunks[i].place];
-        send_push(own, part->reply.chunk_count, part, NULL);
+        send_push(connection_of(chunks[part->chunks[0].place].stream), own, part->reply.chunk_count,
+                  part, NULL);
     }
     TAILQ_INSERT_TAIL(&client->inbox.in_parts, whole, link);
     client->inbox.owed++;
@@ -405,7 +405,7 @@ bfly_status bfly_submit_push(bfly_client *client, const bfly_chunk *chunks, size
     if (mixed || !TAILQ_EMPTY(&client->inbox.in_parts))
         return submit_in_parts(client, chunks, count, tag, error);
     bfly_call *call = bfly_call_create(BFLY_CALL_SUBMITTED, bfly_v1_Reply_pushed_tag, count);
-    BFLY_TRY(send_push(chunks, count, call, error));
+    BFLY_TRY(send_push(connection_of(chunks->stream), chunks, count, call, error));
     call->reply.tag = tag;
     return BFLY_OK;
 }
@@ -415,7 +415,7 @@ static bfly_status push_once(const bfly_chunk *chunk, bfly_reply **reply, bfly_e
     bfly_client *client = chunk->stream->client;
     BFLY_TRY(check_chunks(client, chunk, 1, error));
     bfly_call *call = bfly_call_create(BFLY_CALL_AWAITED, bfly_v1_Reply_pushed_tag, 1);
-    BFLY_TRY(send_push(chunk, 1, call, error));
+    BFLY_TRY(send_push(connection_of(chunk->stream), chunk, 1, call, error));
     bfly_connection_await(connection_of(chunk->stream), call);
     bfly_streams_advance(call);
     bfly_client_close_former(client, false);

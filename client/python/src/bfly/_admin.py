@@ -20,7 +20,7 @@ def ping(session: Session) -> Steps[None]:
     yield from session.ask(pb.Request(ping={}))
     for link in list(session.regions):
         if link.wire.going_away:
-            link.send(pb.Request(ping={}))
+            link.ping()
 
 
 def status(session: Session) -> Steps[dict[str, Any]]:

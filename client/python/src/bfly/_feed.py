@@ -129,6 +129,7 @@ class Feed:
                 peaks = state.wanted.features.outputs[0] == pb.OUTPUT_PEAKS
                 values = (closing.reshape(-1, 2) if peaks else closing).view(Result)
             if result.closed:
+                state.link.streams.discard(state.number)
                 state.closed, state.number = True, 0
         values.origin = origin
         self.outcome = values

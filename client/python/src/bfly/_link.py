@@ -7,6 +7,7 @@ and asyncio clients differ only in how they sit those out.
 import array
 import socket
 import time
+import weakref
 from collections import deque
 from collections.abc import Callable, Generator, Sequence
 from dataclasses import dataclass
@@ -48,10 +49,12 @@ class Link:
         self.drafting = False  # whether an operation is building this connection's job draft
         self.uploads: dict[bytes, str] = {}  # a checkpoint's digest, and the name it was given
         self.last_stream = 0
+        self.streams: set[int] = set()  # the numbers of those that are open
         self.farewells: deque[Message] = deque()  # Any thread or finaliser may add a request.
         self.on_change: Callable[[], None] = lambda: None
+        self.others: weakref.WeakSet[Link] | None = None  # its client's, after an upgrade
         self._timeout = timeout
-        self._heard = time.monotonic()
+        self._heard = self._pinged = time.monotonic()
         self._probed = False
 
         channel = None
@@ -79,7 +82,29 @@ class Link:
             return Call(request, [], 0, done=True)
         call = self.wire.submit(request, payload, descriptor, fields=fields)
         self.pump(read=False)
+        if self.others is not None:
+            for other in list(self.others):
+                other.keep_alive()
         return call
+
+    def ping(self) -> None:
+        """Does not wait, but takes the answer to the one before."""
+        if self.endpoint:
+            self._pinged = time.monotonic()
+            self.wire.submit(pb.Request(ping={}), urgent=True)
+            self.pump()
+
+    def meet(self, other: "Link") -> None:
+        for one, another in (self, other), (other, self):
+            one.others = one.others or weakref.WeakSet()
+            one.others.add(another)
+
+    def keep_alive(self) -> None:
+        """Any call keeps all of a client's streams open, as it did when they had one link."""
+        if self.endpoint and self.wire.greeting.reply:
+            quiet = time.monotonic() - max(self._heard, self._pinged)
+            if 0 < self.wire.welcome.idle_timeout_ms / 1000 / 3 <= quiet:
+                self.ping()
 
     def wait(self, call: Call) -> Steps[None]:
         try:

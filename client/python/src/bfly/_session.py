@@ -3,6 +3,7 @@
 import os
 import random
 import threading
+import time
 import weakref
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -67,6 +68,9 @@ class Session:
             self._link.pump()  # to learn what became of it meanwhile
         if not self._link or self._link.failure or self._link.wire.going_away:
             self._link = Link(self.target, self.timeout)
+            for former in list(self.regions):
+                if not former.failure:
+                    former.meet(self._link)
             self.regions[self._link] = Regions()
         return self._link
 
@@ -90,9 +94,11 @@ class Session:
     ) -> Steps[T]:
         """Runs an operation that is safe to repeat, until it works or the attempts are spent.
 
-        They count afresh whenever `progress` has grown.
+        They count afresh whenever `progress` has grown. A stopping daemon may keep its address for
+        longer than they last, so its refusals use up none for as long as it said it would drain.
         """
-        failures, reached = 0, progress()
+        failures, excused, reached = 0, 0, progress()
+        drain_ends: float | None = None
         while True:
             link = self._current_link()
             try:
@@ -100,12 +106,21 @@ class Session:
                 return (yield from operation(link))
             except (OverloadedError, UnavailableError) as error:
                 if progress() > reached:
-                    failures, reached = 0, progress()
+                    failures, excused, reached = 0, 0, progress()
+                if self._waits_out_drain(link, error):
+                    drain_ends = drain_ends or time.monotonic() + (link.wire.drain or 0)
+                    excused += time.monotonic() < drain_ends
                 hopeless = isinstance(error, UnavailableError) and not self._proven
-                if hopeless or link.timed_out or failures + 1 >= self.attempts:
+                if hopeless or link.timed_out or failures - excused + 1 >= self.attempts:
                     raise
             yield pause_after(failures)
             failures += 1
+
+    def _waits_out_drain(self, link: Link, error: Error) -> bool:
+        """Not if this client has streams there, which would go unfed and yet hold the daemon."""
+        draining = isinstance(error, UnavailableError) and link.wire.drain is not None
+        has_streams = any(each.streams and not each.failure for each in list(self.regions))
+        return draining and self.attempts > 1 and not has_streams
 
     def ask(self, request: Message, payload: Sequence[memoryview] = ()) -> Steps[Call]:
         """One request that is safe to repeat."""

@@ -78,6 +78,7 @@ class StreamState:
         """Has the daemon forget the stream, when its link is next used."""
         number, self.number = self.number, 0
         if number:
+            self.link.streams.discard(number)
             abort = {"stream": number, "abort": True}
             self.link.farewells.append(pb.Request(push={"chunks": [abort]}))
 
@@ -103,6 +104,7 @@ class StreamState:
                 raise ConflictError("that daemon would compute the stream with other settings")
             self.release()
             self.link, self.number, opened.number = link, opened.number, 0
+            link.streams.add(self.number)
         finally:
             opened.release()
         self.description, self.next_sample, self.breakage = description, self.resume_sample, ""
@@ -217,7 +219,7 @@ class BaseStream:
     @property
     def going_away(self) -> bool:
         """Whether the daemon has said that it is stopping, so that it is time to `move`."""
-        return self._state.link.wire.going_away
+        return self._state.link.wire.drain is not None
 
     def finish(self, frames: ArrayLike) -> Result:
         """Turns a closed, deferred stream's frames into the whole clip's. Others' stay the same."""

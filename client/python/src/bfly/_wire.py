@@ -65,7 +65,8 @@ class Wire:
     """The owner sends `outgoing()`, reads into `space()`, and reports how far each got."""
 
     def __init__(self, channel: "Channel | None"):
-        self.going_away = False
+        self.going_away = False  # New work belongs on a new connection.
+        self.drain: float | None = None  # seconds left to open streams, once the daemon is stopping
         self._channel = channel
         self._ids = itertools.count(1)
         self._held: deque[Call] = deque()  # waiting for room within the daemon's limits
@@ -249,7 +250,10 @@ class Wire:
             raise UnavailableError(reply.message)
         if reply.status != pb.STATUS_OK:
             raise error_for(reply.status, reply.message)
-        self.going_away |= reply.HasField("going_away")
+        if reply.HasField("going_away"):
+            self.going_away = True
+            if not reply.going_away.handed_over:
+                self.drain = reply.going_away.drain_ms / 1000
 
     def error_at_end(self, cause: str) -> Error:
         """What it means that the daemon closed the connection now."""

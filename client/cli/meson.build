@@ -62,6 +62,7 @@ command_sources = files(
   'extract/rows.c',
   'extract/shape.c',
   'extract/table.c',
+  'extract/tail.c',
   'input/container.c',
   'input/decoder.c',
   'input/demuxer.c',

@@ -149,7 +149,7 @@ static bfly_status run_load(invocation *run, bfly_error *error)
 {
     if (run->texts[FLAG_ATTEMPTS])
         return FAIL_USAGE(run, error, "load counts refusals, so it does not take --attempts");
-    run->numbers[FLAG_ATTEMPTS] = 1;
+    run->numbers[FLAG_ATTEMPTS] = 2; /* the fewest with which a client follows an upgrade */
     load_plan plan;
     BFLY_TRY(read_shape(run, &plan, error));
     BFLY_TRY(check_request(run, &plan, error));

@@ -14,9 +14,7 @@ static bfly_status run_eval(invocation *run, bfly_error *error)
     bfly_job_request request = {
         .struct_size = sizeof request, .kind = "eval", .options = options, .model = named.model};
     bfly_reply *reply = NULL;
-    BFLY_TRY(bfly_job_draft(run->client, &request, error));
-    BFLY_TRY(recordings_upload(run, error));
-    BFLY_TRY(bfly_job_submit(run->client, &reply, error));
+    BFLY_TRY(job_submit(run, &request, &reply, error));
     return model_print_reply(run, reply, evaluation_print, error);
 }
 

@@ -46,10 +46,8 @@ static bfly_status submit(invocation *run, json_t **job, bfly_error *error)
                  (run->texts[FLAG_FORCE] ? BFLY_JOB_FORCE : 0) |
                  (run->texts[FLAG_OUT] ? BFLY_JOB_KEEP_FILES : 0),
     };
-    BFLY_TRY(bfly_job_draft(run->client, &request, error));
-    BFLY_TRY(recordings_upload(run, error));
     bfly_reply *reply = NULL;
-    return job_take_json(bfly_job_submit(run->client, &reply, error), &reply, job, error);
+    return job_take_json(job_submit(run, &request, &reply, error), &reply, job, error);
 }
 
 static bfly_status run_train(invocation *run, bfly_error *error)

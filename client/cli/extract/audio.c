@@ -6,6 +6,7 @@
 #include <strings.h>
 
 #include "client/cli/extract/extract.h"
+#include "client/cli/extract/tail.h"
 #include "core/base/outputs.h"
 
 /* Bytes, of a request or of its reply, whichever is larger. */
@@ -62,6 +63,7 @@ static bfly_status take_frames(extraction *job, const bfly_frames *frames, bfly_
     if (frames->status != BFLY_OK)
         return BFLY_FAIL(error, frames->status, "%s: %s", job->input.source.name, frames->message);
     extraction_warn(job, frames->message);
+    tail_drop_before(job->tail, frames->resume_sample);
     if (frames->origin && (frames->count > 0 || !job->notes.origin))
         extraction_note_origin(job, frames->origin);
 
@@ -76,6 +78,35 @@ static bfly_status take_frames(extraction *job, const bfly_frames *frames, bfly_
     return extraction_emit(job, frames->values, frames->size, error);
 }
 
+/* If `status` is that of a stream cut by an orderly stop, this carries it on with the next daemon.
+ */
+static bfly_status follow_restart(extraction *job, bfly_status status, bfly_error *error)
+{
+    bfly_client *client = job->run->client;
+    const audio_tail *tail = job->tail;
+    if (status != BFLY_UNAVAILABLE || !tail || tail->overflowed ||
+        !bfly_server_of(client)->going_away)
+        return status;
+    uint64_t next = 0;
+    bfly_error cause;
+    if (bfly_stream_move(job->stream, client, &next, &cause) != BFLY_OK)
+        return BFLY_FAIL(error, status, "%s; and no daemon took the stream over: %s",
+                         error->message, cause.message);
+    if (next < tail->needed || next > tail->end)
+        return BFLY_FAIL(error, BFLY_PROTOCOL,
+                         "the daemon would resume the stream outside its audio");
+    if (bfly_stream_description(job->stream)->clip_wide)
+        extraction_warn(job, "the daemon was restarted, so the running statistics begin afresh");
+    job->pushes_owed = 0;
+    do {
+        bfly_chunk chunk = tail_next_chunk(tail, &next);
+        chunk.stream = job->stream;
+        BFLY_TRY(bfly_submit_push(client, &chunk, 1, 0, error));
+        job->pushes_owed++;
+    } while (next < tail->end);
+    return BFLY_OK;
+}
+
 /* Takes the replies that have come, and waits for more until only `most_owed` are to come. */
 static bfly_status take_replies(extraction *job, size_t most_owed, bfly_error *error)
 {
@@ -83,7 +114,7 @@ static bfly_status take_replies(extraction *job, size_t most_owed, bfly_error *e
         bfly_reply *reply = NULL;
         bool must_wait = job->pushes_owed > most_owed;
         bfly_status status = bfly_receive(job->run->client, must_wait ? -1 : 0, &reply, error);
-        BFLY_TRY(source_blame(&job->input.source, status, error));
+        BFLY_TRY(follow_restart(job, source_blame(&job->input.source, status, error), error));
         if (!reply && !must_wait)
             return BFLY_OK;
         /* A stream that failed earlier on this connection may have left replies behind. */
@@ -93,8 +124,9 @@ static bfly_status take_replies(extraction *job, size_t most_owed, bfly_error *e
             status = take_frames(job, frames, error);
         for (size_t i = 0; is_ours && i < reply->warning_count; i++)
             extraction_warn(job, reply->warnings[i]);
-        bool finished = is_ours && frames->closed;
+        bool finished = is_ours && frames->closed && status == BFLY_OK;
         bfly_reply_free(reply);
+        status = follow_restart(job, status, error);
         if (status != BFLY_OK || finished)
             return status;
     }
@@ -146,10 +178,10 @@ static bfly_status push_chunk(extraction *job, const pacing *pace, bfly_chunk ch
 {
     chunk.stream = job->stream;
     BFLY_TRY(take_replies(job, pace->pushes - 1, error));
+    tail_add(job->tail, &chunk);
     bfly_status status = bfly_submit_push(job->run->client, &chunk, 1, 0, error);
-    BFLY_TRY(source_blame(&job->input.source, status, error));
     job->pushes_owed++;
-    return BFLY_OK;
+    return follow_restart(job, source_blame(&job->input.source, status, error), error);
 }
 
 static bfly_status push_samples(extraction *job, const pacing *pace, bfly_error *error)
@@ -210,13 +242,9 @@ static void set_shape(extraction *job, const bfly_description *description, bool
     job->n_fft = description->n_fft;
 }
 
-static bfly_status stream_audio(extraction *job, const pacing *pace, bfly_error *error)
+static bfly_status feed_stream(extraction *job, const pacing *pace, bfly_error *error)
 {
     bool live = job->writer.live;
-    job->request.pin_model = !live;
-    bfly_status status = bfly_stream_open(job->run->client, &job->request, &job->stream, error);
-    BFLY_TRY(source_blame(&job->input.source, status, error));
-
     /* A live pipeline gets frames for whatever has come, without waiting for a full chunk. */
     size_t least = live && !job->run->texts[FLAG_CHUNK] ? 1 : pace->chunk;
     bool in_bulk = !live && !job->run->texts[FLAG_CHUNK];
@@ -229,9 +257,33 @@ static bfly_status stream_audio(extraction *job, const pacing *pace, bfly_error 
             BFLY_TRY(push_shared(job, pace, error));
         in_bulk = false;
     } while (!job->input.ended);
-    BFLY_TRY(take_replies(job, 0, error));
-    set_shape(job, bfly_stream_description(job->stream), pace->segmented);
-    return BFLY_OK;
+    return take_replies(job, 0, error);
+}
+
+/* Whether its frames stay right if it is moved: not if they depend on audio that has gone. */
+static bool can_move(const extraction *job, const pacing *pace)
+{
+    const bfly_description *description = bfly_stream_description(job->stream);
+    return description->width > 0 && pace->clip_length == 0 &&
+           (!description->clip_wide || job->request.clip_mode == BFLY_CLIP_RUNNING);
+}
+
+static bfly_status stream_audio(extraction *job, const pacing *pace, bfly_error *error)
+{
+    job->request.pin_model = !job->writer.live;
+    bfly_status status = bfly_stream_open(job->run->client, &job->request, &job->stream, error);
+    BFLY_TRY(source_blame(&job->input.source, status, error));
+
+    /* A file is done well within a drain, or can be read again. A pipe may be neither. */
+    audio_tail tail = {.sample_size = input_sample_size(&job->input), .chunk = pace->chunk};
+    if (!job->input.source.is_file && can_move(job, pace))
+        job->tail = &tail;
+    status = feed_stream(job, pace, error);
+    job->tail = NULL;
+    tail_free(&tail);
+    if (status == BFLY_OK)
+        set_shape(job, bfly_stream_description(job->stream), pace->segmented);
+    return status;
 }
 
 /* A Welch stream has one result, so segments go as clips, several at a time. Resampled audio

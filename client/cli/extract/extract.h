@@ -70,7 +70,8 @@ typedef struct extraction {
     bfly_stream *stream;
     bfly_buffer *slots; /* for a long stream's chunks and frames */
     size_t pushes_owed;
-    json_t *warnings; /* an array of those printed */
+    struct audio_tail *tail; /* while a stream that can move is being fed; else NULL */
+    json_t *warnings;        /* an array of those printed */
 } extraction;
 
 /* Does all but commit the writer. Whatever the result, extraction_close() is to be called. */

@@ -22,8 +22,10 @@ bfly_status options_set_init(invocation *run, const char *init, char text[BFLY_T
 /* The value of a training option's flag; NULL if it was not given. */
 const char *option_given(const invocation *run, const char *name);
 
-/* recordings.c: adds --input and --target, if given, to the client's draft. */
-bfly_status recordings_upload(invocation *run, bfly_error *error);
+/* recordings.c: drafts the job, adds --input and --target if given, and submits it. If the daemon
+ * is upgraded or restarted meanwhile, it starts again. */
+bfly_status job_submit(invocation *run, const bfly_job_request *request, bfly_reply **reply,
+                       bfly_error *error);
 
 /* follow.c: shows progress until the job ends, then its outcome, and saves --out. It fails if the
  * job did, or was cancelled. */

@@ -167,10 +167,46 @@ static bfly_status send_path(invocation *run, flag_id flag, bfly_error *error)
     return status;
 }
 
-bfly_status recordings_upload(invocation *run, bfly_error *error)
+static bfly_status fill_and_submit(invocation *run, bfly_reply **reply, bfly_error *error)
+{
+    BFLY_TRY(send_path(run, FLAG_INPUT, error));
+    BFLY_TRY(send_path(run, FLAG_TARGET, error));
+    return bfly_job_submit(run->client, reply, error);
+}
+
+static bool can_be_read_again(const char *path)
+{
+    struct stat details;
+    return !path || (strcmp(path, "-") != 0 && stat(path, &details) == 0 &&
+                     (S_ISREG(details.st_mode) || S_ISDIR(details.st_mode)));
+}
+
+bfly_status job_submit(invocation *run, const bfly_job_request *request, bfly_reply **reply,
+                       bfly_error *error)
 {
     if (run->texts[FLAG_RAW] && !run->texts[FLAG_RATE])
         return FAIL_USAGE(run, error, "--raw needs --rate, since bare samples do not tell theirs");
-    BFLY_TRY(send_path(run, FLAG_INPUT, error));
-    return send_path(run, FLAG_TARGET, error);
+    const bfly_server *server = bfly_server_of(run->client);
+    BFLY_TRY(bfly_job_draft(run->client, request, error));
+    for (uint32_t failures = 1;; failures++) {
+        uint32_t reconnections = server->reconnections;
+        bfly_status status = fill_and_submit(run, reply, error);
+        if (status != BFLY_UNAVAILABLE || server->is_private ||
+            strstr(error->message, "may or may not"))
+            return status;
+        if (!can_be_read_again(run->texts[FLAG_INPUT]) ||
+            !can_be_read_again(run->texts[FLAG_TARGET]))
+            return BFLY_FAIL(
+                error, status,
+                "%s. No job was made, and a pipe cannot be read twice: run the command again",
+                error->message);
+        bfly_error cause = *error;
+        if (bfly_retry_pause_ms(run->client, failures) < 0)
+            return status;
+        BFLY_TRY(bfly_job_draft(run->client, request, error));
+        /* On the same connection the cause was another, such as a device, and would recur. */
+        if (server->reconnections == reconnections)
+            return BFLY_FAIL(error, status, "%s", cause.message);
+        print_warning("%s; sending the job again", cause.message);
+    }
 }

@@ -12,13 +12,15 @@
 #include "client/cli/input/pcm.h"
 
 #define NANOSECONDS INT64_C(1000000000)
-#define GRACE (NANOSECONDS / 4)  /* after the end, to send what was due before it */
-#define DRAIN (10 * NANOSECONDS) /* after that, for the last replies */
+#define GRACE (NANOSECONDS / 4)    /* after the end, to send what was due before it */
+#define DRAIN (10 * NANOSECONDS)   /* after that, for the last replies */
+#define RESTART (10 * NANOSECONDS) /* for a daemon that has stopped to be back */
 
 enum {
     FLAT_OUT_DEPTH = 4, /* messages in flight for each sender */
     EVENTS = 64,
     SLOT_ALIGNMENT = 64,
+    RESTART_PAUSE_MS = 10,
 };
 
 /* What sends one message at its turn: a connection's clips, or streams that share a push. */
@@ -30,6 +32,12 @@ typedef struct sender {
     size_t turn;
 } sender;
 
+typedef struct connection_state {
+    size_t owed; /* messages */
+    uint32_t reconnections;
+    int64_t left_at; /* clips that were due before this may have met a daemon's end */
+} connection_state;
+
 typedef struct generator {
     const load_plan *plan;
     load_outcome *outcome;
@@ -40,8 +48,9 @@ typedef struct generator {
     size_t sender_count;
     int watcher;
     int64_t start, end;
-    size_t *owed; /* messages, for each connection */
+    connection_state *connections;
     size_t total_owed;
+    bool stopping; /* the daemon has said so since the streams were opened */
 } generator;
 
 static int64_t now_ns(void)
@@ -91,6 +100,38 @@ static bfly_status share_slots(const generator *load, sender *from, bfly_error *
     return BFLY_OK;
 }
 
+/* Whether to try again something that began at `since`. If so, it has paused. */
+static bool awaits_restart(const bfly_client *client, bfly_status status, int64_t since)
+{
+    if (status != BFLY_UNAVAILABLE || !bfly_server_of(client)->going_away ||
+        now_ns() > since + RESTART)
+        return false;
+    poll(NULL, 0, RESTART_PAUSE_MS);
+    return true;
+}
+
+static bfly_status open_streams(const generator *load, const sender *from, bfly_error *error)
+{
+    for (bfly_chunk *chunk = from->chunks; chunk < from->chunks + from->chunk_count; chunk++) {
+        *chunk = (bfly_chunk){.samples = load->samples, .size = load->size};
+        int64_t since = now_ns();
+        bfly_status status = BFLY_OK;
+        do
+            status = bfly_stream_open(from->client, &load->plan->request, &chunk->stream, error);
+        while (awaits_restart(from->client, status, since));
+        BFLY_TRY(status);
+    }
+    return BFLY_OK;
+}
+
+static void free_streams(const generator *load)
+{
+    for (size_t i = 0; load->chunks && i < load->plan->stream_count; i++) {
+        bfly_stream_free(load->chunks[i].stream);
+        load->chunks[i].stream = NULL;
+    }
+}
+
 /* Sender i is on connection i % client_count, and the streams are shared out evenly. */
 static bfly_status open_senders(generator *load, bfly_error *error)
 {
@@ -102,10 +143,7 @@ static bfly_status open_senders(generator *load, bfly_error *error)
         load->senders[i] = (sender){client, load->chunks + first, last - first, NULL, 0};
         if (plan->shared)
             BFLY_TRY(share_slots(load, &load->senders[i], error));
-        for (bfly_chunk *chunk = load->chunks + first; chunk < load->chunks + last; chunk++) {
-            *chunk = (bfly_chunk){.samples = load->samples, .size = load->size};
-            BFLY_TRY(bfly_stream_open(client, &plan->request, &chunk->stream, error));
-        }
+        BFLY_TRY(open_streams(load, &load->senders[i], error));
     }
     return BFLY_OK;
 }
@@ -122,8 +160,8 @@ static bfly_status prepare(generator *load, bfly_error *error)
     load->samples = malloc(load->size);
     load->chunks = calloc(plan->stream_count + 1, sizeof *load->chunks);
     load->senders = calloc(load->sender_count, sizeof *load->senders);
-    load->owed = calloc(plan->client_count, sizeof *load->owed);
-    if (!load->samples || !load->chunks || !load->senders || !load->owed)
+    load->connections = calloc(plan->client_count, sizeof *load->connections);
+    if (!load->samples || !load->chunks || !load->senders || !load->connections)
         return BFLY_FAIL_MEMORY(error);
     make_noise(load->samples, plan->sample_count, plan->request.format);
 
@@ -173,16 +211,50 @@ static void count_reply(generator *load, const bfly_reply *reply)
         histogram_add(&outcome->late, latency, good);
 }
 
+static bfly_status send_clip(const generator *load, sender *from, int64_t due, bfly_error *error)
+{
+    bfly_request request = load->plan->request;
+    const void *samples = load->samples;
+    if (from->slots) {
+        size_t slot = from->turn++ % FLAT_OUT_DEPTH;
+        samples = clip_slot(load, from, slot);
+        request.result_size = aligned(load->plan->result_size);
+        request.result = clip_slot(load, from, FLAT_OUT_DEPTH) + slot * request.result_size;
+    }
+    int64_t since = now_ns();
+    bfly_status status = BFLY_OK;
+    do
+        status = bfly_submit(from->client, &request, samples, load->size, due, error);
+    while (awaits_restart(from->client, status, since));
+    return status;
+}
+
 static bfly_status take_replies(generator *load, size_t connection, bfly_error *error)
 {
+    bfly_client *client = load->plan->clients[connection];
+    const bfly_server *server = bfly_server_of(client);
+    connection_state *state = &load->connections[connection];
     for (;;) {
         bfly_reply *reply = NULL;
-        BFLY_TRY(bfly_receive(load->plan->clients[connection], 0, &reply, error));
+        bfly_status status = bfly_receive(client, 0, &reply, error);
+        if (server->going_away || server->reconnections != state->reconnections)
+            state->left_at = now_ns();
+        state->reconnections = server->reconnections;
+        load->stopping |= server->going_away;
         if (!reply)
-            return BFLY_OK;
-        count_reply(load, reply);
+            return server->going_away ? BFLY_OK : status;
+
+        int64_t due = (int64_t)reply->tag;
+        bool again = reply->status == BFLY_UNAVAILABLE && reply->chunk_count == 0 &&
+                     due <= state->left_at && now_ns() < state->left_at + RESTART;
+        if (!again)
+            count_reply(load, reply);
         bfly_reply_free(reply);
-        load->owed[connection]--;
+        if (again) { /* Clips have one sender for each connection. */
+            BFLY_TRY(send_clip(load, &load->senders[connection], due, error));
+            continue;
+        }
+        state->owed--;
         load->total_owed--;
     }
 }
@@ -207,21 +279,22 @@ static uint64_t items_of(const sender *from)
     return BFLY_MAX(1, from->chunk_count);
 }
 
-static bfly_status send_clip(const generator *load, sender *from, int64_t due, bfly_error *error)
+/* A stopping daemon waits for its streams, so they all end before any is opened again. */
+static bfly_status reopen_streams(generator *load, bfly_error *error)
 {
-    bfly_request request = load->plan->request;
-    const void *samples = load->samples;
-    if (from->slots) {
-        size_t slot = from->turn++ % FLAT_OUT_DEPTH;
-        samples = clip_slot(load, from, slot);
-        request.result_size = aligned(load->plan->result_size);
-        request.result = clip_slot(load, from, FLAT_OUT_DEPTH) + slot * request.result_size;
-    }
-    return bfly_submit(from->client, &request, samples, load->size, due, error);
+    for (int64_t deadline = now_ns() + DRAIN; load->total_owed > 0 && now_ns() < deadline;)
+        BFLY_TRY(wait_until(load, deadline, error));
+    free_streams(load);
+    for (size_t i = 0; i < load->sender_count; i++)
+        BFLY_TRY(open_streams(load, &load->senders[i], error));
+    load->stopping = false;
+    return BFLY_OK;
 }
 
 static bfly_status send_from(generator *load, size_t index, int64_t due, bfly_error *error)
 {
+    if (load->stopping && load->plan->stream_count > 0)
+        BFLY_TRY(reopen_streams(load, error));
     sender *from = &load->senders[index];
     size_t connection = index % load->plan->client_count;
     if (from->chunk_count > 0)
@@ -229,7 +302,7 @@ static bfly_status send_from(generator *load, size_t index, int64_t due, bfly_er
     else
         BFLY_TRY(send_clip(load, from, due, error));
     load->outcome->sent += items_of(from);
-    load->owed[connection]++;
+    load->connections[connection].owed++;
     load->total_owed++;
     return take_replies(load, connection, error); /* Sending may have read some. */
 }
@@ -266,7 +339,7 @@ static bfly_status run_flat_out(generator *load, bfly_error *error)
         bool sent = false;
         for (size_t i = 0; i < connections; i++) {
             size_t index = round % rounds * connections + i;
-            if (load->owed[i] >= FLAT_OUT_DEPTH * rounds)
+            if (load->connections[i].owed >= FLAT_OUT_DEPTH * rounds)
                 continue;
             BFLY_TRY(send_from(load, index < load->sender_count ? index : i, now_ns(), error));
             sent = true;
@@ -300,13 +373,12 @@ bfly_status load_generate(const load_plan *plan, load_outcome *outcome, bfly_err
     bfly_status status = prepare(&load, error);
     if (status == BFLY_OK)
         status = run(&load, error);
-    for (size_t i = 0; load.chunks && i < plan->stream_count; i++)
-        bfly_stream_free(load.chunks[i].stream);
+    free_streams(&load);
     for (size_t i = 0; load.senders && i < load.sender_count; i++)
         bfly_buffer_free(load.senders[i].slots);
     if (load.watcher >= 0)
         close(load.watcher);
-    free(load.owed);
+    free(load.connections);
     free(load.senders);
     free(load.chunks);
     free(load.samples);

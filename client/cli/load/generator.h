@@ -35,7 +35,8 @@ typedef struct load_outcome {
     histogram early, late; /* of those answered in the first and the last quarter */
 } load_outcome;
 
-/* `outcome` starts zeroed. A refusal is counted; a lost connection is a failure. */
+/* `outcome` starts zeroed. A refusal is counted. It follows an upgrade or an orderly restart, whose
+ * pause shows as latency; any other lost connection is a failure. */
 bfly_status load_generate(const load_plan *plan, load_outcome *outcome, bfly_error *error);
 
 #endif

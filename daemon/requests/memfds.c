@@ -30,7 +30,8 @@ static struct {
     void *tree;
     size_t count;
     list kept;
-    bool has_timer; /* on one of the shards */
+    uv_timer_t timer; /* on one of the shards */
+    bool has_timer;   /* until it has closed */
 } files = {.inotify = -1, .kept = {&files.kept, &files.kept}};
 
 /* ---- Watching ---- */
@@ -241,30 +242,31 @@ static bool collect(const shard *current)
     return !list_is_empty(&files.kept);
 }
 
-static void free_timer(uv_handle_t *timer)
+static void on_timer_closed(uv_handle_t *timer)
 {
-    free(timer);
+    shard *current = timer->data;
+    service_lock(current->service);
+    files.has_timer = false;
+    service_unlock(current->service);
+    memfds_collect(current); /* another shard may have counted on it meanwhile */
 }
 
 static void on_timer(uv_timer_t *timer)
 {
     shard *current = timer->data;
     service_lock(current->service);
-    files.has_timer = collect(current);
-    if (!files.has_timer)
-        uv_close((uv_handle_t *)timer, free_timer);
+    if (!collect(current))
+        uv_close((uv_handle_t *)timer, on_timer_closed);
     service_unlock(current->service);
 }
 
 void memfds_collect(shard *current)
 {
     service_lock(current->service);
-    bool needs_timer = files.count > 0 && collect(current) && !files.has_timer;
-    uv_timer_t *timer = needs_timer ? malloc(sizeof *timer) : NULL;
-    if (timer) {
-        uv_timer_init(&current->loop, timer);
-        timer->data = current;
-        uv_timer_start(timer, on_timer, COLLECT_MS, COLLECT_MS);
+    if (files.count > 0 && collect(current) && !files.has_timer) {
+        uv_timer_init(&current->loop, &files.timer);
+        files.timer.data = current;
+        uv_timer_start(&files.timer, on_timer, COLLECT_MS, COLLECT_MS);
         files.has_timer = true;
     }
     service_unlock(current->service);

@@ -62,10 +62,16 @@ class Rig:
                 and report.jobs_queued + report.jobs_running == 0
             )
         )
+        jobs.eventually(lambda: not self.counts_a_memfd())
         self.admin.mel(scenarios.CLIP, "rlx")  # displaces the scenario's plans and models
         # Another loop may not have freed the last of those reports yet.
         jobs.eventually(lambda: self.admin.report().requests_in_flight == 1)
         return self.admin.report().memory_used
+
+    def counts_a_memfd(self):
+        """One counts, as 128 KiB or more, until the daemon has noticed that it is gone."""
+        metrics = self.admin.call(status={}).ok().payload
+        return int(re.search(rb"\nbfly_tenant_memory_bytes\S* (\d+)", metrics)[1]) >= 128 << 10
 
     def attempt(self, fault, cause, in_doubt=False):
         """Returns whether it was refused."""

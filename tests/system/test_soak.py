@@ -70,6 +70,8 @@ def test_soak(start_daemon, home, minutes):
     admin = daemon.connect()
     admin.import_model("mic", traffic.CHECKPOINTS[2]).ok()
     results(admin, submit(admin, BRIEF, name="first"))  # libuv keeps a spare from its first pipe
+    admin.share(1, 4096)  # the first opens the descriptor that watches them all
+    admin.call(unshare={"region": 1}).ok()
     opened = daemon.descriptors()
 
     kinds = traffic.mixed(daemon, truth, key)

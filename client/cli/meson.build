@@ -68,6 +68,7 @@ command_sources = files(
   'input/demuxer.c',
   'input/entry.c',
   'input/input.c',
+  'input/joined.c',
   'input/libav.c',
   'input/mp4_index.c',
   'input/npy.c',

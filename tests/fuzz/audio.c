@@ -26,7 +26,7 @@ __typeof__(sndfile_open) __wrap_sndfile_open;
 bfly_status __wrap_decoder_open(audio_input *input, bool *recognized, bfly_error *error)
 {
     *recognized = ends_within_unit(&input->source) || ogg_last_page(&input->source).ends_stream ||
-                  holds_second_file(&input->source);
+                  holds_second_file(&input->source, input->joined);
     mp4_index *index = mp4_index_open(&input->source);
     int64_t offset = 0;
     uint32_t size = 0;

@@ -1,9 +1,12 @@
 """Nothing that is reported as written is lost: the order of the syncs, and what a cut leaves."""
 
 import json
+import os
 import re
 import resource
 import shutil
+import signal
+import subprocess
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -14,7 +17,7 @@ from harness.checkpoints import pack
 from harness.corpus import assert_results, save
 from harness.daemon import Daemon
 from harness.files import wav
-from harness.programs import Program
+from harness.programs import TIMEOUT, Program
 
 Run = Callable[..., Any]
 Call = tuple[str, str]
@@ -265,3 +268,20 @@ def test_an_empty_manifest_vouches_for_nothing(
     assert "Wrote 2" in mel("in", "--skip-existing").stderr
     assert_results(tmp_path / "out", clips, shared_daemon.connect())
     assert "skipped 2" in mel("in", "--skip-existing").stderr
+
+
+def test_an_interrupted_run_promises_nothing_of_an_empty_manifest(
+    mel: Run, bfly: Program, shared_daemon: Daemon, tmp_path: Path
+) -> None:
+    save(tmp_path / "in", "a", "b")
+    mel("in")
+    (tmp_path / "out/manifest.json").write_bytes(b"")
+    pipe = tmp_path / "pipe"
+    os.mkfifo(pipe)
+    (tmp_path / "wav.scp").write_text("a in/a.wav\nb cat pipe |\n")
+    words = ("mel", "--list", "wav.scp", "--run-commands", "--preset", "kaldi", "-o", "out")
+    aim = ("--connect", shared_daemon.address)
+    with bfly.start(*words, *aim, stderr=subprocess.PIPE, text=True) as run, pipe.open("wb"):
+        run.send_signal(signal.SIGINT)
+        last = run.communicate(timeout=TIMEOUT)[1].splitlines()[-1]
+    assert "interrupted" in last and last.endswith("so the next run starts again")

@@ -176,7 +176,7 @@ static bfly_status finish_archive(corpus *work, bfly_error *error)
     return status;
 }
 
-static bfly_status replace_lost_manifest(const corpus *work, bfly_error *error)
+static bfly_status replace_lost_manifest(corpus *work, bfly_error *error)
 {
     for (size_t i = 0; i < work->list.count; i++) {
         const corpus_item *item = &work->list.items[i];
@@ -186,7 +186,9 @@ static bfly_status replace_lost_manifest(const corpus *work, bfly_error *error)
             return BFLY_OK;
         }
     }
-    return manifest_write(work, error);
+    BFLY_TRY(manifest_write(work, error));
+    work->has_unknown_results = false;
+    return BFLY_OK;
 }
 
 static bfly_status make_results(corpus *work, bfly_error *error)
@@ -198,9 +200,9 @@ static bfly_status make_results(corpus *work, bfly_error *error)
     BFLY_TRY(report(work, error));
     BFLY_TRY(finished);
     if (status != BFLY_OK)
-        return BFLY_FAIL(error, status,
-                         "stopped with %zu to go (--skip-existing goes on from here): %s",
-                         count_items(&work->list, ITEM_WAITING), cause.message);
+        return BFLY_FAIL(error, status, "stopped with %zu to go (%s): %s",
+                         count_items(&work->list, ITEM_WAITING), resume_advice(work),
+                         cause.message);
     size_t failed = count_items(&work->list, ITEM_FAILED);
     if (failed > 0)
         return BFLY_FAIL(error, BFLY_INVALID, "%zu of %zu inputs failed", failed, work->list.count);

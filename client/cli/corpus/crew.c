@@ -49,8 +49,8 @@ static void stop_now(crew *team)
     if (batch_finish(team->batch, &error) != BFLY_OK ||
         archive_write_index(&team->work->archive, &error) != BFLY_OK)
         print_warning("%s", error.message);
-    fprintf(stderr, "bfly: interrupted after %zu of %zu; --skip-existing goes on from here\n",
-            team->finished, team->total);
+    fprintf(stderr, "bfly: interrupted after %zu of %zu; %s\n", team->finished, team->total,
+            resume_advice(team->work));
 }
 
 static void commit_batch(crew *team)
@@ -167,7 +167,8 @@ bfly_status workers_run(corpus *work, bfly_error *error)
 
     worker *workers = calloc(count, sizeof *workers);
     team.departures = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
-    bfly_status status = workers && team.departures >= 0
+    team.joined = joined_cache_create();
+    bfly_status status = workers && team.joined && team.departures >= 0
                              ? recordings_create(work, &team.recordings, error)
                              : BFLY_FAIL_ERRNO(error, "cannot start the jobs");
     if (status == BFLY_OK)
@@ -176,6 +177,7 @@ bfly_status workers_run(corpus *work, bfly_error *error)
         status = run_crew(&team, workers, count, error);
     batch_free(team.batch);
     recordings_free(team.recordings);
+    free(team.joined);
     for (size_t i = 0; i < MOST_PARKED; i++)
         if (team.parked[i] >= 0)
             close(team.parked[i]);

@@ -18,6 +18,7 @@ enum {
 typedef struct crew {
     corpus *work;
     recording_cache *recordings;
+    joined_cache *joined;
     result_batch *batch;
     int departures; /* an eventfd that counts the workers that have ended */
     int64_t start_ms;

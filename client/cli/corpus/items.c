@@ -97,3 +97,15 @@ void item_list_sort(item_list *list)
     if (list->count > 0)
         qsort(list->items, list->count, sizeof *list->items, compare_items);
 }
+
+static int compare_with_name(const void *name, const void *item)
+{
+    return strcmp(name, ((const corpus_item *)item)->name);
+}
+
+const corpus_item *item_find(const item_list *list, const char *name)
+{
+    if (list->count == 0)
+        return NULL;
+    return bsearch(name, list->items, list->count, sizeof *list->items, compare_with_name);
+}

@@ -67,6 +67,9 @@ size_t count_items(const item_list *list, item_state state);
 /* By name, and then by path and line. */
 void item_list_sort(item_list *list);
 
+/* In a sorted list. NULL if none has that name. */
+const corpus_item *item_find(const item_list *list, const char *name);
+
 /* Adds the operands, and the audio beneath those that are directories. */
 bfly_status gather_operands(corpus *work, bfly_error *error);
 
@@ -99,5 +102,8 @@ bfly_status manifest_make(corpus *work, bfly_error *error);
  * `has_unknown_results`. */
 bfly_status manifest_check(corpus *work, bfly_error *error);
 bfly_status manifest_write(const corpus *work, bfly_error *error);
+
+/* What another run would do, if this one stopped now. */
+const char *resume_advice(const corpus *work);
 
 #endif

@@ -178,11 +178,6 @@ static bfly_status parse_number(const char *text, const char *meaning, double le
     return BFLY_OK;
 }
 
-static int compare_with_id(const void *id, const void *item)
-{
-    return strcmp(id, ((const corpus_item *)item)->name);
-}
-
 static bfly_status parse_stretch(char *const *fields, corpus_item *item, bfly_error *error)
 {
     static const char seconds[] = "a time in seconds, such as 1.25";
@@ -211,8 +206,7 @@ static bfly_status read_segment(corpus *work, text_line line, item_list *recordi
         return BFLY_FAIL(error, BFLY_INVALID,
                          "a segment is an utterance's id, a recording's id, a start and an end, "
                          "with spaces between");
-    const corpus_item *recording = bsearch(fields[1], recordings->items, recordings->count,
-                                           sizeof *recording, compare_with_id);
+    const corpus_item *recording = item_find(recordings, fields[1]);
     corpus_item *item = NULL;
     BFLY_TRY(item_add(&work->list, recording ? recording->path : "", fields[0], &item, error));
     item->line = line.number;

@@ -210,11 +210,6 @@ static bool agree_on(const corpus *work, const char *name)
     return strcmp(text_at(work->earlier, name), text_at(work->manifest, name)) == 0;
 }
 
-static int compare_with_name(const void *name, const void *item)
-{
-    return strcmp(name, ((const corpus_item *)item)->name);
-}
-
 /* `name` is the file's path within the directory. */
 static bfly_status note_unknown_result(corpus *work, const char *path, const char *name,
                                        bfly_error *error)
@@ -224,10 +219,7 @@ static bfly_status note_unknown_result(corpus *work, const char *path, const cha
         return BFLY_OK;
     char stem[PATH_MAX];
     bfly_text_copy(stem, BFLY_MIN(sizeof stem, (size_t)(extension - name)), name);
-    const item_list *list = &work->list;
-    const corpus_item *item = NULL;
-    if (list->count > 0)
-        item = bsearch(stem, list->items, list->count, sizeof *item, compare_with_name);
+    const corpus_item *item = item_find(&work->list, stem);
     if (!item || item->state != ITEM_WAITING)
         return BFLY_FAIL(error, BFLY_CONFLICT,
                          "%s/" MANIFEST " is empty, as after a power cut, so nothing says how %s "
@@ -307,4 +299,10 @@ bfly_status manifest_write(const corpus *work, bfly_error *error)
         status = output_commit(&file, error);
     output_close(&file);
     return status;
+}
+
+const char *resume_advice(const corpus *work)
+{
+    return work->has_unknown_results ? MANIFEST " is still empty, so the next run starts again"
+                                     : "--skip-existing goes on from here";
 }

@@ -146,6 +146,7 @@ static bfly_status make_result(worker *self, corpus_item *item, const byte_sourc
     extraction_task task;
     BFLY_TRY(plan_task(self->team->work, item, output, &task, error));
     task.copy = copy;
+    task.joined = self->team->joined;
     task.cache = &self->cache;
     for (uint32_t failures = 1;; failures++) {
         bool streamed = false;

@@ -96,21 +96,26 @@ static void read_settings(extraction *job, const char *text)
         bfly_settings_parse(pair, &notes->settings, &given, NULL);
 }
 
+static audio_kind kind_of(const extraction *job)
+{
+    const bfly_request *request = &job->request;
+    return (audio_kind){request->format, request->rate, request->channels, request->channel,
+                        job->input.original_rate};
+}
+
 bfly_status extraction_describe(extraction *job, const bfly_description **description,
                                 bfly_error *error)
 {
     invocation *run = job->run;
     extraction_cache *cache = job->cache;
     const bfly_request *request = &job->request;
-    uint32_t audio[BFLY_COUNT(cache->described)] = {request->format, request->rate,
-                                                    request->channels, request->channel,
-                                                    job->input.original_rate};
-    if (!cache->description || memcmp(audio, cache->described, sizeof audio) != 0) {
+    audio_kind audio = kind_of(job);
+    if (!cache->description || memcmp(&audio, &cache->described, sizeof audio) != 0) {
         bfly_reply_free(cache->description);
         cache->description = NULL;
         BFLY_TRY(
             daemon_verdict(run, bfly_describe(run->client, request, &cache->description, error)));
-        memcpy(cache->described, audio, sizeof audio);
+        cache->described = audio;
     }
     const bfly_reply *reply = cache->description;
     for (size_t i = 0; i < reply->warning_count; i++)
@@ -221,6 +226,7 @@ static bfly_status open_input(extraction *job, bfly_error *error)
     input_request wanted = input_request_from_flags(job->run, task->path);
     wanted.form = task->form;
     wanted.copy = task->copy;
+    wanted.joined = task->joined;
     wanted.as_numbers = bfly_outputs_have(task->output, BFLY_TAKES_ROWS);
     BFLY_TRY(input_open(&job->input, &wanted, error));
     BFLY_TRY(extraction_settle_shape(job, error));
@@ -240,23 +246,34 @@ static void request_picture(extraction *job)
     }
 }
 
-/* Settings that follow the input's rate are to follow the one that Opus was made from. */
-static bfly_status keep_original_rate(extraction *job, bfly_error *error)
+static bfly_status try_original_rate(extraction *job, bfly_error *error)
 {
     bfly_request trial = job->request;
     trial.rate = job->input.original_rate + 1; /* which no settings would have of their own */
     bfly_reply *reply = NULL;
     bfly_status status = bfly_describe(job->run->client, &trial, &reply, error);
-    bool follows = status == BFLY_OK && reply->description->rate == trial.rate;
+    /* Settings that do not suit that rate are judged with the real request. */
+    if (status != BFLY_OK && status != BFLY_INVALID)
+        return status;
+    job->cache->tried = kind_of(job);
+    job->cache->follows_rate = status == BFLY_OK && reply->description->rate == trial.rate;
     bfly_reply_free(reply);
-    if (follows) {
+    return BFLY_OK;
+}
+
+/* Settings that follow the input's rate are to follow the one that Opus was made from. */
+static bfly_status keep_original_rate(extraction *job, bfly_error *error)
+{
+    audio_kind audio = kind_of(job);
+    if (memcmp(&audio, &job->cache->tried, sizeof audio) != 0)
+        BFLY_TRY(try_original_rate(job, error));
+    if (job->cache->follows_rate) {
         char settings[sizeof job->settings];
         snprintf(settings, sizeof settings, "%.*s feature-rate=%" PRIu32, (int)sizeof settings - 32,
                  job->request.settings, job->input.original_rate);
         job->request.settings = memcpy(job->settings, settings, sizeof settings);
     }
-    /* Settings that do not suit that rate are judged with the real request. */
-    return status == BFLY_INVALID ? BFLY_OK : status;
+    return BFLY_OK;
 }
 
 static bfly_status make_request(extraction *job, bfly_error *error)

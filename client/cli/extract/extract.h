@@ -21,11 +21,17 @@ enum {
     CLIP_MEMORY_SIZE = 4 << 20,
 };
 
+typedef struct audio_kind {
+    uint32_t format, rate, channels, channel, original_rate;
+} audio_kind;
+
 /* What one connection keeps from a task for the next, which has the same flags and model. */
 typedef struct extraction_cache {
     bfly_buffer *clip_memory; /* CLIP_MEMORY_SIZE bytes to spare a short clip the socket; or NULL */
     bfly_reply *description;  /* or NULL */
-    uint32_t described[5];    /* the kind of audio that it is of */
+    audio_kind described;     /* what it is of */
+    audio_kind tried;         /* the last that had an original rate */
+    bool follows_rate;        /* whether the settings follow the rate of that */
 } extraction_cache;
 
 void extraction_cache_clear(extraction_cache *cache);
@@ -36,6 +42,7 @@ typedef struct extraction_task {
     const char *path;
     source_form form;
     const byte_source *copy; /* as in input_request */
+    joined_cache *joined;    /* likewise */
     const char *name;        /* of the result, in an archive or on a picture */
     double start, end;       /* of the stretch to take, in seconds; an end of 0 is the input's */
     uint32_t channel;        /* not 0: in place of --channel, and counting from 1 */

@@ -157,7 +157,7 @@ static bfly_status refuse_joined(const audio_input *input, uint64_t samples, bfl
 static bfly_status refuse_failures(const audio_input *input, bfly_error *error)
 {
     const decoder *self = input->decoder;
-    if (self->decoded == input->length && holds_second_file(&input->source))
+    if (self->decoded == input->length && holds_second_file(&input->source, input->joined))
         return refuse_joined(input, self->decoded, error);
     return BFLY_FAIL(error, self->cause.status, "%s", self->cause.message);
 }
@@ -214,7 +214,7 @@ static bfly_status check_end(audio_input *input, bfly_error *error)
     bool is_short = counted && reached < input->length;
     /* A SPHERE header among the samples would be taken for more of them. */
     if (counted && reached > input->length && source_has(&input->source, 0, "NIST_1A") &&
-        holds_second_file(&input->source))
+        holds_second_file(&input->source, input->joined))
         return refuse_joined(input, input->length, error);
     /* What follows the last sample, such as a tag or padding, may not decode. */
     bool has_all = (counted && self->lossless && reached == input->length && self->failures <= 1) ||
@@ -392,7 +392,8 @@ static bool can_seek(const audio_input *input)
            tick.den == (int)input->rate &&
            (codec == AV_CODEC_ID_FLAC || codec == AV_CODEC_ID_ALAC ||
             self->av->av_get_exact_bits_per_sample(codec) >= 8) &&
-           !(source_has(&input->source, 0, "fLaC") && holds_second_file(&input->source));
+           !(source_has(&input->source, 0, "fLaC") &&
+             holds_second_file(&input->source, input->joined));
 }
 
 bfly_status decoder_seek(audio_input *input, uint64_t first, bfly_error *error)

@@ -8,6 +8,8 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "client/cli/input/number.h"
+
 enum {
     MOST_DIGITS = 18,
     HEAD_SIZE = 16,
@@ -45,14 +47,6 @@ bool entry_parse(const char *text, char archive[PATH_MAX], int64_t *offset)
     return true;
 }
 
-static uint64_t little_endian(const uint8_t *bytes, size_t size)
-{
-    uint64_t number = 0;
-    while (size > 0)
-        number = number << 8 | bytes[--size];
-    return number;
-}
-
 static bfly_status refuse(const uint8_t *head, bfly_error *error)
 {
     for (size_t i = 0; i < BFLY_COUNT(other_entries); i++)
@@ -77,11 +71,11 @@ bfly_status entry_locate(int archive, int64_t archive_size, int64_t offset, int6
     uint64_t declared = 0;
     *start = offset;
     if (memcmp(head, MARK("RIFF")) == 0) {
-        declared = RIFF_HEADER_SIZE + little_endian(head + RIFF_SIZE_AT, sizeof(uint32_t));
+        declared = RIFF_HEADER_SIZE + stored_number(head + RIFF_SIZE_AT, sizeof(uint32_t), false);
         if (declared < RIFF_HEADER_SIZE + LEAST_RIFF_SIZE)
             return BFLY_FAIL(error, BFLY_INVALID, "its WAV header does not tell where it ends");
     } else if (memcmp(head, MARK("AUDIO")) == 0 && head[AUDIO_COUNT_AT] <= sizeof declared) {
-        declared = little_endian(head + AUDIO_COUNT_AT + 1, head[AUDIO_COUNT_AT]);
+        declared = stored_number(head + AUDIO_COUNT_AT + 1, head[AUDIO_COUNT_AT], false);
         *start += AUDIO_COUNT_AT + 1 + head[AUDIO_COUNT_AT];
     } else {
         return refuse(head, error);

@@ -51,7 +51,7 @@ static bfly_status open_decoded(audio_input *input, bfly_error *error)
     byte_source *source = &input->source;
     BFLY_TRY(source_peek(source, DECLARATION_SIZE, error));
     BFLY_TRY(source_make_file(source, error));
-    BFLY_TRY(check_declared_size(source, &input->is_whole, error));
+    BFLY_TRY(check_declared_size(source, &input->declared_end, &input->is_whole, error));
     /* FFmpeg takes the samples of big-endian WAV for little-endian. */
     if (source_has(source, 0, "RIFX") && sndfile_open(input))
         return BFLY_OK;
@@ -116,8 +116,11 @@ static bfly_status prepare(audio_input *input, const input_request *request, bfl
 
 bfly_status input_open(audio_input *input, const input_request *request, bfly_error *error)
 {
-    *input = (audio_input){
-        .kind = INPUT_DECODED, .channels = 1, .length = UNKNOWN_LENGTH, .stop = UNKNOWN_LENGTH};
+    *input = (audio_input){.kind = INPUT_DECODED,
+                           .channels = 1,
+                           .length = UNKNOWN_LENGTH,
+                           .stop = UNKNOWN_LENGTH,
+                           .joined = request->joined};
     return source_blame(&input->source, prepare(input, request, error), error);
 }
 
@@ -205,7 +208,7 @@ static bfly_status check_end(audio_input *input, bfly_error *error)
         print_warning("%s ends in the middle of a sample, so it may be truncated",
                       input->source.name);
     if (input->kind == INPUT_DECODED && !input->source.is_part)
-        warn_of_excess(&input->source);
+        warn_of_excess(&input->source, input->declared_end);
     return input->kind == INPUT_WAV && has_length ? wav_check_tail(input, error) : BFLY_OK;
 }
 

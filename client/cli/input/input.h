@@ -4,6 +4,7 @@
 #define BFLY_CLIENT_CLI_INPUT_INPUT_H
 
 #include "client/cli/command.h"
+#include "client/cli/input/joined.h"
 #include "client/cli/input/pcm.h"
 #include "client/cli/input/source.h"
 #include "core/base/limits.h"
@@ -40,8 +41,10 @@ typedef struct audio_input {
     uint8_t partial[BFLY_MAX_CHANNELS * sizeof(double)];
     size_t partial_size; /* bytes of a sample that a read cut in two */
 
-    bool is_whole;    /* it has all the bytes that its header declares */
-    decoder *decoder; /* with one, `length` is only an estimate */
+    bool is_whole;         /* it has all the bytes that its header declares */
+    uint64_t declared_end; /* in bytes, of a file that is decoded; 0 if it does not say */
+    joined_cache *joined;  /* the request's */
+    decoder *decoder;      /* with one, `length` is only an estimate */
     sndfile *sndfile;
 } audio_input;
 
@@ -50,6 +53,7 @@ typedef struct input_request {
     source_form form;
     const byte_source *copy; /* not NULL: an open file that holds what `path` stands for */
     const pcm_encoding *raw; /* NULL unless it has no header */
+    joined_cache *joined;    /* may be NULL */
     uint32_t raw_channels;
     bool as_numbers; /* for an array: see pcm_encoding */
     bool any_rank;   /* for an array: axes of 1 are dropped, and leading ones are joined */

@@ -54,24 +54,31 @@ struct mp4_index {
 
 static uint64_t number_at(const byte_source *source, int64_t offset, size_t size)
 {
-    uint8_t bytes[8] = {0};
+    uint8_t bytes[8];
     byte_source part = source_look_at(source, offset, bytes, size);
     return source_number(&part, 0, size, true);
+}
+
+mp4_box_header mp4_box_header_of(const byte_source *head)
+{
+    uint64_t size = source_number(head, 0, 4, true);
+    return size == 1 ? (mp4_box_header){MP4_LONG_HEADER_SIZE, source_number(head, 8, 8, true)}
+                     : (mp4_box_header){8, size};
 }
 
 static box find_box(const byte_source *source, box parent, const char *type)
 {
     int64_t offset = parent.start;
     for (int count = 0; count < MOST_BOXES && parent.end - offset >= 8; count++) {
-        uint64_t size = number_at(source, offset, 4);
-        int64_t header = size == 1 ? 16 : 8;
-        if (size == 1)
-            size = number_at(source, offset + 8, 8);
-        if (size < (uint64_t)header || size > (uint64_t)(parent.end - offset))
+        uint8_t bytes[MP4_LONG_HEADER_SIZE];
+        byte_source head = source_look_at(source, offset, bytes, sizeof bytes);
+        mp4_box_header header = mp4_box_header_of(&head);
+        if (header.box_size < header.size || header.box_size > (uint64_t)(parent.end - offset))
             break;
-        if (number_at(source, offset + 4, 4) == WORD(type))
-            return (box){offset + 4, offset + header, offset + (int64_t)size};
-        offset += (int64_t)size;
+        int64_t end = offset + (int64_t)header.box_size;
+        if (source_has(&head, 4, type))
+            return (box){offset + 4, offset + header.size, end};
+        offset = end;
     }
     return (box){0};
 }

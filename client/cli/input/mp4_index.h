@@ -8,6 +8,18 @@
 
 #include "client/cli/input/source.h"
 
+enum {
+    MP4_LONG_HEADER_SIZE = 16,
+};
+
+typedef struct mp4_box_header {
+    uint32_t size;
+    uint64_t box_size; /* as declared, with the header */
+} mp4_box_header;
+
+/* `head` holds a box's first MP4_LONG_HEADER_SIZE bytes, or as many as the file has. */
+mp4_box_header mp4_box_header_of(const byte_source *head);
+
 typedef struct mp4_index mp4_index;
 
 /* NULL for any file that is better shown whole: a short one, or one with several audio tracks or

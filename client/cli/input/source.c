@@ -10,6 +10,7 @@
 #include <unistd.h>
 
 #include "client/cli/input/entry.h"
+#include "client/cli/input/number.h"
 #include "client/cli/input/shell.h"
 #include "client/cli/output/file.h"
 
@@ -145,12 +146,10 @@ bool source_has(const byte_source *source, size_t offset, const char *text)
     return source->held >= offset + length && memcmp(source->head + offset, text, length) == 0;
 }
 
-uint64_t source_number(const byte_source *source, size_t offset, size_t size, bool big_endian)
+uint64_t source_number(const byte_source *source, uint64_t offset, size_t size, bool big_endian)
 {
-    uint64_t number = 0;
-    for (size_t i = 0; i < size; i++)
-        number = number << 8 | source->head[offset + (big_endian ? i : size - 1 - i)];
-    return number;
+    return offset + size <= source->held ? stored_number(source->head + offset, size, big_endian)
+                                         : 0;
 }
 
 bfly_status source_read(byte_source *source, void *target, size_t capacity, size_t *size,

@@ -52,8 +52,8 @@ bfly_status source_peek(byte_source *source, size_t size, bfly_error *error);
 /* Whether these bytes are held at `offset`. */
 bool source_has(const byte_source *source, size_t offset, const char *text);
 
-/* An unsigned number of up to 8 held bytes. */
-uint64_t source_number(const byte_source *source, size_t offset, size_t size, bool big_endian);
+/* An unsigned number of up to 8 bytes; 0 unless they are all held. */
+uint64_t source_number(const byte_source *source, uint64_t offset, size_t size, bool big_endian);
 
 /* Gives what one read gives: at least a byte, or none at the end. */
 bfly_status source_read(byte_source *source, void *target, size_t capacity, size_t *size,

@@ -1,18 +1,13 @@
 #include "client/cli/input/truncation.h"
 
 #include <inttypes.h>
-#include <pthread.h>
 #include <string.h>
-#include <sys/stat.h>
 
-#include "client/cli/print.h"
+#include "client/cli/input/mp4_index.h"
 #include "core/base/limits.h"
 
 enum {
-    TAIL_SIZE = 8192, /* more than padding */
     MOST_BOXES = 1 << 16,
-    MARK_SIZE = 8,
-    REMEMBERED_FILES = 4093,
     SCAN_SIZE = 1 << 15,
 
     TS_PACKET_SIZE = 188,
@@ -33,24 +28,18 @@ bool size_is_placeholder(uint64_t size)
            (size >= 0x7fff0000 && size <= 0x80000100) || (size >= 0xffff0000 && size <= UINT32_MAX);
 }
 
-/* 0 if the file is too short to hold it. */
-static uint64_t field(const byte_source *source, uint64_t offset, size_t size, bool big_endian)
-{
-    return offset + size <= source->held ? source_number(source, offset, size, big_endian) : 0;
-}
-
 /* ---- The size of a file by its header; 0 where it does not say ---- */
 
 static uint64_t short_size(const byte_source *source, size_t offset, bool big_endian,
                            uint64_t added)
 {
-    uint64_t size = field(source, offset, 4, big_endian);
+    uint64_t size = source_number(source, offset, 4, big_endian);
     return size_is_placeholder(size) ? 0 : size + added;
 }
 
 static uint64_t long_size(const byte_source *source, size_t offset)
 {
-    uint64_t size = field(source, offset, 8, false);
+    uint64_t size = source_number(source, offset, 8, false);
     return size < INT64_MAX ? size : 0;
 }
 
@@ -66,11 +55,10 @@ static uint64_t chunks_size(const byte_source *source, bool is_caf)
 {
     uint64_t end = is_caf ? 8 : 0;
     for (int count = 0; end < (uint64_t)source->size; count++) {
-        uint8_t bytes[16];
+        uint8_t bytes[MP4_LONG_HEADER_SIZE];
         byte_source chunk = source_look_at(source, (int64_t)end, bytes, sizeof bytes);
-        uint64_t size = is_caf ? field(&chunk, 4, 8, true) : field(&chunk, 0, 4, true);
-        if (!is_caf && size == 1)
-            size = field(&chunk, 8, 8, true);
+        uint64_t size =
+            is_caf ? source_number(&chunk, 4, 8, true) : mp4_box_header_of(&chunk).box_size;
         uint64_t next = end + BFLY_MIN(size, INT64_MAX) + (is_caf ? 12 : 0);
         bool is_needed = is_caf ? source_has(&chunk, 0, "data")
                                 : source_has(&chunk, 4, "mdat") || source_has(&chunk, 4, "moo");
@@ -93,7 +81,7 @@ static uint64_t declared_size(const byte_source *source)
         return short_size(source, 4, true, 8);
     if (source_has(source, 0, ".snd") || source_has(source, 0, "dns.")) {
         bool big_endian = source->head[0] == '.';
-        return short_size(source, 8, big_endian, field(source, 4, 4, big_endian));
+        return short_size(source, 8, big_endian, source_number(source, 4, 4, big_endian));
     }
     if (source_has(source, 0, "riff"))
         return long_size(source, 16);
@@ -113,13 +101,16 @@ static uint64_t matlab_size(const byte_source *source)
 {
     if (source_has(source, 0, "MATLAB 5")) {
         bool big_endian = source_has(source, 126, "MI");
-        uint64_t second = 136 + field(source, 132, 4, big_endian);
-        return second + field(source, second + 4, 4, big_endian);
+        uint64_t second = 136 + source_number(source, 132, 4, big_endian);
+        return second + source_number(source, second + 4, 4, big_endian);
     }
-    bool big_endian = field(source, 0, 4, true) == 1000;
-    uint64_t type = field(source, 39, 4, big_endian) % 100 / 10; /* double, float, int32, int16 */
-    uint64_t count = field(source, 43, 4, big_endian) * field(source, 47, 4, big_endian);
-    return 59 + field(source, 55, 4, big_endian) + count * (type == 0 ? 8 : type < 3 ? 4 : 2);
+    bool big_endian = source_number(source, 0, 4, true) == 1000;
+    /* double, float, int32 or int16 */
+    uint64_t type = source_number(source, 39, 4, big_endian) % 100 / 10;
+    uint64_t value_size = type == 0 ? 8 : type < 3 ? 4 : 2;
+    uint64_t count =
+        source_number(source, 43, 4, big_endian) * source_number(source, 47, 4, big_endian);
+    return 59 + source_number(source, 55, 4, big_endian) + count * value_size;
 }
 
 static uint64_t counted_size(const byte_source *source)
@@ -129,16 +120,16 @@ static uint64_t counted_size(const byte_source *source)
     if (source_has(source, 0, "ALawSoundFile"))
         return short_size(source, 18, true, 32);
     if (source_has(source, 0, "2BIT")) /* AVR */
-        return 128 + field(source, 26, 4, true) * field(source, 14, 2, true) / 8 *
-                         (field(source, 12, 2, true) ? 2 : 1);
+        return 128 + source_number(source, 26, 4, true) * source_number(source, 14, 2, true) / 8 *
+                         (source_number(source, 12, 2, true) ? 2 : 1);
     return 0;
 }
 
-bfly_status check_declared_size(const byte_source *source, bool *is_whole, bfly_error *error)
+bfly_status check_declared_size(const byte_source *source, uint64_t *end, bool *is_whole,
+                                bfly_error *error)
 {
-    uint64_t declared = declared_size(source);
-    if (!declared)
-        declared = counted_size(source);
+    *end = declared_size(source);
+    uint64_t declared = *end ? *end : counted_size(source);
     *is_whole = declared > 0;
     if (declared > (uint64_t)source->size + 1) /* Some programs leave out a last padding byte. */
         return BFLY_FAIL(error, BFLY_INVALID,
@@ -146,19 +137,6 @@ bfly_status check_declared_size(const byte_source *source, bool *is_whole, bfly_
                          " bytes that its header declares",
                          source->size, declared);
     return BFLY_OK;
-}
-
-void warn_of_excess(const byte_source *source)
-{
-    uint64_t declared = declared_size(source);
-    uint8_t bytes[8];
-    byte_source next = source_look_at(source, (int64_t)declared, bytes, sizeof bytes);
-    bool is_tag = source_has(&next, 0, "ID3") || source_has(&next, 0, "APETAGEX");
-    bool has_sequels = source_has(source, 8, "AVI "); /* past 1 GiB, which are read */
-    if (declared && (uint64_t)source->size > declared + TAIL_SIZE && !is_tag && !has_sequels)
-        print_warning("%s goes on after the end that its header declares, and the rest may not be "
-                      "read; if files were joined, give them one by one",
-                      source->name);
 }
 
 /* ---- Streams, which declare no size ---- */
@@ -190,13 +168,14 @@ ogg_page ogg_last_page(const byte_source *source)
         end = start + (int64_t)sizeof mark - 1;
     }
     byte_source header = source_look_at(source, page.offset, bytes, sizeof bytes);
-    uint64_t length_count = field(&header, PAGE_HEADER_SIZE - 1, 1, false);
+    uint64_t length_count = source_number(&header, PAGE_HEADER_SIZE - 1, 1, false);
     uint64_t size = PAGE_HEADER_SIZE + length_count;
     for (size_t i = 0; i < length_count; i++)
-        size += field(&header, PAGE_HEADER_SIZE + i, 1, false);
-    page.granule = field(&header, PAGE_GRANULE, 8, false);
-    page.ends_stream = field(&header, PAGE_FLAGS, 1, false) & PAGE_IS_LAST && size <= header.held &&
-                       page_checksum(bytes, size) == field(&header, PAGE_CHECKSUM, 4, false);
+        size += source_number(&header, PAGE_HEADER_SIZE + i, 1, false);
+    page.granule = source_number(&header, PAGE_GRANULE, 8, false);
+    page.ends_stream =
+        source_number(&header, PAGE_FLAGS, 1, false) & PAGE_IS_LAST && size <= header.held &&
+        page_checksum(bytes, size) == source_number(&header, PAGE_CHECKSUM, 4, false);
     return page;
 }
 
@@ -205,9 +184,9 @@ static bool lacks_last_tag(const byte_source *source)
 {
     uint8_t bytes[4];
     byte_source tail = source_look_at(source, source->size - 4, bytes, sizeof bytes);
-    uint64_t size = field(&tail, 0, 4, true);
+    uint64_t size = source_number(&tail, 0, 4, true);
     byte_source tag = source_look_at(source, source->size - 4 - (int64_t)size, bytes, sizeof bytes);
-    return field(&tag, 1, 3, true) + FLV_HEADER_SIZE != size;
+    return source_number(&tag, 1, 3, true) + FLV_HEADER_SIZE != size;
 }
 
 bool ends_within_unit(const byte_source *source)
@@ -222,48 +201,4 @@ bool ends_within_unit(const byte_source *source)
             return source->size % (int64_t)size != 0;
     }
     return false;
-}
-
-/* ---- Files that were joined ---- */
-
-typedef struct finding {
-    int64_t identity[6];
-    bool holds_second;
-} finding;
-
-static bool search_for_second(const byte_source *source)
-{
-    /* FLAC's mark, and the type and size of the block that comes first; or SPHERE's first line. */
-    const char *mark = source_has(source, 0, "NIST_1A") ? "NIST_1A\n" : "fLaC\0\0\0\x22";
-    uint8_t bytes[SCAN_SIZE];
-    for (int64_t offset = 1; offset < source->size; offset += SCAN_SIZE - MARK_SIZE) {
-        size_t held = source_look_at(source, offset, bytes, sizeof bytes).held;
-        for (uint8_t *at = bytes; (at = memmem(at, held - (size_t)(at - bytes), mark, 4)); at++)
-            if (at + MARK_SIZE <= bytes + held && memcmp(at + 5, mark + 5, MARK_SIZE - 5) == 0)
-                return true;
-    }
-    return false;
-}
-
-bool holds_second_file(const byte_source *source)
-{
-    /* Each segment of a recording opens it anew, and it is to be searched only once. */
-    static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-    static finding findings[REMEMBERED_FILES];
-    struct stat file = {0};
-    fstat(source->descriptor, &file);
-    finding found = {.identity = {(int64_t)file.st_dev, (int64_t)file.st_ino, file.st_ctim.tv_sec,
-                                  file.st_ctim.tv_nsec, source->start, source->size}};
-    finding *kept = &findings[(file.st_ino + (uint64_t)source->start) % REMEMBERED_FILES];
-    pthread_mutex_lock(&lock);
-    bool is_known = memcmp(kept->identity, found.identity, sizeof found.identity) == 0;
-    found.holds_second = kept->holds_second;
-    pthread_mutex_unlock(&lock);
-    if (is_known)
-        return found.holds_second;
-    found.holds_second = search_for_second(source);
-    pthread_mutex_lock(&lock);
-    *kept = found;
-    pthread_mutex_unlock(&lock);
-    return found.holds_second;
 }

@@ -1,5 +1,4 @@
-/* Signs in a file's structure that it was cut short or joined to another, which decoders mostly
- * pass over. */
+/* Signs in a file's structure that it was cut short, which decoders mostly pass over. */
 #ifndef BFLY_CLIENT_CLI_INPUT_TRUNCATION_H
 #define BFLY_CLIENT_CLI_INPUT_TRUNCATION_H
 
@@ -13,11 +12,10 @@ enum {
 bool size_is_placeholder(uint64_t size);
 
 /* Refuses a file that has fewer bytes than its header declares. `*is_whole` is false if it
- * declares nothing. */
-bfly_status check_declared_size(const byte_source *source, bool *is_whole, bfly_error *error);
-
-/* Warns if much more than those bytes follows. */
-void warn_of_excess(const byte_source *source);
+ * declares nothing. `*end` is the size that it declares in bytes, and not by a count of samples;
+ * else 0. */
+bfly_status check_declared_size(const byte_source *source, uint64_t *end, bool *is_whole,
+                                bfly_error *error);
 
 /* Whether it is an FLV or MPEG transport stream that lacks the end of its last tag or packet. */
 bool ends_within_unit(const byte_source *source);
@@ -29,8 +27,5 @@ typedef struct ogg_page {
 } ogg_page;
 
 ogg_page ogg_last_page(const byte_source *source);
-
-/* Of FLAC or SPHERE. It may read the whole file. */
-bool holds_second_file(const byte_source *source);
 
 #endif

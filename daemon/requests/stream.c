@@ -62,12 +62,13 @@ static bfly_status check_load(const session *owner, bfly_error *error)
 bfly_status stream_admit_chunk(stream *self, const call_chunk *next, uint64_t *most_live_ns,
                                bfly_error *error)
 {
+    call_meter *calls = &self->session->shard->post.calls;
     if (self->call.began_ns) {
-        *most_live_ns = call_continue(&self->call, next);
+        *most_live_ns = call_continue(calls, &self->call, next);
         return BFLY_OK;
     }
     BFLY_TRY(check_load(self->session, error));
-    call_begin(&self->session->shard->post.calls, &self->call, next);
+    call_begin(calls, &self->call, next);
     overload_count_call(self->service, self->session->tenant, &self->call, 1);
     return BFLY_OK;
 }

@@ -13,15 +13,18 @@ enum { /* nanoseconds */
     USUAL_CHUNK = 20 * MS,
     /* Chunks count as no shorter, or a file in tiny ones could look like a call that is behind. */
     SHORTEST_CHUNK = 5 * MS,
-    MOST_AHEAD = 60 * MS, /* for chunks that the network has bunched */
+    MOST_AHEAD = 60 * MS,    /* for chunks that the network has bunched */
+    MOST_BEHIND = 1000 * MS, /* for a backlog, which is live however fast it is read */
     MOST_SILENT = 150 * MS,
     MOST_COMPUTE = 10 * MS,
 };
 
-/* Round figures, from the overload benchmark of docs/performance.md. */
+/* The fixed costs are round figures for a fast machine, and are only ever scaled up. */
 static const double push_ns = 5000;
-static const double chunk_ns = 1000;
-static const double compute_ns_per_work = 0.08;
+static const double chunk_ns = 1500;
+static const double compute_ns_per_work = 0.2;
+static const double most_scale = 16;
+static const double prior_ns = 100000; /* so that a few slow turns change little */
 
 /* One stream, however costly, is not a crowd of calls. In cores. */
 static const double most_guessed = 0.02;
@@ -47,12 +50,50 @@ static call_load with_guess(call_load load, const call *newcomer, double weight)
                        load.compute + weight * newcomer->guess.compute};
 }
 
-/* The time that calls took of the loop since the last tick. Turns leave out polling and mail. */
-static double live_loop_ns(call_meter *self, uint64_t computed_ns)
+static uint64_t thread_cpu_ns(void)
 {
     struct timespec used = {0};
     clock_gettime(CLOCK_THREAD_CPUTIME_ID, &used);
-    uint64_t own_cpu_ns = (uint64_t)used.tv_sec * 1000 * MS + (uint64_t)used.tv_nsec - computed_ns;
+    return (uint64_t)used.tv_sec * 1000 * MS + (uint64_t)used.tv_nsec;
+}
+
+void call_meter_end_turn(call_meter *self, double spent_ns, double live_ns)
+{
+    self->turn_ns += spent_ns;
+    self->live_turn_ns += live_ns;
+    if (self->has_begun_call) {
+        /* The turn may have included a wait for a core. */
+        uint64_t before_ns = self->sampled_cpu_ns;
+        self->sampled_cpu_ns = thread_cpu_ns();
+        self->taken_ns += fmin(spent_ns, (double)(self->sampled_cpu_ns - before_ns));
+        self->fixed_ns += self->turn_fixed_ns;
+    }
+    self->has_begun_call = false;
+    self->turn_fixed_ns = 0;
+}
+
+static double fixed_loop_ns(const call_chunk *chunk)
+{
+    return push_ns / (double)chunk->siblings + chunk_ns;
+}
+
+/* The part of that which comes before the reply. */
+static double fixed_reading_ns(const call_chunk *chunk)
+{
+    return push_ns / 4 / (double)chunk->siblings + chunk_ns / 2;
+}
+
+static double scale(const call_meter *self)
+{
+    double ratio = (prior_ns + self->taken_ns) / (prior_ns + self->fixed_ns);
+    return fmin(fmax(ratio, 1), most_scale);
+}
+
+/* The time that calls took of the loop since the last tick. Turns leave out polling and mail. */
+static double live_loop_ns(call_meter *self, uint64_t computed_ns)
+{
+    self->sampled_cpu_ns = thread_cpu_ns();
+    uint64_t own_cpu_ns = self->sampled_cpu_ns - computed_ns;
     double cpu_ns = fmax((double)(int64_t)(own_cpu_ns - self->own_cpu_ns), 0);
     self->own_cpu_ns = own_cpu_ns;
     double busy_ns = fmin(fmax(cpu_ns, self->turn_ns), most_stretch * cpu_ns);
@@ -67,13 +108,15 @@ void call_meter_tick(call_meter *self, uint64_t now_ns, uint64_t computed_ns)
     measured->loop += taken * (live_loop_ns(self, computed_ns) / elapsed_ns - measured->loop);
     measured->compute += taken * (self->live_compute_ns / elapsed_ns - measured->compute);
     self->turn_ns = self->live_turn_ns = self->live_compute_ns = 0;
+    self->fixed_ns *= 1 - taken;
+    self->taken_ns *= 1 - taken;
     self->ticked_ns = now_ns;
 
     call_load load = *measured;
     LIST_EACH (link, &self->newcomers) {
         call *each = CONTAINER_OF(link, call, link);
         uint64_t age_ns = now_ns - BFLY_MIN(now_ns, each->began_ns);
-        bool counts = age_ns < FADED && now_ns < each->heard_ns + MOST_SILENT;
+        bool counts = age_ns < FADED && now_ns < each->next_ns + MOST_SILENT;
         each->weight = counts ? exp(-(double)age_ns / AVERAGING) : 0;
         load = with_guess(load, each, each->weight);
         if (age_ns >= FADED)
@@ -91,13 +134,15 @@ void call_begin(call_meter *self, call *newcomer, const call_chunk *first)
 {
     double period_ns = (double)BFLY_MAX(first->duration_ns, USUAL_CHUNK);
     newcomer->guess = (call_load){
-        (push_ns / (double)first->siblings + chunk_ns) / period_ns,
-        fmin(first->work * compute_ns_per_work / period_ns, most_guessed),
+        scale(self) * fixed_loop_ns(first) / period_ns,
+        fmin(scale(self) * first->work * compute_ns_per_work / period_ns, most_guessed),
     };
     newcomer->began_ns = newcomer->heard_ns = first->arrival_ns;
     if (first->duration_ns > LONGEST_CHUNK)
         return;
-    newcomer->began_ns = newcomer->heard_ns += first->duration_ns;
+    self->has_begun_call = true;
+    self->turn_fixed_ns += fixed_reading_ns(first);
+    newcomer->began_ns = newcomer->next_ns = newcomer->heard_ns += first->duration_ns;
     newcomer->weight = 1;
     list_append(&self->newcomers, &newcomer->link);
     publish(self, with_guess((call_load){self->loop, self->compute}, newcomer, 1));
@@ -111,11 +156,14 @@ void call_end(call_meter *self, call *ended)
     publish(self, with_guess((call_load){self->loop, self->compute}, ended, -ended->weight));
 }
 
-uint64_t call_continue(call *ongoing, const call_chunk *next)
+uint64_t call_continue(call_meter *self, call *ongoing, const call_chunk *next)
 {
+    self->turn_fixed_ns += fixed_reading_ns(next);
     if (next->duration_ns > LONGEST_CHUNK || ongoing->heard_ns > next->arrival_ns + MOST_AHEAD)
         return 0;
     uint64_t duration_ns = BFLY_MAX(next->duration_ns, SHORTEST_CHUNK);
-    ongoing->heard_ns = BFLY_MAX(ongoing->heard_ns, next->arrival_ns) + duration_ns;
+    uint64_t earliest_ns = next->arrival_ns - BFLY_MIN(next->arrival_ns, MOST_BEHIND);
+    ongoing->heard_ns = BFLY_MAX(ongoing->heard_ns, earliest_ns) + duration_ns;
+    ongoing->next_ns = next->arrival_ns + duration_ns;
     return BFLY_MIN((uint64_t)(most_measured * (double)duration_ns), MOST_COMPUTE);
 }

@@ -4,7 +4,8 @@
  * pushed as fast as it will go counts as one call, and clips count for nothing: both can wait.
  *
  * Thousands of calls may begin before any time can be measured. So each new one counts for an
- * estimate, which fades at the rate at which the measured average takes it in. */
+ * estimate, which fades at the rate at which the measured average takes it in. Estimates are scaled
+ * by what first chunks have just cost, since machines and transports differ severalfold. */
 #ifndef BFLY_DAEMON_SERVICE_CALL_METER_H
 #define BFLY_DAEMON_SERVICE_CALL_METER_H
 
@@ -25,12 +26,19 @@ typedef struct call {
     double weight;     /* with which that now counts */
     uint64_t began_ns; /* when its second chunk is due; 0 before the first */
     uint64_t heard_ns; /* when its live chunks so far will have been played */
+    uint64_t next_ns;  /* when another is due, going by the last */
 } call;
 
 typedef struct call_meter {
-    /* Since the last tick. The loop adds to these. */
+    /* Since the last tick */
     double turn_ns, live_turn_ns; /* in sessions' turns */
-    double live_compute_ns;
+    double live_compute_ns;       /* the loop adds to this */
+
+    /* Turns in which calls began: what the fixed costs come to, and the time that they took */
+    bool has_begun_call; /* in the present turn */
+    double turn_fixed_ns;
+    double fixed_ns, taken_ns; /* these fade */
+    uint64_t sampled_cpu_ns;
 
     uint64_t ticked_ns, own_cpu_ns;
     call_load measured;
@@ -51,6 +59,9 @@ void call_meter_init(call_meter *self);
  * computing, which workers would have done if it had been busier. */
 void call_meter_tick(call_meter *self, uint64_t now_ns, uint64_t computed_ns);
 
+/* After each turn of a session. `live_ns` is the part of it that went on live chunks. */
+void call_meter_end_turn(call_meter *self, double spent_ns, double live_ns);
+
 /* Whether ticks may stop, since nothing worth counting is left to fade. */
 bool call_meter_is_at_rest(const call_meter *self);
 
@@ -60,6 +71,6 @@ void call_end(call_meter *self, call *ended);
 
 /* For each later chunk. Returns the most time for computing it that may count as live, which is 0
  * if it is not live. */
-uint64_t call_continue(call *ongoing, const call_chunk *next);
+uint64_t call_continue(call_meter *self, call *ongoing, const call_chunk *next);
 
 #endif

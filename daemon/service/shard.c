@@ -73,7 +73,6 @@ void session_wake(session *self)
  * Those that get none stay first in the group. Returns whether the shard computed something. */
 static bool run_turns(shard *self, turn_group *group, double *left_ns)
 {
-    call_meter *calls = &self->post.calls;
     list due;
     list_init(&due);
     list_splice(&due, &group->members);
@@ -85,8 +84,7 @@ static bool run_turns(shard *self, turn_group *group, double *left_ns)
         now_ns = uv_hrtime();
         double spent_ns = (double)(now_ns - began_ns);
         double live_ns = next->is_calling ? spent_ns * next->live_share : 0;
-        calls->turn_ns += spent_ns;
-        calls->live_turn_ns += live_ns;
+        call_meter_end_turn(&self->post.calls, spent_ns, live_ns);
         *left_ns -= live_ns + BULK_WEIGHT * (spent_ns - live_ns);
     }
     list_splice(&due, &group->members);

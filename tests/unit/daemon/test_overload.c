@@ -1,4 +1,6 @@
 /* The call meter and the rules of overload, with the test as the clock and the loops. */
+#include <time.h>
+
 #include "daemon/service/overload.h"
 #include "tests/unit/runner.h"
 
@@ -88,8 +90,33 @@ START_TEST(a_stream_is_live_no_faster_than_its_audio)
     call_begin(&posts[0].calls, &file, &next);
     int live_count = 0;
     for (int i = 0; i < 2000; i++, next.arrival_ns += ms)
-        live_count += call_continue(&file, &next) > 0;
+        live_count += call_continue(&posts[0].calls, &file, &next) > 0;
     ck_assert(live_count >= 100 && live_count <= 104);
+}
+END_TEST
+
+START_TEST(a_backlog_is_live)
+{
+    call behind = {0};
+    call_chunk next = {.arrival_ns = 1000 * ms, .duration_ns = 20 * ms, .siblings = 1};
+    call_begin(&posts[0].calls, &behind, &next);
+    next.arrival_ns += 500 * ms;
+    for (int i = 0; i < 25; i++)
+        ck_assert_uint_gt(call_continue(&posts[0].calls, &behind, &next), 0);
+}
+END_TEST
+
+START_TEST(slow_first_chunks_raise_the_estimate)
+{
+    call_meter *meter = &posts[0].calls;
+    call first = {0}, second = {0};
+    call_chunk next = {.arrival_ns = 1000 * ms, .duration_ns = 20 * ms, .siblings = 1};
+    call_begin(meter, &first, &next);
+    for (clock_t began = clock(); clock() - began < CLOCKS_PER_SEC / 500;)
+        continue;
+    call_meter_end_turn(meter, (double)ms, 0);
+    call_begin(meter, &second, &next);
+    ck_assert_double_gt(second.guess.loop, 4 * first.guess.loop);
 }
 END_TEST
 
@@ -105,7 +132,7 @@ START_TEST(a_new_call_counts_once_and_a_silent_one_not_for_long)
     ck_assert_double_gt(guessed, 0);
     for (int i = 1; i <= 100; i++) {
         next.arrival_ns += next.duration_ns;
-        if (_i && call_continue(&newcomer, &next))
+        if (_i && call_continue(meter, &newcomer, &next))
             meter->live_compute_ns += guessed * (double)next.duration_ns;
         call_meter_tick(meter, next.arrival_ns, 0);
         if (_i)
@@ -125,5 +152,7 @@ TEST_SUITE(overload)
     tcase_add_test(tests, the_tenant_with_most_is_refused_first);
     tcase_add_test(tests, readiness_does_not_flap_about_the_limit);
     tcase_add_test(tests, a_stream_is_live_no_faster_than_its_audio);
+    tcase_add_test(tests, a_backlog_is_live);
+    tcase_add_test(tests, slow_first_chunks_raise_the_estimate);
     tcase_add_loop_test(tests, a_new_call_counts_once_and_a_silent_one_not_for_long, 0, 2);
 }

@@ -21,7 +21,7 @@ struct memfd {
     /* While it is charged for more than regions cover */
     list link;
     memory_claim memory;
-    session payer; /* has no connection, and only keeps the tenant and an account */
+    memory_account payer; /* it retains its tenant */
 };
 
 /* One for the process, like its cgroup. Under the service's lock. */
@@ -93,30 +93,20 @@ static memfd *find(int watch)
 
 /* ---- Paying ---- */
 
-static bool needs_no_place(const session *payer)
-{
-    (void)payer;
-    return true;
-}
-
 static void stop_paying(memfd *self)
 {
     list_remove(&self->link);
     memory_release(&self->memory);
-    tenants_release(&self->service->tenants, &self->payer);
+    tenants_release(&self->service->tenants, self->payer.tenant);
     self->payer.tenant = NULL;
 }
 
 static void start_paying(memfd *self, memory_claim *memory)
 {
-    static const session_protocol protocol = {.is_admin = needs_no_place};
-    tenant_table *tenants = &self->service->tenants;
-    self->payer = (session){.protocol = &protocol, .account.budget = memory->account->budget};
-    /* The tenant has a session, so this cannot fail. */
-    tenants_join(tenants, &self->payer, memory->account->tenant->name, NULL);
-    tenants_leave(tenants, &self->payer);
+    self->payer.budget = memory->account->budget;
+    self->payer.tenant = tenants_retain(memory->account->tenant);
     self->memory = memory_split(memory, memory->size);
-    memory_transfer(&self->memory, &self->payer.account);
+    memory_transfer(&self->memory, &self->payer);
     list_append(&files.kept, &self->link);
 }
 

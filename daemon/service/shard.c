@@ -296,7 +296,7 @@ void session_release(session *self)
     service *owner = self->shard->service;
     self->shard->unfreed_count--;
     service_lock(owner);
-    tenants_release(&owner->tenants, self);
+    tenants_release(&owner->tenants, self->tenant);
     self->protocol->free(self);
     service_forget_session(owner);
     service_unlock(owner);

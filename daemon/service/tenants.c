@@ -12,7 +12,7 @@ enum {
 typedef struct tenant_record {
     tenant tenant;
     list link;
-    size_t references; /* sessions that have not been freed */
+    size_t references; /* sessions that have not been freed, and memfds that it pays for */
     size_t row;        /* of the table's metrics */
     uint64_t requests; /* answered on sessions that have closed */
 } tenant_record;
@@ -170,11 +170,17 @@ static void add_record(tenant_metrics *row, const tenant_record *record)
         row->refusals[i] += record->tenant.refusals[i];
 }
 
-void tenants_release(tenant_table *self, session *member)
+tenant *tenants_retain(tenant *kept)
 {
-    if (!member->tenant)
+    CONTAINER_OF(kept, tenant_record, tenant)->references++;
+    return kept;
+}
+
+void tenants_release(tenant_table *self, tenant *kept)
+{
+    if (!kept)
         return;
-    tenant_record *record = record_of(member);
+    tenant_record *record = CONTAINER_OF(kept, tenant_record, tenant);
     if (--record->references > 0 || record->row < METRICS_MAX_TENANTS)
         return;
     add_record(&self->forgotten, record);

@@ -38,9 +38,12 @@ bfly_status tenants_join(tenant_table *self, session *joiner, const char *name, 
  * count as a refusal. */
 bfly_status tenants_give_place(tenant_table *self, session *member, bfly_error *error);
 
-/* For a session that closes, and then for one that is freed. Both accept one that never joined. */
+/* For a session that closes. It accepts one that never joined. */
 void tenants_leave(tenant_table *self, session *member);
-void tenants_release(tenant_table *self, session *member);
+
+/* Joining retains a tenant too, until the session is freed. Releasing accepts NULL. */
+tenant *tenants_retain(tenant *kept);
+void tenants_release(tenant_table *self, tenant *kept);
 
 /* Marks the session with this number, or else all of the tenant with this name but `spared`, to be
  * closed at the next broadcast. Returns how many. */

@@ -57,7 +57,7 @@ def all_streams(_bench: Bench, address: str) -> Steps:
     def open_more(link: socket.socket, numbers: range) -> bool:
         opens = [wire.request(wire.OPEN_STREAM, {1: each, 2: KALDI, 3: AUDIO}) for each in numbers]
         link.sendall(b"".join(opens))
-        return all([wire.succeeded(link) for _ in numbers])
+        return sum(wire.succeeded(link) for _ in numbers) == len(numbers)
 
     with contextlib.ExitStack() as links:
         for first in range(0, 1 << 17, 16):

@@ -68,7 +68,12 @@ def measure(bench: Bench) -> Figures:
         if got["failed"] or got["longest_ms"] >= LONGEST_MS
     ]
     upgrade_ms = 1000 * statistics.median(seconds)
-    return {"loads": loads, "upgrade_ms": upgrade_ms, "predecessors": predecessors, "missed": missed}
+    return {
+        "loads": loads,
+        "upgrade_ms": upgrade_ms,
+        "predecessors": predecessors,
+        "missed": missed,
+    }
 
 
 def tables(figures: Figures) -> str:

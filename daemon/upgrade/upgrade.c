@@ -182,7 +182,6 @@ static void hand_over(upgrade *self, const char *version)
     listeners_disown(self->listeners);
     monitor_retire(self->monitor);
     handover_forget_predecessors(&self->shared);
-    plan_cache_evict(&owner->plans, NULL);
     uv_timer_start(&self->following, follow_models, 0, FOLLOW_MS);
     log_info("handed over to bflyd %s, process %d; %" PRIu64 " streams stay here until they end",
              outcome->version, outcome->process_id, owner->stream_count);

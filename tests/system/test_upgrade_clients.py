@@ -150,6 +150,7 @@ CLIPS = "--clips 100 --clip-seconds 0.1 --shared"
     ("change", "words"),
     [
         ("upgrade", STREAMS),
+        ("upgrade", CLIPS),
         ("restart", STREAMS),
         ("restart", CLIPS),
     ],

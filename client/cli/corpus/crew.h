@@ -38,6 +38,7 @@ typedef struct worker {
     crew *team;
     invocation run; /* a copy, with a connection of its own */
     extraction_cache cache;
+    uint64_t reconnections; /* of its client, when the cache was last used */
     pthread_t thread;
 } worker;
 

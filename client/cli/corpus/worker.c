@@ -132,8 +132,10 @@ static bfly_status attempt(worker *self, corpus_item *item, const extraction_tas
     extraction_close(&job);
     /* A request that was given up might yet write to its memory, and a full daemon needs the room.
      */
-    if (is_passing(status) || bfly_server_of(self->run.client)->reconnections > 0)
+    uint64_t reconnections = bfly_server_of(self->run.client)->reconnections;
+    if (is_passing(status) || reconnections != self->reconnections)
         extraction_cache_clear(&self->cache);
+    self->reconnections = reconnections;
     return status;
 }
 

@@ -22,7 +22,7 @@ def main() -> None:
         "--baseline",
         type=Path,
         metavar="BFLYD",
-        help="in an earlier build: the peer of cores, overload, sync and decoding",
+        help="in an earlier build: the peer of cores, overload, tenants, sync and decoding",
     )
     arguments = parser.parse_args()
     baseline = arguments.baseline and arguments.baseline.resolve()

@@ -16,6 +16,8 @@ from . import (
     streams,
     sync,
     tasks,
+    tenants,
+    upgrades,
     workers,
 )
 
@@ -35,6 +37,8 @@ SECTIONS = {
         denormals,
         live,
         overload,
+        tenants,
+        upgrades,
         tasks,
     )
 }

@@ -5,7 +5,6 @@ import itertools
 import json
 import random
 import re
-import socket
 import struct
 import subprocess
 import threading
@@ -15,6 +14,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
 
+from . import wire
 from .harness import (
     CLIP_SECONDS,
     RATE,
@@ -33,7 +33,6 @@ ROUNDS = 5
 SECONDS = 3
 CALL = "--wire mulaw --wire-rate 8000 --resampler live --chunk-ms 20 --connections 30"
 BULK = f"--preset whisper --clip-seconds 30 --flat-out --duration {SECONDS + 0.5}"
-PREFIX = struct.Struct("<4sHHQ")
 
 
 @dataclass(frozen=True)
@@ -55,14 +54,10 @@ class Service:
 
     def swap(self, version: int) -> None:
         """Imports a model over the bare protocol: starting `bfly` would cost more than the swap."""
-        request = bytes.fromhex("0801 c20105 0a03") + b"mic"  # id: 1, import_model { name: "mic" }
         checkpoint = mask_checkpoint(version % 2)
-        with socket.socket(socket.AF_UNIX) as daemon, daemon.makefile("rb") as replies:
-            daemon.connect(f"{self.daemon.folder}/socket")
-            prefix = PREFIX.pack(b"BFLY", 1, len(request), len(checkpoint))
-            daemon.sendall(prefix + request + checkpoint)
-            reply = replies.read(PREFIX.unpack(replies.read(PREFIX.size))[2])
-        assert reply.startswith(bytes.fromhex("0801 5a")), reply  # id: 1, no status, model {
+        with wire.connect(self.daemon.address) as link:
+            link.sendall(wire.request(wire.IMPORT_MODEL, {1: "mic"}, len(checkpoint)) + checkpoint)
+            assert wire.succeeded(link)
 
 
 @functools.cache

@@ -1,4 +1,4 @@
-"""Just enough of the protocol for clients that misbehave. Standard library only."""
+"""Just enough of the protocol for what `bfly` cannot do, or not cheaply. Standard library only."""
 
 import socket
 import struct

@@ -3,7 +3,9 @@
 enum {
     /* What one of several loops computes in a round, in batches. A loop that is alone has the
      * traffic of every client to handle, and so keeps only what is not worth a worker's waking. */
-    KEPT_BATCHES = 4
+    KEPT_BATCHES = 4,
+    /* Frames. Beside a busy tenant, a call would wait for a core at each change of thread. */
+    KEPT_IF_SHARED = 128,
 };
 
 bfly_status dispatcher_open(dispatcher *self, bfly_error *error)
@@ -89,7 +91,8 @@ void dispatcher_abort(dispatcher *self, work *item, bfly_status why, bool force)
 void dispatcher_send(dispatcher *self)
 {
     self->unsent_cost = 0;
-    if (self->kept_cost > self->most_kept)
+    int64_t least = self->is_shared && self->most_kept ? KEPT_IF_SHARED : 0;
+    if (self->kept_cost > BFLY_MAX(self->most_kept, least))
         list_splice(&self->outgoing, &self->kept);
     LIST_EACH (link, &self->outgoing)
         CONTAINER_OF(link, work, link)->held = false;

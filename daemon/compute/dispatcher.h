@@ -13,6 +13,7 @@ typedef struct dispatcher {
     /* Set by the caller; the rest starts zeroed */
     device_set *devices;
     mailbox *mailbox;
+    bool is_shared;          /* by several tenants, whose rounds are then short */
     device_metrics *metrics; /* of what is computed here */
     /* The device has failed for good, and is to be retired. */
     void (*on_lost)(struct dispatcher *self, const work *item);

@@ -102,7 +102,8 @@ static double slice_for(shard *self, const turn_group *group)
     if (group != self->last_served && self->last_served)
         self->shared_until_ms = now_ms + SHARED_MS;
     self->last_served = group;
-    return now_ms < self->shared_until_ms ? slice_ns : INFINITY;
+    self->dispatcher.is_shared = now_ms < self->shared_until_ms;
+    return self->dispatcher.is_shared ? slice_ns : INFINITY;
 }
 
 static bool serve_group(shard *self, turn_group *group)

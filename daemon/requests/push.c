@@ -418,9 +418,10 @@ static void answer(push *state)
 static void chunk_done(work *item)
 {
     chunk *done = CONTAINER_OF(item, chunk, work);
-    if (item->device == DEVICE_CPU)
-        done->push->request->shard->post.calls.live_compute_ns +=
-            (double)BFLY_MIN(item->spent_ns, done->most_live_ns);
+    const request *asker = done->push->request;
+    if (done->most_live_ns && item->begun_ns && item->device == DEVICE_CPU)
+        call_meter_count_chunk(&asker->shard->post.calls, item->begun_ns - asker->arrival_ns,
+                               BFLY_MIN(item->spent_ns, done->most_live_ns));
     if (done->abort)
         item->error.status = BFLY_OK;
     bool failed = item->error.status != BFLY_OK;

@@ -16,6 +16,7 @@ enum { /* nanoseconds */
     MOST_AHEAD = 60 * MS,    /* for chunks that the network has bunched */
     MOST_BEHIND = 1000 * MS, /* for a backlog, which is live however fast it is read */
     MOST_SILENT = 150 * MS,
+    LONGEST_WAIT = 40 * MS, /* that counts, so that one stall is not an overload */
     MOST_COMPUTE = 10 * MS,
 };
 
@@ -108,6 +109,9 @@ void call_meter_tick(call_meter *self, uint64_t now_ns, uint64_t computed_ns)
     measured->loop += taken * (live_loop_ns(self, computed_ns) / elapsed_ns - measured->loop);
     measured->compute += taken * (self->live_compute_ns / elapsed_ns - measured->compute);
     self->turn_ns = self->live_turn_ns = self->live_compute_ns = 0;
+    double wait_ns = self->waited_ns / fmax(self->waited_count, 1);
+    self->wait_ns = self->wait_ns + taken * (wait_ns - self->wait_ns);
+    self->waited_ns = self->waited_count = 0;
     self->fixed_ns *= 1 - taken;
     self->taken_ns *= 1 - taken;
     self->ticked_ns = now_ns;
@@ -166,4 +170,11 @@ uint64_t call_continue(call_meter *self, call *ongoing, const call_chunk *next)
     ongoing->heard_ns = BFLY_MAX(ongoing->heard_ns, earliest_ns) + duration_ns;
     ongoing->next_ns = next->arrival_ns + duration_ns;
     return BFLY_MIN((uint64_t)(most_measured * (double)duration_ns), MOST_COMPUTE);
+}
+
+void call_meter_count_chunk(call_meter *self, uint64_t waited_ns, uint64_t computed_ns)
+{
+    self->live_compute_ns += (double)computed_ns;
+    self->waited_ns += (double)BFLY_MIN(waited_ns, LONGEST_WAIT);
+    self->waited_count++;
 }

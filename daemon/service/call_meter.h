@@ -32,7 +32,8 @@ typedef struct call {
 typedef struct call_meter {
     /* Since the last tick */
     double turn_ns, live_turn_ns; /* in sessions' turns */
-    double live_compute_ns;       /* the loop adds to this */
+    double live_compute_ns;
+    double waited_ns, waited_count; /* of live chunks */
 
     /* Turns in which calls began: what the fixed costs come to, and the time that they took */
     bool has_begun_call; /* in the present turn */
@@ -43,6 +44,8 @@ typedef struct call_meter {
     uint64_t ticked_ns, own_cpu_ns;
     call_load measured;
     list newcomers;
+    _Atomic double
+        wait_ns; /* from a live chunk's arrival to its batch, on average; for any thread */
     _Atomic double loop, compute; /* what is measured and guessed; any thread may read them */
 } call_meter;
 
@@ -72,5 +75,8 @@ void call_end(call_meter *self, call *ended);
 /* For each later chunk. Returns the most time for computing it that may count as live, which is 0
  * if it is not live. */
 uint64_t call_continue(call_meter *self, call *ongoing, const call_chunk *next);
+
+/* Once a live chunk has been computed on the CPU. */
+void call_meter_count_chunk(call_meter *self, uint64_t waited_ns, uint64_t computed_ns);
 
 #endif

@@ -11,16 +11,23 @@ static const double low_mark = 0.9;       /* of max_load, for an overload to end
 static const double most_excess = 0.25;   /* of max_load */
 static const double slight_share = 0.015; /* of the calls, with which a tenant is never refused */
 
+/* Chunks that wait so long show that others have the CPUs, and that less time is to be had. */
+static const double full_wait_ns = 10e6;
+static const double most_stretch = 3;
+
 /* What all the loops have in common. */
 static double shared_load(const service *owner)
 {
     call_load sum = {0};
+    double wait_ns = 0;
     for (size_t i = 0; i < owner->shard_count; i++) {
         sum.loop += owner->shards[i]->calls.loop;
         sum.compute += owner->shards[i]->calls.compute;
+        wait_ns = fmax(wait_ns, owner->shards[i]->calls.wait_ns);
     }
-    return fmax(sum.compute / (double)owner->devices.cpu_workers,
-                (sum.loop + sum.compute) / (double)owner->cpu_count);
+    double load = fmax(sum.compute / (double)owner->devices.cpu_workers,
+                       (sum.loop + sum.compute) / (double)owner->cpu_count);
+    return fmax(load, fmin(most_stretch * load, fmin(wait_ns / full_wait_ns, 1)));
 }
 
 double overload_load(const service *owner)

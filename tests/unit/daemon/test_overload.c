@@ -60,6 +60,17 @@ START_TEST(full_workers_or_cpus_refuse_on_every_loop)
 }
 END_TEST
 
+START_TEST(waiting_chunks_count_only_where_calls_take_real_time)
+{
+    posts[0].calls.compute = 1;
+    ck_assert(admits(0, &greedy));
+    posts[0].calls.wait_ns = 8.0 * (double)ms;
+    ck_assert(!admits(0, &greedy));
+    posts[0].calls.compute = 0.1;
+    ck_assert(admits(0, &greedy));
+}
+END_TEST
+
 START_TEST(the_tenant_with_most_is_refused_first)
 {
     greedy.call_weight = 800;
@@ -149,6 +160,7 @@ TEST_SUITE(overload)
     tcase_add_checked_fixture(tests, set_up, NULL);
     tcase_add_test(tests, a_full_loop_refuses_only_for_itself);
     tcase_add_test(tests, full_workers_or_cpus_refuse_on_every_loop);
+    tcase_add_test(tests, waiting_chunks_count_only_where_calls_take_real_time);
     tcase_add_test(tests, the_tenant_with_most_is_refused_first);
     tcase_add_test(tests, readiness_does_not_flap_about_the_limit);
     tcase_add_test(tests, a_stream_is_live_no_faster_than_its_audio);

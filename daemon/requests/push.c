@@ -415,13 +415,22 @@ static void answer(push *state)
     request_send(state->request, reply, payload, part_count);
 }
 
+/* A wait behind the stream's own chunks says nothing of the load. */
+static void count_time(const chunk *done)
+{
+    const request *asker = done->push->request;
+    const work *item = &done->work;
+    uint64_t ready_ns = BFLY_MAX(asker->arrival_ns, done->stream->computed_ns);
+    done->stream->computed_ns = item->ended_ns;
+    if (done->most_live_ns && item->begun_ns >= ready_ns && item->device == DEVICE_CPU)
+        call_meter_count_chunk(&asker->shard->post.calls, item->begun_ns - ready_ns,
+                               BFLY_MIN(item->spent_ns, done->most_live_ns));
+}
+
 static void chunk_done(work *item)
 {
     chunk *done = CONTAINER_OF(item, chunk, work);
-    const request *asker = done->push->request;
-    if (done->most_live_ns && item->begun_ns && item->device == DEVICE_CPU)
-        call_meter_count_chunk(&asker->shard->post.calls, item->begun_ns - asker->arrival_ns,
-                               BFLY_MIN(item->spent_ns, done->most_live_ns));
+    count_time(done);
     if (done->abort)
         item->error.status = BFLY_OK;
     bool failed = item->error.status != BFLY_OK;

@@ -23,7 +23,8 @@ typedef struct stream {
     bool uses_model_front_end;
 
     call call;
-    list chunks; /* in order; only the first has been submitted */
+    uint64_t computed_ns; /* when its last chunk was */
+    list chunks;          /* in order; only the first has been submitted */
     bfly_conversion conversion;
     bfly_stream_state state;
 } stream;

@@ -114,7 +114,7 @@ def test_a_stream_of_one_chunk_is_no_call(client):
 @pytest.mark.parametrize("chunk_size", [0, 16, 1600, 160_000], ids="chunks-of-{}".format)
 def test_work_that_can_wait_is_no_load(start_daemon, chunk_size):
     """It keeps the only worker, or a loop, as busy as it can. A size of 0 stands for clips."""
-    daemon = start_daemon(metrics=True, workers=1, max_load=50)
+    daemon = start_daemon(metrics=True, workers=1)
     client = daemon.connect()
     wanted, samples = features("kaldi", settings="hop=8 n-mels=4"), noise_clip(chunk_size or 32000)
     client.open_stream(0, wanted).ok()
@@ -168,7 +168,7 @@ def test_many_connections_get_no_more_of_a_worker_than_one(neighbours):
     for client in clients:
         client.call(describe={"features": wanted}).ok()
     daemon.freeze()
-    for client, length in zip(clients, [5000] + [2500] * 16, strict=True):
+    for client, length in zip(clients, [1000] + [700] * 16, strict=True):
         clip = noise_clip(length)
         client.send(clip.tobytes(), compute=compute_body(clip, wanted))
     daemon.process.send_signal(signal.SIGCONT)

@@ -151,6 +151,7 @@ static bfly_status start(server *self, successor *role, bfly_error *error)
     BFLY_TRY(monitor_start(&self->monitor, owner, error));
     BFLY_TRY(jobs_recover(&owner->jobs, error));
     BFLY_TRY(successor_take_over(role, owner->handover, error));
+    jobs_schedule(&owner->jobs); /* not before, since a successor may yet be killed or left alone */
     listeners_start(&self->listeners);
     handover_tell(owner->handover, "reload", ""); /* so that no key lives on in them */
     if (owner->tenants.descriptor_limit < config->max_connections)

@@ -58,7 +58,6 @@ bfly_status jobs_recover(job_queue *self, bfly_error *error)
         }
     }
     self->context.stopping = false;
-    jobs_schedule(self);
     return BFLY_OK;
 }
 

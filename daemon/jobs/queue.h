@@ -16,9 +16,10 @@ typedef struct job_queue {
 /* The caller has filled in what the context borrows. */
 void jobs_init(job_queue *self, uv_loop_t *loop);
 
-/* Takes up the store's unfinished jobs, in place of those that are here, and starts them. It is for
- * start-up, and for undoing jobs_stop() once jobs_are_at_rest(). It reads the store on this thread,
- * so the store must have its lock and none of the registry's errands may be running. */
+/* Takes up the store's unfinished jobs, in place of those that are here, for jobs_schedule() to
+ * start. It is for start-up, and for undoing jobs_stop() once jobs_are_at_rest(). It reads the
+ * store on this thread, so the store must have its lock and none of the registry's errands may be
+ * running. */
 bfly_status jobs_recover(job_queue *self, bfly_error *error);
 
 /* At rest, or after the loop has ended. */

@@ -65,6 +65,7 @@ static void end_take_back(errand *chore)
     service *owner = self->shared.service;
     if (self->errand_error.status == BFLY_OK && owner->stage == SERVICE_SERVING)
         jobs_recover(&owner->jobs, &self->errand_error);
+    jobs_schedule(&owner->jobs);
     if (self->errand_error.status != BFLY_OK)
         log_error("no job will run until a restart or an upgrade: %s", self->errand_error.message);
     end_failure(self);

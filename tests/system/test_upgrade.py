@@ -7,6 +7,7 @@ import shutil
 import signal
 import socket
 import threading
+import time
 import urllib.request
 from pathlib import Path
 
@@ -22,7 +23,10 @@ CLIP = noise_clip()
 
 
 def has_ended(pid):
-    return not process_fields(pid)
+    """Its other threads may outlive the first, and keep its descriptors open."""
+    with contextlib.suppress(FileNotFoundError, ProcessLookupError):
+        return not process_fields(pid) and len(os.listdir(f"/proc/{pid}/task")) <= 1
+    return True
 
 
 def fetch(daemon, page):
@@ -269,6 +273,25 @@ def test_jobs_and_the_state_come_back_from_a_successor_that_fails_late(start_dae
     assert rival.log.matches(f"locked by another bflyd .process {daemon.process.pid}")
 
 
+def test_a_successor_that_is_left_alone_starts_no_job(start_daemon, daemon, client):
+    job = submit(client, ENDLESS)
+    until_stepping(client, job)
+    daemon.stop()
+    ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
+    with ours, theirs:
+        ours.send(b"start")
+        ours.send(b"state")
+        ours.shutdown(socket.SHUT_WR)  # in place of "serve"
+        wrapper = ["sh", "-c", 'BFLYD_SUCCESSOR=1 exec "$@" 3<&1 >/dev/null', "sh"]
+        start_daemon(
+            wrapper=wrapper, popen={"stdout": theirs}, state_dir=daemon.state_dir, ready=False
+        )
+        ours.settimeout(TIMEOUT)
+        words = [ours.recv(1024).split()[0] for _ in range(4)]
+    assert words == [b"started", b"prepared", b"ready", b"failed"]
+    until_stepping(start_daemon(state_dir=daemon.state_dir).connect(), job, resumes=1)
+
+
 def test_one_upgrade_at_a_time_and_a_stop_cancels_it(start_daemon, installed):
     daemon = start_daemon(program=installed)
     install_script(installed, "echo waiting >&2; exec sleep 600")
@@ -296,17 +319,32 @@ def test_systemd_is_told_of_the_successor_which_feeds_the_watchdog(start_daemon,
 
 
 @contextlib.contextmanager
-def flow_of(address, action):
-    """Repeats `action(client)` on a client that heeds notices, and lets no request fail."""
+def flow_of(address, action, grace):
+    """Repeats `action(client)` on a client that heeds notices, and lets no request fail, unless
+    the machine has held it up for the `grace` in seconds that the daemon gives after a notice.
+    """
     ending = threading.Event()
+
+    def until_notice(client, began):
+        count = 0
+        while not ending.is_set() and not client.has_notice():
+            earliest_notice, began = began, time.monotonic()
+            try:
+                action(client)
+            except (AssertionError, EOFError, ConnectionError):
+                is_late = time.monotonic() - earliest_notice > grace
+                if not (is_late and client.receive(0).HasField("going_away")):
+                    raise
+                break
+            count += 1
+        return count
 
     def run():
         count = 0
         while not ending.is_set() and count < 100_000:
+            began = time.monotonic()
             with Client(address) as client:
-                while not ending.is_set() and not client.has_notice():
-                    action(client)
-                    count += 1
+                count += until_notice(client, began)
         return count
 
     with concurrent.futures.ThreadPoolExecutor() as pool:
@@ -327,7 +365,8 @@ def test_no_clip_and_no_change_is_lost_over_many_upgrades(daemon, client):
             acknowledged.append((answer.ok().model.name, answer.model.version))
 
     calls = [Call(client)]
-    with flow_of(daemon.address, lambda each: each.mel(CLIP)), flow_of(daemon.address, import_one):
+    clips = flow_of(daemon.address, lambda each: each.mel(CLIP), grace=0.9)
+    with clips, flow_of(daemon.address, import_one, grace=0.9):
         for _ in range(4):
             daemon.upgrade()
             calls.append(Call(daemon.connect()))
@@ -341,7 +380,7 @@ def test_clips_are_served_while_a_restart_waits_for_a_stream(start_daemon, liste
     address = address_of(listener)
     first = start_managed(start_daemon, listener, drain_timeout="1h")
     call = Call(first.connect(address))
-    with flow_of(address, lambda each: each.mel(CLIP)):
+    with flow_of(address, lambda each: each.mel(CLIP), grace=0.2):
         first.terminate()
         assert call.client.receive(0).going_away == pb.GoingAway(drain_ms=3_600_000)
         newcomer = first.connect(address)

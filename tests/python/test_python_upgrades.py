@@ -24,9 +24,10 @@ def test_clients_are_listed_and_disconnected(start_daemon, connect, home):
     admin, guest = connect(daemon), connect(daemon.tcp_address, key=key.path)
     assert (admin.tenant(), guest.tenant()) == (f"user:{os.getuid()}", "key:acme-1.b")
     stream = guest.stream(**KALDI)
-    crowd = [daemon.connect() for _ in range(40)]
-    for each in crowd:
-        each.call(ping={}).ok()
+    crowd = []
+    for _ in range(40):
+        crowd.append(daemon.connect())
+        crowd[-1].call(ping={}).ok()  # so that they are numbered in this order
 
     listed = admin.clients()
     assert len(listed) == 42 and (listed[1]["tenant"], listed[1]["streams"]) == ("key:acme-1.b", 1)
@@ -98,7 +99,10 @@ def test_new_work_keeps_a_stream_on_hold_with_the_predecessor(start_daemon, conn
     daemon = start_daemon(idle_timeout="2s")
     client = connect(daemon)
     stream = client.stream(**KALDI)
-    daemon.upgrade()
+    with ThreadPoolExecutor() as pool:  # which may itself outlast the timeout
+        upgrading = pool.submit(daemon.upgrade)
+        eventually(lambda: client.describe(**KALDI) and upgrading.done())
+        upgrading.result()
     until = time.monotonic() + 2.5
     eventually(lambda: client.describe(**KALDI) and time.monotonic() > until)
     assert len(stream.push(SAMPLES)) > 0

@@ -68,7 +68,10 @@ def test_one_tenant_leaves_connections_for_others_and_for_an_admin(start_daemon,
 def test_an_admin_gets_in_beside_a_greedy_program_of_its_own_user(start_daemon, bfly, loops):
     daemon = start_daemon(max_connections=16)
     served = take_connections(daemon)
-    idle = [daemon.connect() for _ in range(30)]
+    idle = []
+    for _ in range(30):
+        idle.append(daemon.connect())
+        idle[-1].call(hello={}).ok()
     bfly("reload", "--connect", daemon.address)
     assert len(served) == 13
     for client in served:

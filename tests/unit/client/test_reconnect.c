@@ -664,7 +664,14 @@ START_TEST(work_on_one_connection_keeps_the_others_alive)
     extra_flag = "--idle-timeout=2s";
     start(0);
     bfly_stream *old = open_stream();
-    pid_t predecessor = upgrade_and_follow();
+    pid_t predecessor = daemons[0];
+    kill(predecessor, SIGUSR2);
+    while (daemons[0] == predecessor) { /* The upgrade may itself outlast the timeout. */
+        bfly_reply *reply = NULL;
+        ASSERT_OK(bfly_report(client, &reply, &test_error));
+        daemons[0] = pid_in(reply);
+        poll(NULL, 0, 10);
+    }
     for (int i = 0; i < 50; i++) {
         ASSERT_OK(bfly_ping(client, &test_error));
         poll(NULL, 0, 50);

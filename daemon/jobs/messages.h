@@ -4,6 +4,7 @@
  *     daemon            process
  *     START       ->
  *                 <-    GPU                  it is about to open one
+ *                 <-    CPU                  it has not found one that works
  *                 <-    PROGRESS, RECORD     at any time
  *                 <-    OFFER                a model is ready
  *     RIVAL       ->                         the active version, to measure on the same data
@@ -32,6 +33,7 @@ typedef enum job_task {
 typedef enum job_message_type {
     MESSAGE_START,
     MESSAGE_GPU,
+    MESSAGE_CPU,
     MESSAGE_PROGRESS,
     MESSAGE_RECORD,    /* with the job's record, as JSON */
     MESSAGE_OFFER,     /* of `offer`, only the result's identity is set */

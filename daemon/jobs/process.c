@@ -237,8 +237,8 @@ static void deliver(job_process *self)
     self->awaits_answer = message->type == MESSAGE_OFFER || message->type == MESSAGE_PUBLISH;
     if (message->type == MESSAGE_PROGRESS || message->type == MESSAGE_RECORD)
         self->meter.on_gpu = strncmp(message->progress.device, "cuda", strlen("cuda")) == 0;
-    if (message->type == MESSAGE_GPU) {
-        self->meter.on_gpu = true;
+    if (message->type == MESSAGE_GPU || message->type == MESSAGE_CPU) {
+        self->meter.on_gpu = message->type == MESSAGE_GPU;
         free(payload);
     } else if (message->type == MESSAGE_END && !self->has_outcome) {
         self->has_outcome = true;

@@ -15,7 +15,7 @@ typedef struct job_process {
     job_task task;
     int64_t id; /* for TASK_TRAIN, whose input is the job's file */
     int input;  /* for the others, a descriptor that is borrowed until `exited` */
-    /* For every message but GPU and END. It takes `payload`, which a zero byte follows. May be
+    /* For every message but GPU, CPU and END. It takes `payload`, which a zero byte follows. May be
      * NULL. */
     void (*heard)(struct job_process *self, const job_message *message, void *payload);
     void (*exited)(struct job_process *self); /* may free the process */

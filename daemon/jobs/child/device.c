@@ -94,6 +94,7 @@ bfly_status child_open_device(child *self, bfly_error *error)
             bfly_error_set(&self->gpu_failure, cause.status,
                            "the GPU cannot be used, so training is continuing on the CPU: %s",
                            cause.message);
+        BFLY_TRY(child_tell(&(job_message){.type = MESSAGE_CPU}, NULL, error));
     }
     return bfly_step_open_cpu(self->setup.isa, &self->setup.device, error);
 }

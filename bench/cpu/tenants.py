@@ -7,6 +7,7 @@ import os
 import re
 import resource
 import subprocess
+import sys
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -38,11 +39,12 @@ TENANTS: dict[str, tuple[Tenant, tuple[str, ...]]] = {
 
 def neighbour(bench: Bench, address: str, key: Path) -> Figures:
     """It arrives after the other has taken all it can, and needs a plan of its own."""
-    command = [f"{bench.build}/client/bfly", *CALLS.split(), "--json", "--attempts=1"]
+    command = [f"{bench.build}/client/bfly", *CALLS.split(), "--json"]
     command += ["--connect", address, "--key", str(key)]
     began = time.monotonic()
     done = subprocess.run(command, capture_output=True, text=True)
     if not done.stdout:
+        print(done.stderr, end="", file=sys.stderr)
         return {"p99_ms": float("inf"), "start_s": float("inf"), "lost": float("inf")}
     result = json.loads(done.stdout)
     return {

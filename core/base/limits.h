@@ -16,10 +16,11 @@
 #define BFLY_MAX_CHANNELS 64
 #define BFLY_MAX_RATE 768000
 #define BFLY_MAX_RESAMPLING_RATIO 256
-#define BFLY_MAX_CLIP_SAMPLES (1 << 30) /* of pad-to, and of one segment */
-#define BFLY_MIN_LIVE_RATE 8000         /* below it, the live resampler's delay passes 5 ms */
-#define BFLY_MAX_LIVE_RATIO 24          /* downwards; past it, its state passes 8 KiB */
-#define BFLY_MAX_LIVE_TAPS (1 << 20)    /* over all its phases */
+#define BFLY_MAX_CLIP_SAMPLES (1 << 30)    /* of pad-to, and of one segment */
+#define BFLY_MIN_LIVE_RATE 8000            /* below it, the live resampler's delay passes 5 ms */
+#define BFLY_MAX_LIVE_RATIO 24             /* downwards; past it, its state passes 8 KiB */
+#define BFLY_MAX_FILTER_RATIO 48           /* downwards, for ffmpeg's and torchaudio's */
+#define BFLY_MAX_RESAMPLING_TAPS (1 << 20) /* over all the phases of a filter */
 #define BFLY_MAX_START_SAMPLE (INT64_C(1) << 48) /* of a stream that is taken up part-way */
 
 /* One request */

@@ -22,8 +22,8 @@ enum {
 const bfly_setting bfly_setting_table[] = {
     {"feature-rate", INTEGER(FRAMED, rate, 0, BFLY_MAX_RATE), 0, NULL,
      "rate in Hz that the audio is resampled to; 0 keeps its own"},
-    {"resampler", CHOICE(FRAMED, resampler, "hq|live"),
-     "soxr as librosa uses it, or a short filter for calls"},
+    {"resampler", CHOICE(FRAMED, resampler, "hq|live|ffmpeg|torchaudio"),
+     "soxr as librosa uses it, a short filter for calls, or that program's"},
     {"pad-to", INTEGER(FRAMED, pad_to, 0, BFLY_MAX_CLIP_SAMPLES), 0, NULL,
      "pad with zeros, or cut, to this many samples"},
     {"segment", REAL(FRAMED, segment, 0, 86400), 0, NULL,

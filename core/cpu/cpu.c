@@ -105,27 +105,39 @@ bfly_status bfly_cpu_open_kernels(const char *name, const bfly_kernels *kernels,
     return BFLY_OK;
 }
 
+typedef struct instruction_set {
+    const char *name;
+    const bfly_kernels *kernels;
+} instruction_set;
+
+/* Those that the processor has, the best first. */
+static size_t list_sets(instruction_set sets[3])
+{
+    size_t count = 0;
+#ifdef __x86_64__
+    if (__builtin_cpu_supports("avx512f"))
+        sets[count++] = (instruction_set){"avx512", &bfly_kernels_avx512};
+    if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma"))
+        sets[count++] = (instruction_set){"avx2", &bfly_kernels_avx2};
+#endif
+    sets[count++] = (instruction_set){"baseline", &bfly_kernels_baseline};
+    return count;
+}
+
+bfly_resampling_kernel *bfly_cpu_resampling_kernel(const bfly_device *device)
+{
+    instruction_set sets[3];
+    list_sets(sets);
+    return (device && device->backend->run == run ? kernels_of(device) : sets[0].kernels)->resample;
+}
+
 bfly_status bfly_cpu_open(const char *isa, const bfly_row_transforms *row_transforms,
                           bfly_device **device, bfly_error *error)
 {
-    /* The best comes first. */
-    const struct {
-        const char *name;
-        const bfly_kernels *kernels;
-        bool present;
-    } sets[] = {
-#ifdef __x86_64__
-        {"avx512", &bfly_kernels_avx512, __builtin_cpu_supports("avx512f")},
-        {"avx2", &bfly_kernels_avx2,
-         __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")},
-#endif
-        {"baseline", &bfly_kernels_baseline, true},
-    };
-
+    instruction_set sets[3];
+    size_t count = list_sets(sets);
     char offered[64] = "";
-    for (size_t i = 0; i < BFLY_COUNT(sets); i++) {
-        if (!sets[i].present)
-            continue;
+    for (size_t i = 0; i < count; i++) {
         if (!isa || !*isa || strcmp(isa, sets[i].name) == 0)
             return bfly_cpu_open_kernels(sets[i].name, sets[i].kernels, row_transforms, device,
                                          error);

@@ -3,6 +3,7 @@
 #define BFLY_CORE_CPU_CPU_H
 
 #include "core/backend.h"
+#include "core/cpu/resampling.h"
 #include "core/cpu/row_transforms.h"
 
 /* `isa` is "baseline", "avx2" or "avx512"; NULL or empty picks the best that the processor has.
@@ -11,6 +12,9 @@
  * algorithm. */
 bfly_status bfly_cpu_open(const char *isa, const bfly_row_transforms *row_transforms,
                           bfly_device **device, bfly_error *error);
+
+/* That of a CPU device's instruction set. For another device, or NULL, the processor's best. */
+bfly_resampling_kernel *bfly_cpu_resampling_kernel(const bfly_device *device);
 
 typedef struct bfly_kernels bfly_kernels;
 

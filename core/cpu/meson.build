@@ -18,6 +18,7 @@ kernel_sources = files(
   'kernels/load.c',
   'kernels/mel.c',
   'kernels/pipeline.c',
+  'kernels/resample.c',
   'kernels/rows.c',
   'kernels/wide.c',
 )

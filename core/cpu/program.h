@@ -7,6 +7,7 @@
 #include "core/cpu/bluestein_tables.h"
 #include "core/cpu/dense_tables.h"
 #include "core/cpu/fft_tables.h"
+#include "core/cpu/resampling.h"
 #include "core/cpu/row_transforms.h"
 #include "core/cpu/schedule.h"
 
@@ -82,6 +83,7 @@ typedef struct bfly_kernels {
     /* `scratch` starts on a cache line. */
     void (*run)(const bfly_cpu_program *program, char *scratch, bfly_task *tasks,
                 size_t task_count);
+    bfly_resampling_kernel *resample;
 } bfly_kernels;
 
 /* `row_transforms` may be NULL. */

@@ -1,5 +1,7 @@
 #include "core/engine/batch.h"
 
+#include <stdlib.h>
+
 void bfly_batch_begin(bfly_batch *batch, const bfly_extractor *extractor, bfly_executor *executor)
 {
     batch->program = extractor->program;
@@ -28,6 +30,7 @@ static void run_tasks(bfly_batch *batch)
                 bfly_slice_complete(batch->slices[done], &batch->tasks[done]);
             else
                 batch->slices[done]->failed = true;
+            free(batch->converted[done]);
         }
     }
     batch->task_count = 0;
@@ -38,9 +41,15 @@ void bfly_batch_add(bfly_batch *batch, bfly_slice *slice)
     for (int64_t done = 0; done < slice->count;) {
         if (batch->task_count == BFLY_BATCH_TASKS)
             run_tasks(batch);
-        batch->slices[batch->task_count] = slice;
-        batch->tasks[batch->task_count] = bfly_slice_task(slice, done);
-        done += batch->tasks[batch->task_count++].frame_count;
+        size_t index = batch->task_count;
+        bfly_error *error = batch->error.status == BFLY_UNAVAILABLE ? NULL : &batch->error;
+        if (bfly_slice_task(slice, done, &batch->tasks[index], &batch->converted[index], error) !=
+            BFLY_OK) {
+            slice->failed = true;
+            return;
+        }
+        batch->slices[batch->task_count++] = slice;
+        done += batch->tasks[index].frame_count;
     }
 }
 

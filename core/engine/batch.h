@@ -17,6 +17,7 @@ typedef struct bfly_batch {
     size_t task_count;
     bfly_task tasks[BFLY_BATCH_TASKS];
     bfly_slice *slices[BFLY_BATCH_TASKS];
+    float *converted[BFLY_BATCH_TASKS];
 } bfly_batch;
 
 /* `executor` is one of the extractor's device. */

@@ -8,6 +8,7 @@
 
 enum {
     FILTER_DESIGN_COST = 2048, /* soxr's, once for each clip, in frames */
+    LATE_MOST_N_FFT = 4096,
     CHECKS_PER_CONVERSION = 8, /* samples that are checked in the time that one is converted */
 };
 
@@ -69,6 +70,16 @@ static bool designs_filters(const bfly_clips *clips)
     return bfly_conversion_resamples(&clips->conversion) && !clips->conversion.filter;
 }
 
+/* Whether each slice resamples its own part, so that all workers share that too. Otherwise it is
+ * done beforehand, in steps that stay short however far apart the frames are. */
+static bool converts_late(const bfly_settings *settings, const bfly_clips *clips)
+{
+    const bfly_pcm *pcm = &clips->conversion.pcm;
+    bool warns_by_clip = clips->count > 1 && pcm->channels > 1 && pcm->channel == 0;
+    return clips->conversion.filter && settings->hop <= settings->win &&
+           settings->n_fft <= LATE_MOST_N_FFT && !warns_by_clip;
+}
+
 /* Kernels notice only the bad samples that frames cover. */
 typedef enum check {
     CHECK_NOTHING, /* integers, or samples that are checked as they are converted */
@@ -78,7 +89,9 @@ typedef enum check {
 
 static check check_of(const bfly_settings *settings, const bfly_clips *clips)
 {
-    if (!bfly_conversion_is_empty(&clips->conversion) || clips->conversion.pcm.format == BFLY_S16)
+    bfly_format format = clips->conversion.pcm.format;
+    if ((format != BFLY_F32 && format != BFLY_C64) ||
+        !(bfly_conversion_is_empty(&clips->conversion) || converts_late(settings, clips)))
         return CHECK_NOTHING;
     bfly_extent extent = bfly_clips_extent(settings, clips);
     int64_t covered = bfly_frame_start(settings, extent.frame_count - 1) + settings->win;
@@ -89,11 +102,11 @@ static check check_of(const bfly_settings *settings, const bfly_clips *clips)
 
 static double conversion_cost(const bfly_settings *settings, const bfly_clips *clips)
 {
-    if (check_of(settings, clips) == CHECK_ALL)
-        return (double)(clips->count * clips->length) /
-               (CHECKS_PER_CONVERSION * BFLY_SAMPLES_PER_FRAME);
     if (bfly_conversion_is_empty(&clips->conversion))
-        return 0;
+        return check_of(settings, clips) == CHECK_ALL
+                   ? (double)(clips->count * clips->length) /
+                         (CHECKS_PER_CONVERSION * BFLY_SAMPLES_PER_FRAME)
+                   : 0;
     double samples = (double)BFLY_MAX(clips->length, converted_length(clips));
     return (double)clips->count *
            (samples / BFLY_SAMPLES_PER_FRAME + (designs_filters(clips) ? FILTER_DESIGN_COST : 0));
@@ -226,15 +239,18 @@ static bfly_status prepare(bfly_pass *pass, bfly_error *error)
     extent.signal.samples = clips->bytes;
 
     if (check_of(settings, clips) == CHECK_ALL) {
-        int64_t start = self->checked_samples;
-        self->checked_samples = BFLY_MIN(start + (int64_t)CHECKS_PER_CONVERSION * BFLY_STEP_SAMPLES,
-                                         extent.signal.count);
+        int64_t start = self->checked_samples, total = clips->count * clips->length;
+        self->checked_samples =
+            BFLY_MIN(start + (int64_t)CHECKS_PER_CONVERSION * BFLY_STEP_SAMPLES, total);
         BFLY_TRY(bfly_pcm_check(&clips->conversion.pcm, clips->bytes, start, self->checked_samples,
                                 FLT_MAX, 0, error));
-        if (self->checked_samples < extent.signal.count)
+        if (self->checked_samples < total)
             return BFLY_OK;
     }
-    if (!bfly_conversion_is_empty(&clips->conversion)) {
+    pass->converts_late = converts_late(settings, clips);
+    if (pass->converts_late) {
+        extent.signal.samples = NULL;
+    } else if (!bfly_conversion_is_empty(&clips->conversion)) {
         if (!self->converted)
             self->converted = allocate((uint64_t)extent.signal.count * sizeof(float));
         if (!self->converted)
@@ -251,6 +267,28 @@ static bfly_status prepare(bfly_pass *pass, bfly_error *error)
     return BFLY_OK;
 }
 
+static void convert_late(const bfly_pass *pass, int64_t first, int64_t count, float *out,
+                         bfly_mix_energy *energy)
+{
+    const bfly_clips *clips = &((const bfly_clip_pass *)pass)->clips;
+    const bfly_pcm *pcm = &clips->conversion.pcm;
+    int64_t length = converted_length(clips);
+    size_t offset = (size_t)(first / length * clips->length) * bfly_pcm_stride(pcm);
+    bfly_pcm_view view = {pcm, clips->bytes + offset, 0, clips->length, true};
+    bfly_polyphase_run(clips->conversion.filter, &view, first % length, count, out, energy);
+}
+
+/* The caller's sample that lies at, or just after, one of the extent's. */
+static int64_t input_at(const bfly_clips *clips, int64_t position)
+{
+    const bfly_conversion *conversion = &clips->conversion;
+    if (!bfly_conversion_resamples(conversion))
+        return position;
+    int64_t length = BFLY_MAX(converted_length(clips), 1);
+    bfly_conversion back = {{.rate = conversion->to_rate}, conversion->pcm.rate, NULL};
+    return position / length * clips->length + bfly_conversion_length(&back, position % length);
+}
+
 static bfly_status check_ends(const bfly_clip_pass *self, const bfly_settings *settings,
                               bfly_error *error)
 {
@@ -260,14 +298,17 @@ static bfly_status check_ends(const bfly_clip_pass *self, const bfly_settings *s
     int64_t covered_end = bfly_frame_start(settings, extent->frame_count - 1) + settings->win;
     covered_end = BFLY_MIN(covered_end, extent->signal.length);
     const bfly_pcm *pcm = &clips->conversion.pcm;
+    int64_t checked = 0, total = clips->count * clips->length;
     for (int64_t clip = 0; clip < extent->clip_count; clip++) {
         int64_t start = clip * extent->clip_stride;
         int64_t end = BFLY_MIN(start + extent->clip_stride, extent->signal.count);
-        BFLY_TRY(bfly_pcm_check(pcm, clips->bytes, start, BFLY_MIN(start + covered_start, end),
-                                FLT_MAX, 0, error));
-        BFLY_TRY(bfly_pcm_check(pcm, clips->bytes, start + covered_end, end, FLT_MAX, 0, error));
+        BFLY_TRY(
+            bfly_pcm_check(pcm, clips->bytes, checked,
+                           BFLY_MIN(input_at(clips, BFLY_MIN(start + covered_start, end)), total),
+                           FLT_MAX, 0, error));
+        checked = input_at(clips, BFLY_MAX(BFLY_MIN(start + covered_end, end) - 1, start));
     }
-    return BFLY_OK;
+    return bfly_pcm_check(pcm, clips->bytes, checked, total, FLT_MAX, 0, error);
 }
 
 static bfly_status finish(bfly_pass *pass, bfly_error *error)
@@ -279,6 +320,8 @@ static bfly_status finish(bfly_pass *pass, bfly_error *error)
     if (pass->not_finite)
         return bfly_pcm_blame(&clips->conversion.pcm, clips->bytes, clips->count * clips->length, 0,
                               error);
+    self->mix_cancels |= bfly_mix_cancels(&clips->conversion.pcm, &pass->energy);
+    self->mix_differs |= bfly_mix_differs(&pass->energy);
     bfly_level_add(&self->level, self->intent.level, &clips->conversion.pcm, clips->bytes,
                    clips->count * clips->length);
     const bfly_settings *settings = &pass->extractor->plan->settings;
@@ -288,7 +331,7 @@ static bfly_status finish(bfly_pass *pass, bfly_error *error)
 void bfly_clip_pass_start(bfly_clip_pass *self, const bfly_extractor *extractor,
                           const bfly_clips *clips, float *result)
 {
-    static const bfly_pass_kind kind = {prepare, finish};
+    static const bfly_pass_kind kind = {prepare, finish, convert_late};
     *self = (bfly_clip_pass){.base = {&kind, extractor}, .clips = *clips, .result = result};
 }
 

@@ -2,6 +2,8 @@
 
 #include <stdlib.h>
 
+#include "core/cpu/cpu.h"
+
 static bfly_status compile_program(bfly_extractor *self, bfly_device *device, bfly_error *error)
 {
     BFLY_TRY(device->backend->compile(device, self->plan, &self->program, error));
@@ -11,12 +13,13 @@ static bfly_status compile_program(bfly_extractor *self, bfly_device *device, bf
 
 static bfly_status compile_tables(bfly_extractor *self, const bfly_settings *settings,
                                   int32_t live_rate, const bfly_checkpoint *model,
-                                  bfly_error *error)
+                                  const bfly_device *device, bfly_error *error)
 {
     if (live_rate)
-        BFLY_TRY(bfly_phase_filter_create(live_rate, settings->rate, &self->filter, error));
+        BFLY_TRY(bfly_polyphase_create(settings->resampler, live_rate, settings->rate,
+                                       bfly_cpu_resampling_kernel(device), &self->filter, error));
     BFLY_TRY(bfly_plan_compile(settings, model, &self->plan, error));
-    self->memory = self->plan->memory + (self->filter ? bfly_phase_filter_size(self->filter) : 0);
+    self->memory = self->plan->memory + (self->filter ? bfly_polyphase_size(self->filter) : 0);
     return BFLY_OK;
 }
 
@@ -26,7 +29,7 @@ bfly_status bfly_extractor_open(bfly_extractor *extractor, const bfly_settings *
 {
     *extractor = (bfly_extractor){.frame_floats = bfly_settings_frame_floats(settings)};
     bfly_settings_hash(settings, extractor->settings_hash);
-    bfly_status status = compile_tables(extractor, settings, live_rate, model, error);
+    bfly_status status = compile_tables(extractor, settings, live_rate, model, device, error);
     if (status == BFLY_OK)
         status = compile_program(extractor, device, error);
     if (status != BFLY_OK)
@@ -53,7 +56,7 @@ void bfly_extractor_close(bfly_extractor *extractor)
         extractor->program->device->backend->destroy_program(extractor->program);
     if (!extractor->borrows) {
         bfly_plan_destroy(extractor->plan);
-        bfly_phase_filter_release(extractor->filter);
+        bfly_polyphase_release(extractor->filter);
     }
     *extractor = (bfly_extractor){0};
 }

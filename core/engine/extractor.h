@@ -10,10 +10,10 @@
 typedef struct bfly_extractor {
     bfly_program *program; /* NULL unless it is open */
     bfly_plan *plan;
-    bfly_phase_filter *filter; /* the live resampler's, or NULL */
-    bool borrows;              /* those two are another extractor's */
-    int32_t frame_floats;      /* of the result; 0 for only PSD and peaks */
-    size_t memory;             /* bytes that it holds */
+    bfly_polyphase *filter; /* the resampler's, unless that is soxr */
+    bool borrows;           /* those two are another extractor's */
+    int32_t frame_floats;   /* of the result; 0 for only PSD and peaks */
+    size_t memory;          /* bytes that it holds */
     char settings_hash[BFLY_SETTINGS_HASH_SIZE];
 } bfly_extractor;
 

@@ -1,5 +1,6 @@
 #include "core/engine/pass.h"
 
+#include <stdlib.h>
 #include <string.h>
 
 #include "core/base/repeat.h"
@@ -76,6 +77,8 @@ void bfly_pass_return(const bfly_slice *slice)
     bfly_pass *pass = slice->pass;
     pass->not_finite |= slice->not_finite;
     pass->bytes_read_back += slice->bytes_read_back;
+    pass->energy.channels += slice->energy.channels;
+    pass->energy.mix += slice->energy.mix;
     if (slice->failed)
         pass->next_frame = slice->first;
 }
@@ -109,7 +112,30 @@ static float *frames_of(const bfly_pass *pass, int64_t clip, int64_t frame)
                                             pass->extractor->frame_floats);
 }
 
-bfly_task bfly_slice_task(const bfly_slice *slice, int64_t offset)
+/* Narrows the task's signal to the samples that its frames read, and makes those. */
+static float *convert_for(bfly_slice *slice, int64_t clip, bfly_task *task)
+{
+    const bfly_pass *pass = slice->pass;
+    const bfly_settings *settings = &pass->extractor->plan->settings;
+    bfly_signal *signal = &task->signal;
+    int64_t last_end =
+        bfly_frame_start(settings, task->first_frame + task->frame_count - 1) + settings->win;
+    int64_t reflected_end = 1 - bfly_frame_start(settings, task->first_frame);
+    int64_t end = BFLY_MIN(BFLY_MAX(last_end, reflected_end), signal->count);
+    signal->first =
+        BFLY_MIN(bfly_first_sample_needed(settings, task->first_frame, signal->length), end);
+    signal->count = end - signal->first;
+
+    float *samples = malloc((size_t)signal->count * sizeof *samples + 1);
+    if (samples && signal->count > 0)
+        pass->kind->convert(pass, clip * pass->extent.clip_stride + signal->first, signal->count,
+                            samples, &slice->energy);
+    signal->samples = samples;
+    return samples;
+}
+
+bfly_status bfly_slice_task(bfly_slice *slice, int64_t offset, bfly_task *task, float **converted,
+                            bfly_error *error)
 {
     const bfly_pass *pass = slice->pass;
     const bfly_settings *settings = &pass->extractor->plan->settings;
@@ -119,7 +145,7 @@ bfly_task bfly_slice_task(const bfly_slice *slice, int64_t offset)
     int64_t frame = position - clip * pass->clip_frames;
     int64_t frame_count = BFLY_MIN(pass->clip_frames - frame, slice->count - offset);
     bool whole = extent->whole && !slice->is_part;
-    return (bfly_task){
+    *task = (bfly_task){
         .signal = bfly_extent_clip(extent, clip),
         .first_frame = extent->first_frame + frame,
         .frame_count = frame_count,
@@ -130,6 +156,8 @@ bfly_task bfly_slice_task(const bfly_slice *slice, int64_t offset)
         .peaks = offset_or_null(pass->peaks, clip * 2 * settings->peak_count),
         .power_sums = pass->power_sums,
     };
+    *converted = pass->converts_late ? convert_for(slice, clip, task) : NULL;
+    return *converted || !pass->converts_late ? BFLY_OK : BFLY_FAIL_MEMORY(error);
 }
 
 static void run_stages(const bfly_pass *pass, float *frames, int64_t count)

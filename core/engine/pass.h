@@ -31,6 +31,9 @@ typedef struct bfly_pass_kind {
     /* One step. The last sets the outputs, and calls bfly_pass_set_extent(). */
     bfly_status (*prepare)(bfly_pass *pass, bfly_error *error);
     bfly_status (*finish)(bfly_pass *pass, bfly_error *error);
+    /* For a pass that `converts_late`: writes some of its extent's samples. From any thread. */
+    void (*convert)(const bfly_pass *pass, int64_t first, int64_t count, float *out,
+                    bfly_mix_energy *energy);
 } bfly_pass_kind;
 
 struct bfly_pass {
@@ -41,6 +44,7 @@ struct bfly_pass {
     /* Once it is prepared. The outputs are those of bfly_task, for all the clips in turn. */
     bool prepared;
     bfly_extent extent;
+    bool converts_late; /* the extent points to no samples, and each slice makes those it needs */
     float *frames, *psd, *peaks;
     double *power_sums;
 
@@ -54,6 +58,7 @@ struct bfly_pass {
 
     bool not_finite; /* so there is no need for further slices */
     uint64_t bytes_read_back;
+    bfly_mix_energy energy; /* of what its slices have converted */
 };
 
 /* Some of those frames: whole clips, or part of one. */
@@ -66,6 +71,7 @@ typedef struct bfly_slice {
     bool not_finite;
     bool failed; /* with the batch's error, which is the device's */
     uint64_t bytes_read_back;
+    bfly_mix_energy energy;
 } bfly_slice;
 
 static inline bfly_status bfly_pass_prepare(bfly_pass *pass, bfly_error *error)
@@ -121,8 +127,10 @@ static inline int64_t bfly_step_samples(const bfly_conversion *conversion)
 
 void bfly_pass_set_extent(bfly_pass *pass, const bfly_extent *extent);
 
-/* The task for the slice's frames from `offset` on, as far as their clip goes. */
-bfly_task bfly_slice_task(const bfly_slice *slice, int64_t offset);
+/* The task for the slice's frames from `offset` on, as far as their clip goes. `*converted` is
+ * NULL, or samples that it points to, for the caller to free once it has run. */
+bfly_status bfly_slice_task(bfly_slice *slice, int64_t offset, bfly_task *task, float **converted,
+                            bfly_error *error);
 
 /* Does what follows a task that the backend has run, and notes its outcome. */
 void bfly_slice_complete(bfly_slice *slice, const bfly_task *task);

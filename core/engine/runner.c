@@ -7,7 +7,8 @@
 #include "core/engine/clips.h"
 
 enum {
-    SLICE_POINTS = 1 << 21, /* frames x n_fft: a millisecond or so between looks at the clock */
+    SLICE_POINTS = 1 << 21,     /* frames x n_fft: a millisecond or so between looks at the clock */
+    CONVERTED_POINTS = 1 << 17, /* so that what a slice has resampled is still in the cache */
 };
 
 static uint64_t now_ns(void)
@@ -43,8 +44,6 @@ static bfly_status run_batch(bfly_pass *const *passes, size_t count, bfly_execut
                              bfly_error *error)
 {
     const bfly_extractor *extractor = passes[0]->extractor;
-    int64_t most = (int64_t)bfly_round_up(SLICE_POINTS / (size_t)extractor->plan->settings.n_fft,
-                                          BFLY_VECTOR_FRAMES);
     bfly_slice slices[BFLY_MAX_PASSES];
     size_t slice_count = 0;
     bfly_batch batch;
@@ -52,7 +51,10 @@ static bfly_status run_batch(bfly_pass *const *passes, size_t count, bfly_execut
     for (size_t i = 0; i < count; i++) {
         if (bfly_pass_is_handed_out(passes[i]))
             continue;
-        slices[slice_count] = bfly_pass_slice(passes[i], most);
+        size_t points = passes[i]->converts_late ? CONVERTED_POINTS : SLICE_POINTS;
+        size_t most =
+            bfly_round_up(points / (size_t)extractor->plan->settings.n_fft, BFLY_VECTOR_FRAMES);
+        slices[slice_count] = bfly_pass_slice(passes[i], (int64_t)most);
         bfly_batch_add(&batch, &slices[slice_count++]);
     }
     bfly_batch_end(&batch);

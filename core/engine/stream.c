@@ -233,7 +233,7 @@ static bfly_status finish(bfly_pass *pass, bfly_error *error)
 
 void bfly_chunk_pass_start(bfly_chunk_pass *self, const bfly_extractor *extractor)
 {
-    static const bfly_pass_kind kind = {prepare, finish};
+    static const bfly_pass_kind kind = {prepare, finish, NULL};
     self->base.kind = &kind;
     self->base.extractor = extractor;
 }

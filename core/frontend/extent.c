@@ -33,8 +33,8 @@ bfly_signal bfly_extent_clip(const bfly_extent *extent, int64_t clip)
     if (!extent->whole)
         return signal;
     bfly_pcm pcm = {.format = signal.format, .channels = 1};
-    signal.samples =
-        (const char *)signal.samples + (size_t)(clip * extent->clip_stride) * bfly_pcm_stride(&pcm);
+    size_t offset = (size_t)(clip * extent->clip_stride) * bfly_pcm_stride(&pcm);
+    signal.samples = signal.samples ? (const char *)signal.samples + offset : NULL;
     signal.count = held_count(extent, clip);
     return signal;
 }

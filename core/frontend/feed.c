@@ -58,7 +58,7 @@ static bfly_status check_start(const bfly_settings *settings, const bfly_convers
     if (start_sample && bfly_conversion_resamples(conversion) && !conversion->filter)
         return BFLY_FAIL(error, BFLY_UNSUPPORTED,
                          "the hq resampler gives the same frames only from sample 0; use "
-                         "resampler=live for streams that may have to move");
+                         "another, such as resampler=live, for streams that may have to move");
     return BFLY_OK;
 }
 

@@ -2,6 +2,7 @@
 
 #include <pthread.h>
 #include <soxr.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "core/base/limits.h"
@@ -9,6 +10,7 @@
 
 enum {
     BLOCK = 2048,
+    MOST_HISTORY = BFLY_MOST_FILTER_TAPS,
     /* soxr works in blocks that grow with the ratio. These cover what it was seen to hold. */
     SOXR_BASE_SIZE = 256 * 1024,
     SOXR_SIZE_PER_RATIO = 24 * 1024,
@@ -45,6 +47,8 @@ int64_t bfly_conversion_length(const bfly_conversion *conversion, int64_t count)
 {
     if (!bfly_conversion_resamples(conversion))
         return count;
+    if (conversion->filter)
+        return bfly_filter_length(bfly_polyphase_filter(conversion->filter), count);
     int32_t from_rate = conversion->pcm.rate;
     return count / from_rate * conversion->to_rate +
            (count % from_rate * conversion->to_rate + from_rate - 1) / from_rate;
@@ -55,10 +59,15 @@ static bool uses_soxr(const bfly_conversion *conversion)
     return bfly_conversion_resamples(conversion) && !conversion->filter;
 }
 
+static int64_t history_length(const bfly_conversion *conversion)
+{
+    return conversion->filter ? bfly_polyphase_filter(conversion->filter)->tap_count : 0;
+}
+
 size_t bfly_conversion_state_size(const bfly_conversion *conversion)
 {
     if (!uses_soxr(conversion))
-        return conversion->filter ? bfly_polyphase_size(conversion->filter) : 0;
+        return (size_t)history_length(conversion) * sizeof(float);
     int32_t ratio = BFLY_MAX(conversion->pcm.rate, conversion->to_rate) /
                     BFLY_MIN(conversion->pcm.rate, conversion->to_rate);
     return SOXR_BASE_SIZE + (size_t)ratio * SOXR_SIZE_PER_RATIO;
@@ -66,9 +75,12 @@ size_t bfly_conversion_state_size(const bfly_conversion *conversion)
 
 int64_t bfly_conversion_lag(const bfly_conversion *conversion)
 {
-    if (!uses_soxr(conversion))
-        return conversion->filter ? conversion->to_rate / 200 + 1 : 0; /* 5 ms */
-    return BFLY_MAX(SOXR_LAG, bfly_conversion_length(conversion, SOXR_LAG));
+    if (uses_soxr(conversion))
+        return BFLY_MAX(SOXR_LAG, bfly_conversion_length(conversion, SOXR_LAG));
+    if (!conversion->filter)
+        return 0;
+    const bfly_resampling_filter *filter = bfly_polyphase_filter(conversion->filter);
+    return (int64_t)filter->tap_count / (filter->reflects ? 1 : 2) * filter->up / filter->down + 1;
 }
 
 static bfly_status open_soxr(bfly_intake *intake, bfly_error *error)
@@ -91,21 +103,24 @@ bfly_status bfly_intake_open(bfly_intake *intake, const bfly_conversion *convers
 {
     *intake = (bfly_intake){
         .conversion = *conversion, .next_input = first_input, .next_output = first_input};
-    if (conversion->filter) {
-        intake->polyphase = bfly_polyphase_create(conversion->filter, first_input);
-        if (!intake->polyphase)
-            return BFLY_FAIL_MEMORY(error);
-        intake->next_output = bfly_polyphase_next_output(intake->polyphase);
-    }
+    if (!conversion->filter)
+        return BFLY_OK;
+    intake->history = malloc(bfly_conversion_state_size(conversion));
+    if (!intake->history)
+        return BFLY_FAIL_MEMORY(error);
+    const bfly_polyphase *table = bfly_polyphase_retain(conversion->filter);
+    intake->next_output = bfly_filter_first_output(bfly_polyphase_filter(table), first_input);
     return BFLY_OK;
 }
 
 void bfly_intake_close(bfly_intake *intake)
 {
     soxr_delete(intake->soxr);
-    bfly_polyphase_destroy(intake->polyphase);
+    if (intake->history)
+        bfly_polyphase_release(intake->conversion.filter);
+    free(intake->history);
     intake->soxr = NULL;
-    intake->polyphase = NULL;
+    intake->history = NULL;
 }
 
 int64_t bfly_intake_room(const bfly_intake *intake, int64_t count)
@@ -129,11 +144,29 @@ static bfly_status run_soxr(bfly_intake *intake, const float *in, int64_t count,
     return BFLY_OK;
 }
 
+/* `inputs` has room for the history before its `count` new ones. */
+static void run_filter(bfly_intake *intake, float *inputs, int64_t count, bool is_last, float *out)
+{
+    static const bfly_pcm floats = {.format = BFLY_F32, .channels = 1};
+    const bfly_polyphase *table = intake->conversion.filter;
+    const bfly_resampling_filter *filter = bfly_polyphase_filter(table);
+    memcpy(inputs - intake->held, intake->history, (size_t)intake->held * sizeof *inputs);
+    bfly_pcm_view view = {&floats, inputs - intake->held, intake->next_input - intake->held,
+                          intake->held + count, is_last};
+    int64_t input_count = intake->next_input + count;
+    int64_t end =
+        is_last ? bfly_filter_length(filter, input_count) : bfly_filter_ready(filter, input_count);
+    bfly_polyphase_run(table, &view, intake->next_output, end - intake->next_output, out, NULL);
+    intake->next_output = BFLY_MAX(intake->next_output, end);
+    intake->held = BFLY_MIN(view.count, filter->tap_count);
+    memcpy(intake->history, inputs + count - intake->held, (size_t)intake->held * sizeof *inputs);
+}
+
 static bfly_status add_block(bfly_intake *intake, const void *bytes, int64_t count, float *out,
                              bfly_error *error)
 {
-    float block[BLOCK];
-    float *decoded = bfly_conversion_resamples(&intake->conversion) ? block : out;
+    float block[MOST_HISTORY + BLOCK];
+    float *decoded = bfly_conversion_resamples(&intake->conversion) ? block + MOST_HISTORY : out;
     if (bytes)
         bfly_pcm_decode(&intake->conversion.pcm, bytes, count, decoded, &intake->energy);
     else
@@ -141,8 +174,8 @@ static bfly_status add_block(bfly_intake *intake, const void *bytes, int64_t cou
 
     if (uses_soxr(&intake->conversion))
         BFLY_TRY(run_soxr(intake, decoded, count, out, error));
-    else if (intake->polyphase)
-        intake->next_output += bfly_polyphase_add(intake->polyphase, decoded, count, out);
+    else if (intake->history)
+        run_filter(intake, decoded, count, false, out);
     else
         intake->next_output += count;
     intake->next_input += count;
@@ -166,8 +199,9 @@ bfly_status bfly_intake_add(bfly_intake *intake, const void *bytes, int64_t coun
 
 static bfly_status drain(bfly_intake *intake, float *out, bfly_error *error)
 {
-    if (intake->polyphase)
-        intake->next_output += bfly_polyphase_flush(intake->polyphase, out);
+    float inputs[MOST_HISTORY];
+    if (intake->history)
+        run_filter(intake, inputs + MOST_HISTORY, 0, true, out);
     if (!intake->soxr)
         return BFLY_OK;
 
@@ -192,7 +226,7 @@ int64_t bfly_intake_resume_input(const bfly_intake *intake, int64_t output)
 {
     if (uses_soxr(&intake->conversion))
         return 0; /* its rounding depends on where its blocks began */
-    int64_t input =
-        intake->polyphase ? bfly_polyphase_first_input(intake->polyphase, output) : output;
+    const bfly_polyphase *table = intake->conversion.filter;
+    int64_t input = table ? bfly_filter_first_input(bfly_polyphase_filter(table), output) : output;
     return BFLY_MAX(BFLY_MIN(input, intake->next_input), 0);
 }

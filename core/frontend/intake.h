@@ -16,7 +16,7 @@
 typedef struct bfly_conversion {
     bfly_pcm pcm;
     int32_t to_rate;
-    bfly_phase_filter *filter; /* for the `live` resampler; NULL for `hq`, and at equal rates */
+    bfly_polyphase *filter; /* NULL for `hq`, and at equal rates */
 } bfly_conversion;
 
 /* A zeroed one may be closed. */
@@ -25,7 +25,8 @@ typedef struct bfly_intake {
     int64_t next_input, next_output; /* indices in the clip */
     bfly_mix_energy energy;
     struct soxr *soxr;
-    bfly_polyphase *polyphase;
+    float *history; /* with a filter, which it retains: the inputs just before next_input */
+    int64_t held;   /* of those */
 } bfly_intake;
 
 static inline bool bfly_conversion_resamples(const bfly_conversion *conversion)
@@ -36,7 +37,8 @@ static inline bool bfly_conversion_resamples(const bfly_conversion *conversion)
 /* Whether kernels can read the PCM as it is. */
 bool bfly_conversion_is_empty(const bfly_conversion *conversion);
 
-/* The length that `count` samples become: ceil(count x to / from). */
+/* The length that `count` samples become. It is ceil(count x to / from), or a little less with
+ * some filters. */
 int64_t bfly_conversion_length(const bfly_conversion *conversion, int64_t count);
 
 /* Estimates for reserving memory: bytes that an open intake holds, and outputs that it holds back.

@@ -7,5 +7,6 @@ core_sources += files(
   'mel_bank.c',
   'pcm.c',
   'polyphase.c',
+  'resampling_filters.c',
   'window.c',
 )

@@ -1,261 +1,315 @@
+/* Outputs are computed in rows of 16. A row's taps lie over the whole span of inputs that any of
+ * its outputs needs, with zeros where one does not, so the kernel multiplies each input by one
+ * vector. The rows' taps repeat after a period, which is a whole number of inputs and outputs. */
 #include "core/frontend/polyphase.h"
 
-#include <math.h>
+#include <assert.h>
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "core/base/limits.h"
+#include "core/cpu/denormals.h"
+#include "core/plan/arena.h"
 
-/* 36 samples of the lower rate to each side is 4.5 ms at 8 kHz. With this window that leaves a
- * transition from 0.85 to 1 times the lower Nyquist rate, and 85 dB beyond it. */
-static const double kaiser_beta = 8.4;
-static const double cutoff = 0.92;
 enum {
-    REACH = 36,
-    TAP_GROUP = 8, /* taps come in groups of two vectors */
-    MAX_TAPS = 2 * REACH * BFLY_MAX_LIVE_RATIO,
-    BLOCK = 1024,
-    RUN = 32, /* outputs of one phase that are summed side by side */
-};
-
-typedef float quad __attribute__((vector_size(16)));
-
-struct bfly_phase_filter {
-    atomic_int references;
-    int32_t up, down; /* to / from, in lowest terms */
-    int32_t tap_count;
-    float taps[]; /* [up][tap_count] */
+    WINDOW = 5120,    /* inputs at a time: a tile's worth of periods at 44.1 kHz, and any row's */
+    LONG_PERIOD = 64, /* outputs; from here on, the lanes that a last row wastes matter little */
+    ROW_ALIGNMENT = BFLY_ROW_OUTPUTS * sizeof(float),
 };
 
 struct bfly_polyphase {
-    bfly_phase_filter *filter;
-    int64_t next_input, next_output;
-    float history[]; /* the tap_count inputs before next_input */
+    atomic_int references;
+    bfly_resampling_filter filter;
+    bfly_resampling_kernel *kernel;
+    int32_t period_outputs, period_inputs, period_rows;
+    int32_t span;
+    int32_t block_rows; /* whose inputs fit in a window */
+    int32_t *offsets;   /* behind the taps: from a period's first input to each row's */
+    _Alignas(ROW_ALIGNMENT) float taps[]; /* [period_rows][span][BFLY_ROW_OUTPUTS] */
 };
 
-/* The modified Bessel function I0, by its power series. */
-static double bessel(double x)
+static size_t row_floats(const bfly_polyphase *self)
 {
-    double sum = 1;
-    double term = 1;
-    for (int k = 1; term > 1e-17 * sum; k++) {
-        term *= x * x / (4.0 * k * k);
-        sum += term;
+    return (size_t)self->span * BFLY_ROW_OUTPUTS;
+}
+
+size_t bfly_polyphase_size(const bfly_polyphase *self)
+{
+    size_t row_size = row_floats(self) * sizeof(float) + sizeof *self->offsets;
+    return bfly_round_up(sizeof *self + (size_t)self->period_rows * row_size, ROW_ALIGNMENT);
+}
+
+/* From the first input of its period to that of an output in it. */
+static int32_t input_offset(const bfly_polyphase *self, int32_t output)
+{
+    return (int32_t)((int64_t)output * self->filter.down / self->filter.up);
+}
+
+static void choose_layout(bfly_polyphase *self)
+{
+    const bfly_resampling_filter *filter = &self->filter;
+    int32_t repeats = filter->up >= LONG_PERIOD
+                          ? 1
+                          : BFLY_ROW_OUTPUTS / bfly_common_divisor(filter->up, BFLY_ROW_OUTPUTS);
+    self->period_outputs = repeats * filter->up;
+    self->period_inputs = repeats * filter->down;
+    self->period_rows = (self->period_outputs + BFLY_ROW_OUTPUTS - 1) / BFLY_ROW_OUTPUTS;
+    int32_t spread = input_offset(self, BFLY_ROW_OUTPUTS - 1) + (filter->up > 1);
+    self->span = (int32_t)bfly_round_up((size_t)filter->tap_count + (size_t)spread, BFLY_SPAN_STEP);
+
+    int32_t spare = WINDOW - self->span;
+    assert(spare >= 0);
+    int32_t periods = spare / self->period_inputs;
+    if (periods >= BFLY_TILE_ROWS)
+        periods -= periods % BFLY_TILE_ROWS;
+    self->block_rows = periods ? periods * self->period_rows
+                               : 1 + spare / (input_offset(self, BFLY_ROW_OUTPUTS) + 1);
+}
+
+static void fill_taps(bfly_polyphase *self)
+{
+    const bfly_resampling_filter *filter = &self->filter;
+    memset(self->taps, 0, bfly_polyphase_size(self) - sizeof *self);
+    self->offsets = (int32_t *)(self->taps + (size_t)self->period_rows * row_floats(self));
+    for (int32_t row = 0; row < self->period_rows; row++)
+        self->offsets[row] = input_offset(self, row * BFLY_ROW_OUTPUTS);
+    for (int32_t output = 0; output < self->period_outputs; output++) {
+        int32_t lane = output % BFLY_ROW_OUTPUTS;
+        ptrdiff_t step = input_offset(self, output) - self->offsets[output / BFLY_ROW_OUTPUTS];
+        float *taps = self->taps + (size_t)(output / BFLY_ROW_OUTPUTS) * row_floats(self) + lane;
+        for (int32_t tap = 0; tap < filter->tap_count; tap++)
+            taps[(step + tap) * BFLY_ROW_OUTPUTS] = (float)bfly_filter_tap(filter, output, tap);
     }
-    return sum;
 }
 
-/* The impulse response at `time`, in samples of the lower rate, apart from its gain. */
-static double response(double time)
+bfly_status bfly_polyphase_create(int32_t kind, int32_t from_rate, int32_t to_rate,
+                                  bfly_resampling_kernel *kernel, bfly_polyphase **created,
+                                  bfly_error *error)
 {
-    double position = time / REACH;
-    if (fabs(position) >= 1)
-        return 0;
-    double angle = M_PI * cutoff * time;
-    return (angle == 0 ? 1 : sin(angle) / angle) *
-           bessel(kaiser_beta * sqrt(1 - position * position));
-}
-
-bfly_status bfly_phase_filter_create(int32_t from_rate, int32_t to_rate, bfly_phase_filter **filter,
-                                     bfly_error *error)
-{
-    int32_t divisor = bfly_common_divisor(from_rate, to_rate);
-    int32_t up = to_rate / divisor;
-    double stretch = fmax(1, (double)from_rate / to_rate); /* inputs per sample of the lower rate */
-    int32_t tap_count = (int32_t)ceil(2 * REACH * stretch / TAP_GROUP) * TAP_GROUP;
-    if (BFLY_MIN(from_rate, to_rate) < BFLY_MIN_LIVE_RATE || tap_count > MAX_TAPS ||
-        (int64_t)up * tap_count > BFLY_MAX_LIVE_TAPS)
-        return BFLY_FAIL(error, BFLY_UNSUPPORTED,
-                         "the live resampler cannot go from %d to %d Hz: it takes rates from %d Hz "
-                         "up, in a simple ratio, and lowers them at most %d times; use hq",
-                         from_rate, to_rate, BFLY_MIN_LIVE_RATE, BFLY_MAX_LIVE_RATIO);
-
-    bfly_phase_filter *made = malloc(sizeof *made + (size_t)up * (size_t)tap_count * sizeof(float));
-    if (!made)
+    bfly_polyphase layout = {.references = 1, .kernel = kernel};
+    BFLY_TRY(bfly_filter_design(kind, from_rate, to_rate, &layout.filter, error));
+    choose_layout(&layout);
+    *created = aligned_alloc(ROW_ALIGNMENT, bfly_polyphase_size(&layout));
+    if (!*created)
         return BFLY_FAIL_MEMORY(error);
-    atomic_init(&made->references, 1);
-    made->up = up;
-    made->down = from_rate / divisor;
-    made->tap_count = tap_count;
-
-    double gain = cutoff / stretch / bessel(kaiser_beta);
-    int32_t centre = tap_count / 2 - 1;
-    float *taps = made->taps;
-    for (int32_t phase = 0; phase < up; phase++)
-        for (int32_t tap = 0; tap < tap_count; tap++)
-            *taps++ = (float)(gain * response((tap - centre - (double)phase / up) / stretch));
-    *filter = made;
+    memcpy(*created, &layout, sizeof layout);
+    fill_taps(*created);
     return BFLY_OK;
 }
 
-void bfly_phase_filter_release(bfly_phase_filter *filter)
+bfly_polyphase *bfly_polyphase_retain(bfly_polyphase *self)
 {
-    if (filter && atomic_fetch_sub(&filter->references, 1) == 1)
-        free(filter);
+    atomic_fetch_add(&self->references, 1);
+    return self;
 }
 
-size_t bfly_phase_filter_size(const bfly_phase_filter *filter)
+void bfly_polyphase_release(bfly_polyphase *self)
 {
-    return sizeof *filter + (size_t)filter->up * (size_t)filter->tap_count * sizeof(float);
+    if (self && atomic_fetch_sub(&self->references, 1) == 1)
+        free(self);
 }
 
-size_t bfly_polyphase_size(const bfly_phase_filter *filter)
+const bfly_resampling_filter *bfly_polyphase_filter(const bfly_polyphase *self)
 {
-    return sizeof(bfly_polyphase) + (size_t)filter->tap_count * sizeof(float);
+    return &self->filter;
 }
 
-/* The first output that lies at or after `input`. */
-static int64_t output_from(const bfly_phase_filter *filter, int64_t input)
+/* ---- Running. Rows are counted from the start of the clip. ---- */
+
+/* The outputs that one call is to write, and the tile that it is filling. */
+typedef struct run {
+    const bfly_polyphase *table;
+    int64_t first, end;
+    float *out;
+    const char *ahead, *ahead_end; /* the next block's samples, which are fetched during this one */
+    size_t ahead_step;
+
+    bfly_resampling_tile tile;
+    /* Rows of which only a part is wanted go through here. */
+    float spare[BFLY_TILE_ROWS][BFLY_ROW_OUTPUTS];
+    struct {
+        float *target;
+        int32_t skipped, count;
+    } parts[BFLY_TILE_ROWS];
+} run;
+
+static int64_t row_of(const bfly_polyphase *self, int64_t output)
 {
-    return input <= 0 ? 0 : (int64_t)(((__int128)input * filter->up - 1) / filter->down + 1);
+    return output / self->period_outputs * self->period_rows +
+           output % self->period_outputs / BFLY_ROW_OUTPUTS;
 }
 
-bfly_polyphase *bfly_polyphase_create(bfly_phase_filter *filter, int64_t first_input)
+static int64_t first_input_of(const bfly_polyphase *self, int64_t row)
 {
-    bfly_polyphase *resampler = calloc(1, bfly_polyphase_size(filter));
-    if (!resampler)
-        return NULL;
-    atomic_fetch_add(&filter->references, 1);
-    resampler->filter = filter;
-    resampler->next_input = first_input;
-    if (first_input > 0)
-        resampler->next_output = output_from(filter, first_input + filter->tap_count / 2 - 1);
-    return resampler;
+    return row / self->period_rows * self->period_inputs + self->offsets[row % self->period_rows] -
+           (self->filter.tap_count / 2 - 1);
 }
 
-void bfly_polyphase_destroy(bfly_polyphase *resampler)
+static const char *sample_at(const bfly_pcm_view *view, int64_t index)
 {
-    if (resampler)
-        bfly_phase_filter_release(resampler->filter);
-    free(resampler);
+    return (const char *)view->bytes + (size_t)(index - view->first) * bfly_pcm_stride(view->pcm);
 }
 
-int64_t bfly_polyphase_next_output(const bfly_polyphase *resampler)
+/* For an input that the view lacks. One that is only unknown has a tap of zero in every output
+ * that is wanted. */
+static float read_outside(const bfly_polyphase *self, const bfly_pcm_view *view, int64_t index)
 {
-    return resampler->next_output;
+    int64_t end = view->first + view->count;
+    if (index < 0)
+        index = -index;
+    else if (view->is_last && index >= end)
+        index = 2 * end - 1 - index;
+    float value = 0;
+    if (self->filter.reflects && index >= view->first && index < end)
+        bfly_pcm_decode(view->pcm, sample_at(view, index), 1, &value, &(bfly_mix_energy){0});
+    return value;
 }
 
-int64_t bfly_polyphase_first_input(const bfly_polyphase *resampler, int64_t output)
+/* Returns the inputs from `start` to `end`, which are in `window` unless they can be read as they
+ * lie. */
+static const float *read_window(const bfly_polyphase *self, const bfly_pcm_view *view,
+                                int64_t start, int64_t end, float *window, bfly_mix_energy *energy)
 {
-    const bfly_phase_filter *filter = resampler->filter;
-    return (int64_t)((__int128)output * filter->down / filter->up) - (filter->tap_count / 2 - 1);
+    if (view->pcm->format == BFLY_F32 && view->pcm->channels == 1 && start >= view->first &&
+        end <= view->first + view->count)
+        return (const float *)view->bytes + (start - view->first);
+    int64_t held_start = BFLY_MIN(BFLY_MAX(start, view->first), end);
+    int64_t held_end = BFLY_MAX(BFLY_MIN(end, view->first + view->count), held_start);
+    for (int64_t index = start; index < held_start; index++)
+        window[index - start] = read_outside(self, view, index);
+    if (held_end > held_start)
+        bfly_pcm_decode(view->pcm, sample_at(view, held_start), held_end - held_start,
+                        window + (held_start - start), energy);
+    for (int64_t index = held_end; index < end; index++)
+        window[index - start] = read_outside(self, view, index);
+    return window;
 }
 
-static quad load(const float *values)
+static void look_ahead(run *self, const bfly_pcm_view *view, int64_t start, int64_t count)
 {
-    quad loaded;
-    memcpy(&loaded, values, sizeof loaded);
-    return loaded;
+    int64_t end = view->first + view->count;
+    start = BFLY_MIN(BFLY_MAX(start, view->first), end);
+    self->ahead = sample_at(view, start);
+    self->ahead_end = sample_at(view, BFLY_MIN(start + count, end));
+    self->ahead_step =
+        (size_t)(self->ahead_end - self->ahead) * BFLY_TILE_ROWS / (size_t)self->table->block_rows;
 }
 
-static float dot(const float *taps, const float *in, int32_t tap_count)
+static void run_kernel(run *self, bfly_resampling_tile *tile)
 {
-    quad even = {0};
-    quad odd = {0};
-    for (int32_t tap = 0; tap < tap_count; tap += TAP_GROUP) {
-        even += load(taps + tap) * load(in + tap);
-        odd += load(taps + tap + 4) * load(in + tap + 4);
+    tile->ahead = self->ahead;
+    self->ahead += BFLY_MIN(self->ahead_step, (size_t)(self->ahead_end - self->ahead));
+    self->table->kernel(tile);
+}
+
+static void compute_tile(run *self)
+{
+    bfly_resampling_tile *tile = &self->tile;
+    for (int32_t row = tile->row_count; row < BFLY_TILE_ROWS; row++) {
+        tile->taps[row] = tile->taps[0];
+        tile->in[row] = tile->in[0];
+        tile->out[row] = self->spare[row];
     }
-    quad sum = even + odd;
-    return (sum[0] + sum[2]) + (sum[1] + sum[3]);
+    run_kernel(self, tile);
+    for (int32_t row = 0; row < tile->row_count; row++)
+        if (tile->out[row] == self->spare[row])
+            memcpy(self->parts[row].target, self->spare[row] + self->parts[row].skipped,
+                   (size_t)self->parts[row].count * sizeof(float));
+    tile->row_count = 0;
 }
 
-/* Any ratio: one dot product for each output from `position` up to `end`. */
-static int64_t filter_each(const bfly_phase_filter *filter, const float *window, int64_t position,
-                           int64_t end, int64_t phase, float *out)
+/* `count` is of the outputs that the row has within its period. */
+static void add_row(run *self, const float *taps, const float *in, int64_t output, int32_t count)
 {
-    int32_t whole_step = filter->down / filter->up;
-    int32_t phase_step = filter->down % filter->up;
-    int64_t produced = 0;
-    while (position < end) {
-        out[produced++] =
-            dot(filter->taps + phase * filter->tap_count, window + position, filter->tap_count);
-        position += whole_step;
-        phase += phase_step;
-        if (phase >= filter->up) {
-            phase -= filter->up;
-            position++;
+    bfly_resampling_tile *tile = &self->tile;
+    int32_t row = tile->row_count++;
+    int64_t start = BFLY_MAX(output, self->first), end = BFLY_MIN(output + count, self->end);
+    tile->taps[row] = taps;
+    tile->in[row] = in;
+    tile->out[row] = self->out + (start - self->first);
+    if (end - start < BFLY_ROW_OUTPUTS) {
+        self->parts[row].target = tile->out[row];
+        self->parts[row].skipped = (int32_t)(start - output);
+        self->parts[row].count = (int32_t)(end - start);
+        tile->out[row] = self->spare[row];
+    }
+    if (tile->row_count == BFLY_TILE_ROWS)
+        compute_tile(self);
+}
+
+/* One row in each period, among the next `rows_left`. */
+static void add_rows(run *self, const float *taps, const float *in, int64_t output, int32_t count,
+                     int64_t rows_left)
+{
+    const int64_t inputs = self->table->period_inputs, outputs = self->table->period_outputs;
+    const int64_t rows = self->table->period_rows, last = BFLY_TILE_ROWS - 1;
+    for (int64_t period = 0; period * rows < rows_left;) {
+        int64_t start = output + period * outputs;
+        bool fills_tile = (period + last) * rows < rows_left && count == BFLY_ROW_OUTPUTS &&
+                          start >= self->first && start + last * outputs + count <= self->end;
+        if (!fills_tile) {
+            add_row(self, taps, in + period++ * inputs, start, count);
+            continue;
+        }
+        bfly_resampling_tile whole;
+        whole.row_count = BFLY_TILE_ROWS;
+        whole.span = self->tile.span;
+        float *out = self->out + (start - self->first);
+        for (int row = 0; row < BFLY_TILE_ROWS; row++, period++) {
+            whole.taps[row] = taps;
+            whole.in[row] = in + period * inputs;
+            whole.out[row] = out + row * outputs;
+        }
+        run_kernel(self, &whole);
+    }
+}
+
+/* Rows [first, end), taking those with the same taps together. `window` starts with the first. */
+static void compute_block(run *self, int64_t first, int64_t end, const float *window)
+{
+    const bfly_polyphase *table = self->table;
+    int32_t place = (int32_t)(first % table->period_rows);
+    int64_t period_output = first / table->period_rows * table->period_outputs;
+    int64_t period_input = -table->offsets[place];
+    for (int64_t lead = first; lead < BFLY_MIN(end, first + table->period_rows); lead++) {
+        int32_t before = place * BFLY_ROW_OUTPUTS;
+        int32_t count = BFLY_MIN(table->period_outputs - before, BFLY_ROW_OUTPUTS);
+        int64_t input = period_input + table->offsets[place], output = period_output + before;
+        add_rows(self, table->taps + (size_t)place * row_floats(table), window + input, output,
+                 count, end - lead);
+        if (++place == table->period_rows) {
+            place = 0;
+            period_input += table->period_inputs;
+            period_output += table->period_outputs;
         }
     }
-    return produced;
+    if (self->tile.row_count > 0)
+        compute_tile(self);
 }
 
-/* Raising the rate by a whole factor, as for 8 kHz calls. Each position has one output of every
- * phase, so vectors run along the positions and need no sum across their lanes. */
-static inline __attribute__((always_inline)) void
-filter_runs(const bfly_phase_filter *filter, const float *window, int64_t count, float *out)
+void bfly_polyphase_run(const bfly_polyphase *self, const bfly_pcm_view *view, int64_t first,
+                        int64_t count, float *out, bfly_mix_energy *energy)
 {
-    for (int64_t start = 0; start < count; start += RUN) {
-        for (int64_t phase = 0; phase < filter->up; phase++) {
-            const float *taps = filter->taps + phase * filter->tap_count;
-            float sums[RUN] = {0};
-            for (const float *in = window + start, *end = in + filter->tap_count; in < end; in++) {
-                float tap = *taps++;
-#pragma GCC unroll 8
-                for (int i = 0; i < RUN; i++)
-                    sums[i] += tap * in[i];
-            }
-            for (int64_t i = 0; i < BFLY_MIN(RUN, count - start); i++)
-                out[(start + i) * filter->up + phase] = sums[i];
-        }
+    if (count <= 0)
+        return;
+    run state;
+    state.table = self;
+    state.first = first;
+    state.end = first + count;
+    state.out = out;
+    state.tile.row_count = 0;
+    state.tile.span = self->span;
+
+    float window[WINDOW];
+    uint64_t mode = bfly_denormals_flush();
+    int64_t end_row = row_of(self, state.end - 1) + 1;
+    for (int64_t row = row_of(self, first); row < end_row; row += self->block_rows) {
+        int64_t block_end = BFLY_MIN(row + self->block_rows, end_row);
+        int64_t start = first_input_of(self, row);
+        int64_t end = first_input_of(self, block_end - 1) + self->span;
+        look_ahead(&state, view, end, end - start);
+        compute_block(&state, row, block_end, read_window(self, view, start, end, window, energy));
     }
-}
-
-/* The same sums in the same order, and so the same bits, in wider vectors. */
-#ifdef __x86_64__
-#define HAS_WIDE_VECTORS __builtin_cpu_supports("avx")
-__attribute__((target("avx")))
-#else
-#define HAS_WIDE_VECTORS 0
-#endif
-static void
-filter_wide_runs(const bfly_phase_filter *filter, const float *window, int64_t count, float *out)
-{
-    filter_runs(filter, window, count, out);
-}
-
-/* Takes up to BLOCK inputs, or that much silence if `in` is NULL. */
-static int64_t add_block(bfly_polyphase *resampler, const float *in, int64_t count, float *out)
-{
-    const bfly_phase_filter *filter = resampler->filter;
-    int32_t tap_count = filter->tap_count;
-    float window[MAX_TAPS + BLOCK + RUN];
-    int64_t given = in ? count : 0;
-    memcpy(window, resampler->history, (size_t)tap_count * sizeof(float));
-    if (in)
-        memcpy(window + tap_count, in, (size_t)count * sizeof(float));
-    memset(window + tap_count + given, 0, (size_t)(count - given + RUN) * sizeof(float));
-
-    int64_t first = resampler->next_output;
-    int64_t position =
-        bfly_polyphase_first_input(resampler, first) - (resampler->next_input - tap_count);
-    int64_t positions = BFLY_MAX(count + 1 - position, 0);
-    int64_t produced = positions * filter->up;
-    if (filter->down > 1)
-        produced = filter_each(filter, window, position, count + 1,
-                               first % filter->up * filter->down % filter->up, out);
-    else if (HAS_WIDE_VECTORS)
-        filter_wide_runs(filter, window + position, positions, out);
-    else
-        filter_runs(filter, window + position, positions, out);
-
-    memcpy(resampler->history, window + count, (size_t)tap_count * sizeof(float));
-    resampler->next_input += count;
-    resampler->next_output += produced;
-    return produced;
-}
-
-int64_t bfly_polyphase_add(bfly_polyphase *resampler, const float *in, int64_t count, float *out)
-{
-    int64_t produced = 0;
-    for (int64_t done = 0; done < count; done += BLOCK)
-        produced += add_block(resampler, in + done, BFLY_MIN(BLOCK, count - done), out + produced);
-    return produced;
-}
-
-int64_t bfly_polyphase_flush(bfly_polyphase *resampler, float *out)
-{
-    _Static_assert(MAX_TAPS / 2 <= BLOCK, "the silence is one block");
-    return add_block(resampler, NULL, resampler->filter->tap_count / 2, out);
+    bfly_denormals_restore(mode);
 }

@@ -1,53 +1,39 @@
-/* The `live` resampler: a Kaiser-windowed sinc, short enough for calls.
- *
- * Output j lies at input position j x from / to, and is a dot product of the inputs around it with
- * one of the filter's phases. It depends on nothing else, so chunking cannot change it, and a
- * stream can be taken up anywhere. */
+/* Resampling by position: an output is a weighted sum of the inputs around it, and depends on
+ * nothing else. So chunking cannot change it, a clip can be cut among threads, and a stream can be
+ * taken up anywhere. */
 #ifndef BFLY_CORE_FRONTEND_POLYPHASE_H
 #define BFLY_CORE_FRONTEND_POLYPHASE_H
 
-#include <stddef.h>
-#include <stdint.h>
+#include "core/cpu/resampling.h"
+#include "core/frontend/pcm.h"
+#include "core/frontend/resampling_filters.h"
 
-#include "core/base/status.h"
-
-/* The taps for one pair of rates. Immutable and reference-counted: any thread may use it. */
-typedef struct bfly_phase_filter bfly_phase_filter;
-
-/* One stream's position and recent inputs. It belongs to one thread at a time. */
+/* A filter's taps, laid out for a kernel. Immutable and reference-counted: any thread may use it.
+ */
 typedef struct bfly_polyphase bfly_polyphase;
 
-/* The greatest. Of two rates, it is how often a second their samples coincide. */
-static inline int32_t bfly_common_divisor(int32_t a, int32_t b)
-{
-    while (b) {
-        int32_t rest = a % b;
-        a = b;
-        b = rest;
-    }
-    return a;
-}
+/* Samples [first, first + count) of a clip. */
+typedef struct bfly_pcm_view {
+    const bfly_pcm *pcm;
+    const void *bytes; /* aligned for their format */
+    int64_t first, count;
+    bool is_last; /* the clip ends with them */
+} bfly_pcm_view;
 
-bfly_status bfly_phase_filter_create(int32_t from_rate, int32_t to_rate, bfly_phase_filter **filter,
-                                     bfly_error *error);
-void bfly_phase_filter_release(bfly_phase_filter *filter);
-size_t bfly_phase_filter_size(const bfly_phase_filter *filter);
+bfly_status bfly_polyphase_create(int32_t kind, int32_t from_rate, int32_t to_rate,
+                                  bfly_resampling_kernel *kernel, bfly_polyphase **created,
+                                  bfly_error *error);
+bfly_polyphase *bfly_polyphase_retain(bfly_polyphase *self);
 
-/* Starts at input `first_input`, with the first output that needs nothing earlier. It keeps a
- * reference to `filter`. NULL if there is no memory. */
-bfly_polyphase *bfly_polyphase_create(bfly_phase_filter *filter, int64_t first_input);
-void bfly_polyphase_destroy(bfly_polyphase *resampler);
-size_t bfly_polyphase_size(const bfly_phase_filter *filter);
+/* Accepts NULL. */
+void bfly_polyphase_release(bfly_polyphase *self);
 
-int64_t bfly_polyphase_next_output(const bfly_polyphase *resampler);
+size_t bfly_polyphase_size(const bfly_polyphase *self);
+const bfly_resampling_filter *bfly_polyphase_filter(const bfly_polyphase *self);
 
-/* The first input that `output` depends on. */
-int64_t bfly_polyphase_first_input(const bfly_polyphase *resampler, int64_t output);
-
-/* Takes `count` inputs, writes the outputs that they complete, and returns how many. */
-int64_t bfly_polyphase_add(bfly_polyphase *resampler, const float *in, int64_t count, float *out);
-
-/* Writes the outputs that lie before the end of the input, as if silence followed. */
-int64_t bfly_polyphase_flush(bfly_polyphase *resampler, float *out);
+/* Writes outputs [first, first + count), whose inputs the view must hold as far as the clip has
+ * them. It adds to `energy` as bfly_pcm_decode() does, with some samples counted twice. */
+void bfly_polyphase_run(const bfly_polyphase *self, const bfly_pcm_view *view, int64_t first,
+                        int64_t count, float *out, bfly_mix_energy *energy);
 
 #endif

@@ -29,3 +29,20 @@ double bfly_window_value(const bfly_settings *settings, int32_t index)
         return 1;
     }
 }
+
+/* The modified Bessel function I0, by its power series. */
+static double bessel(double x)
+{
+    double sum = 1;
+    double term = 1;
+    for (int k = 1; term > 1e-17 * sum; k++) {
+        term *= x * x / (4.0 * k * k);
+        sum += term;
+    }
+    return sum;
+}
+
+double bfly_kaiser(double beta, double position)
+{
+    return bessel(beta * sqrt(fmax(1 - position * position, 0))) / bessel(beta);
+}

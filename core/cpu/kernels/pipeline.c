@@ -3,6 +3,7 @@
  * the transform gives. */
 #include <math.h>
 
+#include "core/cpu/kernels/resample.h"
 #include "core/cpu/kernels/transforms.h"
 
 static void point_at_outputs(const bfly_tile *tile, float *rows[LANES])
@@ -168,4 +169,4 @@ static void run_tasks(const bfly_cpu_program *program, char *scratch, bfly_task 
         run_tile(&tile);
 }
 
-const bfly_kernels BFLY_PER_ISA(bfly_kernels) = {LANES, run_tasks};
+const bfly_kernels BFLY_PER_ISA(bfly_kernels) = {LANES, run_tasks, bfly_resample};

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "core/cpu/cpu.h"
 #include "core/frontend/intake.h"
 
 bfly_pairing bfly_pairing_of(const bfly_train_options *options)
@@ -125,10 +126,10 @@ static bfly_status convert(const bfly_train_clip *clip, const bfly_settings *set
     bfly_intake intake = {0};
     *out = calloc((size_t)bfly_conversion_length(&conversion, count) + 1, sizeof **out);
     bfly_status status = *out ? BFLY_OK : BFLY_FAIL_MEMORY(error);
-    if (status == BFLY_OK && settings->resampler == BFLY_RESAMPLER_LIVE &&
+    if (status == BFLY_OK && settings->resampler != BFLY_RESAMPLER_HQ &&
         bfly_conversion_resamples(&conversion))
-        status =
-            bfly_phase_filter_create(clip->pcm.rate, settings->rate, &conversion.filter, error);
+        status = bfly_polyphase_create(settings->resampler, clip->pcm.rate, settings->rate,
+                                       bfly_cpu_resampling_kernel(NULL), &conversion.filter, error);
     if (status == BFLY_OK)
         status = bfly_intake_open(&intake, &conversion, 0, error);
     if (status == BFLY_OK)
@@ -136,7 +137,7 @@ static bfly_status convert(const bfly_train_clip *clip, const bfly_settings *set
     if (status == BFLY_OK)
         status = bfly_intake_flush(&intake, *out + intake.next_output, error);
     bfly_intake_close(&intake);
-    bfly_phase_filter_release(conversion.filter);
+    bfly_polyphase_release(conversion.filter);
     return status;
 }
 

@@ -2,6 +2,7 @@
 #include <math.h>
 #include <stdlib.h>
 
+#include "core/cpu/cpu.h"
 #include "core/frontend/intake.h"
 #include "tests/unit/runner.h"
 
@@ -9,11 +10,21 @@ static const int32_t rate_pairs[][2] = {{8000, 16000}, {8000, 22050},  {8000, 24
                                         {16000, 8000}, {44100, 16000}, {48000, 16000},
                                         {192000, 8000}};
 
-static bfly_conversion conversion_of(int pair, bool live)
+enum {
+    KIND_COUNT = BFLY_RESAMPLER_TORCHAUDIO + 1
+};
+
+static bfly_status create(int kind, const int32_t rates[2], bfly_polyphase **filter)
+{
+    return bfly_polyphase_create(kind, rates[0], rates[1], bfly_cpu_resampling_kernel(NULL), filter,
+                                 &test_error);
+}
+
+static bfly_conversion conversion_of(int pair, int kind)
 {
     bfly_conversion made = {{BFLY_F32, rate_pairs[pair][0], 1, 0}, rate_pairs[pair][1], NULL};
-    if (live)
-        ASSERT_OK(bfly_phase_filter_create(made.pcm.rate, made.to_rate, &made.filter, &test_error));
+    if (kind != BFLY_RESAMPLER_HQ)
+        ASSERT_OK(create(kind, rate_pairs[pair], &made.filter));
     return made;
 }
 
@@ -35,17 +46,20 @@ static int64_t convert(const bfly_conversion *conversion, const float *in, int64
     }
     ASSERT_OK(status);
     ASSERT_OK(bfly_intake_flush(&intake, out + intake.next_output, &test_error));
-    ck_assert_int_eq(intake.next_output,
-                     (int64_t)ceil((double)count * conversion->to_rate / conversion->pcm.rate));
+    ck_assert_int_eq(intake.next_output, bfly_conversion_length(conversion, count));
+    if (!conversion->filter ||
+        bfly_polyphase_filter(conversion->filter)->kind == BFLY_RESAMPLER_LIVE)
+        ck_assert_int_eq(intake.next_output,
+                         (int64_t)ceil((double)count * conversion->to_rate / conversion->pcm.rate));
     bfly_intake_close(&intake);
     return lag;
 }
 
 START_TEST(chunking_changes_no_bit)
 {
-    bool live = _i % 2;
-    bfly_conversion conversion = conversion_of(_i / 2, live);
-    int64_t count = conversion.pcm.rate + 13;
+    bool live = _i % KIND_COUNT == BFLY_RESAMPLER_LIVE;
+    bfly_conversion conversion = conversion_of(_i / KIND_COUNT, _i % KIND_COUNT);
+    int64_t count = conversion.pcm.rate / (conversion.filter ? 4 : 1) + 13;
     size_t out_size = (size_t)bfly_conversion_length(&conversion, count) * sizeof(float);
     float *in = malloc((size_t)count * sizeof *in);
     float *whole = malloc(out_size);
@@ -62,7 +76,7 @@ START_TEST(chunking_changes_no_bit)
         ck_assert_double_le((double)lag / conversion.to_rate, 0.005);
         ck_assert_uint_le(bfly_conversion_state_size(&conversion), 8192);
     }
-    bfly_phase_filter_release(conversion.filter);
+    bfly_polyphase_release(conversion.filter);
     free(in);
     free(whole);
     free(chunked);
@@ -82,7 +96,7 @@ START_TEST(denormals_are_silence_and_the_mode_is_restored)
         in[i] = test_noise(&seed) * FLT_MIN / 2;
     bfly_conversion conversion = conversion_of(0, _i);
     convert(&conversion, in, COUNT, 500, out);
-    bfly_phase_filter_release(conversion.filter);
+    bfly_polyphase_release(conversion.filter);
 
     int heard = 0;
     for (int i = 0; i < 2 * COUNT; i++)
@@ -125,7 +139,7 @@ static void measure_tone(const bfly_conversion *conversion, double hertz, double
 
 START_TEST(the_live_filter_is_flat_and_its_images_are_80_db_down)
 {
-    bfly_conversion conversion = conversion_of(_i, true);
+    bfly_conversion conversion = conversion_of(_i, BFLY_RESAMPLER_LIVE);
     double nyquist = BFLY_MIN(conversion.pcm.rate, conversion.to_rate) / 2.0;
     for (int percent = 5; percent * nyquist < 50 * conversion.pcm.rate;
          percent += percent < 120 ? 2 : 37) {
@@ -136,24 +150,30 @@ START_TEST(the_live_filter_is_flat_and_its_images_are_80_db_down)
             ck_assert_double_lt(fabs(20 * log10(gain)), 0.1);
         ck_assert_msg(rest < 1e-4, "%g at %d%% of the Nyquist rate", rest, percent);
     }
-    bfly_phase_filter_release(conversion.filter);
+    bfly_polyphase_release(conversion.filter);
 }
 END_TEST
 
-START_TEST(the_live_filter_refuses_what_it_cannot_do)
+START_TEST(a_filter_refuses_what_it_cannot_do)
 {
-    static const int32_t pairs[][2] = {{4000, 16000}, {384000, 8000}, {8001, 16000}};
-    bfly_phase_filter *filter = NULL;
-    ASSERT_FAILS(bfly_phase_filter_create(pairs[_i][0], pairs[_i][1], &filter, &test_error),
-                 BFLY_UNSUPPORTED, "use hq");
+    static const struct {
+        int kind;
+        int32_t rates[2];
+    } cases[] = {
+        {BFLY_RESAMPLER_LIVE, {4000, 16000}},    {BFLY_RESAMPLER_LIVE, {384000, 8000}},
+        {BFLY_RESAMPLER_LIVE, {8001, 16000}},    {BFLY_RESAMPLER_FFMPEG, {44101, 16000}},
+        {BFLY_RESAMPLER_FFMPEG, {384000, 7000}}, {BFLY_RESAMPLER_TORCHAUDIO, {384000, 1}},
+    };
+    bfly_polyphase *filter = NULL;
+    ASSERT_FAILS(create(cases[_i].kind, cases[_i].rates, &filter), BFLY_UNSUPPORTED, "use hq");
 }
 END_TEST
 
 TEST_SUITE(resampling)
 {
-    tcase_add_loop_test(tests, denormals_are_silence_and_the_mode_is_restored, 0, 2);
-    tcase_add_loop_test(tests, chunking_changes_no_bit, 0, 2 * BFLY_COUNT(rate_pairs));
+    tcase_add_loop_test(tests, denormals_are_silence_and_the_mode_is_restored, 0, KIND_COUNT);
+    tcase_add_loop_test(tests, chunking_changes_no_bit, 0, KIND_COUNT * BFLY_COUNT(rate_pairs));
     tcase_add_loop_test(tests, the_live_filter_is_flat_and_its_images_are_80_db_down, 0,
                         BFLY_COUNT(rate_pairs));
-    tcase_add_loop_test(tests, the_live_filter_refuses_what_it_cannot_do, 0, 3);
+    tcase_add_loop_test(tests, a_filter_refuses_what_it_cannot_do, 0, 6);
 }

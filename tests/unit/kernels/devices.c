@@ -57,6 +57,7 @@ static bfly_status open_portable(const char *name, const bfly_row_transforms *ro
 {
     static bfly_kernels kernels = {.run = run_fenced};
     kernels.lanes = bfly_kernels_portable.lanes;
+    kernels.resample = bfly_kernels_portable.resample;
     return bfly_cpu_open_kernels(name, &kernels, rows, device, error);
 }
 

@@ -53,6 +53,7 @@ subdir('daemon')
 subdir('client')
 subdir('systemd')
 subdir('docs/man')
+install_data('share/alerts.yml', install_dir: get_option('datadir') / 'bfly')
 if get_option('tests')
   subdir('tests')
   if get_option('b_sanitize') == 'none' # under one, nothing runs them

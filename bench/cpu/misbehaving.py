@@ -37,7 +37,7 @@ def prime_sizes(_bench: Bench, address: str) -> Steps:
     primes = large_primes()
 
     def ask(link: socket.socket) -> None:
-        features = {1: 2, 3: f"n-fft={next(primes)}"}
+        features: wire.Fields = {1: 2, 3: f"n-fft={next(primes)}"}
         link.sendall(wire.request(wire.DESCRIBE, {1: features, 2: RATE}))
 
     with contextlib.ExitStack() as links, selectors.DefaultSelector() as answered:

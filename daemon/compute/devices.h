@@ -8,7 +8,6 @@
 #include "daemon/compute/pool.h"
 
 enum {
-    DEVICE_CPU = 0, /* the one that is always there; the others are GPUs */
     MAX_DEVICES = METRICS_MAX_DEVICES,
 };
 

@@ -1,5 +1,7 @@
 #include "daemon/compute/run_queue.h"
 
+#include "core/fftw/rows.h"
+
 enum {
     MEDIUM_BATCHES = 32,  /* work of more batches than this is large */
     THIN_SLICES = 4,      /* to a batch */
@@ -30,7 +32,12 @@ static int64_t in_vectors(int64_t frames, int64_t most)
 static int64_t frame_limit(const run_queue *queue, const bfly_extractor *extractor)
 {
     int64_t most = queue->max_batch_frames;
-    return in_vectors(most * BFLY_USUAL_N_FFT / extractor->plan->settings.n_fft, most);
+    int32_t n_fft = extractor->plan->settings.n_fft;
+    int64_t frames = most * BFLY_USUAL_N_FFT / n_fft;
+    if (queue->device != DEVICE_CPU || !bfly_fftw_takes(n_fft))
+        return in_vectors(frames, most);
+    /* FFTW takes one frame at a time, so a vector of them would gain nothing. */
+    return BFLY_MIN(BFLY_MAX((int64_t)((double)frames / bfly_fftw_slowdown(n_fft)), 1), most);
 }
 
 static int64_t remaining_cost(const work *item)

@@ -14,6 +14,7 @@
 #include "daemon/base/mailbox.h"
 
 enum {
+    DEVICE_CPU = 0, /* the one that is always there; the others are GPUs */
     /* Waking a worker, and the loop after it, takes longer than this many usual frames. */
     WORK_BRIEF_COST = 16,
 };

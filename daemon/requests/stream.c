@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "core/fftw/rows.h"
 #include "daemon/requests/features.h"
 #include "daemon/service/overload.h"
 
@@ -186,8 +187,8 @@ static bool is_steady(const bfly_settings *settings, const bfly_conversion *conv
 {
     int64_t backlog_frames =
         (bfly_feed_backlog(settings, conversion) + settings->pad) / settings->hop;
-    return settings->n_fft <= BFLY_USUAL_N_FFT && backlog_frames <= WORK_BRIEF_COST &&
-           !bfly_settings_clip_length(settings) &&
+    return settings->n_fft * bfly_fftw_slowdown(settings->n_fft) <= BFLY_USUAL_N_FFT &&
+           backlog_frames <= WORK_BRIEF_COST && !bfly_settings_clip_length(settings) &&
            (conversion->filter || !bfly_conversion_resamples(conversion));
 }
 

@@ -7,9 +7,9 @@ enum {
     HOLD_MS = 2000
 };
 
-static const double low_mark = 0.9;       /* of max_load, for an overload to end */
-static const double most_excess = 0.25;   /* of max_load */
-static const double slight_share = 0.015; /* of the calls, with which a tenant is never refused */
+static const double low_mark = 0.9;      /* of max_load, for an overload to end */
+static const double most_excess = 0.25;  /* of max_load */
+static const double slight_share = 0.05; /* of the calls, with which a tenant is never refused */
 
 /* Chunks that wait so long show that others have the CPUs, and that less time is to be had. */
 static const double full_wait_ns = 10e6;

@@ -46,7 +46,7 @@ def refused_of(chunks):
 
 
 def test_a_crowd_that_was_opened_before_any_pushed_is_cut_down_to_size(start_daemon):
-    daemon = start_daemon(metrics=True)
+    daemon = start_daemon(metrics=True, max_load=None)
     client = daemon.connect()
     open_all(client, CROWD, COSTLY)
     assert page(daemon, "/readyz") == (200, "ok\n")
@@ -106,7 +106,8 @@ def test_a_reload_turns_the_limit_off(start_daemon):
     assert client.report().ready
 
 
-def test_a_stream_of_one_chunk_is_no_call(client):
+def test_a_stream_of_one_chunk_is_no_call(start_daemon):
+    client = start_daemon(max_load=None).connect()
     open_all(client, CROWD, COSTLY)
     assert not refused_of(push_all(client, CROWD, close=True))
 
@@ -114,7 +115,7 @@ def test_a_stream_of_one_chunk_is_no_call(client):
 @pytest.mark.parametrize("chunk_size", [0, 16, 1600, 160_000], ids="chunks-of-{}".format)
 def test_work_that_can_wait_is_no_load(start_daemon, chunk_size):
     """It keeps the only worker, or a loop, as busy as it can. A size of 0 stands for clips."""
-    daemon = start_daemon(metrics=True, workers=1)
+    daemon = start_daemon(metrics=True, workers=1, max_load=None)
     client = daemon.connect()
     wanted, samples = features("kaldi", settings="hop=8 n-mels=4"), noise_clip(chunk_size or 32000)
     client.open_stream(0, wanted).ok()
@@ -138,7 +139,7 @@ def neighbours(start_daemon, home, monkeypatch):
     """A daemon with one loop and one worker, and the key of a second tenant."""
     monkeypatch.setattr(Daemon, "loops", 1)
     key = write_key(home / "neighbour.key")
-    return start_daemon(tcp=True, key=key, workers=1), key
+    return start_daemon(tcp=True, key=key, workers=1, max_load=None), key
 
 
 def test_a_tenant_with_few_calls_may_add_one_while_its_neighbour_may_not(neighbours):

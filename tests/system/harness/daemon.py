@@ -61,9 +61,9 @@ class Daemon:
     """Runs bflyd with its socket, state and configuration in `folder`.
 
     Keyword `options` become flags (max_streams=2; a list repeats the flag; None leaves it out).
-    There are two workers, `loops` loops, no GPU, a Unix socket, a state directory and jobs that
-    other tests cannot starve, unless they or `config`, the text of a configuration file, say
-    otherwise.
+    There are two workers, `loops` loops, no GPU, a Unix socket, a state directory, and jobs and
+    streams that other tests' load cannot starve or have refused, unless they or `config`, the text
+    of a configuration file, say otherwise.
     `tcp` and `metrics` add listeners on free loopback ports.
     `wrapper` is a command to start bflyd through, and `popen` goes to subprocess.Popen.
     `program` is the bflyd of another version.
@@ -87,12 +87,14 @@ class Daemon:
         self.socket_path = folder / "bfly.sock"
         self.address = f"unix:{self.socket_path}"
         self.config_path = folder / "bflyd.conf"
+        is_ours = program.resolve() == BFLYD.resolve()
         defaults: dict[str, object] = {
             "listen": [self.address] + ["tcp:127.0.0.1:0"] * tcp,
             "metrics_listen": "tcp:127.0.0.1:0" if metrics else None,
             "state_dir": folder / "state",
             "workers": 2,
-            "loops": self.loops if program.resolve() == BFLYD.resolve() else None,
+            "loops": self.loops if is_ours else None,
+            "max_load": 0 if is_ours else None,
             "job_priority": "normal",
             "gpus": "on" if Client.device == "cuda" else "off",
         }

@@ -6,6 +6,7 @@ import urllib.request
 import numpy as np
 import pytest
 from harness.checkpoints import assert_serves, checkpoint
+from harness.jobs import eventually
 from harness.keys import write_key
 from harness.limits import assert_refused
 from harness.planner import Planner
@@ -99,7 +100,8 @@ def test_a_plan_that_two_want_takes_the_earlier_turn(daemon, planner, keys):
     queue(daemon, keys[0], 11, 13, 17, 19)
     neighbour = daemon.connect(key=keys[1])
     asked = describe(neighbour, sized(19))
-    daemon.wait_for_report(lambda report: report.requests_in_flight == 6)
+    admin = daemon.connect()
+    eventually(lambda: b"bfly_plan_cache_hits_total 1\n" in admin.call(status={}).ok().payload)
     assert [planner.hold_next().size for _ in range(3)] == [11, 19, 13]
     neighbour.receive(asked).ok()
 

@@ -13,8 +13,11 @@ enum {
     LEAST_ASIDE = 72 * BFLY_KIB, /* room for a status request, or for an encrypted record */
     MOST_ASIDE = 16 * BFLY_MIB,
     LAST_SHARE = 64,
+    FREELY_PINNED_SHARE = 64,
 
     PUSH_SHARE = 8, /* of an account's half */
+
+    NEIGHBOURS_SHARE = 8, /* of what other tenants leave of the cache's half */
 
     /* Of a tenant's room */
     LIGHT_SHARE = 16,
@@ -124,6 +127,21 @@ bool memory_has_room(const memory_claim *claim)
         return fits_aside(claim, account->budget->aside[claim->pool]);
     return fits_account(claim) && fits_shared_pool(claim, account->budget->used) &&
            (!account->tenant || fits_tenant(claim, account->tenant->held[TENANT_MEMORY]));
+}
+
+bool memory_may_pin(const memory_account *cache, const tenant *owner, uint64_t pinned,
+                    uint64_t size)
+{
+    const memory_budget *budget = cache->budget;
+    if (pinned < budget->limit / FREELY_PINNED_SHARE)
+        return true;
+    pinned += size;
+    uint64_t most = memory_account_limit(cache);
+    uint64_t left = less(most - most / PUSH_SHARE, less(cache->used, pinned));
+    uint64_t used = less(shared_part(budget, budget->used), pinned);
+    return pinned <= left - left / NEIGHBOURS_SHARE &&
+           owner->held[TENANT_MEMORY] + pinned <=
+               tenant_room(owner, TENANT_MEMORY, shared_size(cache), used);
 }
 
 /* ---- Reserving and releasing ---- */

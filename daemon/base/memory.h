@@ -67,6 +67,12 @@ bool memory_reserve(const memory_claim *claim);
 /* Whether memory_reserve() would succeed now. */
 bool memory_has_room(const memory_claim *claim);
 
+/* Whether a tenant that keeps `pinned` bytes of the cache in use may add `size`, which the cache
+ * has reserved already. They must leave others a part of the cache, and fit in the tenant's room
+ * beside what it holds. One that pins little always may, so that its light requests go on. */
+bool memory_may_pin(const memory_account *cache, const tenant *owner, uint64_t pinned,
+                    uint64_t size);
+
 /* Reserves it even if there is no room. */
 void memory_force(const memory_claim *claim);
 

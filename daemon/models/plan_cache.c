@@ -1,5 +1,6 @@
 #include "daemon/models/plan_cache.h"
 
+#include <inttypes.h>
 #include <search.h>
 #include <stdlib.h>
 #include <string.h>
@@ -20,6 +21,7 @@ typedef struct plan_user {
     size_t count; /* of its plans, idle or not */
     list idle;    /* its uses of idle plans, least recent first */
     uint64_t idle_size;
+    uint64_t busy_size; /* bytes of its other plans, without their models */
 } plan_user;
 
 typedef struct plan_use {
@@ -62,12 +64,20 @@ static uint64_t idle_size_of(const cached_plan *entry)
     return entry->memory.size + (entry->key.model ? entry->key.model->memory.size : 0);
 }
 
-static plan_user *find_or_add_user(plan_cache *cache, uint64_t tenant_id)
+static plan_user *find_user(plan_cache *cache, uint64_t tenant_id)
 {
     LIST_EACH (link, &cache->users)
         if (CONTAINER_OF(link, plan_user, link)->tenant_id == tenant_id)
             return CONTAINER_OF(link, plan_user, link);
-    plan_user *user = malloc(sizeof *user);
+    return NULL;
+}
+
+static plan_user *find_or_add_user(plan_cache *cache, uint64_t tenant_id)
+{
+    plan_user *user = find_user(cache, tenant_id);
+    if (user)
+        return user;
+    user = malloc(sizeof *user);
     if (!user)
         return NULL;
     *user = (plan_user){.tenant_id = tenant_id};
@@ -92,6 +102,7 @@ static bfly_status add_use(cached_plan *entry, uint64_t tenant_id, bfly_error *e
     *use = (plan_use){.user = user, .entry = entry};
     list_append(&entry->uses, &use->link);
     user->count++;
+    user->busy_size += entry->memory.size;
     return BFLY_OK;
 }
 
@@ -115,11 +126,13 @@ static void set_idle(cached_plan *entry, bool is_idle)
     plan_cache *cache = entry->cache;
     uint64_t change = is_idle ? idle_size_of(entry) : -idle_size_of(entry);
     cache->idle_size += change;
+    entry->is_admitted = false;
     list_remove(&entry->link);
     list_append(is_idle ? &cache->idle : &cache->busy, &entry->link);
     LIST_EACH (link, &entry->uses) {
         plan_use *use = CONTAINER_OF(link, plan_use, link);
         use->user->idle_size += change;
+        use->user->busy_size += is_idle ? -entry->memory.size : entry->memory.size;
         list_remove(&use->idle_link);
         if (is_idle)
             list_append(&use->user->idle, &use->idle_link);
@@ -302,6 +315,8 @@ static void reserve_memory(cached_plan *entry)
         }
     }
     entry->memory = memory;
+    LIST_EACH (link, &entry->uses)
+        CONTAINER_OF(link, plan_use, link)->user->busy_size += memory.size;
 }
 
 static void report_gpu_error(const cached_plan *entry)
@@ -420,6 +435,27 @@ bfly_status plan_acquire(plan_cache *cache, const plan_key *key, cached_plan **a
 {
     return plan_acquire_for(cache, key, (compile_asker){COMPILE_ADMIN, COMPILE_FOR_STREAMS},
                             acquired, error);
+}
+
+bfly_status plan_admit(cached_plan *entry, tenant *owner, bfly_error *error)
+{
+    if (entry->error.status != BFLY_OK) {
+        *error = entry->error;
+        return error->status == BFLY_OVERLOADED ? tenant_refuse(owner, TENANT_MEMORY, error)
+                                                : error->status;
+    }
+    uint64_t size = entry->memory.size;
+    uint64_t others = find_user(entry->cache, owner->id)->busy_size - size;
+    if (entry->is_admitted || memory_may_pin(&entry->cache->account, owner, others, size)) {
+        entry->is_admitted = true;
+        return BFLY_OK;
+    }
+    bfly_error_set(error, BFLY_OVERLOADED,
+                   "this tenant's streams and requests use %" PRIu64 " bytes of plans, and its "
+                   "share of memory has no room for one of %" PRIu64
+                   "; use fewer different settings and models at once",
+                   others, size);
+    return tenant_refuse(owner, TENANT_MEMORY, error);
 }
 
 cached_plan *plan_retain(cached_plan *entry)

@@ -37,7 +37,8 @@ typedef struct cached_plan {
 
     struct plan_cache *cache;
     int references;
-    list link; /* in the cache's `busy` or `idle` */
+    bool is_admitted; /* by plan_admit(), since it was last idle */
+    list link;        /* in the cache's `busy` or `idle` */
     memory_claim memory;
     list uses;         /* one for each tenant that it is kept for */
     compile_task task; /* compiling, and in the end destroying */
@@ -79,6 +80,11 @@ bfly_status plan_acquire_for(plan_cache *cache, const plan_key *key, compile_ask
 /* The same for a stream that follows a swap, which is the admin's work. */
 bfly_status plan_acquire(plan_cache *cache, const plan_key *key, cached_plan **acquired,
                          bfly_error *error);
+
+/* Whether a plan that the tenant has acquired, and that is no longer compiling, may be put to use.
+ * One in use cannot be evicted, so each tenant may keep only its share of them so. */
+bfly_status plan_admit(cached_plan *entry, tenant *owner, bfly_error *error);
+
 cached_plan *plan_retain(cached_plan *entry);
 
 /* Accepts NULL. */

@@ -102,6 +102,10 @@ bfly_status features_admit(request *self, const bfly_v1_Features *features,
     if (status == BFLY_OK && self->plan->compiling) {
         list_append(&self->plan->waiters, &request_wait(self)->link);
         status = ADMIT_LATER;
+    } else if (status == BFLY_OK &&
+               (status = plan_admit(self->plan, self->session->tenant, error)) != BFLY_OK) {
+        plan_release(self->plan); /* now, since the client may never read its refusal */
+        self->plan = NULL;
     }
     service_unlock(self->service);
     return status == BFLY_OK ? plan_check(self->plan, self->route, error) : status;

@@ -83,6 +83,29 @@ def test_one_tenant_leaves_memory_for_another_and_for_its_own_calls(start_daemon
     assert admin.report().memory_peak <= 16 * MIB
 
 
+@pytest.mark.parametrize("has_streams", [False, True])
+def test_the_plans_that_one_tenant_uses_leave_room_for_another(start_daemon, home, has_streams):
+    hog, other = (write_key(home / f"{name}.key", name=name) for name in ("hog", "other"))
+    daemon = start_daemon(tcp=True, key=[hog, other], memory_limit="16MiB", request_timeout="600s")
+    if has_streams:
+        take_share(daemon, hog)
+
+    def spectrum(n_fft, hop):
+        return features("", [pb.OUTPUT_SPECTRUM], settings=f"n-fft={n_fft} hop={hop}")
+
+    def stall_a_clip(wanted):
+        """The describe's answer tells whether the clip behind it has been given its plan."""
+        client = daemon.connect(key=hog)
+        clip = encode(bytes(4), id=2, compute=compute_body(noise_clip(1), wanted))
+        client.write(encode(id=1, describe={"features": wanted, "rate": 16000}) + clip[:-1])
+        return client.receive(1).status == pb.STATUS_OK
+
+    for n_fft in (32768, 8192):
+        assert not all(stall_a_clip(spectrum(n_fft, 1000 + index)) for index in range(40))
+    daemon.connect(key=other).compute(noise_clip(16384), spectrum(16384, 500)).ok()
+    daemon.log.wait("refused key:hog: this tenant's streams and requests use")
+
+
 def test_a_tenant_is_held_to_its_limit(start_daemon, home):
     key = write_key(home / "acme.key", name="acme")
     daemon = start_daemon(tcp=True, key=[key], tenant_limit="key:acme memory=4MiB")

@@ -1,11 +1,15 @@
 #include "daemon/models/compiler.h"
 
+#include <errno.h>
 #include <sched.h>
 #include <stdlib.h>
 #include <sys/resource.h>
+#include <time.h>
 
 enum {
-    LOW_NICENESS = 10 /* a tenth of a core that something else wants too */
+    LOW_NICENESS = 10, /* a tenth of a core that something else wants too */
+    WATCH_NS = 250000000,
+    STARVED_SHARE = 20, /* of a core */
 };
 
 /* ---- Running ---- */
@@ -14,23 +18,52 @@ enum {
 static void run_lowered(void *argument)
 {
     const compile_thread *self = argument;
+    setpriority(PRIO_PROCESS, 0, getpriority(PRIO_PROCESS, 0) + LOW_NICENESS);
     if (self->priority == PRIORITY_IDLE)
         sched_setscheduler(0, SCHED_IDLE, &(struct sched_param){0});
-    else
-        setpriority(PRIO_PROCESS, 0, getpriority(PRIO_PROCESS, 0) + LOW_NICENESS);
     self->task->run(self->task);
 }
 
-/* A thread cannot raise its priority again, so each lowered task gets a new one. */
+static const int64_t second_ns = 1000000000;
+
+/* 0 if the clock's thread has ended. */
+static int64_t read_ns(clockid_t clock)
+{
+    struct timespec now = {0};
+    clock_gettime(clock, &now);
+    return now.tv_sec * second_ns + now.tv_nsec;
+}
+
+/* Joins an idle thread. While every core is busy it gets next to no time, and holds up its lane, so
+ * then it is raised to the low priority. That takes an RLIMIT_NICE that allows as much. */
+static void watch_idle(uv_thread_t idle)
+{
+    clockid_t clock = 0;
+    bool has_clock = pthread_getcpuclockid(idle, &clock) == 0;
+    for (int64_t spent_ns = 0;;) {
+        int64_t end_ns = read_ns(CLOCK_REALTIME) + WATCH_NS;
+        struct timespec end = {end_ns / second_ns, end_ns % second_ns};
+        if (pthread_timedjoin_np(idle, NULL, &end) != ETIMEDOUT)
+            return;
+        int64_t before_ns = spent_ns;
+        spent_ns = has_clock ? read_ns(clock) : 0;
+        if (spent_ns && spent_ns - before_ns < WATCH_NS / STARVED_SHARE)
+            pthread_setschedparam(idle, SCHED_OTHER, &(struct sched_param){0});
+    }
+}
+
+/* A thread cannot have its usual priority again, so each lowered task gets a new one. */
 static void run_task(compile_thread *self)
 {
     compile_task *task = self->task;
     uint64_t begun_ns = uv_hrtime();
     uv_thread_t lowered;
-    if (self->priority != PRIORITY_USUAL && uv_thread_create(&lowered, run_lowered, self) == 0)
-        uv_thread_join(&lowered);
-    else
+    if (self->priority == PRIORITY_USUAL || uv_thread_create(&lowered, run_lowered, self) != 0)
         task->run(task);
+    else if (self->priority == PRIORITY_IDLE)
+        watch_idle(lowered);
+    else
+        uv_thread_join(&lowered);
     if (task->finish)
         task->finish(task);
     task->run_ns = uv_hrtime() - begun_ns;
@@ -47,9 +80,8 @@ static void run_thread(void *argument)
     }
 }
 
-/* Only an idle thread gives up its core the moment that a loop wants it. But it gets next to no
- * time while every core is busy, and may hold the FFTW lane meanwhile. So that is kept for when
- * calls are live, which is also when bulk work leaves a core free. */
+/* Only an idle thread gives up its core the moment that a loop wants it. But it may be starved, so
+ * that is kept for when calls are live, which is also when bulk work leaves a core free. */
 static compile_priority priority_of(const compiler *self, const compile_task *task,
                                     const compile_queue *queue)
 {

@@ -1,6 +1,8 @@
 """Compiling takes turns and can be cancelled, and tenants share the cache of plans."""
 
+import contextlib
 import os
+import subprocess
 import urllib.request
 
 import numpy as np
@@ -119,13 +121,31 @@ def test_long_compilations_give_way_to_other_threads(daemon, client, planner):
     assert compile_size(521) == (521, os.SCHED_OTHER, min(usual + 10, 19))
     assert compile_size(11) == (11, os.SCHED_OTHER, usual)
 
+
+def test_a_compilation_beside_calls_is_idle_until_it_is_starved(daemon, client, planner):
     # A call is live only for a moment after each chunk, which a busy machine may miss.
     client.open_stream(1, features("kaldi")).ok()
     for hop in range(1, 50):
         client.push(1, CLIP[:320]).ok()
-        if compile_size(f"521 hop={hop}").policy == os.SCHED_IDLE:
-            return
-    pytest.fail("nothing was compiled at idle priority beside a call")
+        asked = describe(client, sized(f"521 hop={hop}"))
+        if planner.hold_next().policy == os.SCHED_IDLE:
+            break
+        planner.let_go()
+        client.receive(asked).ok()
+    else:
+        pytest.fail("nothing was compiled at idle priority beside a call")
+
+    def has_idle_thread():
+        for thread in os.listdir(f"/proc/{daemon.process.pid}/task"):
+            with contextlib.suppress(ProcessLookupError):
+                if os.sched_getscheduler(int(thread)) == os.SCHED_IDLE:
+                    return True
+        return False
+
+    # One that is held gets no time, like one that finds no core. Not every user may raise it.
+    raising = ["nice", "-n", "10", "chrt", "--idle", "0", "chrt", "--other", "0", "true"]
+    if subprocess.run(raising, capture_output=True, check=False).returncode == 0:
+        eventually(lambda: not has_idle_thread())
 
 
 def test_plans_that_nobody_waits_for_are_not_compiled(daemon, planner):

@@ -1,5 +1,6 @@
 """More live calls than the daemon has time for, and tenants' shares of that time."""
 
+import json
 import signal
 import urllib.error
 import urllib.request
@@ -196,3 +197,11 @@ def test_many_connections_get_no_more_of_a_loop_than_one(neighbours):
     for client in greedy:
         for _ in range(30):
             client.receive().ok()
+
+
+def test_bfly_load_hangs_up_the_calls_that_are_refused(start_daemon, bfly):
+    daemon = start_daemon(max_load=50)
+    words = ("load", "--streams", 128, "--per-push", 128, "--hop", 1, "--n-mels", 4, "--json")
+    result = json.loads(bfly(*words, "--duration", 0.1, "--connect", daemon.address).stdout)
+    assert result["refused"] == {"overloaded": result["streams_refused"]}
+    assert result["sent"] == result["ok"] + result["streams_refused"] + result["unanswered"]

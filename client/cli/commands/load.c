@@ -44,9 +44,10 @@ static json_t *outcome_json(const load_plan *plan, const load_outcome *outcome)
                   milliseconds(latency, 0.99), "p99.9", milliseconds(latency, 0.999), "max",
                   milliseconds(latency, 1), "early_p50", milliseconds(&outcome->early, 0.5),
                   "late_p50", milliseconds(&outcome->late, 0.5));
-    return json_pack("{sf sI sI so sI sI sf sf sf so sb}", "seconds", outcome->seconds, "sent",
+    return json_pack("{sf sI sI so sI sI sI sf sf sf so sb}", "seconds", outcome->seconds, "sent",
                      (json_int_t)outcome->sent, "ok", (json_int_t)outcome->answered[BFLY_OK],
-                     "refused", refused, "unsent", (json_int_t)outcome->unsent, "unanswered",
+                     "refused", refused, "streams_refused", (json_int_t)outcome->turned_away,
+                     "unsent", (json_int_t)outcome->unsent, "unanswered",
                      (json_int_t)outcome->unanswered, "per_second",
                      (double)outcome->answered[BFLY_OK] / outcome->seconds, "frames_per_second",
                      (double)outcome->frames / outcome->seconds, "times_real_time",
@@ -64,6 +65,10 @@ static void print_outcome(const load_plan *plan, const load_outcome *outcome)
         if (outcome->answered[status])
             printf("refused     %" PRIu64 " %s\n", outcome->answered[status],
                    bfly_status_word(status));
+    if (outcome->turned_away)
+        printf("streams     %" PRIu64
+               " of %zu were refused at their first chunk, and sent no more\n",
+               outcome->turned_away, plan->stream_count);
     printf("throughput  %.0f %s/s, %.0f frames/s, %.1f times real time\n",
            (double)outcome->answered[BFLY_OK] / outcome->seconds, unit,
            (double)outcome->frames / outcome->seconds, times_real_time(plan, outcome));

@@ -32,6 +32,13 @@ typedef struct sender {
     size_t turn;
 } sender;
 
+/* Of a stream, as its chunk's context. */
+typedef enum call_state {
+    CALL_OPEN,
+    CALL_UNDER_WAY,
+    CALL_TURNED_AWAY, /* its first chunk was refused as overloaded, so it is to hang up */
+} call_state;
+
 typedef struct connection_state {
     size_t owed; /* messages */
     uint32_t reconnections;
@@ -44,6 +51,7 @@ typedef struct generator {
     void *samples;
     size_t size;
     bfly_chunk *chunks; /* one for each stream */
+    call_state *calls;  /* the same */
     sender *senders;
     size_t sender_count;
     int watcher;
@@ -113,7 +121,9 @@ static bool awaits_restart(const bfly_client *client, bfly_status status, int64_
 static bfly_status open_streams(const generator *load, const sender *from, bfly_error *error)
 {
     for (bfly_chunk *chunk = from->chunks; chunk < from->chunks + from->chunk_count; chunk++) {
-        *chunk = (bfly_chunk){.samples = load->samples, .size = load->size};
+        call_state *state = &load->calls[chunk - load->chunks];
+        *state = CALL_OPEN;
+        *chunk = (bfly_chunk){.samples = load->samples, .size = load->size, .context = state};
         int64_t since = now_ns();
         bfly_status status = BFLY_OK;
         do
@@ -159,9 +169,10 @@ static bfly_status prepare(generator *load, bfly_error *error)
     load->size = plan->sample_count * wire_format_size(plan->request.format);
     load->samples = malloc(load->size);
     load->chunks = calloc(plan->stream_count + 1, sizeof *load->chunks);
+    load->calls = calloc(plan->stream_count + 1, sizeof *load->calls);
     load->senders = calloc(load->sender_count, sizeof *load->senders);
     load->connections = calloc(plan->client_count, sizeof *load->connections);
-    if (!load->samples || !load->chunks || !load->senders || !load->connections)
+    if (!load->samples || !load->chunks || !load->calls || !load->senders || !load->connections)
         return BFLY_FAIL_MEMORY(error);
     make_noise(load->samples, plan->sample_count, plan->request.format);
 
@@ -189,6 +200,17 @@ static void count_reply(generator *load, const bfly_reply *reply)
     uint64_t good = 0;
     for (size_t i = 0; i < reply->chunk_count; i++) {
         const bfly_frames *frames = bfly_reply_frames(reply, i);
+        call_state *state = frames->context;
+        if (*state == CALL_TURNED_AWAY) { /* It was sent before that was known. */
+            outcome->sent--;
+            continue;
+        }
+        if (*state == CALL_OPEN && frames->status == BFLY_OVERLOADED) {
+            *state = CALL_TURNED_AWAY;
+            outcome->turned_away++;
+        } else if (frames->status == BFLY_OK) {
+            *state = CALL_UNDER_WAY;
+        }
         good += count_answer(outcome, frames->status, frames->message);
         outcome->frames += frames->count;
     }
@@ -291,12 +313,26 @@ static bfly_status reopen_streams(generator *load, bfly_error *error)
     return BFLY_OK;
 }
 
+static void hang_up_refused(sender *from)
+{
+    for (size_t i = from->chunk_count; i-- > 0;) {
+        if (*(call_state *)from->chunks[i].context != CALL_TURNED_AWAY)
+            continue;
+        bfly_stream_free(from->chunks[i].stream);
+        from->chunks[i] = from->chunks[--from->chunk_count];
+        from->chunks[from->chunk_count].stream = NULL;
+    }
+}
+
 static bfly_status send_from(generator *load, size_t index, int64_t due, bfly_error *error)
 {
     if (load->stopping && load->plan->stream_count > 0)
         BFLY_TRY(reopen_streams(load, error));
     sender *from = &load->senders[index];
     size_t connection = index % load->plan->client_count;
+    hang_up_refused(from);
+    if (load->plan->stream_count > 0 && from->chunk_count == 0)
+        return BFLY_OK;
     if (from->chunk_count > 0)
         BFLY_TRY(bfly_submit_push(from->client, from->chunks, from->chunk_count, due, error));
     else
@@ -381,6 +417,7 @@ bfly_status load_generate(const load_plan *plan, load_outcome *outcome, bfly_err
     free(load.connections);
     free(load.senders);
     free(load.chunks);
+    free(load.calls);
     free(load.samples);
     return status;
 }

@@ -29,6 +29,7 @@ typedef struct load_outcome {
     uint64_t unsent;     /* due, but the generator was still held up when time ran out */
     uint64_t unanswered; /* when it gave up waiting */
     uint64_t answered[BFLY_STATUS_COUNT];
+    uint64_t turned_away; /* streams */
     uint64_t frames;
     bfly_error first_refusal;
     histogram latency;     /* of those answered with BFLY_OK */

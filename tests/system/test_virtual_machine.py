@@ -485,7 +485,7 @@ def test_acknowledged_changes_and_a_job_survive_a_power_cut(guest):
         mask = np.full(1024, gain, np.float32)
         client.import_model(name, safetensors.save({"freq_mask": mask})).ok()
     client.call(delete_model={"model": "gone"}).ok()
-    expected = client.mel(CLIP, "", model="m@2")
+    expected = client.mel(CLIP, model="m@2")
     guest.run(f"{BFLY} model rollback m")
     guest.cut_power()
 
@@ -494,5 +494,5 @@ def test_acknowledged_changes_and_a_job_survive_a_power_cut(guest):
     client = guest.connect()
     versions = [(each.name, each.version, each.active) for each in client.list_models()]
     assert versions == [("m", 1, False), ("m", 2, True), ("m", 3, False)]
-    np.testing.assert_array_equal(client.mel(CLIP, "", model="m"), expected)
+    np.testing.assert_array_equal(client.mel(CLIP, model="m"), expected)
     until_past(client, job.id, job.step)

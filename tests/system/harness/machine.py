@@ -17,7 +17,7 @@ from .versions import run_tool
 from .wire import Client
 
 PREPARED = ROOT / "build/machine"
-BOOT_TIMEOUT = 1200  # seconds; it only ends hangs
+LONG_TIMEOUT = 1800  # seconds, for a boot or the like on a busy host; it only ends hangs
 
 
 def prepare(*arguments: str) -> None:
@@ -55,7 +55,7 @@ class Machine:
                 stdin=subprocess.DEVNULL,
                 pass_fds=[far_end.fileno()],
             )
-        self.port.settimeout(BOOT_TIMEOUT)
+        self.port.settimeout(LONG_TIMEOUT)
         self.answers = self.port.makefile()
         self._answer()
 
@@ -116,9 +116,10 @@ class GuestSocket:
 
 
 def until(condition: Callable[[], Any]) -> Any:
-    """Like jobs.eventually, but it asks seldom, since each question costs the guest a process."""
-    deadline = time.monotonic() + TIMEOUT
-    while not (value := condition()):
-        assert time.monotonic() < deadline
-        time.sleep(0.5)
-    return value
+    """Like jobs.eventually, but questions are costly, so it leaves the guest most of its time."""
+    deadline = time.monotonic() + LONG_TIMEOUT
+    while (asked := time.monotonic()) < deadline:
+        if value := condition():
+            return value
+        time.sleep(2 * (time.monotonic() - asked))
+    raise TimeoutError

@@ -287,7 +287,9 @@ def test_the_package_respects_the_admin(guest):
         unshare --mount sh -ec '
             mount -t tmpfs none /srv
             cp -P /bin /lib /lib64 /sbin /srv
-            for each in /dev /etc /proc /run /tmp /usr /var; do mount -mR $each /srv$each; done
+            for each in /dev /etc /proc /run /tmp /usr /var; do
+                mount --mkdir --rbind $each /srv$each
+            done
             chroot /srv dpkg-reconfigure bflyd'
     """)
     assert processes(guest) == {old}

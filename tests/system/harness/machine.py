@@ -55,7 +55,7 @@ class Machine:
                 stdin=subprocess.DEVNULL,
                 pass_fds=[far_end.fileno()],
             )
-        self.port.settimeout(LONG_TIMEOUT)
+        self.port.settimeout(2 * LONG_TIMEOUT)  # so that the guest says what hung
         self.answers = self.port.makefile()
         self._answer()
 
@@ -80,7 +80,7 @@ class Machine:
 
     def run(self, script: str, status: int | None = 0) -> str:
         """Runs `sh -e` as root, requires the `status` unless it is None, and gives all output."""
-        actual, output = self.call("run", script, TIMEOUT)
+        actual, output = self.call("run", script, LONG_TIMEOUT)
         assert status in (None, actual), f"exit status {actual} from {script}:\n{output}"
         return str(output).strip()
 

@@ -9,6 +9,7 @@
 enum {
     FILTER_DESIGN_COST = 2048, /* soxr's, once for each clip, in frames */
     LATE_MOST_N_FFT = 4096,
+    LATE_MOST_INPUTS = 2,      /* from one frame to the next, for each point that it counts as */
     CHECKS_PER_CONVERSION = 8, /* samples that are checked in the time that one is converted */
 };
 
@@ -76,8 +77,11 @@ static bool converts_late(const bfly_settings *settings, const bfly_clips *clips
 {
     const bfly_pcm *pcm = &clips->conversion.pcm;
     bool warns_by_clip = clips->count > 1 && pcm->channels > 1 && pcm->channel == 0;
+    /* Slices are sized by their transforms, but a filter's time goes by its inputs. */
+    int64_t most_inputs = (int64_t)LATE_MOST_INPUTS * BFLY_MAX(settings->n_fft, BFLY_USUAL_N_FFT);
+    bool is_steep = (int64_t)settings->hop * pcm->rate > most_inputs * clips->conversion.to_rate;
     return clips->conversion.filter && settings->hop <= settings->win &&
-           settings->n_fft <= LATE_MOST_N_FFT && !warns_by_clip;
+           settings->n_fft <= LATE_MOST_N_FFT && !is_steep && !warns_by_clip;
 }
 
 /* Kernels notice only the bad samples that frames cover. */

@@ -207,10 +207,34 @@ START_TEST(long_padding_is_filled_in_steps)
 }
 END_TEST
 
+START_TEST(a_steep_ratio_is_resampled_beforehand_in_steps)
+{
+    const bool is_steep = _i;
+    const int32_t rate = is_steep ? 48 * RATE : 3 * RATE;
+    bfly_settings_request request = {BFLY_MEL, "kaldi", "resampler=ffmpeg", .input_rate = rate};
+    bfly_settings settings;
+    bfly_extractor extractor;
+    ASSERT_OK(bfly_settings_resolve(&request, &settings, &test_error));
+    ASSERT_OK(bfly_extractor_open(&extractor, &settings, rate, NULL, device, &test_error));
+
+    static const int16_t silence[2 * BFLY_STEP_SAMPLES];
+    bfly_pcm pcm = {BFLY_S16, rate, .channels = 1};
+    bfly_clips clips = {bfly_extractor_conversion(&extractor, &pcm), (const uint8_t *)silence, 1,
+                        BFLY_COUNT(silence), false};
+    bfly_clip_pass clip;
+    bfly_clip_pass_start(&clip, &extractor, &clips, NULL);
+    ASSERT_OK(bfly_pass_prepare(&clip.base, &test_error));
+    ck_assert_int_eq(clip.base.prepared, !is_steep);
+    bfly_clip_pass_clear(&clip);
+    bfly_extractor_close(&extractor);
+}
+END_TEST
+
 TEST_SUITE(passes)
 {
     tcase_add_checked_fixture(tests, set_up, tear_down);
     tcase_add_loop_test(tests, padding_has_the_bits_of_zeros, 0, BFLY_COUNT(cases));
     tcase_add_test(tests, only_one_frame_of_padding_is_transformed);
     tcase_add_loop_test(tests, long_padding_is_filled_in_steps, 0, 6);
+    tcase_add_loop_test(tests, a_steep_ratio_is_resampled_beforehand_in_steps, 0, 2);
 }

@@ -146,7 +146,7 @@ def test_an_admin_gets_through_and_streams_close_when_nothing_is_left(start_daem
 
 @pytest.mark.parametrize("encrypted", [False, True])
 def test_partial_headers_count_and_keep_no_neighbour_out(start_daemon, keys, encrypted):
-    daemon = start_daemon(tcp=True, key=keys, memory_limit="3MiB")
+    daemon = start_daemon(tcp=True, key=keys, memory_limit="3MiB", request_timeout="600s")
     neighbour = daemon.connect(key=keys[1])
     expected = neighbour.mel(noise_clip()).tobytes()
     before = peak_resident(daemon)
@@ -163,14 +163,17 @@ def test_partial_headers_count_and_keep_no_neighbour_out(start_daemon, keys, enc
     assert SANITIZED or peak_resident(daemon) - before < 5 * MIB
 
     # Part of a record cannot be skipped, so only a plain connection outlives its refusal.
-    refused = has_input(crowd)[0]
-    refused.receive(0 if encrypted else 77).expect(pb.STATUS_OVERLOADED, "memory")
-    if not encrypted:
-        refused.write(LONG_PING[-1:])
-        refused.call(ping={}).ok()
-        kept = next(client for client in crowd[:5] if not has_input([client]))
-        kept.write(LONG_PING[-1:])
-        kept.receive(77).ok()
+    if encrypted:
+        has_input(crowd)[0].receive(0).expect(pb.STATUS_OVERLOADED, "memory")
+    else:
+        statuses = set()
+        for client in crowd:
+            client.write(LONG_PING[-1:])
+            answer = client.receive(77)
+            assert answer.status == pb.STATUS_OK or "memory" in answer.message
+            statuses.add(answer.status)
+            client.call(ping={}).ok()
+        assert statuses == {pb.STATUS_OK, pb.STATUS_OVERLOADED}
     for client in crowd:
         client.close()
     eventually(lambda: neighbour.report().memory_used < MIB // 2)

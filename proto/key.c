@@ -27,7 +27,7 @@ bfly_status bfly_key_generate(bfly_role role, bfly_key *key, bfly_error *error)
         return BFLY_FAIL(error, BFLY_SYSTEM, "libsodium could not start");
     randombytes_buf(key->secret, sizeof key->secret);
     key->role = role;
-    key->name[0] = '\0';
+    memset(key->name, 0, sizeof key->name);
     return BFLY_OK;
 }
 
@@ -67,7 +67,7 @@ static bfly_status parse_key(const char *line, bfly_key *key, bfly_error *error)
                          "a key has exactly %d hexadecimal digits after its role", DIGIT_COUNT);
 
     const char *rest = digits + length + strspn(digits + length, blanks);
-    key->name[0] = '\0';
+    memset(key->name, 0, sizeof key->name);
     if (strncmp(rest, "name=", strlen("name=")) == 0) {
         rest += strlen("name=");
         length = strcspn(rest, blanks);

@@ -39,7 +39,7 @@ TENANTS: dict[str, tuple[Tenant, tuple[str, ...]]] = {
 
 def neighbour(bench: Bench, address: str, key: Path) -> Figures:
     """It arrives after the other has taken all it can, and needs a plan of its own."""
-    command = [f"{bench.build}/client/bfly", *CALLS.split(), "--json"]
+    command = ["timeout", "15", f"{bench.build}/client/bfly", *CALLS.split(), "--json"]
     command += ["--connect", address, "--key", str(key)]
     began = time.monotonic()
     done = subprocess.run(command, capture_output=True, text=True)
@@ -89,7 +89,7 @@ def measure(bench: Bench) -> Figures:
 def tables(figures: Figures) -> str:
     def cells(got: Figures) -> list[str]:
         if got["p99_ms"] == float("inf"):
-            return ["refused", ""]
+            return ["not served", ""]
         lost = f", {got['lost']:.0f} lost" if got["lost"] else ""
         return [f"{got['p99_ms']:.2f}{lost}", f"{got['start_s']:.2f}"]
 

@@ -18,7 +18,6 @@ typedef enum tenant_resource {
 /* What a tenant can be refused for: a resource, or one of these. */
 typedef enum tenant_limit {
     TENANT_LIMIT_LOAD = TENANT_RESOURCE_COUNT,
-    TENANT_LIMIT_COMPILING,
     TENANT_LIMIT_COUNT,
 } tenant_limit;
 
@@ -28,7 +27,6 @@ static const char *const tenant_limit_words[TENANT_LIMIT_COUNT] = {
     [TENANT_STREAMS] = "streams",
     [TENANT_MEMORY] = "memory",
     [TENANT_LIMIT_LOAD] = "load",
-    [TENANT_LIMIT_COMPILING] = "compiling",
 };
 
 #endif

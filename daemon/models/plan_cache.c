@@ -233,22 +233,26 @@ void plan_cache_set_capacity(plan_cache *cache, size_t capacity)
     trim(cache);
 }
 
-bool plan_cache_is_crowded(const plan_cache *cache)
+bool plan_cache_is_crowded(plan_cache *cache, const tenant *owner)
 {
-    return cache->account.used > memory_account_limit(&cache->account) / 2;
+    return find_user(cache, owner->id)->busy_size > memory_account_limit(&cache->account) / 2;
 }
 
 void plan_cache_evict(plan_cache *cache, const loaded_model *model)
 {
-    if (!model)
-        compiler_stop(&cache->compiler);
     LIST_EACH (link, &cache->idle) {
         cached_plan *entry = CONTAINER_OF(link, cached_plan, link);
-        if (!model || entry->key.model == model)
+        if (entry->key.model == model)
             destroy(entry);
     }
-    if (!model)
-        compiler_stop(&cache->compiler);
+}
+
+void plan_cache_close(plan_cache *cache)
+{
+    compiler_stop(&cache->compiler);
+    LIST_EACH (link, &cache->idle)
+        destroy(CONTAINER_OF(link, cached_plan, link));
+    compiler_stop(&cache->compiler); /* which has now been given those to destroy */
 }
 
 /* ---- Compiling ---- */

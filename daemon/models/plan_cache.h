@@ -65,12 +65,15 @@ void plan_cache_init(plan_cache *cache, uv_loop_t *loop, device_set *devices,
                      memory_budget *budget);
 void plan_cache_set_capacity(plan_cache *cache, size_t capacity);
 
-/* Drops the idle plans of one model. With NULL it closes the cache, which nobody may use any more:
- * its threads end, and all plans go. */
+/* Drops the idle plans of one model. */
 void plan_cache_evict(plan_cache *cache, const loaded_model *model);
 
-/* Whether plans in use fill so much of the cache that the rest should be kept for newcomers. */
-bool plan_cache_is_crowded(const plan_cache *cache);
+/* Once nobody uses it: its threads end, and all plans go. */
+void plan_cache_close(plan_cache *cache);
+
+/* Of a tenant that holds a plan: whether its plans in use fill so much of the cache that the rest
+ * should be kept for its other connections. */
+bool plan_cache_is_crowded(plan_cache *cache, const tenant *owner);
 
 /* A reference to the plan for `key`, which may still be compiling. One that has not begun to is
  * dropped with its last reference. */

@@ -220,7 +220,8 @@ static bfly_status check_room(const request *self, uint32_t id, bfly_error *erro
 static bool crowds_the_cache(const request *self)
 {
     service_lock(self->service);
-    bool crowds = self->plan->references == 1 && plan_cache_is_crowded(&self->service->plans);
+    bool crowds = self->plan->references == 1 &&
+                  plan_cache_is_crowded(&self->service->plans, self->session->tenant);
     service_unlock(self->service);
     return crowds;
 }
@@ -237,10 +238,12 @@ static bfly_status admit(request *self, const bfly_v1_Request *header, bfly_erro
     const bfly_extractor *extractor = &self->plan->cpu;
     bfly_stream_start start = start_of(self, open);
     BFLY_TRY(bfly_stream_check(extractor, &start, error));
-    if (!list_is_empty(&self->session->streams) && crowds_the_cache(self))
-        return BFLY_FAIL(error, BFLY_OVERLOADED,
-                         "open streams hold too many different settings and models for this "
-                         "connection to add another; close some, or raise memory_limit");
+    if (!list_is_empty(&self->session->streams) && crowds_the_cache(self)) {
+        bfly_error_set(error, BFLY_OVERLOADED,
+                       "open streams hold too many different settings and models for this "
+                       "connection to add another; close some, or raise memory_limit");
+        return tenant_refuse(self->session->tenant, TENANT_MEMORY, error);
+    }
 
     bfly_conversion conversion = bfly_extractor_conversion(extractor, &input.pcm);
     bfly_stream_sizes sizes = bfly_stream_sizes_of(extractor, &conversion);

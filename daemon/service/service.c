@@ -165,8 +165,14 @@ void service_close(service *self)
     mailbox_deliver(&self->mailbox);
     uv_walk(&self->loop, close_handle, NULL);
     uv_run(&self->loop, UV_RUN_DEFAULT);
+    /* An errand that has only now ended may wait for the shards, which have gone. */
+    for (list *link; (link = list_pop(&self->followers));) {
+        waiter *follower = CONTAINER_OF(link, waiter, link);
+        follower->wake(follower);
+        uv_run(&self->loop, UV_RUN_DEFAULT);
+    }
     jobs_free(&self->jobs);
-    plan_cache_evict(&self->plans, NULL);
+    plan_cache_close(&self->plans);
     uv_run(&self->loop, UV_RUN_DEFAULT);
     registry_close(&self->registry);
     tenants_free(&self->tenants);

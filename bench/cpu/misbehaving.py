@@ -3,6 +3,7 @@ resumed until it is closed."""
 
 import contextlib
 import fcntl
+import itertools
 import math
 import os
 import selectors
@@ -34,7 +35,7 @@ def large_primes() -> Iterator[int]:
 
 
 def prime_sizes(_bench: Bench, address: str) -> Steps:
-    primes = large_primes()
+    primes = itertools.cycle(list(itertools.islice(large_primes(), 2000)))
 
     def ask(link: socket.socket) -> None:
         features: wire.Fields = {1: 2, 3: f"n-fft={next(primes)}"}

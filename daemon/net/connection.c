@@ -285,6 +285,8 @@ static void take_turn(session *base)
         self->stage = CONNECTION_LINGERING;
         self->staged_ms = now_ms(self);
     }
+    if (self->stage == CONNECTION_FAILING || self->stage == CONNECTION_LINGERING)
+        session_may_be_stranger(base);
     if (self->stage != CONNECTION_CLOSED)
         update_poll(self);
 }

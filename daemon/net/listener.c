@@ -42,16 +42,6 @@ static void send_on(arrival *self)
     mailbox_post(&self->set->service->shards[self->shard_index]->mailbox, &self->mail);
 }
 
-static session *oldest_stranger(shard *here)
-{
-    LIST_EACH (link, &here->sessions) {
-        session *each = CONTAINER_OF(link, session, link);
-        if (each->protocol->is_stranger(each))
-            return each;
-    }
-    return NULL;
-}
-
 static void refuse(const arrival *self, shard *here)
 {
     service *owner = here->service;
@@ -123,7 +113,7 @@ static void arrive(waiter *mail)
     arrival *self = CONTAINER_OF(mail, arrival, mail);
     service *owner = self->set->service;
     shard *here = shard_at(owner, self->shard_index);
-    session *stranger = self->has_place ? NULL : oldest_stranger(here);
+    session *stranger = self->has_place ? NULL : shard_oldest_stranger(here);
     service_lock(owner);
     if (self->has_place || find_place(self, here, stranger)) {
         bfly_error error;

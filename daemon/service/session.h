@@ -39,7 +39,8 @@ typedef struct session_protocol {
 struct session {
     const session_protocol *protocol;
     struct shard *shard;
-    list link;       /* in the shard's sessions, until it is closed */
+    list link; /* in the shard's sessions, until it is closed */
+    list stranger_link;
     list awake_link; /* in those that are due a turn */
     uint64_t number; /* for the log */
     bool closed;     /* it changes under the service's lock */

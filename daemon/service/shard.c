@@ -9,6 +9,7 @@
 #include "daemon/service/overload.h"
 
 enum {
+    CHECKS_PER_ROUND = 64,
     SHARED_MS = 1000,
     SLICE_NS = 200000,
     /* Each poll reports again the sockets that had to wait, which must not take most of the time.
@@ -119,6 +120,17 @@ static bool serve_group(shard *self, turn_group *group)
     return computed;
 }
 
+/* Goes on with the clock's pass over the sessions. Thousands at once would hold up live calls. */
+static void check_sessions(shard *self, size_t most)
+{
+    for (; most > 0 && self->unchecked != &self->sessions; most--) {
+        session *each = session_at(self->unchecked);
+        self->unchecked = self->unchecked->next;
+        each->live_share = 0;
+        each->protocol->check_time(each);
+    }
+}
+
 static void give_turns(uv_check_t *turns)
 {
     shard *self = CONTAINER_OF(turns, shard, turns);
@@ -129,7 +141,8 @@ static void give_turns(uv_check_t *turns)
     for (list *link; (link = list_pop(&due));)
         computed |= serve_group(self, turn_group_at(link));
     self->polled_count = 0;
-    if (computed)
+    check_sessions(self, CHECKS_PER_ROUND);
+    if (computed || self->unchecked != &self->sessions)
         uv_idle_start(&self->hurry, stay_awake);
     else if (list_is_empty(&self->awake))
         uv_idle_stop(&self->hurry);
@@ -172,10 +185,11 @@ static void check_time(uv_timer_t *clock)
     shard *self = CONTAINER_OF(clock, shard, clock);
     measure_lag(self);
     call_meter_tick(&self->post.calls, self->ticked_ns, self->dispatcher.computed_ns);
-    LIST_EACH (link, &self->sessions) {
-        session_at(link)->live_share = 0;
-        session_at(link)->protocol->check_time(session_at(link));
-    }
+    check_sessions(self, SIZE_MAX); /* those that rounds have not got to */
+    self->unchecked = self->sessions.next;
+    check_sessions(self, CHECKS_PER_ROUND);
+    if (self->unchecked != &self->sessions)
+        uv_idle_start(&self->hurry, stay_awake);
 
     service *owner = self->service;
     service_lock(owner);
@@ -262,6 +276,7 @@ void session_open(session *self, shard *owner, const session_protocol *protocol)
     service_unlock(owner->service);
 
     list_append(&owner->sessions, &self->link);
+    session_may_be_stranger(self);
     owner->unfreed_count++;
     if (!uv_is_active((uv_handle_t *)&owner->clock)) {
         owner->ticked_ns = uv_hrtime();
@@ -276,12 +291,33 @@ void session_open(session *self, shard *owner, const session_protocol *protocol)
 void session_leave(session *self)
 {
     turns_remove(group_of(self), &self->awake_link);
+    if (self->shard->unchecked == &self->link)
+        self->shard->unchecked = self->link.next;
     list_remove(&self->link);
+    list_remove(&self->stranger_link);
     service_lock(self->shard->service);
     self->closed = true;
     tenants_leave(&self->shard->service->tenants, self);
     give_up_place(self->shard);
     service_unlock(self->shard->service);
+}
+
+void session_may_be_stranger(session *self)
+{
+    if (!list_is_linked(&self->stranger_link))
+        list_append(&self->shard->maybe_strangers, &self->stranger_link);
+}
+
+session *shard_oldest_stranger(shard *self)
+{
+    LIST_EACH (link, &self->maybe_strangers) {
+        session *each = CONTAINER_OF(link, session, stranger_link);
+        if (each->protocol->is_stranger(each))
+            return each;
+        if (!each->is_spare)
+            list_remove(link);
+    }
+    return NULL;
 }
 
 void session_detach(session *self)
@@ -391,6 +427,8 @@ bfly_status shard_start(service *owner, void (*follow_swaps)(session *each), bfl
     self->follow_swaps = follow_swaps;
     list_init(&self->memory_claims);
     list_init(&self->sessions);
+    list_init(&self->maybe_strangers);
+    self->unchecked = &self->sessions;
     list_init(&self->awake);
     uv_check_init(&self->loop, &self->turns);
     uv_check_start(&self->turns, give_turns);

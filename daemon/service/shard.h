@@ -34,10 +34,12 @@ typedef struct shard {
     dispatcher dispatcher;
     list memory_claims; /* that wait */
 
-    list sessions;                 /* oldest first */
-    size_t unfreed_count;          /* those, and closed ones whose requests are still ending */
-    list awake;                    /* a ring of those that are due a turn, by tenant */
-    turn_group strangers;          /* those of them that have none yet */
+    list sessions;        /* oldest first */
+    list *unchecked;      /* the first of them that the clock has yet to look at, or their head */
+    list maybe_strangers; /* all of them that are strangers, and some that were */
+    size_t unfreed_count; /* sessions, and closed ones whose requests are still ending */
+    list awake;           /* a ring of those that are due a turn, by tenant */
+    turn_group strangers; /* those of them that have none yet */
     const turn_group *last_served; /* only to be compared */
     uint64_t shared_until_ms;      /* a while after tenants last took turns */
     size_t polled_count;           /* sockets' events since the last turns */
@@ -87,6 +89,12 @@ void session_open(session *self, shard *owner, const session_protocol *protocol)
 
 /* Closes it, and takes it off its shard. */
 void session_leave(session *self);
+
+/* For one that has become a stranger again, by beginning to leave. */
+void session_may_be_stranger(session *self);
+
+/* The one that has been a stranger for longest, or NULL. */
+session *shard_oldest_stranger(shard *self);
 
 /* Its protocol has finished closing it. Both may free it. */
 void session_detach(session *self);

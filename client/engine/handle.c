@@ -198,8 +198,8 @@ static bfly_status build(bfly_engine *engine, const bfly_engine_options *options
     bfly_error cause;
     if (bfly_cpu_open(getenv("BFLY_ISA"), NULL, &engine->device, &cause) != BFLY_OK)
         return BFLY_FAIL(error, cause.status, "BFLY_ISA: %s", cause.message);
-    BFLY_TRY(bfly_extractor_open(&engine->extractor, &resolved.settings, resolved.live_rate, model,
-                                 engine->device, error));
+    BFLY_TRY(bfly_extractor_open(&engine->extractor, &resolved.settings, resolved.filter_rate,
+                                 model, engine->device, error));
     engine->conversion = bfly_extractor_conversion(&engine->extractor, &pcm);
     engine->frame_length = options->frame_length;
     engine->intent = resolved.intent;

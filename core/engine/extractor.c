@@ -12,11 +12,11 @@ static bfly_status compile_program(bfly_extractor *self, bfly_device *device, bf
 }
 
 static bfly_status compile_tables(bfly_extractor *self, const bfly_settings *settings,
-                                  int32_t live_rate, const bfly_checkpoint *model,
+                                  int32_t filter_rate, const bfly_checkpoint *model,
                                   const bfly_device *device, bfly_error *error)
 {
-    if (live_rate)
-        BFLY_TRY(bfly_polyphase_create(settings->resampler, live_rate, settings->rate,
+    if (filter_rate)
+        BFLY_TRY(bfly_polyphase_create(settings->resampler, filter_rate, settings->rate,
                                        bfly_cpu_resampling_kernel(device), &self->filter, error));
     BFLY_TRY(bfly_plan_compile(settings, model, &self->plan, error));
     self->memory = self->plan->memory + (self->filter ? bfly_polyphase_size(self->filter) : 0);
@@ -24,12 +24,12 @@ static bfly_status compile_tables(bfly_extractor *self, const bfly_settings *set
 }
 
 bfly_status bfly_extractor_open(bfly_extractor *extractor, const bfly_settings *settings,
-                                int32_t live_rate, const bfly_checkpoint *model,
+                                int32_t filter_rate, const bfly_checkpoint *model,
                                 bfly_device *device, bfly_error *error)
 {
     *extractor = (bfly_extractor){.frame_floats = bfly_settings_frame_floats(settings)};
     bfly_settings_hash(settings, extractor->settings_hash);
-    bfly_status status = compile_tables(extractor, settings, live_rate, model, device, error);
+    bfly_status status = compile_tables(extractor, settings, filter_rate, model, device, error);
     if (status == BFLY_OK)
         status = compile_program(extractor, device, error);
     if (status != BFLY_OK)

@@ -17,10 +17,10 @@ typedef struct bfly_extractor {
     char settings_hash[BFLY_SETTINGS_HASH_SIZE];
 } bfly_extractor;
 
-/* `settings` and `live_rate` are as in bfly_resolution. `model` may be NULL, and is not referred
+/* `settings` and `filter_rate` are as in bfly_resolution. `model` may be NULL, and is not referred
  * to afterwards. After a failure the extractor is zeroed. */
 bfly_status bfly_extractor_open(bfly_extractor *extractor, const bfly_settings *settings,
-                                int32_t live_rate, const bfly_checkpoint *model,
+                                int32_t filter_rate, const bfly_checkpoint *model,
                                 bfly_device *device, bfly_error *error);
 
 /* The same work as `original` on another device. It shares that one's tables, so it must be closed

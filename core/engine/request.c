@@ -72,7 +72,8 @@ bfly_status bfly_resolve(const bfly_settings_request *request, bfly_resolution *
     bool resamples = input_rate && settings->rate && input_rate != settings->rate;
     if (resamples)
         BFLY_TRY(check_resampling(input_rate, settings->rate, request->row_length, error));
-    resolution->live_rate = resamples && settings->resampler != BFLY_RESAMPLER_HQ ? input_rate : 0;
+    resolution->filter_rate =
+        resamples && settings->resampler != BFLY_RESAMPLER_HQ ? input_rate : 0;
     resolution->intent = bfly_intent_of(request, settings);
     return BFLY_OK;
 }

@@ -19,7 +19,7 @@ bfly_status bfly_row_length_check(uint32_t row_length, bfly_error *error);
 
 typedef struct bfly_resolution {
     bfly_settings settings;
-    int32_t live_rate; /* the audio's rate if a polyphase filter is to change it; otherwise 0 */
+    int32_t filter_rate; /* the audio's rate if a polyphase filter is to change it; otherwise 0 */
     bfly_intent intent;
 } bfly_resolution;
 

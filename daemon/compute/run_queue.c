@@ -59,11 +59,25 @@ static void count_cost(run_queue *queue, work *item, int64_t cost)
     item->queued_cost = cost;
 }
 
+/* Unless it has left the ring. */
+static void go_last(list *ring, list *link)
+{
+    if (!list_is_linked(link))
+        return;
+    list_remove(link);
+    list_append(ring, link);
+}
+
+/* `at_front` is for work that comes back from a turn, so its tenant is no newcomer to the ring. */
 static void enqueue(run_queue *queue, work *item, bool at_front)
 {
     (at_front ? list_prepend : list_append)(&item->lane->waiting, &item->link);
+    turn_group *group = item->lane->group;
+    bool returns = at_front && !list_is_linked(&group->link);
     if (!list_is_linked(&item->lane->turn))
-        turns_add(&queue->ring, item->lane->group, &item->lane->turn);
+        turns_add(&queue->ring, group, &item->lane->turn);
+    if (returns)
+        go_last(&queue->ring, &group->link);
     count_cost(queue, item, remaining_cost(item));
 }
 
@@ -186,15 +200,6 @@ static lane *next_lane(run_queue *queue, bool only_small)
             if (!only_small || CONTAINER_OF(turn, lane, turn)->is_small)
                 return CONTAINER_OF(turn, lane, turn);
     return NULL;
-}
-
-/* Unless it has left the ring. */
-static void go_last(list *ring, list *link)
-{
-    if (!list_is_linked(link))
-        return;
-    list_remove(link);
-    list_append(ring, link);
 }
 
 void run_queue_claim(run_queue *queue, bool only_small, uint64_t now_ns, batch *next, list *retired)

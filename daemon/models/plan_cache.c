@@ -11,7 +11,7 @@ enum {
     /* Each of these compiles in about 2 ms. */
     QUICK_SIZE = 16384,
     QUICK_MODEL_SIZE = 4096,
-    QUICK_RATIO_TERM = 640, /* of the live resampler's rates, in lowest terms */
+    QUICK_RATIO_TERM = 640, /* of a resampling filter's rates, in lowest terms */
 };
 
 /* A tenant, or the admin, for as long as some plan is kept for it. */
@@ -273,7 +273,7 @@ static void compile_for_cpu(compile_task *task)
     cached_plan *entry = CONTAINER_OF(task, cached_plan, task);
     const plan_key *key = &entry->key;
     bfly_device *cpu = pool_device(entry->cache->devices->pools[DEVICE_CPU]);
-    if (bfly_extractor_open(&entry->cpu, &key->settings, key->live_rate,
+    if (bfly_extractor_open(&entry->cpu, &key->settings, key->filter_rate,
                             key->model ? &key->model->checkpoint : NULL, cpu,
                             &entry->error) == BFLY_OK &&
         warm_on_cpu(&entry->cpu, &entry->error) != BFLY_OK)
@@ -356,9 +356,9 @@ static void compiled(compile_task *task)
 static bool takes_long(const plan_key *key)
 {
     const bfly_settings *settings = &key->settings;
-    int32_t term = key->live_rate ? BFLY_MAX(key->live_rate, settings->rate) /
-                                        bfly_common_divisor(key->live_rate, settings->rate)
-                                  : 1;
+    int32_t term = key->filter_rate ? BFLY_MAX(key->filter_rate, settings->rate) /
+                                          bfly_common_divisor(key->filter_rate, settings->rate)
+                                    : 1;
     return settings->n_fft * bfly_fftw_slowdown(settings->n_fft) > QUICK_SIZE ||
            (key->model && settings->n_fft > QUICK_MODEL_SIZE) || term > QUICK_RATIO_TERM;
 }

@@ -21,7 +21,7 @@ typedef struct plan_key {
     bfly_settings settings;
     loaded_model *model; /* or NULL */
     uint32_t device;     /* its index in the device_set */
-    int32_t live_rate;   /* as in bfly_resolution */
+    int32_t filter_rate; /* as in bfly_resolution */
 } plan_key;
 
 typedef struct cached_plan {

@@ -82,7 +82,7 @@ static bfly_status acquire(request *self, const bfly_v1_Features *features,
     bfly_resolution resolved;
     BFLY_TRY(bfly_resolve_cached(&self->service->resolutions, &asked, &resolved, error));
     key.settings = resolved.settings;
-    key.live_rate = resolved.live_rate;
+    key.filter_rate = resolved.filter_rate;
     self->intent = resolved.intent;
 
     size_t device = DEVICE_CPU;

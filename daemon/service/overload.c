@@ -7,9 +7,9 @@ enum {
     HOLD_MS = 2000
 };
 
-static const double low_mark = 0.9;      /* of max_load, for an overload to end */
-static const double most_excess = 0.25;  /* of max_load */
-static const double slight_share = 0.05; /* of the calls, with which a tenant is never refused */
+static const double low_mark = 0.9;     /* of max_load, for an overload to end */
+static const double most_excess = 0.25; /* of max_load */
+static const double slight_share = 0.1; /* of an even one, with which a tenant is not refused */
 
 /* Chunks that wait so long show that others have the CPUs, and that less time is to be had. */
 static const double full_wait_ns = 10e6;
@@ -46,7 +46,8 @@ bfly_status overload_check(service *owner, const shard_post *here, uint64_t max_
     double percent = 100 * fmax(here->calls.loop, shared_load(owner));
     if (percent < (double)max_load)
         return BFLY_OK;
-    double share = fmin((double)asker->call_weight / fmax((double)owner->call_weight, 1), 1);
+    double even = fmax((double)owner->call_weight, 1) / fmax((double)owner->calling_tenants, 1);
+    double share = fmin((double)asker->call_weight / even, 1);
     if (share < slight_share || percent < (double)max_load * (1 + most_excess * (1 - share)))
         return BFLY_OK;
     owner->has_refused_call = true;
@@ -60,7 +61,8 @@ bfly_status overload_check(service *owner, const shard_post *here, uint64_t max_
 void overload_count_call(service *owner, tenant *caller, const call *counted, int sign)
 {
     int64_t weight = sign * (int64_t)(1e9 * (counted->guess.loop + counted->guess.compute));
-    caller->call_weight += weight;
+    int64_t before = atomic_fetch_add(&caller->call_weight, weight);
+    owner->calling_tenants += (before + weight > 0) - (before > 0);
     owner->call_weight += weight;
 }
 

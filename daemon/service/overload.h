@@ -1,9 +1,9 @@
 /* Whether the daemon has time for another live call, by the loops' call meters.
  *
  * A loop's load is the greatest of three shares that calls take: of that loop, of the workers, and
- * of all the CPUs. From `max_load` on, new streams are refused. A tenant may go past that by up to
- * a quarter, the further the less of the calls it has, so the one that has most is refused first.
- */
+ * of all the CPUs. From `max_load` on, new streams are refused. A tenant that has less than an even
+ * share of the calls may go past that by up to a quarter, so those that have most are refused
+ * first. */
 #ifndef BFLY_DAEMON_SERVICE_OVERLOAD_H
 #define BFLY_DAEMON_SERVICE_OVERLOAD_H
 

@@ -49,6 +49,7 @@ typedef struct service {
     log_limiter peer_log; /* for every line that a peer can cause */
     _Atomic uint64_t stream_count;
     _Atomic int64_t call_weight;  /* all the tenants' */
+    atomic_int calling_tenants;   /* those that have some */
     atomic_bool has_refused_call; /* since the last overload_review() */
     uint64_t cpu_count;
     atomic_size_t wide_sockets;

@@ -180,6 +180,19 @@ def test_many_connections_get_no_more_of_a_worker_than_one(neighbours):
     )
 
 
+def test_work_that_must_be_done_in_order_gives_way_to_another_tenant(neighbours):
+    """The Welch clip takes several seconds, so it is still there to be cancelled."""
+    daemon, key = neighbours
+    greedy, modest = daemon.connect(), daemon.connect(key=key)
+    clip = noise_clip(1_000_000)
+    wanted = features("scipy", [pb.OUTPUT_PSD], settings="n-fft=4096 hop=1")
+    request = greedy.send(clip.tobytes(), compute=compute_body(clip, wanted))
+    daemon.wait_for_report(lambda report: report.devices[0].batches > 1)
+    assert len(modest.mel(noise_clip())) == 98
+    greedy.call(cancel={"target_id": request}).ok()
+    greedy.receive(request).expect(pb.STATUS_CANCELLED)
+
+
 def test_many_connections_get_no_more_of_a_loop_than_one(neighbours):
     daemon, key = neighbours
     greedy = [daemon.connect() for _ in range(50)]

@@ -75,12 +75,22 @@ START_TEST(the_tenant_with_most_is_refused_first)
 {
     greedy.call_weight = 800;
     modest.call_weight = 200;
+    owner.calling_tenants = 2;
     posts[0].calls.loop = 0.65;
     ck_assert(!admits(0, &greedy) && admits(0, &modest));
     posts[0].calls.loop = 0.75;
     ck_assert(!admits(0, &modest));
     modest.call_weight = 10;
     ck_assert(admits(0, &modest));
+}
+END_TEST
+
+START_TEST(many_equal_tenants_are_all_refused)
+{
+    modest.call_weight = 1000 / 50;
+    owner.calling_tenants = 50;
+    posts[0].calls.loop = 0.61;
+    ck_assert(!admits(0, &modest));
 }
 END_TEST
 
@@ -162,6 +172,7 @@ TEST_SUITE(overload)
     tcase_add_test(tests, full_workers_or_cpus_refuse_on_every_loop);
     tcase_add_test(tests, waiting_chunks_count_only_where_calls_take_real_time);
     tcase_add_test(tests, the_tenant_with_most_is_refused_first);
+    tcase_add_test(tests, many_equal_tenants_are_all_refused);
     tcase_add_test(tests, readiness_does_not_flap_about_the_limit);
     tcase_add_test(tests, a_stream_is_live_no_faster_than_its_audio);
     tcase_add_test(tests, a_backlog_is_live);

@@ -13,7 +13,7 @@ static void assert_as_uncached(const bfly_settings_request *request)
     if (status != BFLY_OK)
         return;
     ck_assert_mem_eq(&cached.settings, &fresh.settings, sizeof fresh.settings);
-    ck_assert_int_eq(cached.live_rate, fresh.live_rate);
+    ck_assert_int_eq(cached.filter_rate, fresh.filter_rate);
     ck_assert_int_eq(cached.intent.frame_rate, fresh.intent.frame_rate);
     ck_assert(cached.intent.moves_bands == fresh.intent.moves_bands);
     ck_assert(cached.intent.takes_first_channel == fresh.intent.takes_first_channel);

@@ -134,7 +134,10 @@ bfly_cuda_batch *bench_batch(const bfly_extractor *extractor, const bench_clips 
     bfly_clip_pass pass;
     bfly_slice all = start_pass(&pass, extractor, clips);
     for (size_t i = 0; i < count; i++) {
-        bfly_task task = bfly_slice_task(&all, (int64_t)i * pass.base.clip_frames);
+        bfly_task task;
+        float *converted = NULL; /* and stays so, since these clips are not resampled */
+        REQUIRE(
+            bfly_slice_task(&all, (int64_t)i * pass.base.clip_frames, &task, &converted, &error));
         slices[i] = (bfly_gpu_slice){
             .samples = (uintptr_t)task.signal.samples,
             .end = clips->length,

@@ -4,7 +4,8 @@ enum {
     /* What one of several loops computes in a round, in batches. A loop that is alone has the
      * traffic of every client to handle, and so keeps only what is not worth a worker's waking. */
     KEPT_BATCHES = 4,
-    /* Frames. Beside a busy tenant, a call would wait for a core at each change of thread. */
+    /* Frames, while tenants share the loop. With fewer, a call would wait for a core at each change
+     * of thread, and with more for the other tenant's batch. */
     KEPT_IF_SHARED = 128,
 };
 
@@ -91,8 +92,7 @@ void dispatcher_abort(dispatcher *self, work *item, bfly_status why, bool force)
 void dispatcher_send(dispatcher *self)
 {
     self->unsent_cost = 0;
-    int64_t least = self->is_shared && self->most_kept ? KEPT_IF_SHARED : 0;
-    if (self->kept_cost > BFLY_MAX(self->most_kept, least))
+    if (self->kept_cost > (self->is_shared && self->most_kept ? KEPT_IF_SHARED : self->most_kept))
         list_splice(&self->outgoing, &self->kept);
     LIST_EACH (link, &self->outgoing)
         CONTAINER_OF(link, work, link)->held = false;

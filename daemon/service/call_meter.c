@@ -23,6 +23,8 @@ enum { /* nanoseconds */
 /* The fixed costs are round figures for a fast machine, and are only ever scaled up. */
 static const double push_ns = 5000;
 static const double chunk_ns = 1500;
+/* A first chunk finds its stream cold, which is most of the time of a push that has many. */
+static const double cold_ns = 1000;
 static const double compute_ns_per_work = 0.2;
 static const double most_scale = 16;
 static const double prior_ns = 100000; /* so that a few slow turns change little */
@@ -145,7 +147,7 @@ void call_begin(call_meter *self, call *newcomer, const call_chunk *first)
     if (first->duration_ns > LONGEST_CHUNK)
         return;
     self->has_begun_call = true;
-    self->turn_fixed_ns += fixed_reading_ns(first);
+    self->turn_fixed_ns += fixed_reading_ns(first) + cold_ns * (1 - 1 / (double)first->siblings);
     newcomer->began_ns = newcomer->next_ns = newcomer->heard_ns += first->duration_ns;
     newcomer->weight = 1;
     list_append(&self->newcomers, &newcomer->link);

@@ -139,12 +139,11 @@ static void fail(upgrade *self, const bfly_error *cause)
 /* Ends an errand of an attempt, and says whether that is still under way. */
 static bool may_go_on(upgrade *self)
 {
-    if (self->errand_error.status != BFLY_OK)
-        fail(self, &self->errand_error);
     self->is_busy = false;
-    if (self->phase == UPGRADE_UNDOING)
-        undo(self);
-    return is_under_way(self);
+    if (self->phase != UPGRADE_UNDOING)
+        return true;
+    undo(self);
+    return false;
 }
 
 void upgrade_cancel(upgrade *self)
@@ -262,6 +261,8 @@ static void end_launch(errand *chore)
 {
     upgrade *self = upgrade_of(chore);
     close(self->far_end);
+    if (self->errand_error.status != BFLY_OK)
+        fail(self, &self->errand_error);
     may_go_on(self);
 }
 

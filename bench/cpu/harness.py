@@ -146,15 +146,19 @@ def on_cores(count: int) -> Iterator[None]:
         os.sched_setaffinity(0, allowed)
 
 
+def summary_of(key: str, values: list[float]) -> float:
+    return max(values) if key == "lost" else statistics.median(values)
+
+
 def in_turns(contenders: Mapping[str, Callable[[], Figures]], rounds: int) -> dict[str, Figures]:
-    """The median of each figure of each contender. The order alternates, so that nobody always
-    inherits the same cache."""
+    """The median of each figure of each contender, but the most that was `lost`. The order
+    alternates, so that nobody always inherits the same cache."""
     results: dict[str, list[Figures]] = {name: [] for name in contenders}
     for index in range(rounds):
         for name in list(contenders)[:: -1 if index % 2 else 1]:
             results[name].append(contenders[name]())
     return {
-        name: {key: statistics.median(each[key] for each in figures) for key in figures[0]}
+        name: {key: summary_of(key, [each[key] for each in figures]) for key in figures[0]}
         for name, figures in results.items()
     }
 

@@ -119,7 +119,9 @@ def too_many_calls(bench: Bench, address: str) -> Steps:
             assert calls.stdout
             calls.stdout.readline()
             time.sleep(1)
-            yield from nobody(bench, address)
+            for _ in nobody(bench, address):
+                assert calls.poll() is None
+                yield
         finally:
             calls.terminate()
 

@@ -15,7 +15,8 @@ ROUNDS = 3
 SECONDS = 3
 P99_MS = 50
 LONGEST_MS = 200  # that bench/service/calls tells apart
-ARRIVALS = {"at once": (), "over 2 s": ("--ramp", 2000)}
+RAMP_MS = 2000
+ARRIVALS = {"at once": (), "over 2 s": ("--ramp", RAMP_MS)}
 
 
 @dataclass(frozen=True)
@@ -64,7 +65,10 @@ def capacity(bench: Bench, load: Load) -> int:
         got = offer(bench, load, count, "--milliseconds", milliseconds, flags=ADMIT_ALL)
         held = got["p99_ms"] < cores.P99_MS and not got["lost"]
         search.trials.append({"value": count, "held": held, **got})
-    return search.bounds()[0] or sys.exit("no number of calls held; is the machine idle?")
+    found = search.bounds()[0] or sys.exit("no number of calls held; is the machine idle?")
+    # More may hold if they begin gradually.
+    got = offer(bench, load, 2 * found, "--milliseconds", milliseconds, "--ramp", RAMP_MS)
+    return max(found, int(got["admitted"])) if got["p99_ms"] < cores.P99_MS else found
 
 
 def twice_the_capacity(bench: Bench, load: Load) -> Figures:
@@ -89,10 +93,12 @@ def measure(bench: Bench) -> Figures:
             if bench.only in name
         }
     missed = [
-        f"a p99 of {P99_MS} ms with no chunk lost, for {name}, {arrival}"
+        f"a p99 of {P99_MS} ms for a quarter of the capacity, with none lost, for {name}, {arrival}"
         for name, figures in loads.items()
         for arrival, got in figures["arrivals"].items()
-        if got["bflyd"]["p99_ms"] > P99_MS or got["bflyd"]["lost"]
+        if got["bflyd"]["p99_ms"] > P99_MS
+        or got["bflyd"]["lost"]
+        or got["bflyd"]["admitted"] < figures["capacity"] / 4
     ]
     return {"loads": loads, "missed": missed}
 

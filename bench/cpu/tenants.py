@@ -83,7 +83,12 @@ def measure(bench: Bench) -> Figures:
     names = [name for name in TENANTS if bench.only in name or name == QUIET]
     now = in_turns({name: functools.partial(beside, bench, name, None) for name in names}, ROUNDS)
     before = {name: beside(bench, name, bench.baseline) for name in names if bench.baseline}
-    return {"now": now, "before": before}
+    missed = [
+        f"{TARGET} times the quiet p99, with no chunk lost, beside: {name}"
+        for name, got in now.items()
+        if got["lost"] or got["p99_ms"] > TARGET * now[QUIET]["p99_ms"]
+    ]
+    return {"now": now, "before": before, "missed": missed}
 
 
 def tables(figures: Figures) -> str:

@@ -354,7 +354,9 @@ static bfly_status run_on_schedule(generator *load, bfly_error *error)
         int64_t due = load->start + (int64_t)((double)turn * interval);
         size_t index = turn % load->sender_count;
         if (now_ns() > load->end + GRACE) {
-            double each = (double)BFLY_MAX(plan->stream_count, load->sender_count);
+            double each =
+                (double)(plan->stream_count ? plan->stream_count - load->outcome->turned_away
+                                            : load->sender_count);
             load->outcome->unsent =
                 (uint64_t)ceil((double)(total - turn) * each / (double)load->sender_count);
             break;
@@ -378,7 +380,7 @@ static bfly_status run_flat_out(generator *load, bfly_error *error)
             if (load->connections[i].owed >= FLAT_OUT_DEPTH * rounds)
                 continue;
             BFLY_TRY(send_from(load, index < load->sender_count ? index : i, now_ns(), error));
-            sent = true;
+            sent |= load->outcome->turned_away < BFLY_MAX(load->plan->stream_count, 1);
         }
         round += sent;
         BFLY_TRY(wait_until(load, sent ? 0 : load->end, error));

@@ -52,7 +52,10 @@ static void check_keys(fuzz_bytes input)
         bfly_key_format(&keys[i], text + strlen(text));
     fuzz_write_file(KEY_FILE, (fuzz_bytes){(uint8_t *)text, strlen(text)});
     REQUIRE(ACCEPTS(bfly_keys_read(KEY_FILE, again, BFLY_MAX_KEYS, &count_again, &fuzz_error)));
-    REQUIRE(count_again == count && memcmp(keys, again, count * sizeof *keys) == 0);
+    REQUIRE(count_again == count);
+    for (size_t i = 0; i < count; i++)
+        REQUIRE(memcmp(keys[i].secret, again[i].secret, BFLY_KEY_SIZE) == 0 &&
+                keys[i].role == again[i].role && strcmp(keys[i].name, again[i].name) == 0);
 }
 
 static void check_address(const bfly_address *address)

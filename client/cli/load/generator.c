@@ -29,7 +29,7 @@ typedef struct sender {
     bfly_chunk *chunks;
     size_t chunk_count;
     bfly_buffer *slots; /* for shared clips: FLAT_OUT_DEPTH clips, then as many results */
-    size_t turn;
+    int64_t slot_due[FLAT_OUT_DEPTH]; /* of the clip that the daemon has in each; else 0 */
 } sender;
 
 /* Of a stream, as its chunk's context. */
@@ -150,7 +150,7 @@ static bfly_status open_senders(generator *load, bfly_error *error)
         size_t first = i * plan->stream_count / load->sender_count;
         size_t last = (i + 1) * plan->stream_count / load->sender_count;
         bfly_client *client = plan->clients[i % plan->client_count];
-        load->senders[i] = (sender){client, load->chunks + first, last - first, NULL, 0};
+        load->senders[i] = (sender){client, load->chunks + first, .chunk_count = last - first};
         if (plan->shared)
             BFLY_TRY(share_slots(load, &load->senders[i], error));
         BFLY_TRY(open_streams(load, &load->senders[i], error));
@@ -233,12 +233,22 @@ static void count_reply(generator *load, const bfly_reply *reply)
         histogram_add(&outcome->late, latency, good);
 }
 
+/* The last, if none has that clip. */
+static size_t slot_of(const sender *from, int64_t due)
+{
+    size_t slot = 0;
+    while (slot < FLAT_OUT_DEPTH - 1 && from->slot_due[slot] != due)
+        slot++;
+    return slot;
+}
+
 static bfly_status send_clip(const generator *load, sender *from, int64_t due, bfly_error *error)
 {
     bfly_request request = load->plan->request;
     const void *samples = load->samples;
     if (from->slots) {
-        size_t slot = from->turn++ % FLAT_OUT_DEPTH;
+        size_t slot = slot_of(from, 0);
+        from->slot_due[slot] = due;
         samples = clip_slot(load, from, slot);
         request.result_size = aligned(load->plan->result_size);
         request.result = clip_slot(load, from, FLAT_OUT_DEPTH) + slot * request.result_size;
@@ -272,7 +282,11 @@ static bfly_status take_replies(generator *load, size_t connection, bfly_error *
         if (!again)
             count_reply(load, reply);
         bfly_reply_free(reply);
-        if (again) { /* Clips have one sender for each connection. */
+        if (load->plan->shared) { /* Clips have one sender for each connection. */
+            sender *from = &load->senders[connection];
+            from->slot_due[slot_of(from, due)] = 0;
+        }
+        if (again) {
             BFLY_TRY(send_clip(load, &load->senders[connection], due, error));
             continue;
         }
@@ -330,6 +344,11 @@ static bfly_status send_from(generator *load, size_t index, int64_t due, bfly_er
         BFLY_TRY(reopen_streams(load, error));
     sender *from = &load->senders[index];
     size_t connection = index % load->plan->client_count;
+    while (from->slots && load->connections[connection].owed == FLAT_OUT_DEPTH) {
+        if (now_ns() > load->end + DRAIN)
+            return BFLY_FAIL(error, BFLY_DEADLINE, "the daemon has stopped answering");
+        BFLY_TRY(wait_until(load, load->end + DRAIN, error));
+    }
     hang_up_refused(from);
     if (load->plan->stream_count > 0 && from->chunk_count == 0)
         return BFLY_OK;

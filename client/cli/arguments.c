@@ -17,7 +17,7 @@ typedef struct parser {
     char **next, **end;
     char **words; /* those that are not flags, gathered over the ones already read */
     size_t word_count;
-    uint64_t settings_given; /* a bit for each row of bfly_setting_table */
+    bfly_setting_rows settings_given;
 } parser;
 
 static bfly_status parse_choice(const flag_definition *flag, const char *text, double *number,

@@ -12,6 +12,10 @@
 #define BFLY_MIN_N_FFT 4
 #define BFLY_MAX_N_FFT 131072
 #define BFLY_MAX_MELS 1024
+#define BFLY_MAX_DELTA_WINDOW 99
+#define BFLY_MAX_MOVING_MEAN 6000        /* frames */
+#define BFLY_MAX_STACK 64                /* frames in one, and from one to the next */
+#define BFLY_MAX_PADDED_FRAMES (1 << 20) /* of frames-to and frames-multiple */
 #define BFLY_MAX_PEAKS 65537
 #define BFLY_MAX_CHANNELS 64
 #define BFLY_MAX_RATE 768000

@@ -17,6 +17,8 @@ base_sources = files(
   'safetensors_read.c',
   'safetensors_write.c',
   'settings.c',
+  'settings_draft.c',
+  'settings_stages.c',
   'settings_table.c',
   'settings_text.c',
   'sized.c',

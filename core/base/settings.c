@@ -8,46 +8,14 @@
 
 #include "core/base/limits.h"
 #include "core/base/outputs.h"
+#include "core/base/settings_draft.h"
+#include "core/base/settings_stages.h"
 #include "core/base/settings_text.h"
 
 enum {
     PAD_HALF = -1,
     PAD_SAME = -2,
 };
-
-/* Float32 has no normal number much below this, and kernels flush the others to zero. */
-static const double smallest_log_argument = 1e-37;
-
-/* Settings on their way, and the rows of the table that the request itself gave. */
-typedef struct settings_draft {
-    bfly_settings *settings;
-    uint64_t given;
-} settings_draft;
-
-static const bfly_setting *setting_of(const settings_draft *draft, const void *field)
-{
-    size_t offset = (size_t)((const char *)field - (const char *)draft->settings);
-    const bfly_setting *setting = bfly_setting_table;
-    while (setting->offset != offset)
-        setting++;
-    return setting;
-}
-
-static bool was_given(const settings_draft *draft, const void *field)
-{
-    return draft->given >> (setting_of(draft, field) - bfly_setting_table) & 1;
-}
-
-/* Zeroes a setting that can have no effect. If the request gave it a value, that is a mistake. */
-static bfly_status switch_off(settings_draft *draft, void *field, const char *reason,
-                              bfly_error *error)
-{
-    const bfly_setting *setting = setting_of(draft, field);
-    if (was_given(draft, field) && bfly_setting_get(setting, draft->settings) > 0)
-        return BFLY_FAIL(error, BFLY_INVALID, "%s has no effect %s", setting->name, reason);
-    bfly_setting_set(setting, draft->settings, 0);
-    return BFLY_OK;
-}
 
 static bool is_empty(const char *text)
 {
@@ -112,13 +80,13 @@ static bfly_status find_base(const bfly_settings_request *request, const char **
     return BFLY_OK;
 }
 
-static bfly_status gather(const bfly_settings_request *request, settings_draft *draft,
+static bfly_status gather(const bfly_settings_request *request, bfly_draft *draft,
                           bfly_error *error)
 {
     bfly_settings *settings = draft->settings;
     *settings = bfly_settings_neutral(request->outputs);
     const char *base = NULL;
-    uint64_t from_base = 0;
+    bfly_setting_rows from_base = 0;
     BFLY_TRY(find_base(request, &base, error));
     BFLY_TRY(bfly_settings_parse(base, settings, &from_base, error));
     if (!bfly_outputs_have(request->outputs, BFLY_USES_BANK))
@@ -141,7 +109,7 @@ static bfly_status gather(const bfly_settings_request *request, settings_draft *
     return BFLY_OK;
 }
 
-static bfly_status derive_hop(settings_draft *draft, bfly_error *error)
+static bfly_status derive_hop(bfly_draft *draft, bfly_error *error)
 {
     bfly_settings *settings = draft->settings;
     if (!bfly_outputs_have(settings->outputs, BFLY_SUMS_POWERS)) {
@@ -163,7 +131,7 @@ static bfly_status derive_hop(settings_draft *draft, bfly_error *error)
     return BFLY_OK;
 }
 
-static bfly_status derive_frames(settings_draft *draft, bfly_error *error)
+static bfly_status derive_frames(bfly_draft *draft, bfly_error *error)
 {
     bfly_settings *settings = draft->settings;
     if (settings->n_fft < BFLY_MIN_N_FFT || settings->n_fft > BFLY_MAX_N_FFT)
@@ -178,28 +146,29 @@ static bfly_status derive_frames(settings_draft *draft, bfly_error *error)
     BFLY_TRY(derive_hop(draft, error));
 
     if (settings->edges == BFLY_EDGES_NONE || settings->edges == BFLY_EDGES_MIRROR)
-        BFLY_TRY(switch_off(draft, &settings->pad, "unless edges is zeros or reflect", error));
+        BFLY_TRY(bfly_draft_zero(draft, &settings->pad, "unless edges is zeros or reflect", error));
     else if (settings->pad == PAD_HALF)
         settings->pad = settings->n_fft / 2;
     else if (settings->pad == PAD_SAME)
         settings->pad = BFLY_MAX(settings->n_fft - settings->hop, 0) / 2;
 
     if (settings->preemphasis_span == BFLY_SPAN_NONE &&
-        was_given(draft, &settings->preemphasis_span))
-        BFLY_TRY(switch_off(draft, &settings->preemphasis, "with preemphasis-span none", error));
+        bfly_draft_gave(draft, &settings->preemphasis_span))
+        BFLY_TRY(
+            bfly_draft_zero(draft, &settings->preemphasis, "with preemphasis-span none", error));
     if (settings->preemphasis == 0)
-        BFLY_TRY(switch_off(draft, &settings->preemphasis_span, "without preemphasis", error));
+        BFLY_TRY(bfly_draft_zero(draft, &settings->preemphasis_span, "without preemphasis", error));
     else if (settings->preemphasis_span == BFLY_SPAN_NONE)
         settings->preemphasis_span = BFLY_SPAN_FRAME;
 
     if (settings->kind != BFLY_KIND_MAGNITUDE)
-        BFLY_TRY(
-            switch_off(draft, &settings->magnitude_epsilon, "unless kind is magnitude", error));
+        BFLY_TRY(bfly_draft_zero(draft, &settings->magnitude_epsilon, "unless kind is magnitude",
+                                 error));
     return BFLY_OK;
 }
 
 /* Ready-made frames are a clip whose frames neither overlap nor reach past its ends. */
-static bfly_status adapt_to_rows(settings_draft *draft, int32_t row_length, bfly_error *error)
+static bfly_status adapt_to_rows(bfly_draft *draft, int32_t row_length, bfly_error *error)
 {
     bfly_settings *settings = draft->settings;
     bool short_rows = settings->align == BFLY_ALIGN_LEFT && row_length == settings->win;
@@ -211,7 +180,7 @@ static bfly_status adapt_to_rows(settings_draft *draft, int32_t row_length, bfly
     void *const clip_fields[] = {&settings->edges, &settings->pad, &settings->drop_last,
                                  &settings->pad_to, &settings->segment};
     for (size_t i = 0; i < BFLY_COUNT(clip_fields); i++)
-        BFLY_TRY(switch_off(draft, clip_fields[i], "on ready-made frames", error));
+        BFLY_TRY(bfly_draft_zero(draft, clip_fields[i], "on ready-made frames", error));
     settings->hop = row_length;
     if (bfly_outputs_have(settings->outputs, BFLY_SUMS_POWERS))
         settings->overlap = 0;
@@ -260,46 +229,10 @@ static bfly_status derive_bands(bfly_settings *settings, bfly_error *error)
     return BFLY_OK;
 }
 
-static bfly_status derive_compression(settings_draft *draft, bfly_error *error)
+static bfly_status derive(const bfly_settings_request *request, bfly_settings *settings,
+                          bfly_error *error)
 {
-    bfly_settings *settings = draft->settings;
-    if (settings->log == BFLY_LOG_NONE) {
-        BFLY_TRY(switch_off(draft, &settings->log_floor, "without a log", error));
-        BFLY_TRY(switch_off(draft, &settings->log_offset, "without a log", error));
-    } else if (fmax(settings->log_floor, settings->log_offset) < smallest_log_argument) {
-        return BFLY_FAIL(error, BFLY_INVALID,
-                         "a log needs a log-floor or log-offset of at least %g, or silence would "
-                         "give -infinity",
-                         smallest_log_argument);
-    }
-
-    if (settings->clamp == BFLY_SPAN_NONE)
-        BFLY_TRY(switch_off(draft, &settings->clamp_range, "without a clamp", error));
-    else if (settings->clamp_range == 0)
-        return BFLY_FAIL(error, BFLY_INVALID, "a clamp needs a clamp-range above 0");
-
-    /* A clip is finished after the kernels, which are what notices an overflow. */
-    if (settings->clamp == BFLY_SPAN_CLIP && settings->log == BFLY_LOG_NONE &&
-        settings->divisor < 1)
-        return BFLY_FAIL(error, BFLY_INVALID,
-                         "clamp clip without a log needs a divisor of at least 1; raise "
-                         "input-scale instead");
-
-    /* The fixed-point sums of normalising hold values up to 128, which these two logs never pass.
-     */
-    bool bounded = settings->log == BFLY_LOG_LN || settings->log == BFLY_LOG_LOG10;
-    bool plain =
-        settings->clamp == BFLY_SPAN_NONE && settings->shift == 0 && settings->divisor == 1;
-    if (settings->normalize != BFLY_NORMALIZE_NONE && !(bounded && plain))
-        return BFLY_FAIL(error, BFLY_INVALID,
-                         "normalize needs log ln or log10, with clamp none, shift 0 and divisor 1");
-    return BFLY_OK;
-}
-
-bfly_status bfly_settings_resolve(const bfly_settings_request *request, bfly_settings *settings,
-                                  bfly_error *error)
-{
-    settings_draft draft = {settings, 0};
+    bfly_draft draft = {settings, 0};
     BFLY_TRY(bfly_outputs_check(request->outputs, error));
     BFLY_TRY(gather(request, &draft, error));
 
@@ -318,7 +251,19 @@ bfly_status bfly_settings_resolve(const bfly_settings_request *request, bfly_set
     if (!bfly_outputs_have(request->outputs, BFLY_USES_BANK))
         return BFLY_OK;
     BFLY_TRY(derive_bands(settings, error));
-    return derive_compression(&draft, error);
+    return bfly_draft_derive_stages(&draft, error);
+}
+
+bfly_status bfly_settings_resolve(const bfly_settings_request *request, bfly_settings *settings,
+                                  bfly_error *error)
+{
+    BFLY_TRY(derive(request, settings, error));
+    if (!bfly_settings_fit_text(settings))
+        return BFLY_FAIL(error, BFLY_TOO_LARGE,
+                         "written out in full, these settings pass the limit of %d bytes of "
+                         "text; give numbers with fewer digits",
+                         BFLY_SETTINGS_TEXT_SIZE - 1);
+    return BFLY_OK;
 }
 
 int64_t bfly_settings_clip_length(const bfly_settings *settings)

@@ -1,7 +1,6 @@
 /* Settings to and from text. */
 #include "core/base/settings_text.h"
 
-#include <assert.h>
 #include <locale.h>
 #include <math.h>
 #include <stdio.h>
@@ -93,7 +92,7 @@ static bfly_status parse_value(const bfly_setting *setting, const char *text, do
                      setting->words ? setting->words : "", text);
 }
 
-static bfly_status parse_pair(char *pair, bfly_settings *settings, uint64_t *given,
+static bfly_status parse_pair(char *pair, bfly_settings *settings, bfly_setting_rows *given,
                               bfly_error *error)
 {
     char *text = strchr(pair, '=');
@@ -111,17 +110,16 @@ static bfly_status parse_pair(char *pair, bfly_settings *settings, uint64_t *giv
         double value = 0;
         BFLY_TRY(parse_value(setting, text, &value, error));
         bfly_setting_set(setting, settings, value);
-        *given |= UINT64_C(1) << row;
+        *given |= (bfly_setting_rows)1 << row;
         return BFLY_OK;
     }
     return BFLY_FAIL(error, BFLY_INVALID,
                      "there is no setting \"%.64s\"; `bfly mel --help` lists them", pair);
 }
 
-bfly_status bfly_settings_parse(const char *text, bfly_settings *settings, uint64_t *given,
+bfly_status bfly_settings_parse(const char *text, bfly_settings *settings, bfly_setting_rows *given,
                                 bfly_error *error)
 {
-    assert(bfly_setting_count <= 64);
     char copy[BFLY_SETTINGS_TEXT_SIZE];
     if (text && strlen(text) >= sizeof copy)
         return BFLY_FAIL(error, BFLY_TOO_LARGE, "settings are limited to %zu bytes of text",
@@ -179,7 +177,7 @@ static bool is_always_written(const bfly_setting *setting)
 
 /* Newer settings come last, since 0.1.0's command reads a text only up to the first that it lacks.
  */
-static void format(const bfly_settings *settings, bool for_hash, char *text, size_t capacity)
+static bool format(const bfly_settings *settings, bool for_hash, char *text, size_t capacity)
 {
     size_t length = 0;
     text[0] = '\0';
@@ -194,13 +192,21 @@ static void format(const bfly_settings *settings, bool for_hash, char *text, siz
         bfly_setting_format(setting, settings, value, sizeof value);
         length += (size_t)snprintf(text + length, capacity - length, "%s%s=%s", length ? " " : "",
                                    setting->name, value);
-        assert(length < capacity);
+        if (length >= capacity)
+            return false;
     }
+    return true;
 }
 
 void bfly_settings_format(const bfly_settings *settings, char text[BFLY_SETTINGS_TEXT_SIZE])
 {
     format(settings, false, text, BFLY_SETTINGS_TEXT_SIZE);
+}
+
+bool bfly_settings_fit_text(const bfly_settings *settings)
+{
+    char text[BFLY_SETTINGS_TEXT_SIZE - sizeof "255:"]; /* as a hash's text begins */
+    return format(settings, false, text, sizeof text);
 }
 
 void bfly_settings_hash(const bfly_settings *settings, char hash[BFLY_SETTINGS_HASH_SIZE])

@@ -12,12 +12,15 @@ void bfly_setting_set(const bfly_setting *setting, bfly_settings *settings, doub
 bfly_settings bfly_settings_neutral(int32_t outputs);
 
 /* Applies name=value pairs, and sets the bit of `*given` for the row of each. */
-bfly_status bfly_settings_parse(const char *text, bfly_settings *settings, uint64_t *given,
+bfly_status bfly_settings_parse(const char *text, bfly_settings *settings, bfly_setting_rows *given,
                                 bfly_error *error);
 
 /* The settings that the outputs use: those of 0.1.0, and then any newer one that is not
  * neutral. As overrides without a preset it gives `settings` again. Compare hashes, not texts. */
 void bfly_settings_format(const bfly_settings *settings, char text[BFLY_SETTINGS_TEXT_SIZE]);
+
+/* Whether that text is within its limit, as it is for any settings that are resolved. */
+bool bfly_settings_fit_text(const bfly_settings *settings);
 
 void bfly_setting_format(const bfly_setting *setting, const bfly_settings *settings, char *text,
                          size_t capacity);

@@ -17,8 +17,7 @@ static bool moves_bands(const bfly_settings_request *request, const bfly_setting
            plain.fmax != used->fmax;
 }
 
-/* `given` has a bit for each row of the table. */
-static bool gives(uint64_t given, size_t offset)
+static bool gives(bfly_setting_rows given, size_t offset)
 {
     size_t row = 0;
     while (bfly_setting_table[row].offset != offset)
@@ -36,9 +35,9 @@ bfly_intent bfly_intent_of(const bfly_settings_request *request, const bfly_sett
     const bfly_preset *preset = bfly_settings_preset(request);
     bfly_settings base = bfly_settings_neutral(used->outputs);
     bfly_settings overridden = base;
-    uint64_t given = 0;
-    bfly_settings_parse(preset ? preset->settings : request->model_front_end, &base, &(uint64_t){0},
-                        NULL);
+    bfly_setting_rows given = 0;
+    bfly_settings_parse(preset ? preset->settings : request->model_front_end, &base,
+                        &(bfly_setting_rows){0}, NULL);
     bfly_settings_parse(request->overrides, &overridden, &given, NULL);
 
     /* Where the base has no win, that follows n-fft. */

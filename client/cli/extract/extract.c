@@ -90,7 +90,7 @@ static void read_settings(extraction *job, const char *text)
     notes->settings = bfly_settings_neutral((int32_t)job->request.outputs);
     char pairs[BFLY_SETTINGS_TEXT_SIZE];
     bfly_text_copy(pairs, sizeof pairs, text);
-    uint64_t given = 0;
+    bfly_setting_rows given = 0;
     char *rest = NULL;
     for (char *pair = strtok_r(pairs, " ", &rest); pair; pair = strtok_r(NULL, " ", &rest))
         bfly_settings_parse(pair, &notes->settings, &given, NULL);

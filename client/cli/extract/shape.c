@@ -47,7 +47,7 @@ static bool has_frame_length(const extraction *job)
 {
     const invocation *run = job->run;
     bfly_settings settings = {0};
-    bfly_settings_parse(run->settings, &settings, &(uint64_t){0}, NULL);
+    bfly_settings_parse(run->settings, &settings, &(bfly_setting_rows){0}, NULL);
     return settings.n_fft || run->texts[FLAG_PRESET] || run->texts[FLAG_MODEL];
 }
 

@@ -26,7 +26,7 @@ END_TEST
 
 START_TEST(the_table_covers_every_field)
 {
-    size_t covered = 2 * sizeof(int32_t); /* outputs, and the filler */
+    size_t covered = 3 * sizeof(int32_t); /* outputs, and the unused */
     for (size_t row = 0; row < bfly_setting_count; row++)
         covered += bfly_setting_table[row].type == BFLY_SETTING_REAL ? sizeof(double) : 4;
     ck_assert_uint_eq(covered, sizeof(bfly_settings));

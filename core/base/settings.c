@@ -229,6 +229,23 @@ static bfly_status derive_bands(bfly_settings *settings, bfly_error *error)
     return BFLY_OK;
 }
 
+static bfly_status derive_peaks(bfly_draft *draft, bfly_error *error)
+{
+    bfly_settings *settings = draft->settings;
+    if (settings->interpolate && !settings->local_maxima &&
+        bfly_draft_gave(draft, &settings->local_maxima))
+        return BFLY_FAIL(error, BFLY_INVALID,
+                         "interpolate needs local-maxima, since only those lie next to a peak");
+    settings->local_maxima |= settings->interpolate;
+    if (settings->band_high > 0 && settings->band_low >= settings->band_high)
+        return BFLY_FAIL(error, BFLY_INVALID, "band-low (%g Hz) must be below band-high (%g Hz)",
+                         settings->band_low, settings->band_high);
+    if (settings->rate)
+        return BFLY_OK;
+    BFLY_TRY(bfly_draft_drop(draft, &settings->band_low, "without the audio's rate", error));
+    return bfly_draft_drop(draft, &settings->band_high, "without the audio's rate", error);
+}
+
 static bfly_status derive(const bfly_settings_request *request, bfly_settings *settings,
                           bfly_error *error)
 {
@@ -248,6 +265,7 @@ static bfly_status derive(const bfly_settings_request *request, bfly_settings *s
         return BFLY_OK;
 
     BFLY_TRY(derive_clip(request, settings, error));
+    BFLY_TRY(derive_peaks(&draft, error));
     if (!bfly_outputs_have(request->outputs, BFLY_USES_BANK))
         return BFLY_OK;
     BFLY_TRY(derive_bands(settings, error));

@@ -33,6 +33,8 @@ typedef enum bfly_format {
     BFLY_MULAW = 4,
     BFLY_ALAW = 5,
     BFLY_C64 = 6, /* Pairs of float32 (re, im): FFT rows and complex results. */
+    BFLY_F16 = 7, /* IEEE 754 binary16. Only results have these two. */
+    BFLY_C32 = 8, /* Pairs of those (re, im). */
 } bfly_format;
 
 /* What to compute. SPECTRUM, PSD and PEAKS may be ORed together; the others stand alone. */

@@ -31,7 +31,8 @@ typedef struct bfly_program {
     size_t memory;      /* bytes held */
 } bfly_program;
 
-/* A run of consecutive frames of one clip. Outputs need only the alignment of their type. */
+/* A run of consecutive frames of one clip. Outputs need only the alignment of their type.
+ * Where the output is audio, each of its samples counts as a frame here. */
 typedef struct bfly_task {
     bfly_signal signal;
     int64_t first_frame;

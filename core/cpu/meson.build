@@ -20,6 +20,7 @@ kernel_sources = files(
   'kernels/pipeline.c',
   'kernels/resample.c',
   'kernels/rows.c',
+  'kernels/synthesis.c',
   'kernels/wide.c',
 )
 

@@ -180,6 +180,13 @@ static int32_t count_filtered_rows(const bfly_cpu_program *program, int32_t lane
     return takes_strips(program) ? lanes / BFLY_STRIP_COUNT : lanes;
 }
 
+static void place_areas(bfly_cpu_program *program, const size_t floats[BFLY_AREA_COUNT])
+{
+    for (int area = 0; area < BFLY_AREA_COUNT; area++)
+        program->areas[area + 1] =
+            program->areas[area] + bfly_round_up(floats[area] * sizeof(float), BFLY_CACHE_LINE);
+}
+
 static void lay_out_scratch(bfly_cpu_program *program, size_t lanes)
 {
     const bfly_settings *settings = &program->base.plan->settings;
@@ -210,9 +217,39 @@ static void lay_out_scratch(bfly_cpu_program *program, size_t lanes)
         [BFLY_AREA_SPARE] = BFLY_MAX((size_t)program->frame_floats, 2 * (size_t)program->bin_count),
         [BFLY_AREA_SUMS] = welch ? 2 * (size_t)program->bin_count : 0,
     };
-    for (int area = 0; area < BFLY_AREA_COUNT; area++)
-        program->areas[area + 1] =
-            program->areas[area] + bfly_round_up(floats[area] * sizeof(float), BFLY_CACHE_LINE);
+    place_areas(program, floats);
+}
+
+static bool build_analysis(bfly_cpu_program *program, int32_t lanes)
+{
+    choose_shape(program, lanes);
+    if (!build_transform(program, lanes) || !build_mel_bands(program))
+        return false;
+    program->filtered_rows = count_filtered_rows(program, lanes);
+    lay_out_scratch(program, (size_t)lanes);
+    return true;
+}
+
+static bool build_synthesis(bfly_cpu_program *program, int32_t lanes)
+{
+    const bfly_synthesis *plans = &program->base.plan->synthesis;
+    const bfly_row_transforms *rows = program->row_transforms;
+    if (bfly_cpu_program_create(plans->decoder, lanes, rows, &program->decoder, NULL) != BFLY_OK ||
+        (plans->encoder &&
+         bfly_cpu_program_create(plans->encoder, lanes, rows, &program->encoder, NULL) != BFLY_OK))
+        return false;
+
+    const bfly_cpu_program *decoder = program->decoder;
+    const bfly_cpu_program *first = program->encoder ? program->encoder : decoder;
+    program->base.kernel = (first->base.plan->twiddles ? first : decoder)->base.kernel;
+    program->base.memory = decoder->base.memory + (program->encoder ? first->base.memory : 0);
+    program->tile_frames = BFLY_MAX(first->tile_frames, decoder->tile_frames);
+    size_t tile_floats = (size_t)program->tile_frames * (size_t)decoder->frame_floats;
+    size_t work_size = BFLY_MAX(first->areas[BFLY_AREA_COUNT], decoder->areas[BFLY_AREA_COUNT]);
+    place_areas(program, (size_t[BFLY_AREA_COUNT]){[BFLY_AREA_WORK] = work_size / sizeof(float),
+                                                   [BFLY_AREA_FRAME] = tile_floats,
+                                                   [BFLY_AREA_ROWS] = tile_floats});
+    return true;
 }
 
 bfly_status bfly_cpu_program_create(const bfly_plan *plan, int32_t lanes,
@@ -224,13 +261,10 @@ bfly_status bfly_cpu_program_create(const bfly_plan *plan, int32_t lanes,
         return BFLY_FAIL_MEMORY(error);
     built->base.plan = plan;
     built->row_transforms = row_transforms;
-    choose_shape(built, lanes);
-    if (!build_transform(built, lanes) || !build_mel_bands(built)) {
+    if (!(plan->synthesis.decoder ? build_synthesis(built, lanes) : build_analysis(built, lanes))) {
         bfly_cpu_program_destroy(built);
         return BFLY_FAIL_MEMORY(error);
     }
-    built->filtered_rows = count_filtered_rows(built, lanes);
-    lay_out_scratch(built, (size_t)lanes);
     built->base.memory += sizeof *built + built->tables.size;
     *program = built;
     return BFLY_OK;
@@ -240,6 +274,8 @@ void bfly_cpu_program_destroy(bfly_cpu_program *program)
 {
     if (!program)
         return;
+    bfly_cpu_program_destroy(program->encoder);
+    bfly_cpu_program_destroy(program->decoder);
     if (program->native)
         program->row_transforms->destroy(program->native);
     bfly_arena_clear(&program->tables);

@@ -73,16 +73,22 @@ typedef struct bfly_cpu_program {
     bfly_mel_band *bands;
     float *band_weights; /* [band][bin][row] */
 
+    /* Where the output is audio, these do the transforms, with BFLY_AREA_WORK as their scratch.
+     * BFLY_AREA_FRAME is then the decoder's input, and BFLY_AREA_ROWS the output of either. */
+    struct bfly_cpu_program *encoder, *decoder;
+
     size_t areas[BFLY_AREA_COUNT + 1]; /* byte offsets; the last is the size of the scratch */
     bfly_arena tables;
 } bfly_cpu_program;
 
+/* `scratch` starts on a cache line. */
+typedef void bfly_kernel(const bfly_cpu_program *program, char *scratch, bfly_task *tasks,
+                         size_t task_count);
+
 /* The kernels, as compiled for one instruction set. */
 typedef struct bfly_kernels {
     int32_t lanes;
-    /* `scratch` starts on a cache line. */
-    void (*run)(const bfly_cpu_program *program, char *scratch, bfly_task *tasks,
-                size_t task_count);
+    bfly_kernel *run;
     bfly_resampling_kernel *resample;
 } bfly_kernels;
 

@@ -5,6 +5,7 @@ core_sources += files(
   'intake.c',
   'level.c',
   'mel_bank.c',
+  'overlap.c',
   'pcm.c',
   'polyphase.c',
   'resampling_filters.c',

@@ -32,6 +32,16 @@ typedef struct bfly_compression {
     float shift, gain; /* (x + shift) * gain; 0 and 1 if a clip-wide step comes first */
 } bfly_compression;
 
+/* The way back from frames to audio, for the outputs that take it. */
+typedef struct bfly_synthesis {
+    struct bfly_plan *encoder; /* from a filter's audio to its spectra; NULL for an inverse STFT */
+    /* Of whole rows. A learned one is an inverse FFT, and the exact one a complex spectrum. */
+    struct bfly_plan *decoder;
+    double *envelope; /* for each sample of a hop, the sum of the squared windows over it */
+    double least_envelope;
+    float *weights; /* the window, divided by that and by n_fft */
+} bfly_synthesis;
+
 typedef struct bfly_plan {
     bfly_settings settings;
     size_t memory;            /* bytes held */
@@ -53,6 +63,7 @@ typedef struct bfly_plan {
     bfly_chain_shape chain; /* of the stages that follow */
     double psd_scale;       /* of a segment's power, before bins are doubled and averaged */
 
+    bfly_synthesis synthesis;
     bfly_arena tables;
 } bfly_plan;
 
@@ -71,5 +82,9 @@ void bfly_plan_mel_matrix(const bfly_plan *plan, float *matrix);
  * must be there already, since it decides which bins are needed. */
 bfly_status bfly_network_compile(bfly_plan *plan, const bfly_checkpoint *checkpoint,
                                  bfly_error *error);
+
+/* Fills in the plan's synthesis, from its window. It adds to the plan's memory. */
+bfly_status bfly_synthesis_compile(bfly_plan *plan, const bfly_checkpoint *checkpoint,
+                                   bfly_error *error);
 
 #endif

@@ -4,6 +4,7 @@
 #include <math.h>
 
 #include "core/cpu/kernels/resample.h"
+#include "core/cpu/kernels/synthesis.h"
 #include "core/cpu/kernels/transforms.h"
 
 static void point_at_outputs(const bfly_tile *tile, float *rows[LANES])
@@ -169,4 +170,12 @@ static void run_tasks(const bfly_cpu_program *program, char *scratch, bfly_task 
         run_tile(&tile);
 }
 
-const bfly_kernels BFLY_PER_ISA(bfly_kernels) = {LANES, run_tasks, bfly_resample};
+static void run(const bfly_cpu_program *program, char *scratch, bfly_task *tasks, size_t task_count)
+{
+    if (program->decoder)
+        bfly_synthesize(run_tasks, program, scratch, tasks, task_count);
+    else
+        run_tasks(program, scratch, tasks, task_count);
+}
+
+const bfly_kernels BFLY_PER_ISA(bfly_kernels) = {LANES, run, bfly_resample};

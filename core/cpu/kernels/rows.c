@@ -80,7 +80,7 @@ void bfly_row_mirror(const bfly_plan *plan, const bfly_complex *of_real,
 }
 
 /* Infinities and NaNs have the largest bit patterns, and integer maxima vectorise. */
-static bool is_finite(const float *row, size_t count)
+bool bfly_row_is_finite(const float *row, size_t count)
 {
     const int32_t infinity = 0x7f800000;
     int32_t largest = 0;
@@ -105,7 +105,7 @@ static void add_segment(const bfly_tile *tile, const bfly_lane *lane, const floa
     if (tile->program->complex_bins) {
         float *powers = tile_area(tile, BFLY_AREA_ROWS);
         bfly_row_power((const bfly_complex *)row, count, powers);
-        task->not_finite |= !is_finite(powers, count);
+        task->not_finite |= !bfly_row_is_finite(powers, count);
         row = powers;
     }
     for (size_t bin = 0; bin < count; bin++)
@@ -123,7 +123,8 @@ void bfly_row_finish(const bfly_tile *tile, const bfly_lane *lane, float *row)
 {
     const bfly_settings *settings = &tile->plan->settings;
     size_t count = (size_t)tile->plan->bin_count;
-    lane->task->not_finite |= !is_finite(row, tile->program->complex_bins ? 2 * count : count);
+    lane->task->not_finite |=
+        !bfly_row_is_finite(row, tile->program->complex_bins ? 2 * count : count);
     if (tile->program->sums_powers)
         add_segment(tile, lane, row);
     if (settings->kind == BFLY_KIND_MAGNITUDE) {

@@ -101,6 +101,7 @@ INLINE complex_vector complex_correct(complex_vector value, const bfly_correctio
 #define bfly_rows_to_tile BFLY_PER_ISA(bfly_rows_to_tile)
 #define bfly_row_correct BFLY_PER_ISA(bfly_row_correct)
 #define bfly_row_power BFLY_PER_ISA(bfly_row_power)
+#define bfly_row_is_finite BFLY_PER_ISA(bfly_row_is_finite)
 #define bfly_row_mirror BFLY_PER_ISA(bfly_row_mirror)
 #define bfly_row_finish BFLY_PER_ISA(bfly_row_finish)
 
@@ -154,6 +155,7 @@ void bfly_rows_to_tile(float *const rows[LANES], size_t count, vector *values);
 
 void bfly_row_correct(const bfly_plan *plan, bfly_complex *bins);
 void bfly_row_power(const bfly_complex *bins, size_t count, float *powers);
+bool bfly_row_is_finite(const float *row, size_t count);
 
 /* All n_fft bins in the plan's direction, from the half spectra of a row's two parts.
  * `of_imaginary` is NULL for a real row. */

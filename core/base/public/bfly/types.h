@@ -45,6 +45,8 @@ typedef enum bfly_output {
     BFLY_PEAKS = 8,
     BFLY_FFT = 16,
     BFLY_INVERSE_FFT = 32,
+    BFLY_INVERSE_STFT = 64, /* Audio, from frames of n_fft / 2 + 1 BFLY_C64 values. */
+    BFLY_FILTER = 128,      /* Audio, from audio: through a model's encoder, mask and decoder. */
 } bfly_output;
 
 /* How a stream treats a step that depends on the whole clip, such as Whisper's floor. */

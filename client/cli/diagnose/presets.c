@@ -38,7 +38,7 @@ bool settle_settings(bfly_settings *settings)
     return resolve(NULL, text, settings);
 }
 
-static double write_rows(uint64_t rows, const bfly_settings *wanted, char *text)
+static double write_rows(bfly_setting_rows rows, const bfly_settings *wanted, char *text)
 {
     double demerit = 0;
     *text = '\0';
@@ -56,13 +56,13 @@ static double write_rows(uint64_t rows, const bfly_settings *wanted, char *text)
     return demerit;
 }
 
-static uint64_t differing_rows(const bfly_settings *one, const bfly_settings *another)
+static bfly_setting_rows differing_rows(const bfly_settings *one, const bfly_settings *another)
 {
-    uint64_t rows = 0;
+    bfly_setting_rows rows = 0;
     for (size_t row = 0; row < bfly_setting_count; row++)
         if (bfly_setting_get(&bfly_setting_table[row], one) !=
             bfly_setting_get(&bfly_setting_table[row], another))
-            rows |= UINT64_C(1) << row;
+            rows |= (bfly_setting_rows)1 << row;
     return rows;
 }
 
@@ -79,7 +79,8 @@ double least_overrides(const bfly_settings *preset, const bfly_settings *wanted)
         chosen.log_floor = preset->log_floor;
         chosen.log_offset = preset->log_offset;
     }
-    return __builtin_popcountll(differing_rows(preset, &chosen));
+    bfly_setting_rows rows = differing_rows(preset, &chosen);
+    return __builtin_popcountll((uint64_t)rows) + __builtin_popcountll((uint64_t)(rows >> 64));
 }
 
 /* Some settings follow others: one may then need no override although it differs from the preset's,
@@ -89,13 +90,13 @@ double find_overrides(const char *preset, const bfly_settings *wanted,
 {
     bfly_settings got;
     resolve(preset, NULL, &got);
-    uint64_t rows = differing_rows(&got, wanted);
+    bfly_setting_rows rows = differing_rows(&got, wanted);
     write_rows(rows, wanted, text);
     if (!resolve(preset, text, &got))
         return INFINITY;
     rows |= differing_rows(&got, wanted);
     for (size_t row = 0; row < bfly_setting_count; row++) {
-        uint64_t fewer = rows & ~(UINT64_C(1) << row);
+        bfly_setting_rows fewer = rows & ~((bfly_setting_rows)1 << row);
         if (fewer == rows)
             continue;
         write_rows(fewer, wanted, text);

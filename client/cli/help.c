@@ -43,6 +43,28 @@ static void print_flags(FILE *target, const char *title, uint64_t flags)
     }
 }
 
+/* The title of the group that a setting begins, if it does. A group runs to the next. */
+static const char *group_begun_by(const bfly_setting *setting)
+{
+    static const struct {
+        const char *first, *title;
+    } groups[] = {
+        {"feature-rate", "the clip"},
+        {"n-fft", "frames"},
+        {"kind", "the spectrum"},
+        {"n-mels", "the mel bands"},
+        {"log", "the logarithm and the scale"},
+        {"n-mfcc", "MFCCs and deltas"},
+        {"normalize", "normalising"},
+        {"frames-to", "the result's rows and columns"},
+        {"scaling", "Welch and peaks"},
+    };
+    for (size_t i = 0; i < BFLY_COUNT(groups); i++)
+        if (strcmp(setting->name, groups[i].first) == 0)
+            return groups[i].title;
+    return NULL;
+}
+
 static void print_settings(FILE *target, int32_t outputs)
 {
     static const char *const values[] = {[BFLY_SETTING_INTEGER] = "N",
@@ -50,11 +72,17 @@ static void print_settings(FILE *target, int32_t outputs)
                                          [BFLY_SETTING_CHOICE] = "",
                                          [BFLY_SETTING_SWITCH] = ""};
     if (outputs)
-        fputs("\nSettings, which override the preset's:\n", target);
+        fputs("\nA setting overrides the preset's.\n", target);
+    const char *unprinted_title = NULL;
     for (size_t row = 0; row < bfly_setting_count; row++) {
         const bfly_setting *setting = &bfly_setting_table[row];
+        const char *title = group_begun_by(setting);
+        unprinted_title = title ? title : unprinted_title;
         if (!(setting->outputs & outputs))
             continue;
+        if (unprinted_title)
+            fprintf(target, "\nSettings of %s:\n", unprinted_title);
+        unprinted_title = NULL;
         char term[2 * LINE_WIDTH];
         const char *value = values[setting->type];
         if (setting->type == BFLY_SETTING_SWITCH)

@@ -17,8 +17,8 @@ from help_text import Entry, Help, output_of, read_help
 
 TEMPLATES = Path(__file__).parent
 COMMON = "Flags of every command"
-SETTINGS = "Settings, which override the preset's"
-SHARED = (COMMON, SETTINGS)  # listed once, and not under each command
+SETTINGS = "Settings of "
+SHARED = (COMMON, SETTINGS)  # how the titles begin of what is listed once, not under each command
 
 
 def roff(text: str) -> str:
@@ -43,19 +43,22 @@ def example(text: str) -> str:
 def command_section(command: Help) -> str:
     parts = [f'.SS "{roff(command.usage)}"', "\n.PP\n".join(map(roff, command.prose))]
     parts.append(example(command.example))
-    parts += [flag_items(each) for title, each in command.lists.items() if title not in SHARED]
+    lists = command.lists.items()
+    parts += [flag_items(each) for title, each in lists if not title.startswith(SHARED)]
     return "\n".join(parts)
 
 
 def setting_items(commands: dict[str, Help]) -> str:
-    users: dict[Entry, list[str]] = {}
+    groups: dict[str, dict[Entry, list[str]]] = {}
     for name, command in commands.items():
-        for setting in command.lists.get(SETTINGS, []):
-            users.setdefault(setting, []).append(name)
-    return flag_items(
-        Entry(setting.term, f"{setting.text} ({', '.join(names)})")
-        for setting, names in users.items()
-    )
+        for title, settings in command.lists.items():
+            for setting in settings if title.startswith(SETTINGS) else ():
+                groups.setdefault(title, {}).setdefault(setting, []).append(name)
+    parts = []
+    for title, users in groups.items():
+        entries = (Entry(each.term, f"{each.text} ({', '.join(users[each])})") for each in users)
+        parts += [f'.SS "{roff(title)}"', flag_items(entries)]
+    return "\n".join(parts)
 
 
 def daemon_options(daemon: Help, in_file: bool) -> str:

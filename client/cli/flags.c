@@ -25,6 +25,7 @@ const flag_definition flag_table[FLAG_COUNT] = {
     [FLAG_FORMAT] = {"format", TEXT("TYPE", "npy, safetensors, ark, csv, png or f32 (bare values), "
                                            "where no extension tells")},
     [FLAG_TRANSPOSE] = {"transpose", SWITCH("swap the last two axes, as for [mels, frames]")},
+    [FLAG_FLOAT16] = {"float16", SWITCH("round the values to 16 bits; for npy, safetensors and raw")},
     [FLAG_PRESET] = {"preset", TEXT("NAME", "the settings to start from; see bfly presets")},
     [FLAG_MODEL] = {"model", TEXT("MODEL", "NAME, NAME@VERSION, NAME@HASH or a .safetensors file")},
     [FLAG_INVERSE] = {"inverse", SWITCH("the inverse transform, not divided by n")},
@@ -35,6 +36,8 @@ const flag_definition flag_table[FLAG_COUNT] = {
                        "interleaved channels of raw input")},
     [FLAG_CHANNEL] = {"channel", NUMBER(INTEGER, "N", 0, BFLY_MAX_CHANNELS - 1, 0,
                       "take this channel, counting from 0, instead of the average")},
+    [FLAG_EACH_CHANNEL] = {"each-channel", SWITCH("give a result for each channel, along a first "
+                                                  "axis")},
     [FLAG_CHUNK] = {"chunk", NUMBER(INTEGER, "SAMPLES", 1, BFLY_MAX_CLIP_SAMPLES, 0,
                     "stream the input in chunks of this length")},
     [FLAG_CLIP_MODE] = {"clip-mode", CHOICE("deferred|running",

@@ -9,6 +9,7 @@ typedef enum flag_id {
     FLAG_OUTPUT,
     FLAG_FORMAT,
     FLAG_TRANSPOSE,
+    FLAG_FLOAT16,
     FLAG_PRESET,
     FLAG_MODEL,
     FLAG_INVERSE,
@@ -16,6 +17,7 @@ typedef enum flag_id {
     FLAG_RATE,
     FLAG_CHANNELS,
     FLAG_CHANNEL,
+    FLAG_EACH_CHANNEL,
     FLAG_CHUNK,
     FLAG_CLIP_MODE,
     FLAG_LIST,
@@ -65,10 +67,10 @@ typedef enum flag_id {
 
 #define FLAG_BIT(name) (UINT64_C(1) << FLAG_##name)
 #define COMMON_FLAGS (FLAG_BIT(COUNT) - FLAG_BIT(CONNECT))
-#define ARRAY_FLAGS (FLAG_BIT(OUTPUT) | FLAG_BIT(FORMAT) | FLAG_BIT(TRANSPOSE))
+#define ARRAY_FLAGS (FLAG_BIT(OUTPUT) | FLAG_BIT(FORMAT) | FLAG_BIT(TRANSPOSE) | FLAG_BIT(FLOAT16))
 #define AUDIO_FLAGS                                                                                \
     (FLAG_BIT(PRESET) | FLAG_BIT(MODEL) | FLAG_BIT(RAW) | FLAG_BIT(RATE) | FLAG_BIT(CHANNELS) |    \
-     FLAG_BIT(CHANNEL) | FLAG_BIT(CHUNK))
+     FLAG_BIT(CHANNEL) | FLAG_BIT(EACH_CHANNEL) | FLAG_BIT(CHUNK))
 #define CORPUS_FLAGS                                                                               \
     (FLAG_BIT(LIST) | FLAG_BIT(SEGMENTS) | FLAG_BIT(RUN_COMMANDS) | FLAG_BIT(SKIP_EXISTING) |      \
      FLAG_BIT(JOBS))

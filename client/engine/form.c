@@ -13,7 +13,8 @@ enum {
 typedef struct writer {
     bool half;
     size_t float_size; /* of the result */
-    bool overflows;
+    bfly_status status;
+    bfly_error *error;
 } writer;
 
 bfly_engine_shape bfly_form_shape(bfly_form form, int64_t count, bfly_matrix matrix)
@@ -39,17 +40,10 @@ bfly_engine_shape bfly_form_shape(bfly_form form, int64_t count, bfly_matrix mat
 
 static void write_floats(writer *self, const float *restrict values, size_t count, void *target)
 {
-    if (!self->half) {
+    if (!self->half)
         memcpy(target, values, count * sizeof *values);
-        return;
-    }
-    uint16_t *restrict halves = target;
-    int overflows = 0;
-    for (size_t i = 0; i < count; i++) {
-        halves[i] = bfly_half_from_float(values[i]);
-        overflows |= fabsf(values[i]) >= BFLY_HALF_OVERFLOW;
-    }
-    self->overflows |= overflows;
+    else if (self->status == BFLY_OK)
+        self->status = bfly_half_round(values, count, target, self->error);
 }
 
 /* Gathers four neighbouring real columns of `count` rows, which are `stride` floats apart. */
@@ -106,7 +100,7 @@ bfly_status bfly_form_write(bfly_form form, bfly_matrix matrix, const float *val
         form.transposed = false;
         matrix.rows = held_rows = filled_rows = 1;
     }
-    writer self = {form.half, form.half ? sizeof(uint16_t) : sizeof(float), false};
+    writer self = {form.half, form.half ? sizeof(uint16_t) : sizeof(float), BFLY_OK, error};
     size_t row_floats = (size_t)bfly_matrix_row_floats(matrix);
     size_t held = (size_t)held_rows;
 
@@ -128,8 +122,5 @@ bfly_status bfly_form_write(bfly_form form, bfly_matrix matrix, const float *val
         memset(line + (size_t)filled_rows * item_size, 0,
                (size_t)(matrix.rows - filled_rows) * item_size);
     }
-    if (self.overflows)
-        return BFLY_FAIL(error, BFLY_INVALID,
-                         "the result overflows float16, which ends at 65504; use float32");
-    return BFLY_OK;
+    return self.status;
 }

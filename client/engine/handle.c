@@ -5,13 +5,13 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "core/base/half.h"
 #include "core/cpu/cpu.h"
 #include "core/engine/request.h"
 #include "core/engine/stream.h"
 
 enum {
     KEPT_STAGING = 4 * BFLY_MIB, /* by a spare workspace: enough for a 30 s clip of any preset */
-    EXACT_IN_FLOAT16 = 2048,     /* whole numbers up to this */
 };
 
 const char *bfly_engine_version(void)
@@ -189,11 +189,8 @@ static bfly_status build(bfly_engine *engine, const bfly_engine_options *options
     BFLY_TRY(bfly_resolve(&request, &resolved, error));
     engine->form = (bfly_form){.transposed = options->flags & BFLY_ENGINE_TRANSPOSE,
                                .half = options->flags & BFLY_ENGINE_FLOAT16};
-    if (engine->form.half && resolved.settings.peak_count &&
-        resolved.settings.n_fft / 2 > EXACT_IN_FLOAT16)
-        return BFLY_FAIL(error, BFLY_INVALID,
-                         "float16 cannot tell the bins of peaks apart past %d; use float32",
-                         EXACT_IN_FLOAT16);
+    if (engine->form.half)
+        BFLY_TRY(bfly_half_check(&resolved.settings, error));
 
     bfly_error cause;
     if (bfly_cpu_open(getenv("BFLY_ISA"), NULL, &engine->device, &cause) != BFLY_OK)

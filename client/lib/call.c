@@ -3,6 +3,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "core/base/formats.h"
+
 bfly_call *bfly_call_create(bfly_call_mode mode, pb_size_t expected, size_t chunk_count)
 {
     bfly_call *call = calloc(1, sizeof *call + chunk_count * sizeof call->chunks[0]);
@@ -12,6 +14,7 @@ bfly_call *bfly_call_create(bfly_call_mode mode, pb_size_t expected, size_t chun
         call->reply.chunk_count = chunk_count;
         call->reply.message = call->failure.message;
         call->reply.warnings = call->warnings;
+        call->reply.valid_frames = call->reply.last_valid_frames = -1;
     }
     return call;
 }
@@ -99,6 +102,7 @@ void bfly_description_read(bfly_v1_Description *message, bfly_description *descr
         .peak_count = message->peak_count,
         .segment_frames = message->segment_frames,
         .clip_wide = message->clip_wide,
+        .segment_valid_frames = message->segment_valid_frames,
     };
 }
 
@@ -107,11 +111,11 @@ static bfly_room payload_of(const bfly_call *call)
     return (bfly_room){call->reply.payload, call->reply.payload_size};
 }
 
-/* NULL unless the range is whole floats within the room. */
+/* NULL unless the range is within the room, and aligned for floats. */
 static float *floats_at(bfly_room room, uint64_t offset, uint64_t size)
 {
     bool inside = room.bytes && offset <= room.size && size <= room.size - offset;
-    if (!inside || (offset | size) % sizeof(float) != 0)
+    if (!inside || offset % sizeof(float) != 0)
         return NULL;
     return (float *)room.bytes + offset / sizeof(float);
 }
@@ -125,13 +129,20 @@ static bool read_array(bfly_room room, const bfly_v1_Array *message, bfly_array 
         .format = (bfly_format)message->format,
         .rank = message->shape_count,
     };
-    uint64_t size = array->format == BFLY_C64 ? 2 * sizeof(float) : sizeof(float);
+    uint64_t size = bfly_format_size(array->format);
     for (uint32_t axis = 0; axis < array->rank; axis++) {
         array->shape[axis] = message->shape[axis];
         if (__builtin_mul_overflow(size, array->shape[axis], &size))
             return false;
     }
-    return array->values && array->rank > 0 && size == array->size;
+    bool is_result = array->format == BFLY_F32 || array->format >= BFLY_C64;
+    return is_result && array->values && array->rank > 0 && size == array->size;
+}
+
+bfly_status bfly_refuse_float32(bfly_error *error)
+{
+    return BFLY_FAIL(error, BFLY_UNSUPPORTED,
+                     "this daemon is too old to give float16; upgrade it, or use float32");
 }
 
 static bool read_result(bfly_call *call, bfly_v1_Result *result)
@@ -143,10 +154,20 @@ static bool read_result(bfly_call *call, bfly_v1_Result *result)
     call->reply.rate = result->rate;
     call->reply.n_fft = result->n_fft;
     call->reply.bytes_read_back = result->bytes_read_back;
+    if (result->has_valid_frames) {
+        call->reply.valid_frames = (int64_t)result->valid_frames.each;
+        call->reply.last_valid_frames = (int64_t)result->valid_frames.last;
+    }
     bfly_room room = result->shared ? call->result : payload_of(call);
-    for (size_t i = 0; i < result->arrays_count; i++)
+    for (size_t i = 0; i < result->arrays_count; i++) {
         if (!read_array(room, &result->arrays[i], &call->arrays[i]))
             return false;
+        if (bfly_format_is_half(call->arrays[i].format) == call->float16)
+            continue;
+        if (!call->float16)
+            return false;
+        call->reply.status = bfly_refuse_float32(&call->failure);
+    }
     return true;
 }
 
@@ -168,7 +189,7 @@ static bool read_pushed(bfly_call *call, bfly_v1_Pushed *pushed)
         frames->size = result->frames_size;
         frames->values = result->shared ? floats_at(chunk->result, 0, frames->size)
                                         : floats_at(payload_of(call), offset, frames->size);
-        offset += result->shared ? 0 : frames->size;
+        offset += result->shared ? 0 : bfly_padded_size(frames->size);
         chunk->closing = floats_at(payload_of(call), offset, result->closing_size);
         chunk->closing_size = result->closing_size;
         offset += chunk->closing_size;
@@ -183,6 +204,7 @@ static bool read_pushed(bfly_call *call, bfly_v1_Pushed *pushed)
         frames->count = result->frame_count;
         frames->resume_sample = result->resume_sample;
         frames->closed = result->closed;
+        frames->valid_frames = result->has_valid_frames ? (int64_t)result->valid_frames : -1;
     }
     return true;
 }

@@ -41,6 +41,7 @@ typedef struct bfly_call {
     size_t request_size;
     bfly_room result;
     pb_size_t expected; /* the tag of the body that a good reply has; 0 for none */
+    bool float16;       /* its arrays were asked for in that */
     bool answered;
     struct bfly_call *next_part; /* owned; from a push that went in parts, the first of them */
 
@@ -71,6 +72,9 @@ bool bfly_call_add_warnings(bfly_call *call, const bfly_reply *from);
 
 /* Makes the reply of a push from those of its parts. False, with nothing done, if one is owed. */
 bool bfly_call_join_parts(bfly_call *whole);
+
+/* For a daemon that has ignored the request's float16. */
+bfly_status bfly_refuse_float32(bfly_error *error);
 
 /* Makes the reply, and each of its chunks, say `cause`. */
 void bfly_call_fail(bfly_call *call, const bfly_error *cause);

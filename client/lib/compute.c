@@ -1,6 +1,10 @@
 /* Whole clips, and descriptions of what they would give. */
+#include <stdlib.h>
+#include <string.h>
+
 #include "client/lib/client.h"
 #include "client/lib/request.h"
+#include "core/base/formats.h"
 
 /* One attempt. A submitted call is done with once it has been sent. */
 static bfly_status attempt(const bfly_retry *retry, const bfly_wire_request *converted,
@@ -31,6 +35,7 @@ static bfly_status attempt(const bfly_retry *retry, const bfly_wire_request *con
     if (!call)
         return BFLY_FAIL_MEMORY(error);
     call->result = (bfly_room){fields->result, fields->result_size};
+    call->float16 = converted->features.float16;
     struct iovec part = {(void *)samples, size};
     BFLY_TRY(bfly_connection_send(&client->connection, call, &message, &part,
                                   size > 0 && !body->has_input, error));
@@ -40,17 +45,65 @@ static bfly_status attempt(const bfly_retry *retry, const bfly_wire_request *con
     return BFLY_OK;
 }
 
+/* Inlined with a constant `size`, so that each copy is one move. */
+static inline void gather_channel(const char *from, size_t stride, size_t count, size_t size,
+                                  char *to)
+{
+    for (size_t i = 0; i < count; i++)
+        memcpy(to + i * size, from + i * stride, size);
+}
+
+/* Makes a clip of each channel, which any daemon takes. The caller frees `*clips`. */
+static bfly_status split_channels(bfly_wire_request *converted, const char *samples, size_t size,
+                                  char **clips, bfly_error *error)
+{
+    bfly_request *fields = &converted->fields;
+    if (fields->channel || fields->clip_count)
+        return BFLY_FAIL(error, BFLY_INVALID,
+                         "a result for each channel goes with neither channel nor clip_count");
+    size_t channels = BFLY_MAX(fields->channels, 1);
+    size_t value_size = bfly_format_size(fields->format);
+    size_t stride = channels * value_size;
+    /* The daemon refuses these, in the usual words. */
+    if (channels > BFLY_MAX_CHANNELS || (channels > 1 && fields->format > BFLY_ALAW) ||
+        stride == 0 || size % stride)
+        return BFLY_OK;
+    fields->clip_count = (uint32_t)channels;
+    converted->audio.channels = 1;
+    if (channels == 1)
+        return BFLY_OK;
+    if (!(*clips = malloc(size + 1)))
+        return BFLY_FAIL_MEMORY(error);
+    for (size_t i = 0; i < channels && size > 0; i++) {
+        const char *from = samples + i * value_size;
+        char *to = *clips + i * (size / channels);
+        if (value_size == 1)
+            gather_channel(from, stride, size / stride, 1, to);
+        else if (value_size == 2)
+            gather_channel(from, stride, size / stride, 2, to);
+        else
+            gather_channel(from, stride, size / stride, 4, to);
+    }
+    return BFLY_OK;
+}
+
 static bfly_status compute(bfly_client *client, const bfly_request *request, const void *samples,
                            size_t size, bfly_call_mode mode, bfly_call **call, bfly_error *error)
 {
     bfly_wire_request converted;
     BFLY_TRY(bfly_request_convert(request, &converted, error));
+    char *split = NULL;
+    if (converted.fields.flags & BFLY_REQUEST_EACH_CHANNEL) {
+        BFLY_TRY(bfly_payload_check(size, client->connection.server.max_payload, error));
+        BFLY_TRY(split_channels(&converted, samples, size, &split, error));
+    }
     bfly_uploads_touch(client, converted.features.model);
     bfly_retry retry = bfly_retry_begin(client, converted.fields.deadline_ms);
     bfly_status status = BFLY_OK;
     do
-        status = attempt(&retry, &converted, samples, size, mode, call, error);
+        status = attempt(&retry, &converted, split ? split : samples, size, mode, call, error);
     while (bfly_retry_again(&retry, status, error));
+    free(split);
     return status;
 }
 

@@ -6,6 +6,8 @@
 #include <stdint.h>
 #include <string.h>
 
+#include "core/base/settings_table.h"
+
 #define BFLY_HALF_OVERFLOW 65520.0F /* the least that rounds to infinity */
 
 static inline float bfly_half_to_float(uint16_t bits)
@@ -40,5 +42,12 @@ static inline uint16_t bfly_half_from_float(float value)
     return (uint16_t)((bits >> 16 & 0x8000) | ((subnormal - one_half) & is_small) |
                       (normal & ~is_small));
 }
+
+/* Rounds `count` values into `halves`, which may start where they do. It fails if one is too large.
+ */
+bfly_status bfly_half_round(const float *values, size_t count, void *halves, bfly_error *error);
+
+/* Refuses settings whose results would lose their meaning in float16. */
+bfly_status bfly_half_check(const bfly_settings *settings, bfly_error *error);
 
 #endif

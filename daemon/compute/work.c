@@ -26,6 +26,8 @@ void work_finish_all(list *retired)
         work *item = CONTAINER_OF(link, work, link);
         if (item->error.status == BFLY_OK)
             bfly_pass_finish(item->pass, &item->error);
+        if (item->error.status == BFLY_OK && item->pack)
+            item->pack(item, &item->error);
     }
     uint64_t now_ns = uv_hrtime();
     LIST_EACH (link, retired)

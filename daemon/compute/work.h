@@ -33,6 +33,9 @@ struct work {
     bool brief;                     /* its cost is sure, and it takes a few microseconds at most */
     bool indivisible;               /* once begun, it outlasts a cancel and its deadline */
 
+    /* May be NULL. It follows the pass's finish, on the same thread. */
+    bfly_status (*pack)(work *self, bfly_error *error);
+
     /* The outcome */
     bool device_failed;     /* the error is the device's, and no fault of the work */
     const char *moved_from; /* the GPU that could not do it, or NULL */

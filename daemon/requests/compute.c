@@ -1,4 +1,8 @@
 /* Compute: the features of whole clips, or of ready-made frames. */
+#include <string.h>
+
+#include "core/base/formats.h"
+#include "core/base/half.h"
 #include "daemon/requests/features.h"
 #include "daemon/requests/regions.h"
 
@@ -20,10 +24,53 @@ static bfly_status find_spans(const request *self, const bfly_v1_Compute *comput
                      output, error);
 }
 
+static void halve_layout(bfly_result_layout *layout)
+{
+    layout->size = 0;
+    for (size_t i = 0; i < layout->count; i++) {
+        bfly_result_array *array = &layout->arrays[i];
+        array->format = bfly_format_halved(array->format);
+        array->offset = bfly_padded_size(layout->size);
+        array->size /= 2;
+        layout->size = array->offset + array->size;
+    }
+}
+
+/* Into the output span if there is one, and otherwise in place. */
+static bfly_status round_result(work *item, bfly_error *error)
+{
+    compute_state *state = CONTAINER_OF(item, compute_state, work);
+    bfly_result_layout computed;
+    bfly_clips_layout(&item->pass->extractor->plan->settings, &state->pass.clips, &computed);
+    bfly_result_layout sent = computed;
+    halve_layout(&sent);
+    uint8_t *target = state->output.region ? state->output.bytes : (uint8_t *)state->pass.result;
+    for (size_t i = 0, end = 0; i < sent.count; i++) {
+        const bfly_result_array *from = &computed.arrays[i], *to = &sent.arrays[i];
+        memset(target + end, 0, to->offset - end);
+        BFLY_TRY(bfly_half_round(state->pass.result + from->offset / sizeof(float),
+                                 from->size / sizeof(float), target + to->offset, error));
+        end = to->offset + to->size;
+    }
+    return BFLY_OK;
+}
+
+/* As the reply gives it. */
+static bfly_result_layout layout_of(const bfly_settings *settings, const bfly_clips *clips,
+                                    bool float16)
+{
+    bfly_result_layout layout;
+    bfly_clips_layout(settings, clips, &layout);
+    if (float16)
+        halve_layout(&layout);
+    return layout;
+}
+
 static bfly_status admit(request *self, const bfly_v1_Request *header, bfly_error *error)
 {
     const bfly_v1_Compute *compute = &header->body.compute;
     self->session->is_calling = false;
+    bool float16 = compute->features.float16;
     bfly_pcm pcm;
     span in, out;
     bfly_clips clips = {0};
@@ -37,7 +84,7 @@ static bfly_status admit(request *self, const bfly_v1_Request *header, bfly_erro
         .clip_count = clips.count,
         .length = clips.length,
         .shared_in = compute->has_input,
-        .shared_out = compute->has_output,
+        .shared_out = compute->has_output && !float16,
     };
     BFLY_TRY(features_admit(self, &compute->features, &input, error));
     const bfly_extractor *extractor = plan_extractor(self->plan, self->route);
@@ -47,12 +94,13 @@ static bfly_status admit(request *self, const bfly_v1_Request *header, bfly_erro
 
     bfly_clip_sizes sizes = bfly_clips_sizes(settings, &clips);
     BFLY_TRY(features_check_size(self->shard, settings, sizes.frames, sizes.conversion_cost,
-                                 sizes.result_bytes, error));
-    if ((double)out.size < sizes.result_bytes)
+                                 sizes.result_bytes / (float16 ? 2 : 1), error));
+    if (out.region && out.size < layout_of(settings, &clips, float16).size)
         out = (span){0};
+    span computed = float16 ? (span){0} : out; /* where the device writes */
     BFLY_TRY(span_pin(self, in, self->plan->key.device));
-    BFLY_TRY(span_pin(self, out, self->plan->key.device));
-    double own_bytes = sizes.scratch_bytes + (out.region ? 0 : sizes.result_bytes);
+    BFLY_TRY(span_pin(self, computed, self->plan->key.device));
+    double own_bytes = sizes.scratch_bytes + (computed.region ? 0 : sizes.result_bytes);
     BFLY_TRY(request_reserve(self, sizeof(compute_state), (uint64_t)own_bytes, false, error));
 
     compute_state *state = self->state;
@@ -60,7 +108,8 @@ static bfly_status admit(request *self, const bfly_v1_Request *header, bfly_erro
     state->input = span_retain(in);
     state->output = span_retain(out);
     clips.bytes = in.region ? in.bytes : self->payload;
-    bfly_clip_pass_start(&state->pass, extractor, &clips, (float *)out.bytes);
+    bfly_clip_pass_start(&state->pass, extractor, &clips, (float *)computed.bytes);
+    state->work.pack = float16 ? round_result : NULL;
     state->pass.intent = self->intent;
     double filled = (sizes.frames - sizes.computed_frames) / BFLY_FILLED_PER_FRAME;
     state->work.cost = (int64_t)(sizes.computed_frames + filled + sizes.conversion_cost);
@@ -110,8 +159,7 @@ static void answer(work *item)
     features_time(self, item->begun_ns, item->ended_ns, &result->queue_us, &result->compute_us);
     add_warnings(reply, state);
 
-    bfly_result_layout layout;
-    bfly_clips_layout(settings, &state->pass.clips, &layout);
+    bfly_result_layout layout = layout_of(settings, &state->pass.clips, item->pack != NULL);
     for (size_t i = 0; i < layout.count; i++)
         add_array(result, &layout.arrays[i]);
     struct iovec payload = {state->pass.result, layout.size};

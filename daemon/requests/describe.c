@@ -13,6 +13,7 @@ typedef struct describe_state {
     waiter filled;
     request *request;
     float *matrix;
+    bool float16;
 } describe_state;
 
 static size_t matrix_size(const bfly_settings *settings)
@@ -53,7 +54,7 @@ static void answer(waiter *filled)
     describe_state *state = CONTAINER_OF(filled, describe_state, filled);
     request *self = state->request;
     struct iovec payload = {state->matrix, matrix_size(&self->plan->key.settings)};
-    request_send(self, features_describe(self), &payload, state->matrix != NULL);
+    request_send(self, features_describe(self, state->float16), &payload, state->matrix != NULL);
 }
 
 static bfly_status start(request *self, const bfly_v1_Request *header, bfly_error *error)
@@ -61,6 +62,7 @@ static bfly_status start(request *self, const bfly_v1_Request *header, bfly_erro
     describe_state *state = self->state;
     state->request = self;
     state->filled.wake = answer;
+    state->float16 = header->body.describe.features.float16;
     if (!header->body.describe.filters) {
         answer(&state->filled);
         return BFLY_OK;

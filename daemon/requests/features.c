@@ -4,6 +4,8 @@
 #include <math.h>
 #include <stdlib.h>
 
+#include "core/base/formats.h"
+#include "core/base/half.h"
 #include "core/engine/stream.h"
 #include "core/fftw/rows.h"
 #include "daemon/compute/placement.h"
@@ -81,6 +83,8 @@ static bfly_status acquire(request *self, const bfly_v1_Features *features,
     bfly_request_use_model(&asked, key.model ? &key.model->checkpoint : NULL);
     bfly_resolution resolved;
     BFLY_TRY(bfly_resolve_cached(&self->service->resolutions, &asked, &resolved, error));
+    if (features->float16)
+        BFLY_TRY(bfly_half_check(&resolved.settings, error));
     key.settings = resolved.settings;
     key.filter_rate = resolved.filter_rate;
     self->intent = resolved.intent;
@@ -200,11 +204,13 @@ void features_origin(const cached_plan *entry, const bfly_extractor *extractor,
     }
 }
 
-bfly_v1_Reply *features_describe(request *self)
+bfly_v1_Reply *features_describe(request *self, bool float16)
 {
     const bfly_extractor *extractor = plan_extractor(self->plan, self->route);
     const bfly_settings *settings = &self->plan->key.settings;
     bfly_matrix frame = bfly_frame_shape(settings);
+    if (float16 && frame.columns)
+        frame.format = bfly_format_halved(frame.format);
     bfly_v1_Reply *reply = request_reply(self, bfly_v1_Reply_description_tag);
     bfly_v1_Description *description = &reply->body.description;
     *description = (bfly_v1_Description){

@@ -50,8 +50,8 @@ bool features_explain_move(const cached_plan *entry, const work *item, char *tex
 void features_origin(const cached_plan *entry, const bfly_extractor *extractor,
                      bfly_v1_Origin *origin);
 
-/* The scratch reply, with the Description of the request's plan. */
-bfly_v1_Reply *features_describe(request *self);
+/* The scratch reply, with the Description of the request's plan. `float16` is of its frames. */
+bfly_v1_Reply *features_describe(request *self, bool float16);
 
 /* Fills in the times of a request whose work ran between two moments, and counts them. */
 void features_time(request *self, uint64_t begun_ns, uint64_t ended_ns, uint32_t *queue_us,

@@ -303,7 +303,7 @@ static bfly_status start(request *self, const bfly_v1_Request *header, bfly_erro
         stream_release(made);
         return status;
     }
-    request_send(self, features_describe(self), NULL, 0);
+    request_send(self, features_describe(self, false), NULL, 0);
     return BFLY_OK;
 }
 

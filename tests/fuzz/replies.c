@@ -7,6 +7,8 @@
 #include <pb_decode.h>
 #include <pb_encode.h>
 
+#include "core/base/formats.h"
+
 static size_t encode(const pb_msgdesc_t *fields, const void *message, uint8_t *bytes)
 {
     pb_ostream_t stream = pb_ostream_from_buffer(bytes, BFLY_MAX_HEADER);
@@ -54,14 +56,15 @@ static void check_result(const bfly_v1_Result *result, fuzz_bytes payload)
     uint64_t end = 0;
     for (const bfly_v1_Array *array = result->arrays; array < result->arrays + result->arrays_count;
          array++) {
-        uint64_t size = sizeof(float) * (array->format == bfly_v1_FORMAT_C64 ? 2 : 1);
+        uint64_t size = bfly_format_size((bfly_format)array->format);
         for (pb_size_t axis = 0; axis < array->shape_count; axis++)
             size *= array->shape[axis];
-        REQUIRE(array->offset == end && array->size == size);
-        end += size;
+        REQUIRE(array->offset == bfly_padded_size(end) && array->size == size);
+        end = array->offset + size;
     }
     REQUIRE(result->arrays_count > 0 && payload.size == (result->shared ? 0 : end));
-    require_finite(payload);
+    if (!bfly_format_is_half((bfly_format)result->arrays[0].format))
+        require_finite(payload);
 }
 
 static void check_pushed(const bfly_v1_Pushed *pushed, fuzz_bytes payload)
@@ -74,7 +77,7 @@ static void check_pushed(const bfly_v1_Pushed *pushed, fuzz_bytes payload)
         REQUIRE(chunk->status == bfly_v1_STATUS_OK || (chunk->message && !chunk->frame_count));
         REQUIRE(!chunk->frame_count || chunk->origin < pushed->origins_count);
         REQUIRE(chunk->resume_sample <= chunk->next_sample || chunk->closed);
-        uint64_t frames_size = chunk->shared ? 0 : chunk->frames_size;
+        uint64_t frames_size = chunk->shared ? 0 : bfly_padded_size(chunk->frames_size);
         REQUIRE(frames_size + chunk->closing_size <= payload.size);
         require_finite(fuzz_take(&payload, frames_size));
         fuzz_take(&payload, chunk->closing_size);

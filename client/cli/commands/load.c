@@ -116,7 +116,7 @@ static bfly_status check_request(invocation *run, load_plan *plan, bfly_error *e
     request->clip_mode = BFLY_CLIP_RUNNING;
 
     const bfly_server *server = bfly_server_of(run->client);
-    if (plan->sample_count * wire_format_size(request->format) > server->max_payload)
+    if (plan->sample_count * bfly_format_size(request->format) > server->max_payload)
         return FAIL_USAGE(run, error, "so much audio is past the limit of %" PRIu64 " bytes",
                           server->max_payload);
     if (server->is_private && plan->client_count > 1)

@@ -133,6 +133,19 @@ static json_t *failure_json(const corpus_item *item)
                      json_from_text(failure_of(item)));
 }
 
+static json_t *valid_frames_json(const item_list *list)
+{
+    json_t *by_name = json_object();
+    for (const corpus_item *item = list->items; item < list->items + list->count; item++) {
+        if (item->state != ITEM_WRITTEN || !item->valid_frames)
+            continue;
+        json_t *name = json_from_text(item->name);
+        json_object_set(by_name, json_string_value(name), item->valid_frames);
+        json_decref(name);
+    }
+    return by_name;
+}
+
 static bfly_status report(const corpus *work, bfly_error *error)
 {
     const item_list *list = &work->list;
@@ -148,12 +161,12 @@ static bfly_status report(const corpus *work, bfly_error *error)
     size_t skipped = count_items(list, ITEM_SKIPPED);
     if (work->run->texts[FLAG_JSON])
         return print_json(
-            json_pack("{so sI sI sI sI so so so sO}", "output", json_from_text(work->directory),
+            json_pack("{so sI sI sI sI so so so so sO}", "output", json_from_text(work->directory),
                       "written", (json_int_t)written, "skipped", (json_int_t)skipped, "unfinished",
                       (json_int_t)count_items(list, ITEM_WAITING), "ignored",
                       (json_int_t)work->ignored.count, "ignored_files", paths_json(&work->ignored),
-                      "hidden_files", paths_json(&work->hidden), "failed", failures, "manifest",
-                      work->manifest),
+                      "hidden_files", paths_json(&work->hidden), "failed", failures, "valid_frames",
+                      valid_frames_json(list), "manifest", work->manifest),
             error);
     print_ignored(work);
     fprintf(stderr, "Wrote %zu result%s to %s", written, written == 1 ? "" : "s", work->directory);

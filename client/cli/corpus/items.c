@@ -46,6 +46,7 @@ void item_clear(corpus_item *item)
     free(item->path);
     free(item->name);
     free(item->failure);
+    json_decref(item->valid_frames);
 }
 
 void item_list_clear(item_list *list)
@@ -73,8 +74,9 @@ bool item_has_result(const corpus *work, const corpus_item *item)
     if (item_output(work, item, path, NULL) != BFLY_OK || stat(path, &details) != 0 ||
         !S_ISREG(details.st_mode) || details.st_size == 0)
         return false;
+    size_t value_size = work->run->texts[FLAG_FLOAT16] ? sizeof(uint16_t) : sizeof(float);
     stored_array file = {open(path, O_RDONLY | O_CLOEXEC), (uint64_t)details.st_size,
-                         BFLY_MAX(work->frame_size, sizeof(float))};
+                         BFLY_MAX(work->frame_size, value_size)};
     if (file.descriptor < 0)
         return true; /* What cannot be looked at is not replaced. */
     bool is_whole = work->format->is_whole(&file);

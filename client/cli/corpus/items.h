@@ -16,9 +16,10 @@ typedef enum item_state {
 /* One result to make. It owns its texts. */
 typedef struct corpus_item {
     char *path;
-    char *name;        /* its key, or its file's path in the directory without the extension */
-    char *failure;     /* NULL unless it failed, or if there was no memory to say why */
-    double start, end; /* these three are as in extraction_task */
+    char *name;           /* its key, or its file's path in the directory without the extension */
+    char *failure;        /* NULL unless it failed, or if there was no memory to say why */
+    json_t *valid_frames; /* of its result, for --json; or NULL */
+    double start, end;    /* these three are as in extraction_task */
     uint32_t channel;
     uint32_t line; /* of --segments, or else of --list; 0 for an operand */
     source_form form;

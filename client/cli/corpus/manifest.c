@@ -9,6 +9,7 @@
 #include "client/cli/corpus/items.h"
 #include "client/cli/daemon.h"
 #include "client/cli/print.h"
+#include "core/base/formats.h"
 #include "core/base/outputs.h"
 
 #define MANIFEST "manifest.json"
@@ -22,8 +23,9 @@ enum {
 };
 
 /* Those that change the results, beside the settings. */
-static const flag_id recorded_flags[] = {FLAG_TRANSPOSE, FLAG_CHANNEL, FLAG_CLIP_MODE,
-                                         FLAG_RAW,       FLAG_RATE,    FLAG_CHANNELS};
+static const flag_id recorded_flags[] = {FLAG_TRANSPOSE, FLAG_CHANNEL,     FLAG_CLIP_MODE,
+                                         FLAG_RAW,       FLAG_RATE,        FLAG_CHANNELS,
+                                         FLAG_FLOAT16,   FLAG_EACH_CHANNEL};
 
 /* A power cut leaves a file that was not synced empty, or on some file systems full of zeros. */
 static bool is_blank(const char *path)
@@ -89,12 +91,15 @@ static bfly_status record(corpus *work, const bfly_description *one,
 {
     bool in_segments = one->segment_frames && !strstr(one->settings, " segment=0 ");
     bfly_array shape = {.format = one->format,
-                        .rank = (work->output == BFLY_PSD ? 1 : 2) + in_segments};
+                        .rank = (work->output == BFLY_PSD ? 1 : 2) + in_segments +
+                                (work->run->texts[FLAG_EACH_CHANNEL] != NULL)};
     if (array_format_check(work->format, &shape, error) != BFLY_OK)
         return FAIL_USAGE(work->run, error, "%s", error->message);
 
     if (bfly_outputs_have(work->output, BFLY_BY_FRAME) && one->width == another->width)
-        work->frame_size = one->width * wire_format_size(one->format);
+        work->frame_size = one->width * bfly_format_size(work->run->texts[FLAG_FLOAT16]
+                                                             ? bfly_format_halved(one->format)
+                                                             : one->format);
 
     const bfly_origin *origin = one->origin;
     work->manifest = json_pack(
@@ -131,6 +136,7 @@ bfly_status manifest_make(corpus *work, bfly_error *error)
     BFLY_TRY(daemon_prepare(run, work->output, &request, error));
     request.format = BFLY_F32;
     request.rate = ONE_RATE;
+    request.flags = run->texts[FLAG_FLOAT16] ? BFLY_REQUEST_FLOAT16 : 0; /* to have it checked */
     bfly_reply *one = NULL;
     bfly_reply *another = NULL;
     BFLY_TRY(daemon_verdict(run, bfly_describe(run->client, &request, &one, error)));

@@ -102,6 +102,7 @@ static bfly_status plan_task(const corpus *work, const corpus_item *item, char o
         .target = {.path = work->directory,
                    .format = work->format,
                    .transpose = work->run->texts[FLAG_TRANSPOSE],
+                   .float16 = work->run->texts[FLAG_FLOAT16],
                    .nameless = work->format->is_archive},
     };
     if (task->target.nameless)
@@ -127,6 +128,8 @@ static bfly_status attempt(worker *self, corpus_item *item, const extraction_tas
     if (status == BFLY_OK) {
         pthread_mutex_lock(&self->team->lock);
         status = publish(self->team, item, &job.writer.file, error);
+        if (status == BFLY_OK && self->run.texts[FLAG_JSON])
+            item->valid_frames = json_incref(job.notes.valid_frames);
         pthread_mutex_unlock(&self->team->lock);
     }
     extraction_close(&job);

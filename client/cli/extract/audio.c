@@ -38,7 +38,7 @@ static pacing plan_pacing(const extraction *job, const bfly_description *descrip
 {
     double sample_size = (double)input_sample_size(&job->input);
     double growth = (double)description->rate / job->request.rate;
-    double frame_size = (double)description->width * (double)wire_format_size(description->format);
+    double frame_size = (double)description->width * (double)bfly_format_size(description->format);
     double cost = fmax(sample_size, growth * fmax(sizeof(float), frame_size / description->hop));
     double limit = (double)bfly_server_of(job->run->client)->max_payload / 2;
     double chunk = job->run->texts[FLAG_CHUNK] ? job->run->numbers[FLAG_CHUNK] : CHUNK_SIZE / cost;
@@ -68,6 +68,9 @@ static bfly_status take_frames(extraction *job, const bfly_frames *frames, bfly_
         extraction_note_origin(job, frames->origin);
 
     const bfly_description *description = bfly_stream_description(job->stream);
+    uint64_t segment_frames = BFLY_MAX(description->segment_frames, 1);
+    extraction_note_valid_frames(job, (frames->first + frames->count) / segment_frames,
+                                 (int64_t)description->segment_valid_frames, frames->valid_frames);
     BFLY_TRY(extraction_note_peaks(job, frames->peaks, error));
     if (frames->psd)
         return extraction_emit(job, frames->psd, (description->n_fft / 2 + 1) * sizeof(float),
@@ -231,7 +234,7 @@ static void set_shape(extraction *job, const bfly_description *description, bool
         *result = (bfly_array){NULL, size, BFLY_F32, 2, {description->peak_count, 2}};
     } else {
         uint64_t width = description->width;
-        uint64_t frames = size / (width * wire_format_size(description->format));
+        uint64_t frames = size / (width * bfly_format_size(description->format));
         uint64_t each = description->segment_frames;
         *result = (bfly_array){NULL, size, description->format, 2, {frames, width}};
         if (segmented && each > 0)
@@ -273,6 +276,8 @@ static bfly_status stream_audio(extraction *job, const pacing *pace, bfly_error 
     job->request.pin_model = !job->writer.live;
     bfly_status status = bfly_stream_open(job->run->client, &job->request, &job->stream, error);
     BFLY_TRY(source_blame(&job->input.source, status, error));
+    job->writer.defers = job->request.clip_mode == BFLY_CLIP_DEFERRED &&
+                         bfly_stream_description(job->stream)->clip_wide && !pace->segmented;
 
     /* A file is done well within a drain, or can be read again. A pipe may be neither. */
     audio_tail tail = {.sample_size = input_sample_size(&job->input), .chunk = pace->chunk};

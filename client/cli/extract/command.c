@@ -5,6 +5,7 @@
 
 #include "client/cli/corpus/corpus.h"
 #include "client/cli/print.h"
+#include "core/base/formats.h"
 #include "core/base/outputs.h"
 
 static bfly_status check_flags(invocation *run, bfly_output output, bfly_error *error)
@@ -18,18 +19,27 @@ static bfly_status check_flags(invocation *run, bfly_output output, bfly_error *
         return FAIL_USAGE(run, error, "--channels describes --raw input; --channel picks one");
     if (!run->texts[FLAG_OUTPUT] && (run->texts[FLAG_FORMAT] || run->texts[FLAG_TRANSPOSE]))
         return FAIL_USAGE(run, error, "--format and --transpose need -o");
+    if (!run->texts[FLAG_OUTPUT] && run->texts[FLAG_FLOAT16])
+        return FAIL_USAGE(run, error, "--float16 needs -o");
+    if (run->texts[FLAG_CHANNEL] && run->texts[FLAG_EACH_CHANNEL])
+        return FAIL_USAGE(run, error, "give --channel or --each-channel, not both");
     return BFLY_OK;
 }
 
 static json_t *summary_json(const extraction *job)
 {
     json_t *shape = json_array();
-    for (uint32_t axis = 0; axis < job->result.rank; axis++)
-        json_array_append_new(shape, json_integer((json_int_t)job->result.shape[axis]));
-    return json_pack("{so ss sI sI sb sO? sO}", "shape", shape, "dtype",
-                     job->result.format == BFLY_C64 ? "complex64" : "float32", "rate",
-                     (json_int_t)job->rate, "n_fft", (json_int_t)job->n_fft, "streamed",
-                     job->stream != NULL, "origin", job->notes.origin, "warnings", job->warnings);
+    uint64_t axes[MAX_ARRAY_RANK];
+    for (uint32_t axis = 0, rank = array_axes(&job->result, axes); axis < rank; axis++)
+        json_array_append_new(shape, json_integer((json_int_t)axes[axis]));
+    bfly_format format = job->result.format;
+    const char *dtype = bfly_format_is_half(format) ? "float16"
+                        : format == BFLY_C64        ? "complex64"
+                                                    : "float32";
+    return json_pack("{so ss sO* sI sI sb sO? sO}", "shape", shape, "dtype", dtype, "valid_frames",
+                     job->notes.valid_frames, "rate", (json_int_t)job->rate, "n_fft",
+                     (json_int_t)job->n_fft, "streamed", job->stream != NULL, "origin",
+                     job->notes.origin, "warnings", job->warnings);
 }
 
 static bfly_status deliver(extraction *job, const table_layout *table, bfly_error *error)
@@ -73,7 +83,8 @@ bfly_status extract(invocation *run, bfly_output output, const table_layout *tab
     const char *mode = run->texts[FLAG_CLIP_MODE];
     bool wants_deferred = mode && strcasecmp(mode, "deferred") == 0;
     task.target.may_be_live = bfly_outputs_have(output, BFLY_BY_FRAME) &&
-                              !bfly_outputs_have(output, BFLY_TAKES_ROWS) && !wants_deferred;
+                              !bfly_outputs_have(output, BFLY_TAKES_ROWS) && !wants_deferred &&
+                              !run->texts[FLAG_EACH_CHANNEL];
 
     extraction job;
     bfly_status status = extraction_run(&job, run, &task, error);

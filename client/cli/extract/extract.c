@@ -6,6 +6,7 @@
 
 #include "client/cli/daemon.h"
 #include "client/cli/print.h"
+#include "core/base/half.h"
 #include "core/base/outputs.h"
 #include "core/base/settings_text.h"
 
@@ -65,6 +66,16 @@ bfly_status extraction_note_peaks(extraction *job, const float *peaks, bfly_erro
     return BFLY_OK;
 }
 
+void extraction_note_valid_frames(extraction *job, uint64_t count, int64_t each, int64_t last)
+{
+    if (last < 0 || job->notes.of_rows || job->notes.valid_frames)
+        return;
+    bool segmented = job->notes.settings.segment > 0;
+    job->notes.valid_frames = segmented ? json_array() : json_integer(last);
+    for (uint64_t i = 0; segmented && i < count; i++)
+        json_array_append_new(job->notes.valid_frames, json_integer(i + 1 < count ? each : last));
+}
+
 static bool is_among(const json_t *warnings, const char *warning)
 {
     for (size_t i = 0; i < json_array_size(warnings); i++)
@@ -122,7 +133,7 @@ bfly_status extraction_describe(extraction *job, const bfly_description **descri
         extraction_warn(job, reply->warnings[i]);
     read_settings(job, reply->description->settings);
     *description = reply->description;
-    return BFLY_OK;
+    return job->writer.float16 ? bfly_half_check(&job->notes.settings, error) : BFLY_OK;
 }
 
 void extraction_cache_clear(extraction_cache *cache)
@@ -130,6 +141,17 @@ void extraction_cache_clear(extraction_cache *cache)
     bfly_buffer_free(cache->clip_memory);
     bfly_reply_free(cache->description);
     *cache = (extraction_cache){0};
+}
+
+/* Later requests use the version that the last one did, even if another is activated meanwhile. */
+static void pin_model(extraction *job)
+{
+    const json_t *origin = job->notes.origin;
+    if (*text_at(origin, "model_hash")) {
+        snprintf(job->pinned_model, sizeof job->pinned_model, "%s@%s",
+                 text_at(origin, "model_name"), text_at(origin, "model_hash"));
+        job->request.model = job->pinned_model;
+    }
 }
 
 static bfly_status take_result(extraction *job, const bfly_reply *reply, bfly_error *error)
@@ -143,12 +165,9 @@ static bfly_status take_result(extraction *job, const bfly_reply *reply, bfly_er
     extraction_note_origin(job, reply->origin);
     const bfly_array *peaks = bfly_reply_array(reply, BFLY_PEAKS);
     BFLY_TRY(extraction_note_peaks(job, peaks && peaks->size ? peaks->values : NULL, error));
-    /* Later requests use the version that this one did, even if another is activated meanwhile. */
-    if (*reply->origin->model_hash) {
-        snprintf(job->pinned_model, sizeof job->pinned_model, "%s@%s", reply->origin->model_name,
-                 reply->origin->model_hash);
-        job->request.model = job->pinned_model;
-    }
+    pin_model(job);
+    extraction_note_valid_frames(job, array->shape[0], reply->valid_frames,
+                                 reply->last_valid_frames);
     job->rate = reply->rate;
     job->n_fft = reply->n_fft;
     bfly_array before = job->result;
@@ -202,6 +221,11 @@ static bfly_status check_input(invocation *run, const audio_input *input, bfly_o
                           "most %" PRIu32,
                           name, input->channels, input->channels > 1 ? "s" : "",
                           input->channels - 1);
+    if (input->row_length && run->texts[FLAG_EACH_CHANNEL])
+        return BFLY_FAIL(error, BFLY_INVALID,
+                         "%s was read as rows, which have no channels; save audio as [samples, "
+                         "channels]",
+                         name);
     if (input->row_length && run->texts[FLAG_CHUNK])
         return FAIL_USAGE(run, error, "%s holds rows, and --chunk streams audio", name);
     return BFLY_OK;
@@ -225,7 +249,7 @@ static bfly_status open_input(extraction *job, bfly_error *error)
     const extraction_task *task = job->task;
     input_request wanted = input_request_from_flags(job->run, task->path);
     wanted.form = task->form;
-    wanted.copy = task->copy;
+    wanted.copy = job->whole.descriptor >= 0 ? &job->whole : task->copy;
     wanted.joined = task->joined;
     wanted.as_numbers = bfly_outputs_have(task->output, BFLY_TAKES_ROWS);
     BFLY_TRY(input_open(&job->input, &wanted, error));
@@ -285,25 +309,76 @@ static bfly_status make_request(extraction *job, bfly_error *error)
     request->format = job->input.format;
     request->rate = input_rate(job);
     request->channels = job->input.channels;
-    request->channel = task->channel;
+    request->channel = job->channel ? job->channel : task->channel;
     if (!task->channel && run->texts[FLAG_CHANNEL])
         request->channel = (uint32_t)run->numbers[FLAG_CHANNEL] + 1;
     if (task->model)
         request->model = task->model;
+    pin_model(job);
     if (bfly_outputs_have(task->output, BFLY_SUMS_POWERS) && task->target.path &&
         task->target.format->is_picture)
         request_picture(job);
     return job->input.original_rate ? keep_original_rate(job, error) : BFLY_OK;
 }
 
+static bfly_status extract_once(extraction *job, bfly_error *error)
+{
+    BFLY_TRY(open_input(job, error));
+    BFLY_TRY(make_request(job, error));
+    job->notes.of_rows =
+        job->input.row_length || bfly_outputs_have(job->task->output, BFLY_TAKES_ROWS);
+    return job->notes.of_rows ? extract_rows(job, error) : extract_audio(job, error);
+}
+
+static void close_channel(extraction *job)
+{
+    bfly_stream_free(job->stream);
+    bfly_buffer_free(job->slots);
+    input_close(&job->input);
+    job->stream = NULL;
+    job->slots = NULL;
+    job->result = (bfly_array){0};
+}
+
+/* The input is read once for each, so that their results follow one another in constant memory. */
+static bfly_status extract_each_channel(extraction *job, bfly_error *error)
+{
+    const extraction_task *task = job->task;
+    if (task->channel)
+        return BFLY_FAIL(error, BFLY_INVALID,
+                         "%s: its line names one channel, and --each-channel asks for all",
+                         task->path);
+    if (!task->copy) {
+        bfly_status status = source_open(&job->whole, task->path, task->form, error);
+        if (status == BFLY_OK)
+            status = source_make_file(&job->whole, error);
+        BFLY_TRY(source_blame(&job->whole, status, error));
+    }
+    bfly_array *result = &job->result;
+    size_t size = 0;
+    do {
+        close_channel(job);
+        job->channel++;
+        BFLY_TRY(extract_once(job, error));
+        if (job->writer.defers)
+            BFLY_TRY(writer_finish_frames(&job->writer, result, job->stream, error));
+        if (job->channel > 1 && result->size != size)
+            return BFLY_FAIL(error, BFLY_CONFLICT, "%s changed while it was being read",
+                             job->input.source.name);
+        size = result->size;
+    } while (job->channel < job->input.channels);
+    memmove(result->shape + 1, result->shape, result->rank++ * sizeof *result->shape);
+    result->shape[0] = job->channel;
+    result->size *= job->channel;
+    return BFLY_OK;
+}
+
 static bfly_status finish_output(extraction *job, bfly_error *error)
 {
     if (job->memory)
         return fflush(job->memory) == 0 ? BFLY_OK : BFLY_FAIL_MEMORY(error);
-    bool unfinished = job->stream && job->request.clip_mode == BFLY_CLIP_DEFERRED &&
-                      bfly_stream_description(job->stream)->clip_wide && job->result.rank == 2;
-    return writer_finish(&job->writer, &job->result, unfinished ? job->stream : NULL, &job->notes,
-                         error);
+    return writer_finish(&job->writer, &job->result, job->writer.defers ? job->stream : NULL,
+                         &job->notes, error);
 }
 
 bfly_status extraction_run(extraction *job, invocation *run, const extraction_task *task,
@@ -313,14 +388,13 @@ bfly_status extraction_run(extraction *job, invocation *run, const extraction_ta
                         .task = task,
                         .cache = task->cache ? task->cache : &job->own_cache,
                         .input.source.descriptor = -1,
+                        .whole.descriptor = -1,
                         .writer = WRITER_CLOSED,
                         .notes.name = task->name,
                         .warnings = json_array()};
     BFLY_TRY(open_output(job, error));
-    BFLY_TRY(open_input(job, error));
-    BFLY_TRY(make_request(job, error));
-    job->notes.of_rows = job->input.row_length || bfly_outputs_have(task->output, BFLY_TAKES_ROWS);
-    BFLY_TRY(job->notes.of_rows ? extract_rows(job, error) : extract_audio(job, error));
+    BFLY_TRY(run->texts[FLAG_EACH_CHANNEL] ? extract_each_channel(job, error)
+                                           : extract_once(job, error));
     return finish_output(job, error);
 }
 
@@ -329,10 +403,10 @@ void extraction_close(extraction *job)
     writer_close(&job->writer);
     if (job->memory)
         fclose(job->memory);
-    bfly_stream_free(job->stream);
-    bfly_buffer_free(job->slots);
+    close_channel(job);
     extraction_cache_clear(&job->own_cache);
-    input_close(&job->input);
+    source_close(&job->whole);
+    json_decref(job->notes.valid_frames);
     json_decref(job->notes.origin);
     json_decref(job->warnings);
     free(job->notes.peaks);

@@ -60,6 +60,8 @@ typedef struct extraction {
     char settings[2 * BFLY_SETTINGS_TEXT_SIZE];
     char pinned_model[BFLY_MAX_MODEL_NAME + 1 + BFLY_HASH_TEXT_SIZE];
     audio_input input;
+    byte_source whole;       /* for --each-channel: the input, as a file that is read again */
+    uint32_t channel;        /* and the one in hand, counting from 1; else 0 */
     extraction_cache *cache; /* the task's, or else: */
     extraction_cache own_cache;
 
@@ -118,6 +120,9 @@ bfly_status extraction_compute_from(extraction *job, const void *samples, size_t
 bfly_status extraction_emit(extraction *job, const void *values, size_t size, bfly_error *error);
 bfly_status extraction_note_peaks(extraction *job, const float *peaks, bfly_error *error);
 void extraction_note_origin(extraction *job, const bfly_origin *origin);
+
+/* Adds to the notes what a reply says of the valid frames in `count` clips or segments. */
+void extraction_note_valid_frames(extraction *job, uint64_t count, int64_t each, int64_t last);
 
 /* Prints a warning, unless it has been printed. */
 void extraction_warn(extraction *job, const char *warning);

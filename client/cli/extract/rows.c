@@ -64,6 +64,7 @@ bfly_status extract_rows(extraction *job, bfly_error *error)
         BFLY_TRY(compute_batch(job, first, BFLY_MIN(batch, rows - first), row_length, error));
         first += batch;
     } while (first < rows);
-    return job->writer.format && job->writer.format->is_picture ? note_settings(job, error)
-                                                                : BFLY_OK;
+    bool is_picture = job->writer.format && job->writer.format->is_picture;
+    bool rounds_bins = job->writer.float16 && job->request.outputs == BFLY_PEAKS;
+    return is_picture || rounds_bins ? note_settings(job, error) : BFLY_OK;
 }

@@ -68,8 +68,8 @@ static void read_as_audio(extraction *job, uint64_t rows, uint64_t columns)
     input->channels = rows == 1 ? 1 : (uint32_t)columns;
     input->length /= input->channels;
     input->row_length = 0;
-    if (input->channels == 1 || job->task->channel || job->run->texts[FLAG_CHANNEL] ||
-        !job->run->texts[FLAG_RATE])
+    if (input->channels == 1 || job->channel || job->task->channel ||
+        job->run->texts[FLAG_CHANNEL] || !job->run->texts[FLAG_RATE])
         return;
     char warning[512];
     snprintf(warning, sizeof warning,

@@ -1,9 +1,11 @@
 /* Powers by frequency, for people or as JSON. */
+#include <math.h>
+
 #include "client/cli/extract/extract.h"
 
 typedef struct table_line {
-    size_t row;
-    long bin; /* negative for no line */
+    size_t channel, row;
+    double bin; /* negative for no line */
     double hertz, power;
 } table_line;
 
@@ -30,20 +32,35 @@ static table_line line_at(const extraction *job, const table_layout *table, size
     float bin = 0;
     float power = 0;
     table->line(row, index % lines, &bin, &power);
-    return (table_line){index / lines, (long)bin, (double)bin * job->rate / job->n_fft, power};
+    size_t rows = total_lines(job, table) / lines / BFLY_MAX(job->channel, 1);
+    return (table_line){index / lines / rows, index / lines % rows, bin,
+                        (double)bin * job->rate / job->n_fft, power};
+}
+
+static bool is_whole(double bin)
+{
+    return bin == floor(bin);
 }
 
 void table_print(const extraction *job, const table_layout *table)
 {
-    bool has_rows = job->result.rank > table->row_rank;
-    printf("%s%7s %12s %14s\n", has_rows ? "    row " : "", "bin", "Hz", "power");
+    bool has_channels = job->channel > 0;
+    bool has_rows = job->result.rank > table->row_rank + has_channels;
+    int decimals = 0;
+    for (size_t i = 0, count = total_lines(job, table); i < count && !decimals; i++)
+        decimals = is_whole(line_at(job, table, i).bin) ? 0 : 3;
+    int width = decimals ? 10 : 7;
+    printf("%s%s%*s %12s %14s\n", has_channels ? "channel " : "", has_rows ? "    row " : "", width,
+           "bin", "Hz", "power");
     for (size_t i = 0, count = total_lines(job, table); i < count; i++) {
         table_line line = line_at(job, table, i);
         if (line.bin < 0)
             continue;
+        if (has_channels)
+            printf("%7zu ", line.channel);
         if (has_rows)
             printf("%7zu ", line.row);
-        printf("%7ld %12.3f %14.6e\n", line.bin, line.hertz, line.power);
+        printf("%*.*f %12.3f %14.6e\n", width, decimals, line.bin, line.hertz, line.power);
     }
 }
 
@@ -52,10 +69,13 @@ json_t *table_json(const extraction *job, const table_layout *table)
     json_t *lines = json_array();
     for (size_t i = 0, count = total_lines(job, table); i < count; i++) {
         table_line line = line_at(job, table, i);
-        if (line.bin >= 0)
-            json_array_append_new(lines, json_pack("{sI sI sf sf}", "row", (json_int_t)line.row,
-                                                   "bin", (json_int_t)line.bin, "hz", line.hertz,
-                                                   "power", line.power));
+        if (line.bin < 0)
+            continue;
+        json_t *channel = job->channel ? json_integer((json_int_t)line.channel) : NULL;
+        json_t *bin = is_whole(line.bin) ? json_integer((json_int_t)line.bin) : json_real(line.bin);
+        json_array_append_new(lines, json_pack("{so* sI so sf sf}", "channel", channel, "row",
+                                               (json_int_t)line.row, "bin", bin, "hz", line.hertz,
+                                               "power", line.power));
     }
     return lines;
 }

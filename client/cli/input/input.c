@@ -134,7 +134,7 @@ void input_close(audio_input *input)
 
 size_t input_sample_size(const audio_input *input)
 {
-    return wire_format_size(input->format) * input->channels;
+    return bfly_format_size(input->format) * input->channels;
 }
 
 uint64_t input_remaining(const audio_input *input)

@@ -31,16 +31,9 @@ bfly_format pcm_wire_format(const pcm_encoding *encoding)
     return formats[encoding->kind];
 }
 
-size_t wire_format_size(bfly_format format)
-{
-    static const size_t sizes[] = {[BFLY_S16] = 2,   [BFLY_S32] = 4,  [BFLY_F32] = 4,
-                                   [BFLY_MULAW] = 1, [BFLY_ALAW] = 1, [BFLY_C64] = 8};
-    return sizes[format];
-}
-
 bool pcm_is_wire_format(const pcm_encoding *encoding)
 {
-    return encoding->size == wire_format_size(pcm_wire_format(encoding)) && !encoding->big_endian &&
+    return encoding->size == bfly_format_size(pcm_wire_format(encoding)) && !encoding->big_endian &&
            !encoding->padding && encoding->kind != PCM_UNSIGNED &&
            !(is_integer(encoding) && encoding->as_numbers);
 }

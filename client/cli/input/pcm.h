@@ -5,7 +5,7 @@
 #include <stdbool.h>
 #include <stddef.h>
 
-#include <bfly/types.h>
+#include "core/base/formats.h"
 
 /* The choices of --raw, in the order of pcm_raw_encodings. */
 #define PCM_RAW_WORDS "s16|s24|s32|f32|f64|u8|mulaw|alaw"
@@ -38,8 +38,6 @@ extern const pcm_encoding pcm_raw_encodings[];
 
 /* The smallest format that holds the values, except that doubles become floats. */
 bfly_format pcm_wire_format(const pcm_encoding *encoding);
-
-size_t wire_format_size(bfly_format format);
 
 /* Whether the values are already as the wire takes them. */
 bool pcm_is_wire_format(const pcm_encoding *encoding);

@@ -166,7 +166,7 @@ static bfly_status prepare(generator *load, bfly_error *error)
     load->sender_count = rounds * plan->client_count;
     if (plan->stream_count > 0)
         load->sender_count = BFLY_MIN(load->sender_count, plan->stream_count);
-    load->size = plan->sample_count * wire_format_size(plan->request.format);
+    load->size = plan->sample_count * bfly_format_size(plan->request.format);
     load->samples = malloc(load->size);
     load->chunks = calloc(plan->stream_count + 1, sizeof *load->chunks);
     load->calls = calloc(plan->stream_count + 1, sizeof *load->calls);

@@ -5,6 +5,7 @@
 
 #include "client/cli/output/format.h"
 #include "client/cli/print.h"
+#include "core/base/formats.h"
 #include "core/base/safetensors.h"
 
 enum {
@@ -18,7 +19,7 @@ size_t finished_array_width(const finished_array *array)
 
 static size_t row_size(const finished_array *array)
 {
-    return finished_array_width(array) * (array->shape.format == BFLY_C64 ? 2 : 1) * sizeof(float);
+    return finished_array_width(array) * bfly_format_size(array->shape.format);
 }
 
 uint64_t finished_array_rows(const finished_array *array)
@@ -91,10 +92,12 @@ bfly_status encode_ark(const finished_array *array, FILE *target, bfly_error *er
 /* Complex numbers get a last axis of two, which every reader of the format understands. */
 bfly_status encode_safetensors(const finished_array *array, FILE *target, bfly_error *error)
 {
-    bfly_safetensor tensor = {.name = "features", .dtype = BFLY_DTYPE_F32};
+    bfly_safetensor tensor = {.name = "features",
+                              .dtype = bfly_format_is_half(array->shape.format) ? BFLY_DTYPE_F16
+                                                                                : BFLY_DTYPE_F32};
     for (uint32_t axis = 0; axis < array->shape.rank; axis++)
         tensor.shape.sizes[tensor.shape.rank++] = array->shape.shape[axis];
-    if (array->shape.format == BFLY_C64)
+    if (bfly_format_is_complex(array->shape.format))
         tensor.shape.sizes[tensor.shape.rank++] = 2;
 
     const array_notes *notes = array->notes;

@@ -3,10 +3,20 @@
 #include <inttypes.h>
 #include <string.h>
 
+#include "core/base/formats.h"
+#include "core/base/safetensors.h"
+
 enum {
     NPY_HEADER_SIZE = 128, /* enough for the shape of any file that fits on a disk */
     NPY_PREAMBLE_SIZE = 10,
 };
+
+uint32_t array_axes(const bfly_array *shape, uint64_t axes[MAX_ARRAY_RANK])
+{
+    memcpy(axes, shape->shape, sizeof shape->shape);
+    axes[shape->rank] = 2;
+    return shape->rank + (shape->format == BFLY_C32);
+}
 
 static void write_npy_header(const bfly_array *shape, char *header)
 {
@@ -15,10 +25,14 @@ static void write_npy_header(const bfly_array *shape, char *header)
     memcpy(header, preamble, sizeof preamble);
     char *end = header + sizeof preamble;
     end += sprintf(end, "{'descr': '%s', 'fortran_order': False, 'shape': (",
-                   shape->format == BFLY_C64 ? "<c8" : "<f4");
-    for (uint32_t axis = 0; axis < shape->rank; axis++)
-        end += sprintf(end, "%s%" PRIu64, axis ? ", " : "", shape->shape[axis]);
-    end += sprintf(end, "%s), }", shape->rank == 1 ? "," : "");
+                   bfly_format_is_half(shape->format) ? "<f2"
+                   : shape->format == BFLY_C64        ? "<c8"
+                                                      : "<f4");
+    uint64_t axes[MAX_ARRAY_RANK];
+    uint32_t rank = array_axes(shape, axes);
+    for (uint32_t axis = 0; axis < rank; axis++)
+        end += sprintf(end, "%s%" PRIu64, axis ? ", " : "", axes[axis]);
+    end += sprintf(end, "%s), }", rank == 1 ? "," : "");
     while (end < header + NPY_HEADER_SIZE)
         *end++ = ' ';
     header[NPY_HEADER_SIZE - 1] = '\n';
@@ -28,13 +42,17 @@ static const array_format formats[] = {
     {.name = "npy",
      .header_size = NPY_HEADER_SIZE,
      .write_header = write_npy_header,
-     .is_whole = is_whole_npy},
-    {.name = "safetensors", .encode = encode_safetensors, .is_whole = is_whole_safetensors},
+     .is_whole = is_whole_npy,
+     .holds_float16 = true},
+    {.name = "safetensors",
+     .encode = encode_safetensors,
+     .is_whole = is_whole_safetensors,
+     .holds_float16 = true},
     {.name = "ark", .encode = encode_ark, .is_archive = true},
     {.name = "csv", .encode = encode_csv, .is_whole = is_whole_csv, .is_text = true},
     {.name = "png", .encode = encode_picture, .is_whole = is_whole_picture, .is_picture = true},
     {.name = "f32", .is_whole = is_whole_bare},
-    {.name = "raw", .is_whole = is_whole_bare},
+    {.name = "raw", .is_whole = is_whole_bare, .holds_float16 = true},
 };
 
 const array_format *array_format_find(const char *name)
@@ -52,10 +70,10 @@ const char *path_extension(const char *path)
     return dot && dot != name ? dot + 1 : NULL;
 }
 
-static const char *implied_format(const char *path)
+static const char *implied_format(const invocation *run, const char *path)
 {
     if (path && strcmp(path, "-") == 0)
-        return "f32";
+        return run->texts[FLAG_FLOAT16] ? "raw" : "f32";
     const char *extension = path ? path_extension(path) : NULL;
     return extension ? extension : "npy";
 }
@@ -63,7 +81,8 @@ static const char *implied_format(const char *path)
 bfly_status array_format_choose(invocation *run, const char *path, const array_format **format,
                                 bfly_error *error)
 {
-    const char *name = run->texts[FLAG_FORMAT] ? run->texts[FLAG_FORMAT] : implied_format(path);
+    const char *name =
+        run->texts[FLAG_FORMAT] ? run->texts[FLAG_FORMAT] : implied_format(run, path);
     *format = array_format_find(name);
     if (!*format) {
         char known[128] = "";
@@ -80,6 +99,11 @@ bfly_status array_format_choose(invocation *run, const char *path, const array_f
                           run->command->name);
     if ((*format)->is_picture && run->texts[FLAG_TRANSPOSE])
         return FAIL_USAGE(run, error, "--transpose does not apply to a picture");
+    if ((*format)->is_picture && run->texts[FLAG_EACH_CHANNEL])
+        return FAIL_USAGE(run, error, "a picture shows one channel; choose it with --channel");
+    if (run->texts[FLAG_FLOAT16] && !(*format)->holds_float16)
+        return FAIL_USAGE(run, error, "%s cannot hold float16; choose npy, safetensors or raw",
+                          (*format)->name);
     return BFLY_OK;
 }
 
@@ -89,6 +113,14 @@ bfly_status array_format_check(const array_format *format, const bfly_array *sha
     if (format->is_archive && (shape->format == BFLY_C64 || shape->rank > 2))
         return BFLY_FAIL(error, BFLY_INVALID,
                          "ark holds real matrices, and this result %s; choose npy or safetensors",
-                         shape->rank > 2 ? "has three axes" : "is complex");
+                         shape->rank > 3   ? "has four axes"
+                         : shape->rank > 2 ? "has three axes"
+                                           : "is complex");
+    if (format->encode == encode_safetensors &&
+        shape->rank + bfly_format_is_complex(shape->format) > BFLY_MAX_TENSOR_RANK)
+        return BFLY_FAIL(error, BFLY_INVALID,
+                         "safetensors is written with up to %d axes, and this result needs one "
+                         "more for (re, im); choose npy",
+                         BFLY_MAX_TENSOR_RANK);
     return BFLY_OK;
 }

@@ -7,7 +7,8 @@
 #include "client/cli/command.h"
 
 enum {
-    MAX_ARRAY_HEADER = 192
+    MAX_ARRAY_HEADER = 192,
+    MAX_ARRAY_RANK = 5,
 };
 
 /* What some formats record beside the values. Any pointer but `name` may be NULL. */
@@ -16,7 +17,8 @@ typedef struct array_notes {
     bfly_settings settings; /* zeroed where there are none */
     bool of_rows;           /* the input was an array's rows, so there is no axis of time */
     json_t *origin;
-    float *peaks; /* to mark on a PSD: [settings.peak_count, 2] */
+    float *peaks;         /* to mark on a PSD: [settings.peak_count, 2] */
+    json_t *valid_frames; /* a number, or with segment an array of them */
 
     /* As the daemon wrote them, with any that are unknown here. */
     char settings_text[BFLY_SETTINGS_TEXT_SIZE];
@@ -28,6 +30,9 @@ typedef struct finished_array {
     int descriptor;
     const array_notes *notes;
 } finished_array;
+
+/* Its axes as a file has them, which in float16 end with one of (re, im). Returns their number. */
+uint32_t array_axes(const bfly_array *shape, uint64_t axes[MAX_ARRAY_RANK]);
 
 uint64_t finished_array_rows(const finished_array *array);
 size_t finished_array_width(const finished_array *array);
@@ -61,6 +66,7 @@ typedef struct array_format {
     void (*write_header)(const bfly_array *shape, char *header);
     array_encoder *encode;
     array_checker *is_whole; /* NULL for an archive */
+    bool holds_float16;
     bool is_text;
     bool is_picture;
     bool is_archive; /* it holds real matrices, and files of it can be joined end to end */

@@ -6,6 +6,8 @@
 #include <unistd.h>
 
 #include "client/cli/output/file.h"
+#include "core/base/formats.h"
+#include "core/base/half.h"
 
 enum {
     FINISH_BLOCK = 1 << 17,    /* bytes; stays in the cache between reading and writing */
@@ -48,7 +50,9 @@ static bfly_status write_values(part *self, uint64_t index, const char *values, 
 
 static bfly_status write_transposed(part *self, uint64_t first, size_t count)
 {
-    if (self->value_size == sizeof(float))
+    if (self->value_size == sizeof(uint16_t))
+        transpose_values(self->block, self->turned, count, self->columns, sizeof(uint16_t));
+    else if (self->value_size == sizeof(float))
         transpose_values(self->block, self->turned, count, self->columns, sizeof(float));
     else
         transpose_values(self->block, self->turned, count, self->columns, 2 * sizeof(float));
@@ -63,6 +67,15 @@ static bfly_status write_transposed(part *self, uint64_t first, size_t count)
     return BFLY_OK;
 }
 
+static bfly_status write_rounded(part *self, uint64_t offset, size_t size)
+{
+    const rework_plan *plan = self->plan;
+    BFLY_TRY(
+        bfly_half_round((float *)self->block, size / sizeof(float), self->block, &self->error));
+    return write_all_at(plan->target, plan->target_start + offset / 2, self->block, size / 2,
+                        plan->name, &self->error);
+}
+
 static bfly_status rework_block(part *self, uint64_t first, size_t count)
 {
     const rework_plan *plan = self->plan;
@@ -72,6 +85,8 @@ static bfly_status rework_block(part *self, uint64_t first, size_t count)
         return BFLY_FAIL_ERRNO(&self->error, "cannot read %s back", plan->name);
     if (plan->unfinished)
         BFLY_TRY(bfly_stream_finish(plan->unfinished, (float *)self->block, count, &self->error));
+    if (plan->float16)
+        return write_rounded(self, first * row_size, count * row_size);
     return plan->transpose
                ? write_transposed(self, first, count)
                : write_values(self, first * self->columns, self->block, count * self->columns);
@@ -101,7 +116,7 @@ bfly_status rework(const rework_plan *plan, bfly_error *error)
         .plan = plan,
         .rows = shape->rank > 1 ? shape->shape[shape->rank - 2] : 1,
         .columns = shape->shape[shape->rank - 1],
-        .value_size = (shape->format == BFLY_C64 ? 2 : 1) * sizeof(float),
+        .value_size = bfly_format_size(shape->format),
     };
     if (own.rows == 0 || own.columns == 0)
         return BFLY_OK;
@@ -110,8 +125,9 @@ bfly_status rework(const rework_plan *plan, bfly_error *error)
     part other = own;
     other.first = own.end / 2;
     pthread_t thread;
-    bool is_shared =
-        shape->size >= SHARED_SIZE && pthread_create(&thread, NULL, rework_part, &other) == 0;
+    /* Rounding moves values towards the start, over those that a first half has yet to read. */
+    bool is_shared = shape->size >= SHARED_SIZE && !plan->float16 &&
+                     pthread_create(&thread, NULL, rework_part, &other) == 0;
     if (is_shared)
         own.end = other.first;
     rework_part(&own);

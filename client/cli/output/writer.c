@@ -6,11 +6,14 @@
 
 #include "client/cli/output/rework.h"
 #include "client/cli/output/sync.h"
+#include "core/base/formats.h"
+#include "core/base/half.h"
 
 enum {
     /* An entry's values are written in place, after room for any key. That saves a file and a copy.
      */
-    ENTRY_ROOM = 2 * PATH_MAX
+    ENTRY_ROOM = 2 * PATH_MAX,
+    ROUNDED_AT_ONCE = 1 << 15, /* values */
 };
 
 /* Where the values end up, in their final order. */
@@ -28,7 +31,8 @@ static int intake_descriptor(const array_writer *writer)
 bfly_status array_target_from_flags(invocation *run, array_target *target, bfly_error *error)
 {
     *target = (array_target){.path = run->texts[FLAG_OUTPUT],
-                             .transpose = run->texts[FLAG_TRANSPOSE] != NULL};
+                             .transpose = run->texts[FLAG_TRANSPOSE] != NULL,
+                             .float16 = run->texts[FLAG_FLOAT16] != NULL};
     return array_format_choose(run, target->path, &target->format, error);
 }
 
@@ -38,6 +42,7 @@ bfly_status writer_open(array_writer *writer, const array_target *target, bfly_e
     *writer = (array_writer)WRITER_CLOSED;
     writer->format = format;
     writer->transpose = target->transpose;
+    writer->float16 = target->float16;
     writer->is_entry = target->nameless;
     writer->header_size = writer->is_entry ? ENTRY_ROOM : format->header_size;
     writer->live = target->may_be_live && strcmp(target->path, "-") == 0 &&
@@ -61,7 +66,8 @@ bfly_status writer_open(array_writer *writer, const array_target *target, bfly_e
     return BFLY_OK;
 }
 
-bfly_status writer_append(array_writer *writer, const void *values, size_t size, bfly_error *error)
+static bfly_status append_bytes(array_writer *writer, const void *values, size_t size,
+                                bfly_error *error)
 {
     if (writer->live)
         return write_all(STDOUT_FILENO, values, size, "standard output", error);
@@ -69,6 +75,43 @@ bfly_status writer_append(array_writer *writer, const void *values, size_t size,
     if (intake_descriptor(writer) == writer->file.descriptor && writer->file.device < 0 &&
         !writer->is_entry)
         sync_ahead(writer->file.descriptor, size);
+    return BFLY_OK;
+}
+
+bfly_status writer_append(array_writer *writer, const void *values, size_t size, bfly_error *error)
+{
+    if (!writer->float16 || writer->defers)
+        return append_bytes(writer, values, size, error);
+    uint16_t halves[ROUNDED_AT_ONCE];
+    for (size_t done = 0, total = size / sizeof(float); done < total; done += ROUNDED_AT_ONCE) {
+        size_t count = BFLY_MIN(total - done, ROUNDED_AT_ONCE);
+        BFLY_TRY(bfly_half_round((const float *)values + done, count, halves, error));
+        BFLY_TRY(append_bytes(writer, halves, count * sizeof *halves, error));
+    }
+    return BFLY_OK;
+}
+
+bfly_status writer_finish_frames(array_writer *writer, const bfly_array *frames,
+                                 const bfly_stream *stream, bfly_error *error)
+{
+    int descriptor = intake_descriptor(writer);
+    uint64_t start = (uint64_t)lseek(descriptor, 0, SEEK_CUR) - frames->size;
+    rework_plan in_place = {
+        .shape = frames,
+        .unfinished = stream,
+        .float16 = writer->float16,
+        .source = descriptor,
+        .target = descriptor,
+        .source_start = start,
+        .target_start = start,
+        .name = writer->file.name,
+    };
+    writer->defers = false;
+    BFLY_TRY(rework(&in_place, error));
+    off_t end = (off_t)(start + frames->size / 2);
+    if (writer->float16 &&
+        (ftruncate(descriptor, end) != 0 || lseek(descriptor, end, SEEK_SET) < 0))
+        return BFLY_FAIL_ERRNO(error, "cannot write %s", writer->file.name);
     return BFLY_OK;
 }
 
@@ -103,6 +146,13 @@ static bfly_status finish_entry(const array_writer *writer, const finished_array
 bfly_status writer_finish(array_writer *writer, bfly_array *shape, const bfly_stream *unfinished,
                           const array_notes *notes, bfly_error *error)
 {
+    if (writer->float16) {
+        if (unfinished)
+            BFLY_TRY(writer_finish_frames(writer, shape, unfinished, error));
+        unfinished = NULL;
+        shape->format = bfly_format_halved(shape->format);
+        shape->size /= 2;
+    }
     if (writer->live)
         return BFLY_OK;
     BFLY_TRY(array_format_check(writer->format, shape, error));

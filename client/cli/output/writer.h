@@ -9,7 +9,7 @@
 typedef struct array_target {
     const char *path;
     const array_format *format;
-    bool transpose;
+    bool transpose, float16;
     bool may_be_live;
     /* For an archive's entry: `path` is a directory, in which the file is made and never committed.
      * The finished entry starts at the descriptor's place. */
@@ -18,8 +18,9 @@ typedef struct array_target {
 
 typedef struct array_writer {
     const array_format *format;
-    bool transpose;
-    bool live; /* values go to standard output as they come */
+    bool transpose, float16;
+    bool defers; /* the values that come are a stream's raw frames */
+    bool live;   /* values go to standard output as they come */
     bool is_entry;
     size_t header_size; /* the room before the values */
     output_file file;
@@ -32,13 +33,18 @@ typedef struct array_writer {
         .file = {.descriptor = -1, .device = -1}, .gathered = -1, .scratch = -1                    \
     }
 
-/* Follows -o, --format and --transpose. */
+/* Follows -o, --format, --transpose and --float16. */
 bfly_status array_target_from_flags(invocation *run, array_target *target, bfly_error *error);
 
 /* Whatever the result, writer_close() is to be called. */
 bfly_status writer_open(array_writer *writer, const array_target *target, bfly_error *error);
 
+/* The values are in 32 bits. While `defers` is set they stay so, until they are finished. */
 bfly_status writer_append(array_writer *writer, const void *values, size_t size, bfly_error *error);
+
+/* Finishes the last that were appended, which are this stream's deferred `frames`. */
+bfly_status writer_finish_frames(array_writer *writer, const bfly_array *frames,
+                                 const bfly_stream *stream, bfly_error *error);
 
 /* Completes the file's content. `shape` describes all that was appended, and is changed to describe
  * the file. If `unfinished` is not NULL, the values are that stream's deferred frames. */

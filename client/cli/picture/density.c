@@ -20,12 +20,16 @@ typedef struct chart {
     plot_axis across, up;
 } chart;
 
+static point point_at(const chart *plot, double bin, float power)
+{
+    double height = fmax(axis_share(&plot->up, decibels(power)), 0);
+    return (point){PLOT_LEFT + axis_share(&plot->across, bin * plot->bin_width) * PLOT_WIDTH,
+                   PLOT_BOTTOM - height * PLOT_HEIGHT};
+}
+
 static point point_of(const chart *plot, size_t bin)
 {
-    double height = fmax(axis_share(&plot->up, decibels(plot->powers[bin])), 0);
-    return (point){PLOT_LEFT +
-                       axis_share(&plot->across, (double)bin * plot->bin_width) * PLOT_WIDTH,
-                   PLOT_BOTTOM - height * PLOT_HEIGHT};
+    return point_at(plot, (double)bin, plot->powers[bin]);
 }
 
 /* False if there is no power at all. */
@@ -54,12 +58,13 @@ static void mark_peaks(const chart *plot, const array_notes *notes)
         float bin = notes->peaks[2 * i];
         if (!(bin >= 0 && bin < (float)plot->bin_count))
             continue;
-        point at = point_of(plot, (size_t)bin);
+        point at = point_at(plot, bin, notes->peaks[2 * i + 1]);
         canvas_trace(plot->picture, at, at, MARK_SIZE);
 
         char text[32];
-        snprintf(text, sizeof text, "%.*f%s", plot->bin_width < 1 ? 2 : plot->bin_width < 10,
-                 bin * plot->bin_width, notes->settings.rate ? " Hz" : "");
+        double step = plot->bin_width / (notes->settings.interpolate ? 100 : 1);
+        snprintf(text, sizeof text, "%.*f%s", step < 1 ? 2 : step < 10, bin * plot->bin_width,
+                 notes->settings.rate ? " Hz" : "");
         double width = text_width(text) + MARK_SIZE;
         at.x = fmin(fmax(at.x, PLOT_LEFT + width / 2), PLOT_RIGHT - width / 2);
         at.y -= LABEL_RISE;

@@ -105,6 +105,15 @@ BFLY_API void bfly_buffer_free(bfly_buffer *buffer);
 
 /* ---- Requests and replies ---- */
 
+enum {
+    /* Arrays and frames are rounded to BFLY_F16 or BFLY_C32, so cast their `values`. A stream's
+     * PSD and peaks stay float32, as do deferred frames until bfly_stream_finish(). */
+    BFLY_REQUEST_FLOAT16 = 1,
+    /* Clips only: arrays gain a first axis, with the result of each channel alone. It goes with
+     * neither `channel`, `clip_count` nor the setting segment. */
+    BFLY_REQUEST_EACH_CHANNEL = 2,
+};
+
 typedef struct bfly_request {
     size_t struct_size;
 
@@ -134,6 +143,8 @@ typedef struct bfly_request {
     bool pin_model;        /* stay on the version that is active at opening */
     uint64_t start_sample; /* these two continue a stream of another process, from the */
     uint64_t start_frame;  /* resume_sample and the next frame of its last bfly_frames */
+
+    uint64_t flags; /* BFLY_REQUEST_ bits */
 } bfly_request;
 
 /* What produced a result. No text is NULL. */
@@ -149,7 +160,7 @@ typedef struct bfly_origin {
 typedef struct bfly_array {
     float *values;      /* in C order; the caller may write to them */
     size_t size;        /* bytes */
-    bfly_format format; /* BFLY_F32 or BFLY_C64 */
+    bfly_format format; /* BFLY_F32 or BFLY_C64, unless float16 was asked for */
     uint32_t rank;
     uint64_t shape[4];
 } bfly_array;
@@ -163,8 +174,9 @@ typedef struct bfly_description {
     uint32_t width;     /* values in a mel or spectrum frame; 0 for only PSD and peaks */
     bfly_format format; /* of those values */
     uint32_t peak_count;
-    uint64_t segment_frames; /* with segment or pad-to, the frames in each segment */
-    bool clip_wide;          /* whether a stream must choose a clip_mode */
+    uint64_t segment_frames;       /* with segment or pad-to, the frames in each segment */
+    bool clip_wide;                /* whether a stream must choose a clip_mode */
+    uint64_t segment_valid_frames; /* those of segment_frames that are valid, if audio fills it */
 } bfly_description;
 
 typedef struct bfly_reply {
@@ -182,6 +194,10 @@ typedef struct bfly_reply {
     const char *json;         /* from the model calls and bfly_report(); else NULL */
     void *payload;            /* followed by a zero byte */
     size_t payload_size;
+    /* Of mel or a spectrum: the frames that come from audio and not from padding, in each clip or
+     * segment but the last, and in the last or only one. Otherwise -1, as from a daemon of 0.1.0.
+     */
+    int64_t valid_frames, last_valid_frames;
 } bfly_reply;
 
 /* NULL if the reply has no such output. */
@@ -268,8 +284,9 @@ typedef struct bfly_frames {
     uint64_t count;
     uint64_t resume_sample; /* to be able to move the stream, keep its audio from here on */
     bool closed;
-    const float *psd;   /* on close, if asked for: [n_fft/2 + 1] */
-    const float *peaks; /* on close, if asked for: [peak_count, 2] */
+    const float *psd;     /* on close, if asked for: [n_fft/2 + 1] */
+    const float *peaks;   /* on close, if asked for: [peak_count, 2] */
+    int64_t valid_frames; /* of a chunk that was taken: on close, as last_valid_frames; else -1 */
 } bfly_frames;
 
 /* Warnings about the settings come later, among those of the reply to the stream's first push. */

@@ -6,7 +6,9 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
+from ._channels import join_channels, split_channels
 from ._errors import (
     BrokenStreamError,
     Error,
@@ -16,19 +18,21 @@ from ._errors import (
 )
 from ._inputs import (
     OUTPUTS,
+    Channel,
     Clip,
     ModelLike,
     Setting,
     clip_docstring,
     clips_of,
     converted,
+    is_each,
     is_list,
     milliseconds,
 )
 from ._link import Link, Steps
 from ._messages import DTYPES, Message, pb
 from ._pushes import push_one
-from ._records import Chunk, Result, description_from, result_from
+from ._records import Chunk, Result, result_from
 from ._session import Session
 from ._shared import SMALLEST, Region, result_offset
 from ._streams import StreamState
@@ -124,6 +128,7 @@ class Batch:
                 data = region.bytes[call.request.compute.output.offset :]
             else:
                 self._regions.note_payload(call.request, clip, len(data))
+            self._wanted.check_format(result.arrays[0].format)
             self._results[flight.index] = result_from(result, data)
         except TooLargeError:  # The result, the work or the memory: a stream has no such limit.
             pass
@@ -154,9 +159,20 @@ class Batch:
 
         description = state.description
         values = state.finish(result) if state.deferred else result
-        if float(description_from(description).settings.get("segment", 0)):
-            values = values.reshape(-1, description.segment_frames, description.width)
-        self._results[index] = Result._of(values, result.origin)
+        if state.segment_count is not None:
+            values = values.reshape(-1, description.segment_frames, *values.shape[1:])
+        self._results[index] = Result._of(values, result.origin, state.valid_frames)
+
+
+def _each_channel(
+    session: Session, wanted: Wanted, clips: list[Clip], deadline_ms: int
+) -> Steps[list[Result]]:
+    channels = split_channels(clips)
+    results = yield from Batch(session, wanted, channels, deadline_ms).run()
+    if len({result.origin.model_hash for result in results}) > 1:  # It was swapped meanwhile.
+        wanted = wanted.pinned(results[-1].origin.model_name, results[-1].origin.model_hash)
+        results = yield from Batch(session, wanted, channels, deadline_ms).run()
+    return join_channels(clips, results)
 
 
 def _clip_operation(name: str) -> Callable[..., Steps[Result | list[Result]]]:
@@ -170,13 +186,17 @@ def _clip_operation(name: str) -> Callable[..., Steps[Result | list[Result]]]:
         model: ModelLike = None,
         device: str | None = None,
         channel_axis: int | None = None,
-        channel: int | None = None,
+        channel: Channel = None,
+        dtype: DTypeLike | None = None,
         deadline: float | None = None,
         **settings: Setting,
     ) -> Steps[Result | list[Result]]:
         clips = clips_of(audio, rate, channel_axis, channel)
-        wanted = Wanted.of(OUTPUTS[name], preset, model, device, settings)
-        results = yield from Batch(session, wanted, clips, milliseconds(deadline)).run()
+        wanted = Wanted.of(OUTPUTS[name], preset, model, device, settings, dtype)
+        if is_each(channel):
+            results = yield from _each_channel(session, wanted, clips, milliseconds(deadline))
+        else:
+            results = yield from Batch(session, wanted, clips, milliseconds(deadline)).run()
         return results if is_list(audio) else results[0]
 
     operation.__name__ = operation.__qualname__ = name

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from ._errors import InvalidError, NotFoundError, UnsupportedError
-from ._inputs import AudioFormat, ModelLike, Setting, model_of, settings_text
+from ._inputs import AudioFormat, ModelLike, Setting, is_float16, model_of, settings_text
 from ._records import Description, Origin, Result, settings_from
 
 if TYPE_CHECKING:
@@ -26,16 +26,6 @@ TYPES: dict[int, np.dtype[Any]] = {
     2: np.dtype(np.complex64),
     3: np.dtype(np.float16),
 }
-
-
-def _flags(transpose: bool, dtype: DTypeLike | None) -> int:
-    flags = TRANSPOSE if transpose else 0
-    if dtype is None:
-        return flags
-    try:
-        return flags | {TYPES[1]: 0, TYPES[3]: FLOAT16}[np.dtype(dtype)]
-    except (KeyError, TypeError):
-        raise InvalidError(f"dtype must be numpy's float32 or float16, not {dtype!r}") from None
 
 
 class Definition(NamedTuple):
@@ -68,7 +58,8 @@ class Definition(NamedTuple):
                 f"there is no model {name!r} in-process, since names are a daemon's: give a "
                 "checkpoint's path, or the bytes from client.export_model"
             )
-        return cls(output, preset, text, device, checkpoint, _flags(transpose, dtype))
+        flags = (TRANSPOSE if transpose else 0) | (FLOAT16 if is_float16(dtype) else 0)
+        return cls(output, preset, text, device, checkpoint, flags)
 
 
 class Compiled:

@@ -6,6 +6,7 @@ from typing import Any, overload
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
+from ._channels import join_channels, split_channels
 from ._compiled import Compiled, Definition, native
 from ._compute import Task, compute, compute_ready, end_after
 from ._errors import Error, InvalidError
@@ -14,6 +15,7 @@ from ._inputs import (
     CLIP_MODES,
     OUTPUTS,
     AudioFormat,
+    Channel,
     Clip,
     ClipMode,
     ModelLike,
@@ -22,6 +24,7 @@ from ._inputs import (
     StreamFormat,
     choice,
     clips_of,
+    is_each,
     is_list,
     stream_format,
     whole,
@@ -98,7 +101,7 @@ class Extractor:
         *,
         rate: int,
         channel_axis: int | None = None,
-        channel: int | None = None,
+        channel: Channel = None,
         threads: int = 1,
         deadline: float | None = None,
     ) -> list[Result]: ...
@@ -110,7 +113,7 @@ class Extractor:
         *,
         rate: int,
         channel_axis: int | None = None,
-        channel: int | None = None,
+        channel: Channel = None,
         threads: int = 1,
         deadline: float | None = None,
     ) -> Result: ...
@@ -121,7 +124,7 @@ class Extractor:
         *,
         rate: int,
         channel_axis: int | None = None,
-        channel: int | None = None,
+        channel: Channel = None,
         threads: int = 1,
         deadline: float | None = None,
     ) -> Result | list[Result]:
@@ -143,7 +146,7 @@ class Extractor:
         limits = whole(threads, "threads", 1), end_after(deadline)
         tasks: list[Task] = []
         results = []
-        for clip in clips:
+        for clip in split_channels(clips) if is_each(channel) else clips:
             try:
                 compiled = self._compiled(clip.audio)
                 axes, kind, _ = native.measure(compiled.engine, clip.size, 0)
@@ -153,6 +156,8 @@ class Extractor:
             results.append(compiled.empty(axes, kind))
             tasks.append(Task(compiled, clip, results[-1]))
         compute(tasks, *limits)
+        if is_each(channel):
+            results = join_channels(clips, results)
         return results if is_list(audio) else results[0]
 
     def batch(
@@ -161,7 +166,7 @@ class Extractor:
         *,
         rate: int,
         channel_axis: int | None = None,
-        channel: int | None = None,
+        channel: Channel = None,
         threads: int = 1,
         deadline: float | None = None,
     ) -> tuple[Result, NDArray[np.int64]]:
@@ -176,13 +181,22 @@ class Extractor:
         limits = whole(threads, "threads", 1), end_after(deadline)
         if not given:
             raise InvalidError("a batch needs at least one clip")
+        axes_before: tuple[int, ...] = (len(given),)
+        if is_each(channel):
+            axes_before += (given[0].audio.channels,)
+            if any(clip.audio.channels != axes_before[1] for clip in given):
+                raise InvalidError(
+                    'with channel="each", the clips of a batch need as many channels'
+                )
+            given = split_channels(given)
+        step = len(given) // len(clips)
         measured = []
         for clip in given:
             try:
                 compiled = self._compiled(clip.audio)
                 measured.append((compiled, native.measure(compiled.engine, clip.size, 0)[2]))
             except Error as error:
-                earlier = clips[: len(measured)]  # One of those may fail too.
+                earlier = clips[: len(measured) // step]  # One of those may fail too.
                 self(earlier, rate=rate, channel_axis=channel_axis, channel=channel)
                 raise _labelled(clip, error) from None
         description = compiled.description()
@@ -192,10 +206,10 @@ class Extractor:
         lengths = np.array([count for _, count in measured], np.int64)
         padded_frames = int(lengths.max()) if description.width else 0
         axes, kind, _ = native.measure(compiled.engine, given[-1].size, padded_frames)
-        values = compiled.empty((len(given), *axes), kind)
-        rows = zip(measured, given, np.asarray(values), strict=True)
+        values = compiled.empty((*axes_before, *axes), kind)
+        rows = zip(measured, given, np.asarray(values).reshape(len(given), *axes), strict=True)
         compute([Task(each, clip, row) for (each, _), clip, row in rows], *limits, padded_frames)
-        return values, lengths
+        return values, lengths[::step].copy()
 
     def stream(
         self,

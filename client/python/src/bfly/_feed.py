@@ -122,12 +122,20 @@ class Feed:
         if self._frames:
             values = np.concatenate([*self._frames, values]).view(Result)
         if self.close or not layout.width:
-            closing = np.frombuffer(data, np.uint8)[frames_size:].view("<f4")
+            closing = np.frombuffer(data, np.uint8)[len(data) - result.closing_size :].view("<f4")
             if layout.width:
                 state.finisher = closing.reshape(3, -1) if len(closing) else None
             else:
                 peaks = state.wanted.features.outputs[0] == pb.OUTPUT_PEAKS
-                values = (closing.reshape(-1, 2) if peaks else closing).view(Result)
+                try:
+                    values = state.rounded(closing.reshape(-1, 2) if peaks else closing).view(
+                        Result
+                    )
+                except Error as error:
+                    self._break(error)
+                    return
+            if result.HasField("valid_frames"):
+                state.last_valid_frames = result.valid_frames
             if result.closed:
                 state.link.streams.discard(state.number)
                 state.closed, state.number = True, 0

@@ -12,6 +12,7 @@ from ._extractor import Extractor
 from ._inputs import (
     OUTPUTS,
     AudioFormat,
+    Channel,
     Clip,
     ModelLike,
     Setting,
@@ -37,7 +38,7 @@ class ClipFunction(Protocol):
         model: ModelLike = None,
         device: str | None = None,
         channel_axis: int | None = None,
-        channel: int | None = None,
+        channel: Channel = None,
         transpose: bool = False,
         dtype: DTypeLike | None = None,
         threads: int = 1,
@@ -55,7 +56,7 @@ class ClipFunction(Protocol):
         model: ModelLike = None,
         device: str | None = None,
         channel_axis: int | None = None,
-        channel: int | None = None,
+        channel: Channel = None,
         transpose: bool = False,
         dtype: DTypeLike | None = None,
         threads: int = 1,
@@ -104,7 +105,7 @@ def _clip_function(name: str) -> ClipFunction:
         model: ModelLike = None,
         device: str | None = None,
         channel_axis: int | None = None,
-        channel: int | None = None,
+        channel: Channel = None,
         transpose: bool = False,
         dtype: DTypeLike | None = None,
         threads: int = 1,
@@ -124,7 +125,7 @@ def _clip_function(name: str) -> ClipFunction:
     function.__name__ = function.__qualname__ = name
     function.__doc__ = f"""{clip_docstring(name)}
 
-    It computes in this process. `model`, `transpose` and `dtype` are as for Extractor. `threads`
+    It computes in this process. `model` and `transpose` are as for Extractor. `threads`
     share the clips of a list, and `deadline` is in seconds, for the whole call.
     """
     return cast(ClipFunction, function)

@@ -6,10 +6,10 @@ import os
 import re
 import sys
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, cast
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 
 from ._errors import InvalidError, TooLargeError, warn
 from ._messages import DTYPES, pb
@@ -18,6 +18,7 @@ from ._records import Model
 Setting = str | int | float | bool | None
 ModelLike = str | Model | os.PathLike[str] | bytes | None
 Output = Literal["mel", "spectrum", "welch", "peaks"]
+Channel = int | Literal["each"] | None
 ClipMode = Literal["deferred", "running"] | None
 StreamFormat = Literal["f32", "s16", "s32", "mulaw", "alaw"]
 
@@ -70,6 +71,15 @@ def milliseconds(deadline: float | None) -> int:
     if not deadline > 0:
         raise InvalidError(f"deadline must be a positive number of seconds, not {deadline}")
     return max(1, int(min(deadline * 1000, 2**32 - 1)))
+
+
+def is_float16(dtype: DTypeLike | None) -> bool:
+    if dtype is None:
+        return False
+    try:
+        return {"<f4": False, "<f2": True}[np.dtype(dtype).str]
+    except (KeyError, TypeError):
+        raise InvalidError(f"dtype must be numpy's float32 or float16, not {dtype!r}") from None
 
 
 def _would_lose_gradient(tensor: Any) -> bool:
@@ -193,15 +203,22 @@ def is_list(audio: Any) -> bool:
     return isinstance(audio, (list, tuple))
 
 
-def clips_of(audio: Any, rate: int, channel_axis: int | None, channel: int | None) -> list[Clip]:
-    """Those of a list, or the one."""
+def is_each(channel: Channel) -> bool:
+    if isinstance(channel, str) and channel != "each":
+        raise InvalidError(f'channel must be a number or "each", not {channel!r}')
+    return isinstance(channel, str)
+
+
+def clips_of(audio: Any, rate: int, channel_axis: int | None, channel: Channel) -> list[Clip]:
+    """Those of a list, or the one. For "each" they keep their channels, which are yet to split."""
+    picked = None if is_each(channel) else cast(int | None, channel)
     many = is_list(audio)
     clips = []
     for index, each in enumerate(audio if many else (audio,)):
         label = f"clip {index}: " if many else ""
         try:
             samples = interleaved(each, channel_axis)
-            stored = audio_format(format_of(samples), rate, samples.shape[1], channel)
+            stored = audio_format(format_of(samples), rate, samples.shape[1], picked)
         except InvalidError as error:
             raise InvalidError(f"{label}{error}") from None
         clips.append(Clip(samples, stored, label))
@@ -218,7 +235,8 @@ def clip_docstring(output: str) -> str:
     return f"""{summary[output]} A list of clips gives a list of results.
 
     Floats are at a scale of -1 to 1, and int16 and int32 are PCM. Audio with two dimensions needs
-    `channel_axis`; its channels are averaged unless `channel` picks one, counting from 0.
+    `channel_axis`; its channels are averaged unless `channel` picks one, counting from 0, or is
+    "each", which gives a first axis of channels. `dtype` may be float16.
     `settings` override the preset's, as in n_fft=512."""
 
 
@@ -233,6 +251,8 @@ def fft_rows(rows: Any) -> tuple[NDArray[Any], int]:
 def stream_format(
     format: StreamFormat, rate: int, channels: int, channel: int | None
 ) -> AudioFormat:
+    if is_each(channel):
+        raise InvalidError("a stream has one result: open one for each channel")
     return audio_format(
         choice(format, "format", FORMATS), rate, whole(channels, "channels", 1), channel
     )

@@ -31,6 +31,8 @@ DTYPES: dict[int, np.dtype[Any]] = {
     pb.FORMAT_S32: np.dtype("<i4"),
     pb.FORMAT_F32: np.dtype("<f4"),
     pb.FORMAT_C64: np.dtype("<c8"),
+    pb.FORMAT_F16: np.dtype("<f2"),
+    pb.FORMAT_C32: np.dtype(("<f2", (2,))),  # An array of these gains a last axis of (re, im).
     pb.FORMAT_MULAW: np.dtype("u1"),
     pb.FORMAT_ALAW: np.dtype("u1"),
 }

@@ -3,10 +3,10 @@
 from collections.abc import Callable, Coroutine
 from typing import TYPE_CHECKING, Any, Concatenate, Generic, ParamSpec, Protocol, TypeVar, overload
 
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, DTypeLike
 
 from . import _admin, _clips, _descriptions, _jobs, _merge, _rows
-from ._inputs import ModelLike, Setting
+from ._inputs import Channel, ModelLike, Setting
 from ._link import Steps, T
 from ._records import Result
 from ._session import BaseClient, Session
@@ -34,7 +34,8 @@ class ClipCall(Protocol[One_co, Many_co]):
         model: ModelLike = None,
         device: str | None = None,
         channel_axis: int | None = None,
-        channel: int | None = None,
+        channel: Channel = None,
+        dtype: DTypeLike | None = None,
         deadline: float | None = None,
         **settings: Setting,
     ) -> Many_co: ...
@@ -49,7 +50,8 @@ class ClipCall(Protocol[One_co, Many_co]):
         model: ModelLike = None,
         device: str | None = None,
         channel_axis: int | None = None,
-        channel: int | None = None,
+        channel: Channel = None,
+        dtype: DTypeLike | None = None,
         deadline: float | None = None,
         **settings: Setting,
     ) -> One_co: ...

@@ -9,6 +9,8 @@ from numpy.typing import ArrayLike, NDArray
 
 from ._messages import DTYPES, Message, word_for
 
+ValidFrames = int | NDArray[np.int64] | None
+
 
 @dataclass(frozen=True)
 class Origin:
@@ -25,9 +27,14 @@ class Origin:
 
 
 class Result(np.ndarray[Any, np.dtype[Any]]):
-    """A numpy array with an `origin`. Views and copies keep it; arithmetic gives plain arrays."""
+    """A numpy array with an `origin`. Views and copies keep it; arithmetic gives plain arrays.
+
+    A clip's mel or spectrum has `valid_frames`: how many come from audio and not from padding, or
+    an array of that for each segment. It is None on views, whose frames may be others.
+    """
 
     origin: Origin
+    valid_frames: ValidFrames = None
 
     def __array_finalize__(self, source: Any) -> None:
         if hasattr(source, "origin"):
@@ -39,12 +46,16 @@ class Result(np.ndarray[Any, np.dtype[Any]]):
         return np.asarray(array) if array.ndim else array[()]
 
     def __reduce_ex__(self, protocol: object) -> Any:
-        return Result._of, (np.asarray(self), getattr(self, "origin", None))
+        return Result._of, (np.asarray(self), getattr(self, "origin", None), self.valid_frames)
 
     @classmethod
-    def _of(cls, values: NDArray[Any], origin: Origin) -> "Result":
+    def _of(
+        cls, values: NDArray[Any], origin: Origin, valid_frames: ValidFrames = None
+    ) -> "Result":
         result = values.view(cls)
         result.origin = origin
+        if valid_frames is not None:
+            result.valid_frames = valid_frames
         return result
 
 
@@ -131,13 +142,25 @@ def origin_from(message: Message, rate: int, n_fft: int) -> Origin:
     )
 
 
+def valid_frames_of(segment_count: int | None, each: int, last: int) -> ValidFrames:
+    if segment_count is None:
+        return last
+    counts = np.full(segment_count, each, np.int64)
+    counts[-1:] = last
+    return counts
+
+
 def result_from(message: Message, data: NDArray[np.uint8]) -> Result:
     """`data` is the payload, or else the shared memory, from which the values are copied."""
     (array,) = message.arrays
-    values = data[array.offset : array.offset + array.size].view(DTYPES[array.format])
-    values = values.reshape(tuple(array.shape))
+    shape, part = tuple(array.shape), data[array.offset : array.offset + array.size]
+    values: NDArray[Any] = np.ndarray(shape, DTYPES[array.format], part.data)
+    valid_frames = None
+    if message.HasField("valid_frames"):
+        valid = message.valid_frames
+        valid_frames = valid_frames_of(shape[0] if len(shape) > 2 else None, valid.each, valid.last)
     origin = origin_from(message.origin, message.rate, message.n_fft)
-    return Result._of(values.copy() if message.shared else values, origin)
+    return Result._of(values.copy() if message.shared else values, origin, valid_frames)
 
 
 def settings_from(text: str) -> dict[str, str]:

@@ -3,7 +3,7 @@
 from typing import Any, Literal
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from ._errors import InvalidError, TooLargeError
 from ._inputs import (
@@ -52,6 +52,7 @@ def _compute(
             call = link.send(request, [bytes_of(converted(rows[start : start + step], format))])
             yield from link.wait(call)
             link.check(call, f"counting from row {start}: " if start else "")
+            wanted.check_format(call.reply.result.arrays[0].format)
             parts.append(result_from(call.reply.result, call.payload))
             if (origin := parts[0].origin).model_name:  # one version for all the rows
                 compute.features.model = f"{origin.model_name}@{origin.model_hash}"
@@ -68,16 +69,17 @@ def fft(
     inverse: bool = False,
     model: ModelLike = None,
     device: str | None = None,
+    dtype: DTypeLike | None = None,
     deadline: float | None = None,
     **settings: Setting,
 ) -> Steps[Result]:
     """The complex64 transform along the last axis. The inverse is not divided by n."""
     values, format = fft_rows(rows)
     output = pb.OUTPUT_INVERSE_FFT if inverse else pb.OUTPUT_FFT
-    wanted = Wanted.of(output, None, model, device, settings)
+    wanted = Wanted.of(output, None, model, device, settings, dtype)
     flat = values.reshape(-1, values.shape[-1])
     result = yield from _compute(session, wanted, flat, format, deadline)
-    return Result._of(result.reshape(values.shape), result.origin)
+    return Result._of(result.reshape(values.shape + result.shape[2:]), result.origin)
 
 
 def from_frames(
@@ -89,6 +91,7 @@ def from_frames(
     preset: str | None = None,
     model: ModelLike = None,
     device: str | None = None,
+    dtype: DTypeLike | None = None,
     deadline: float | None = None,
     **settings: Setting,
 ) -> Steps[Result]:
@@ -99,5 +102,7 @@ def from_frames(
     rows = as_array(frames)
     if rows.ndim != 2:
         raise InvalidError(f"frames are an array of [frames, samples], not of shape {rows.shape}")
-    wanted = Wanted.of(choice(output, "output", FRAME_OUTPUTS), preset, model, device, settings)
+    wanted = Wanted.of(
+        choice(output, "output", FRAME_OUTPUTS), preset, model, device, settings, dtype
+    )
     return (yield from _compute(session, wanted, rows, format_of(rows), deadline))

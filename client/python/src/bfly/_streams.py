@@ -1,12 +1,11 @@
 """Opening and moving streams, and what the blocking and asyncio streams have in common."""
 
-from dataclasses import replace
 from typing import Any, NoReturn
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike, DTypeLike, NDArray
 
-from ._errors import BrokenStreamError, ConflictError
+from ._errors import BrokenStreamError, ConflictError, InvalidError
 from ._inputs import (
     CLIP_MODES,
     OUTPUTS,
@@ -15,6 +14,7 @@ from ._inputs import (
     Output,
     Setting,
     StreamFormat,
+    as_array,
     choice,
     milliseconds,
     stream_format,
@@ -22,7 +22,7 @@ from ._inputs import (
 )
 from ._link import Link, Steps
 from ._messages import DTYPES, Message, pb
-from ._records import Description, Result, description_from
+from ._records import Description, Result, ValidFrames, description_from, valid_frames_of
 from ._session import Session
 from ._wanted import Wanted, audio_message
 
@@ -67,6 +67,7 @@ class StreamState:
         self.layout: Layout
         self.next_sample = self.next_frame = self.resume_sample = 0
         self.finisher: NDArray[np.float32] | None = None
+        self.last_valid_frames: int | None = None
         self.closed = False
         self.busy = False
         self.breakage = ""
@@ -102,6 +103,9 @@ class StreamState:
             before = self.description
             if before and description.origin.settings_hash != before.origin.settings_hash:
                 raise ConflictError("that daemon would compute the stream with other settings")
+            is_raw = description.clip_wide and opening.clip_mode == pb.CLIP_MODE_DEFERRED
+            if description.width and not is_raw:
+                self.wanted.check_format(description.format)
             self.release()
             self.link, self.number, opened.number = link, opened.number, 0
             link.streams.add(self.number)
@@ -116,10 +120,7 @@ class StreamState:
         """Names a fixed model by its hash from now on, as versions differ between machines."""
         origin, name = self.description.origin, self.wanted.features.model
         if origin.model_name and name and (self.opening.pin_model or "@" in name):
-            features = pb.Features()
-            features.CopyFrom(self.wanted.features)
-            features.model = f"{origin.model_name}@{origin.model_hash}"
-            self.wanted = replace(self.wanted, features=features)
+            self.wanted = self.wanted.pinned(origin.model_name, origin.model_hash)
 
     def require_free(self) -> None:
         if self.closed:
@@ -132,14 +133,39 @@ class StreamState:
         self.release()
         return BrokenStreamError(f"the stream broke at frame {self.next_frame}: {self.breakage}")
 
-    def finish(self, frames: NDArray[Any]) -> NDArray[np.float32]:
+    @property
+    def segment_count(self) -> int | None:
+        """Of those given so far; None without the setting segment."""
+        description = self.description
+        if not float(description_from(description).settings.get("segment", 0)):
+            return None
+        return int(self.next_frame // max(description.segment_frames, 1))
+
+    @property
+    def valid_frames(self) -> ValidFrames:
+        if self.last_valid_frames is None:
+            return None
+        each = self.description.segment_valid_frames
+        return valid_frames_of(self.segment_count, each, self.last_valid_frames)
+
+    def rounded(self, values: NDArray[Any]) -> NDArray[Any]:
+        """For what the daemon sends in 32 bits whatever the `dtype`."""
+        if not self.wanted.features.float16:
+            return values
+        with np.errstate(over="ignore", under="ignore"):
+            halves = values.astype(np.float16)
+        if np.isinf(halves).any():
+            raise InvalidError("the result overflows float16, which ends at 65504; use float32")
+        return halves
+
+    def finish(self, frames: NDArray[Any]) -> NDArray[Any]:
         if self.finisher is None:
             raise ConflictError("a deferred stream can finish frames only once it has been closed")
         floor, offset, gain = self.finisher
         finished: NDArray[np.float32] = np.maximum(np.asarray(frames, np.float32), floor)
         finished += offset
         finished *= gain
-        return finished
+        return self.rounded(finished)
 
 
 def open_stream(
@@ -157,6 +183,7 @@ def open_stream(
     channels: int = 1,
     channel_axis: int | None = None,
     channel: int | None = None,
+    dtype: DTypeLike | None = None,
     deadline: float | None = None,
     **settings: Setting,
 ) -> Steps[StreamState]:
@@ -164,8 +191,9 @@ def open_stream(
 
     Presets with a step over the whole clip, such as "whisper", need a `clip_mode`. The `format`
     "f32" takes any array of samples, and the others only their own type; bytes are read as it.
+    `dtype` may be float16, though a deferred stream's frames have 32 bits until they are finished.
     """
-    wanted = Wanted.of(choice(output, "output", OUTPUTS), preset, model, device, settings)
+    wanted = Wanted.of(choice(output, "output", OUTPUTS), preset, model, device, settings, dtype)
     audio = audio_message(stream_format(format, rate, channels, channel))
     mode = choice(clip_mode, "clip_mode", CLIP_MODES)
     opening = pb.OpenStream(audio=audio, clip_mode=mode, pin_model=pin_model)
@@ -212,6 +240,11 @@ class BaseStream:
         return self._state.next_frame
 
     @property
+    def valid_frames(self) -> ValidFrames:
+        """Once it is closed, as for a clip's Result."""
+        return self._state.valid_frames
+
+    @property
     def resume_sample(self) -> int:
         """The first sample that `move` would need again."""
         return self._state.resume_sample
@@ -223,7 +256,9 @@ class BaseStream:
 
     def finish(self, frames: ArrayLike) -> Result:
         """Turns a closed, deferred stream's frames into the whole clip's. Others' stay the same."""
-        values = stream_frames(frames, self._state.description.width)
+        description = self._state.description
+        is_pairs = description.format == pb.FORMAT_C32
+        values = as_array(frames) if is_pairs else stream_frames(frames, description.width)
         if self._state.deferred:
             values = self._state.finish(values)
         return Result._of(values, self.description.origin)

@@ -1,9 +1,12 @@
 """What a client asks a daemon to compute."""
 
 import hashlib
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from ._inputs import AudioFormat, ModelLike, Setting, model_of, settings_text
+from numpy.typing import DTypeLike
+
+from ._errors import UnsupportedError
+from ._inputs import AudioFormat, ModelLike, Setting, is_float16, model_of, settings_text
 from ._link import Link, Steps
 from ._messages import Message, pb
 
@@ -29,12 +32,28 @@ class Wanted:
         model: ModelLike,
         device: str | None,
         settings: dict[str, Setting],
+        dtype: DTypeLike | None = None,
     ) -> "Wanted":
         features = pb.Features(
             outputs=[output], preset=preset, settings=settings_text(settings), device=device
         )
+        features.float16 = is_float16(dtype)
         features.model, checkpoint = model_of(model)
         return cls(features, checkpoint)
+
+    def pinned(self, name: str, hash: str) -> "Wanted":
+        """The same with one version of a named model. Numbers would differ between machines."""
+        features = pb.Features()
+        features.CopyFrom(self.features)
+        features.model = f"{name}@{hash}"
+        return replace(self, features=features)
+
+    def check_format(self, format: int) -> None:
+        """A daemon of 0.1.0 ignores float16."""
+        if self.features.float16 and format not in (pb.FORMAT_F16, pb.FORMAT_C32):
+            raise UnsupportedError(
+                "this daemon is too old to give float16; upgrade it, or use float32"
+            )
 
     def on(self, link: Link) -> Steps[Message]:
         """The Features to send on this link."""

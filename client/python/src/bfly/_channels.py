@@ -1,0 +1,27 @@
+"""A result for each channel: the channels go as clips, whose results are then joined."""
+
+from itertools import islice
+
+import numpy as np
+
+from ._inputs import Clip
+from ._records import Result
+
+
+def split_channels(clips: list[Clip]) -> list[Clip]:
+    return [
+        Clip(
+            clip.samples[:, index : index + 1],
+            clip.audio._replace(channels=1),
+            f"{clip.label}channel {index}: ",
+        )
+        for clip in clips
+        for index in range(clip.audio.channels)
+    ]
+
+
+def join_channels(clips: list[Clip], results: list[Result]) -> list[Result]:
+    """`results` are those of the clips' split channels."""
+    rest = iter(results)
+    groups = (list(islice(rest, clip.audio.channels)) for clip in clips)
+    return [Result._of(np.stack(each), each[0].origin, each[0].valid_frames) for each in groups]

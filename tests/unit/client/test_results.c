@@ -1,0 +1,96 @@
+/* float16, a result for each channel, and valid frames. */
+#include <math.h>
+#include <stdlib.h>
+
+#include "core/base/half.h"
+#include "tests/unit/client/fixture.h"
+
+enum {
+    LENGTH = 4002,
+    SIZE = LENGTH * sizeof(int16_t),
+};
+
+static bfly_reply *computed(bfly_client *client, const bfly_request *request, const void *samples)
+{
+    bfly_reply *reply = NULL;
+    ASSERT_OK(bfly_compute(client, request, samples, SIZE, &reply, &test_error));
+    return reply;
+}
+
+/* Within half a step of float16, which has 11 bits, and no step below 2^-24. */
+static void assert_rounded(const void *halves, const float *values, size_t count)
+{
+    for (size_t i = 0; i < count; i++) {
+        float got = bfly_half_to_float(((const uint16_t *)halves)[i]);
+        if (!(fabsf(got - values[i]) <= fmaxf(fabsf(values[i]) * 0x1p-11F, 0x1p-25F)))
+            ck_abort_msg("value %zu is %g, and not %g", i, got, values[i]);
+    }
+}
+
+/* The arrays have odd lengths, and in a buffer they have only the room that they need. */
+START_TEST(several_arrays_come_in_float16)
+{
+    bfly_client *client = connect_privately();
+    int16_t *samples = make_samples(LENGTH);
+    bfly_request request = mel_request(NULL);
+    request.outputs = BFLY_SPECTRUM | BFLY_PSD | BFLY_PEAKS;
+    request.settings = "n-fft=64 hop=64 max-segments=9 k=3 scaling=none";
+    bfly_reply *whole = computed(client, &request, samples);
+
+    bfly_buffer *buffer = NULL;
+    ASSERT_OK(bfly_buffer_create(client, 4096, &buffer, &test_error));
+    request.flags = BFLY_REQUEST_FLOAT16;
+    request.result = _i ? bfly_buffer_bytes(buffer) : NULL;
+    request.result_size = _i ? 596 + 68 + 12 : 0;
+    bfly_reply *half = computed(client, &request, samples);
+    ck_assert_uint_eq(half->payload_size, _i ? 0 : 596 + 68 + 12);
+    for (bfly_output output = BFLY_SPECTRUM; output <= BFLY_PEAKS; output *= 2) {
+        const bfly_array *want = bfly_reply_array(whole, output);
+        const bfly_array *got = bfly_reply_array(half, output);
+        ck_assert(got->format == BFLY_F16 && 2 * got->size == want->size);
+        assert_rounded(got->values, want->values, want->size / sizeof(float));
+    }
+    bfly_reply_free(whole);
+    bfly_reply_free(half);
+    bfly_buffer_free(buffer);
+    bfly_disconnect(client);
+    free(samples);
+}
+END_TEST
+
+START_TEST(each_channel_equals_that_channel_alone)
+{
+    bfly_client *client = connect_privately();
+    int16_t *samples = make_samples(LENGTH);
+    bfly_request request = mel_request("whisper");
+    request.format = _i ? BFLY_MULAW : BFLY_S16;
+    request.rate = _i ? 8000 : 16000;
+    request.channels = 3;
+    request.flags = BFLY_REQUEST_EACH_CHANNEL;
+    bfly_reply *all = computed(client, &request, samples);
+    const bfly_array *got = bfly_reply_array(all, BFLY_MEL);
+    ck_assert(got->rank == 3 && got->shape[0] == 3 && got->shape[1] > 0);
+
+    request.channel = 1;
+    bfly_reply *alone = NULL;
+    ASSERT_FAILS(bfly_compute(client, &request, samples, SIZE, &alone, &test_error), BFLY_INVALID,
+                 "neither channel");
+    request.flags = 0;
+    for (size_t i = 0; i < 3; i++, request.channel++) {
+        alone = computed(client, &request, samples);
+        const bfly_array *want = bfly_reply_array(alone, BFLY_MEL);
+        ck_assert_uint_eq(got->size, 3 * want->size);
+        ck_assert_mem_eq((char *)got->values + i * want->size, want->values, want->size);
+        bfly_reply_free(alone);
+    }
+    bfly_reply_free(all);
+    bfly_disconnect(client);
+    free(samples);
+}
+END_TEST
+
+TEST_SUITE(results)
+{
+    tcase_add_loop_test(tests, several_arrays_come_in_float16, 0, 2);
+    tcase_add_loop_test(tests, each_channel_equals_that_channel_alone, 0, 2);
+}

@@ -3,6 +3,7 @@
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "client/cli/command.h"
 #include "client/cli/suggest.h"
@@ -81,12 +82,26 @@ static bfly_status take_flag(parser *state, flag_id id, const char *value, bfly_
     return BFLY_OK;
 }
 
+/* Notes a value that is a table's file, and returns what the setting then is. A bare word that
+ * names no file is more likely misspelt, and gets the list of words. */
+static const char *take_table_file(invocation *run, const bfly_setting *setting, const char *value)
+{
+    int index = bfly_word_index(TABLE_SETTINGS, setting->name);
+    if (index < 0)
+        return value;
+    bool is_file = bfly_word_index(setting->words, value) < 0 &&
+                   (strpbrk(value, "./") || access(value, F_OK) == 0);
+    run->table_files[index] = is_file ? value : NULL;
+    return is_file ? "supplied" : value;
+}
+
 static bfly_status take_setting(parser *state, const bfly_setting *setting, const char *value,
                                 bfly_error *error)
 {
     if (!value && setting->type == BFLY_SETTING_SWITCH)
         value = "on";
     BFLY_TRY(take_value(state, setting->name, &value, error));
+    value = take_table_file(state->run, setting, value);
     if (strpbrk(value, " \t\n="))
         return BFLY_FAIL(error, BFLY_INVALID, "--%s takes one value, not '%s'", setting->name,
                          value);
@@ -231,6 +246,9 @@ static bfly_status check_flags(const parser *state, bfly_error *error)
             !command_takes_option(command, bfly_train_option_find(bfly_setting_table[row].name)))
             return BFLY_FAIL(error, BFLY_INVALID, "%s does not take --%s", command->name,
                              bfly_setting_table[row].name);
+    if (tables_are_given(state->run) && !(command->flags & FLAG_BIT(MODEL)) && !command->training)
+        return BFLY_FAIL(error, BFLY_INVALID,
+                         "%s takes no file as --window, --bank or --statistics", command->name);
     for (size_t row = 0; row < bfly_train_option_count; row++)
         if (state->run->options[row] &&
             !command_takes_option(command, &bfly_train_option_table[row]))

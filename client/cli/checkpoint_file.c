@@ -34,13 +34,16 @@ bfly_status checkpoint_read(const char *path, bfly_checkpoint *checkpoint, bfly_
     return source_blame(&source, status, error);
 }
 
-bfly_status checkpoint_read_packed(const char *path, void **bytes, size_t *size, bfly_error *error)
+bfly_status checkpoint_fetch(bfly_client *client, const char *model, bfly_checkpoint *checkpoint,
+                             bfly_error *error)
 {
-    bfly_checkpoint checkpoint;
-    BFLY_TRY(checkpoint_read(path, &checkpoint, error));
-    bfly_status status =
-        bfly_checkpoint_encode(&checkpoint, BFLY_LAYOUT_PACKED, bytes, size, error);
-    bfly_checkpoint_clear(&checkpoint);
+    if (checkpoint_is_path(model))
+        return checkpoint_read(model, checkpoint, error);
+    bfly_reply *reply = NULL;
+    BFLY_TRY(bfly_model_export(client, model, &reply, error));
+    bfly_status status = bfly_checkpoint_decode(reply->payload, reply->payload_size,
+                                                BFLY_MAX_CHECKPOINT_HEADER, checkpoint, error);
+    bfly_reply_free(reply);
     return status;
 }
 

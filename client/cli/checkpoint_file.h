@@ -2,6 +2,8 @@
 #ifndef BFLY_CLIENT_CLI_CHECKPOINT_FILE_H
 #define BFLY_CLIENT_CLI_CHECKPOINT_FILE_H
 
+#include <bfly/bfly.h>
+
 #include "core/base/checkpoint.h"
 
 /* Whether a MODEL argument is a file, and not a name in the registry. */
@@ -10,9 +12,9 @@ bool checkpoint_is_path(const char *model);
 /* Reads either layout. "-" is standard input. */
 bfly_status checkpoint_read(const char *path, bfly_checkpoint *checkpoint, bfly_error *error);
 
-/* The bytes to send, which the caller frees. They are packed, because the daemon does not parse
- * the huge headers of the scalar layout. */
-bfly_status checkpoint_read_packed(const char *path, void **bytes, size_t *size, bfly_error *error);
+/* Reads a model from a file, or else from the daemon's registry. */
+bfly_status checkpoint_fetch(bfly_client *client, const char *model, bfly_checkpoint *checkpoint,
+                             bfly_error *error);
 
 bfly_status checkpoint_write(const char *path, const bfly_checkpoint *checkpoint,
                              bfly_layout layout, bfly_error *error);

@@ -14,6 +14,8 @@ enum {
     MAX_TRAINING_OPTIONS = 64
 };
 
+#define TABLE_SETTINGS "window|bank|statistics" /* whose flags may name a file */
+
 typedef struct invocation invocation;
 
 typedef struct command_definition {
@@ -39,11 +41,17 @@ struct invocation {
     double numbers[FLAG_COUNT];
     char settings[BFLY_SETTINGS_TEXT_SIZE];    /* overrides, as a request takes them */
     const char *options[MAX_TRAINING_OPTIONS]; /* by row of bfly_train_option_table, or NULL */
+    const char *table_files[3];                /* for each of TABLE_SETTINGS, or NULL */
     bool wrong_usage;
 
     bfly_client *client; /* once connected; main() disconnects it */
     char uploaded_model[BFLY_UPLOAD_NAME_SIZE];
 };
+
+static inline bool tables_are_given(const invocation *run)
+{
+    return run->table_files[0] || run->table_files[1] || run->table_files[2];
+}
 
 /* Fails so that the exit status says wrong usage. */
 #define FAIL_USAGE(run, error, ...)                                                                \

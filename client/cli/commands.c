@@ -14,6 +14,7 @@
     ROW(presets)                                                                                   \
     ROW(filters)                                                                                   \
     ROW(model_import)                                                                              \
+    ROW(model_create)                                                                              \
     ROW(model_export)                                                                              \
     ROW(model_list)                                                                                \
     ROW(model_show)                                                                                \

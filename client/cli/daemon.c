@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include "client/cli/checkpoint_file.h"
+#include "client/cli/tables.h"
 #include "proto/address.h"
 
 static bool service_is_installed(void)
@@ -68,17 +69,34 @@ bfly_status daemon_connect(invocation *run, daemon_need need, bfly_error *error)
     return status;
 }
 
+/* Packed, because the daemon does not parse the huge headers of the scalar layout. */
+static bfly_status pack_model(const invocation *run, bfly_client *client, void **bytes,
+                              size_t *size, bfly_error *error)
+{
+    bfly_checkpoint model = {0};
+    const char *name = run->texts[FLAG_MODEL];
+    bfly_status status = name ? checkpoint_fetch(client, name, &model, error) : BFLY_OK;
+    if (status == BFLY_OK && tables_are_given(run))
+        status = tables_add(run, false, &model, error);
+    if (status == BFLY_OK)
+        status = bfly_checkpoint_encode(&model, BFLY_LAYOUT_PACKED, bytes, size, error);
+    bfly_checkpoint_clear(&model);
+    return status;
+}
+
 bfly_status daemon_lend_model(invocation *run, bfly_client *client, bfly_error *error)
 {
-    const char *path = run->texts[FLAG_MODEL];
-    if (!path || !checkpoint_is_path(path))
+    const char *name = run->texts[FLAG_MODEL];
+    if (!tables_are_given(run) && !(name && checkpoint_is_path(name)))
         return BFLY_OK;
     void *bytes = NULL;
     size_t size = 0;
-    BFLY_TRY(checkpoint_read_packed(path, &bytes, &size, error));
+    BFLY_TRY(pack_model(run, client, &bytes, &size, error));
     bfly_status status = bfly_model_upload(client, bytes, size, run->uploaded_model, error);
     free(bytes);
-    return status == BFLY_OK ? BFLY_OK : BFLY_FAIL(error, status, "%s: %s", path, error->message);
+    if (status != BFLY_OK)
+        return BFLY_FAIL(error, status, "%s: %s", name ? name : "the tables", error->message);
+    return BFLY_OK;
 }
 
 bfly_status daemon_prepare(invocation *run, uint32_t outputs, bfly_request *request,
@@ -100,7 +118,7 @@ bfly_status daemon_prepare(invocation *run, uint32_t outputs, bfly_request *requ
 
 bfly_status daemon_verdict(invocation *run, bfly_status status)
 {
-    run->wrong_usage |= status == BFLY_INVALID && !run->texts[FLAG_MODEL];
+    run->wrong_usage |= status == BFLY_INVALID && !run->texts[FLAG_MODEL] && !tables_are_given(run);
     return status;
 }
 

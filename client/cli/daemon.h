@@ -21,7 +21,8 @@ bfly_status daemon_connect(invocation *run, daemon_need need, bfly_error *error)
 bfly_status daemon_prepare(invocation *run, uint32_t outputs, bfly_request *request,
                            bfly_error *error);
 
-/* Uploads --model if it is a file, and puts its name in run->uploaded_model. */
+/* Uploads --model if it is a file or the flags add tables to it, and puts its name in
+ * run->uploaded_model. */
 bfly_status daemon_lend_model(invocation *run, bfly_client *client, bfly_error *error);
 
 /* Passes on the status of a call that had only flags to judge, so that a refusal of them counts as

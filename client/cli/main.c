@@ -28,6 +28,8 @@ static bfly_status protect_inputs(invocation *run, bfly_error *error)
     bool same = reads_from(run->texts[FLAG_MODEL], path) || reads_from(run->texts[FLAG_KEY], path);
     for (size_t i = 0; i < run->operand_count; i++)
         same |= reads_from(run->operands[i], path);
+    for (size_t i = 0; i < BFLY_COUNT(run->table_files); i++)
+        same |= reads_from(run->table_files[i], path);
     if (same)
         return FAIL_USAGE(run, error, "%s is also an input; choose another name for the output",
                           path);

@@ -18,6 +18,7 @@ command_sources = files(
   'commands/mel.c',
   'commands/model.c',
   'commands/model_change.c',
+  'commands/model_create.c',
   'commands/model_eval.c',
   'commands/model_export.c',
   'commands/model_import.c',
@@ -104,4 +105,5 @@ command_sources = files(
   'sweep/rows.c',
   'sweep/subject.c',
   'sweep/training.c',
+  'tables.c',
 )

@@ -1,5 +1,5 @@
 engine_include = include_directories('public')
-engine_sources = files('clips.c', 'form.c', 'handle.c', 'stream.c')
+engine_sources = files('clips.c', 'form.c', 'handle.c', 'stream.c', 'tables.c')
 
 if get_option('wheel')
   engine_archive = static_library(

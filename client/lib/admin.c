@@ -5,6 +5,7 @@
 
 #include "client/lib/client.h"
 #include "client/lib/request.h"
+#include "core/base/tables_pack.h"
 
 static json_t *version_json(bfly_v1_ModelVersion *version)
 {
@@ -51,6 +52,12 @@ bfly_status bfly_model_upload(bfly_client *client, const void *checkpoint, size_
     snprintf(model, BFLY_UPLOAD_NAME_SIZE, "@%s", call->header->body.model.hash);
     bfly_call_free(call);
     return bfly_uploads_keep(client, model, checkpoint, size, error);
+}
+
+bfly_status bfly_model_pack_tables(const bfly_table_sources *sources, void **checkpoint,
+                                   size_t *size, bfly_error *error)
+{
+    return bfly_tables_pack(sources, checkpoint, size, error);
 }
 
 bfly_status bfly_model_import(bfly_client *client, const char *name, const void *checkpoint,

@@ -58,9 +58,9 @@ static bool has_tensors(const bfly_checkpoint *checkpoint)
 bfly_status bfly_checkpoint_check(const bfly_checkpoint *checkpoint, bfly_error *error)
 {
     int32_t n_fft = checkpoint->n_fft;
-    if (!has_tensors(checkpoint))
+    if (!has_tensors(checkpoint) && !bfly_has_tables(&checkpoint->tables.sizes))
         return BFLY_FAIL(error, BFLY_INVALID, "the checkpoint is empty: it has no tensors");
-    if (n_fft < BFLY_MIN_N_FFT || n_fft > BFLY_MAX_N_FFT)
+    if (has_tensors(checkpoint) && (n_fft < BFLY_MIN_N_FFT || n_fft > BFLY_MAX_N_FFT))
         return BFLY_FAIL(error, BFLY_INVALID, "a model's size is from %d to %d, not %d",
                          BFLY_MIN_N_FFT, BFLY_MAX_N_FFT, n_fft);
     for (bfly_tensor tensor = 0; tensor < BFLY_TENSOR_COUNT; tensor++) {
@@ -71,6 +71,7 @@ bfly_status bfly_checkpoint_check(const bfly_checkpoint *checkpoint, bfly_error 
                              bfly_tensor_name(tensor), n_fft);
         BFLY_TRY(check_values(tensor, checkpoint->tensors[tensor], n_fft, error));
     }
+    BFLY_TRY(bfly_tables_check(&checkpoint->tables, error));
     return bfly_checkpoint_check_metadata(checkpoint, error);
 }
 
@@ -87,7 +88,7 @@ static const float *effective_tensor(const bfly_checkpoint *checkpoint, bfly_ten
 static bfly_status merge_tensors(const bfly_checkpoint *encoder, const bfly_checkpoint *decoder,
                                  bfly_checkpoint *merged, bfly_error *error)
 {
-    if (encoder->n_fft != decoder->n_fft)
+    if (encoder->n_fft && decoder->n_fft && encoder->n_fft != decoder->n_fft)
         return BFLY_FAIL(error, BFLY_INVALID,
                          "the encoder has size %d, but the decoder has size %d", encoder->n_fft,
                          decoder->n_fft);
@@ -102,7 +103,10 @@ static bfly_status merge_tensors(const bfly_checkpoint *encoder, const bfly_chec
             return BFLY_FAIL_MEMORY(error);
         memcpy(merged->tensors[tensor], values, size);
     }
+    BFLY_TRY(bfly_tables_copy(&merged->tables, &encoder->tables, error));
     if (!has_tensors(merged))
+        merged->n_fft = 0;
+    if (!bfly_checkpoint_exists(merged))
         return BFLY_FAIL(
             error, BFLY_INVALID,
             "the encoder has nothing for the forward direction and the decoder nothing "
@@ -113,7 +117,8 @@ static bfly_status merge_tensors(const bfly_checkpoint *encoder, const bfly_chec
 bfly_status bfly_checkpoint_merge(const bfly_checkpoint *encoder, const bfly_checkpoint *decoder,
                                   bfly_checkpoint *merged, bfly_error *error)
 {
-    *merged = (bfly_checkpoint){.n_fft = encoder->n_fft, .gate_threshold = encoder->gate_threshold};
+    *merged = (bfly_checkpoint){.n_fft = BFLY_MAX(encoder->n_fft, decoder->n_fft),
+                                .gate_threshold = encoder->gate_threshold};
     bfly_text_copy(merged->front_end, sizeof merged->front_end, encoder->front_end);
     bfly_text_copy(merged->purpose, sizeof merged->purpose, encoder->purpose);
     bfly_status status = merge_tensors(encoder, decoder, merged, error);
@@ -126,6 +131,7 @@ void bfly_checkpoint_clear(bfly_checkpoint *checkpoint)
 {
     for (bfly_tensor tensor = 0; tensor < BFLY_TENSOR_COUNT; tensor++)
         free(checkpoint->tensors[tensor]);
+    bfly_tables_clear(&checkpoint->tables);
     free(checkpoint->training);
     *checkpoint = (bfly_checkpoint){0};
 }

@@ -12,18 +12,25 @@
 #include "core/base/status.h"
 
 typedef struct bfly_checkpoint {
-    int32_t n_fft;
+    int32_t n_fft; /* 0 if it has only tables, which are for any size that they fit */
     float *tensors[BFLY_TENSOR_COUNT];       /* from malloc, finite; NULL where absent */
     double gate_threshold;                   /* 0.5 unless the file gives one */
     char front_end[BFLY_SETTINGS_TEXT_SIZE]; /* the mel settings it was trained for, or empty */
     char purpose[32];                        /* such as "calibrate" or "fft", or empty */
     char *training;                          /* its training record: JSON from malloc, or NULL */
+    bfly_tables tables;
 } bfly_checkpoint;
 
 typedef enum bfly_layout {
     BFLY_LAYOUT_PACKED,
     BFLY_LAYOUT_SCALAR, /* one tensor per twiddle part and gate */
 } bfly_layout;
+
+/* False for a zeroed one. */
+static inline bool bfly_checkpoint_exists(const bfly_checkpoint *checkpoint)
+{
+    return checkpoint->n_fft || bfly_has_tables(&checkpoint->tables.sizes);
+}
 
 /* Whether its size, values and metadata are all valid. Decoding and encoding check this. */
 bfly_status bfly_checkpoint_check(const bfly_checkpoint *checkpoint, bfly_error *error);
@@ -42,8 +49,8 @@ bfly_status bfly_checkpoint_encode(const bfly_checkpoint *checkpoint, bfly_layou
 bfly_status bfly_checkpoint_hash(const bfly_checkpoint *checkpoint, char hash[BFLY_HASH_TEXT_SIZE],
                                  size_t *size, bfly_error *error);
 
-/* The forward direction of `encoder` (with its gates, mask, denoiser and front end) and the inverse
- * direction of `decoder`, copied into `merged`. */
+/* The forward direction of `encoder` (with its gates, mask, denoiser, tables and front end) and the
+ * inverse direction of `decoder`, copied into `merged`. */
 bfly_status bfly_checkpoint_merge(const bfly_checkpoint *encoder, const bfly_checkpoint *decoder,
                                   bfly_checkpoint *merged, bfly_error *error);
 

@@ -13,6 +13,7 @@ typedef struct survey {
     const char *scalar_example[BFLY_TENSOR_COUNT]; /* a name, where a tensor comes as scalars */
     int32_t packed_size, scalar_size;              /* n_fft as each kind implies it, or 0 */
     const char *packed_witness, *scalar_witness;   /* the tensors that imply those */
+    const bfly_safetensor *tables[BFLY_TABLE_COUNT];
 } survey;
 
 static bfly_tensor find_packed(const char *name)
@@ -21,6 +22,14 @@ static bfly_tensor find_packed(const char *name)
     while (tensor < BFLY_TENSOR_COUNT && strcmp(name, bfly_tensor_name(tensor)) != 0)
         tensor++;
     return tensor;
+}
+
+static bfly_table find_table(const char *name)
+{
+    bfly_table table = 0;
+    while (table < BFLY_TABLE_COUNT && strcmp(name, bfly_table_name(table)) != 0)
+        table++;
+    return table;
 }
 
 /* The n_fft at which `tensor` has this shape, or 0 if there is none. */
@@ -82,16 +91,36 @@ static bfly_status survey_scalar(survey *found, bfly_scalar scalar, const bfly_s
     return BFLY_OK;
 }
 
+static bfly_status survey_table(survey *found, bfly_table table, const bfly_safetensor *entry,
+                                bfly_error *error)
+{
+    bfly_error cause;
+    if (bfly_table_check_shape(table, &entry->shape, &cause) != BFLY_OK)
+        return BFLY_FAIL(error, cause.status, "tensor \"%s\" %s", entry->name, cause.message);
+    found->tables[table] = entry;
+    const bfly_safetensor *shifts = found->tables[BFLY_TABLE_SHIFTS];
+    const bfly_safetensor *scales = found->tables[BFLY_TABLE_SCALES];
+    if (shifts && scales && shifts->shape.sizes[0] != scales->shape.sizes[0])
+        return BFLY_FAIL(error, BFLY_INVALID, "tensor \"%s\" has %zu values, but \"%s\" has %zu",
+                         shifts->name, shifts->shape.sizes[0], scales->name,
+                         scales->shape.sizes[0]);
+    return BFLY_OK;
+}
+
 static bfly_status survey_tensor(survey *found, const bfly_safetensor *entry, bfly_error *error)
 {
     bfly_tensor tensor = find_packed(entry->name);
+    bfly_table table = find_table(entry->name);
     bool is_float = entry->dtype == BFLY_DTYPE_F32 || entry->dtype == BFLY_DTYPE_F16;
     bfly_scalar scalar;
-    if (tensor == BFLY_TENSOR_COUNT && !bfly_scalar_parse(entry->name, &scalar))
+    if (tensor == BFLY_TENSOR_COUNT && table == BFLY_TABLE_COUNT &&
+        !bfly_scalar_parse(entry->name, &scalar))
         return BFLY_FAIL(error, BFLY_INVALID, "unknown tensor \"%.100s\"", entry->name);
     if (!is_float && tensor != BFLY_TENSOR_GATE_MODES)
         return BFLY_FAIL(error, BFLY_INVALID, "tensor \"%s\" has dtype %s; it must be F32 or F16",
                          entry->name, bfly_dtype_name(entry->dtype));
+    if (table != BFLY_TABLE_COUNT)
+        return survey_table(found, table, entry, error);
     if (tensor == BFLY_TENSOR_COUNT)
         return survey_scalar(found, scalar, entry, error);
     return survey_packed(found, tensor, entry, error);
@@ -130,6 +159,18 @@ static bfly_status allocate_and_read_packed(const survey *found, bfly_checkpoint
         else
             for (size_t i = 0; i < length; i++)
                 values[i] = NAN;
+    }
+    return BFLY_OK;
+}
+
+static bfly_status read_tables(const survey *found, bfly_tables *tables, bfly_error *error)
+{
+    for (bfly_table table = 0; table < BFLY_TABLE_COUNT; table++) {
+        const bfly_safetensor *entry = found->tables[table];
+        if (!entry)
+            continue;
+        BFLY_TRY(bfly_tables_allocate(tables, table, &entry->shape, error));
+        bfly_safetensor_to_floats(entry, tables->values[table]);
     }
     return BFLY_OK;
 }
@@ -199,6 +240,7 @@ static bfly_status decode_file(const bfly_safetensors *file, bfly_checkpoint *ch
     BFLY_TRY(survey_file(file, &found, error));
     checkpoint->n_fft = found.packed_size ? found.packed_size : found.scalar_size;
     BFLY_TRY(allocate_and_read_packed(&found, checkpoint, error));
+    BFLY_TRY(read_tables(&found, &checkpoint->tables, error));
     BFLY_TRY(read_scalars(file, checkpoint, error));
     /* Backwards, so that a missing gate is reported before the twiddle that it would excuse. */
     for (int tensor = BFLY_TENSOR_COUNT - 1; tensor >= 0; tensor--)

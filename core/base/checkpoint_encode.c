@@ -29,6 +29,8 @@ static size_t count_entries(const bfly_checkpoint *checkpoint, bfly_layout layou
         if (checkpoint->tensors[tensor])
             count +=
                 goes_as_scalars(tensor, layout) ? bfly_tensor_length(tensor, checkpoint->n_fft) : 1;
+    for (bfly_table table = 0; table < BFLY_TABLE_COUNT; table++)
+        count += checkpoint->tables.values[table] != NULL;
     return count;
 }
 
@@ -50,6 +52,15 @@ static void list_tensor(listing *list, const bfly_checkpoint *checkpoint, bfly_t
     }
 }
 
+static void list_tables(listing *list, const bfly_tables *tables)
+{
+    for (bfly_table table = 0; table < BFLY_TABLE_COUNT; table++)
+        if (tables->values[table])
+            list->entries[list->count++] =
+                (bfly_safetensor){bfly_table_name(table), BFLY_DTYPE_F32,
+                                  bfly_table_shape(&tables->sizes, table), tables->values[table]};
+}
+
 static bfly_status write_entries(const bfly_checkpoint *checkpoint, bfly_layout layout,
                                  size_t count, void **bytes, size_t *size, bfly_error *error)
 {
@@ -64,6 +75,7 @@ static bfly_status write_entries(const bfly_checkpoint *checkpoint, bfly_layout 
         for (bfly_tensor tensor = 0; tensor < BFLY_TENSOR_COUNT; tensor++)
             if (checkpoint->tensors[tensor])
                 list_tensor(&list, checkpoint, tensor, layout);
+        list_tables(&list, &checkpoint->tables);
         status = bfly_safetensors_write(list.entries, list.count, metadata.entries, metadata.count,
                                         bytes, size, error);
     }

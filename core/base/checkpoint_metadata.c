@@ -7,6 +7,7 @@
 
 #include "core/base/json.h"
 #include "core/base/limits.h"
+#include "core/base/settings_supplied.h"
 
 #define FORMAT_KEY "bfly.format"
 #define THRESHOLD_KEY "bfly.gate_threshold"
@@ -14,7 +15,10 @@
 #define PURPOSE_KEY "bfly.purpose"
 #define TRAINING_KEY "bfly.training"
 
-#define FORMAT_VERSION "1"
+/* A file gets the first format that can hold it. So models keep their hashes, and a program that
+ * knows no tables says that it is too old. */
+#define FIRST_FORMAT "1"
+#define TABLES_FORMAT "2"
 
 /* Gives -1, which is no valid threshold, if `text` is not a number. */
 static bfly_status parse_threshold(const char *text, double *value, bfly_error *error)
@@ -60,11 +64,11 @@ bfly_status bfly_checkpoint_read_metadata(const bfly_safetensors *file, bfly_che
                                           bfly_error *error)
 {
     const char *format = bfly_safetensors_metadata(file, FORMAT_KEY);
-    if (format && strcmp(format, FORMAT_VERSION) != 0)
+    if (format && strcmp(format, FIRST_FORMAT) != 0 && strcmp(format, TABLES_FORMAT) != 0)
         return BFLY_FAIL(
             error, BFLY_UNSUPPORTED,
-            "the checkpoint has format %.20s, and this bfly reads format %s; upgrade it", format,
-            FORMAT_VERSION);
+            "the checkpoint has format %.20s, and this bfly reads up to format %s; upgrade it",
+            format, TABLES_FORMAT);
 
     const char *threshold = bfly_safetensors_metadata(file, THRESHOLD_KEY);
     BFLY_TRY(parse_threshold(threshold ? threshold : "0.5", &checkpoint->gate_threshold, error));
@@ -85,9 +89,10 @@ static bfly_status check_front_end(const bfly_checkpoint *checkpoint, bfly_error
     };
     bfly_settings settings;
     bfly_error cause;
-    if (bfly_settings_resolve(&request, &settings, &cause) != BFLY_OK)
+    if (bfly_settings_resolve(&request, &settings, &cause) != BFLY_OK ||
+        bfly_settings_check_supplied(&settings, &checkpoint->tables.sizes, &cause) != BFLY_OK)
         return BFLY_FAIL(error, BFLY_INVALID, "metadata " FRONT_END_KEY ": %s", cause.message);
-    if (settings.n_fft != checkpoint->n_fft)
+    if (checkpoint->n_fft && settings.n_fft != checkpoint->n_fft)
         return BFLY_FAIL(error, BFLY_INVALID,
                          "metadata " FRONT_END_KEY " has n-fft %d, but the tensors have size %d",
                          settings.n_fft, checkpoint->n_fft);
@@ -139,7 +144,8 @@ bfly_status bfly_checkpoint_list_metadata(const bfly_checkpoint *checkpoint,
     BFLY_TRY(format_threshold(checkpoint->gate_threshold, metadata->gate_threshold,
                               sizeof metadata->gate_threshold, error));
     metadata->count = 0;
-    add_entry(metadata, FORMAT_KEY, FORMAT_VERSION);
+    add_entry(metadata, FORMAT_KEY,
+              bfly_has_tables(&checkpoint->tables.sizes) ? TABLES_FORMAT : FIRST_FORMAT);
     add_entry(metadata, THRESHOLD_KEY, metadata->gate_threshold);
     add_entry(metadata, FRONT_END_KEY, checkpoint->front_end);
     add_entry(metadata, PURPOSE_KEY, checkpoint->purpose);

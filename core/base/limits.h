@@ -38,6 +38,9 @@
 #define BFLY_MAX_CHECKPOINT_HEADER (4 * BFLY_MIB) /* JSON that the daemon parses */
 #define BFLY_MAX_SAFETENSORS_HEADER 100000000     /* JSON that the format allows */
 #define BFLY_MAX_TRAINING_RECORD BFLY_MIB         /* JSON inside that header */
+#define BFLY_MAX_BANK_WEIGHTS (1 << 21)           /* of a supplied bank, zeros included */
+#define BFLY_MAX_STATISTICS (1 << 18)             /* columns; more than any settings give */
+#define BFLY_MAX_TABLE_FILE (32 * BFLY_MIB)
 #define BFLY_MAX_MODEL_NAME 64
 #define BFLY_MAX_UPLOADED_MODELS 16 /* per connection */
 #define BFLY_DEFAULT_KEPT_VERSIONS 16

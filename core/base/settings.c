@@ -10,6 +10,7 @@
 #include "core/base/outputs.h"
 #include "core/base/settings_draft.h"
 #include "core/base/settings_stages.h"
+#include "core/base/settings_supplied.h"
 #include "core/base/settings_text.h"
 
 enum {
@@ -91,7 +92,8 @@ static bfly_status gather(const bfly_settings_request *request, bfly_draft *draf
     BFLY_TRY(bfly_settings_parse(base, settings, &from_base, error));
     if (!bfly_outputs_have(request->outputs, BFLY_USES_BANK))
         settings->rate = 0;
-    if (is_empty(request->preset) && (request->model_n_fft || request->row_length))
+    if (is_empty(request->preset) && !takes_model_front_end(request) &&
+        (request->model_n_fft || request->row_length))
         settings->n_fft = request->model_n_fft ? request->model_n_fft : request->row_length;
     BFLY_TRY(bfly_settings_parse(request->overrides, settings, &draft->given, error));
 
@@ -104,6 +106,8 @@ static bfly_status gather(const bfly_settings_request *request, bfly_draft *draf
                              bfly_output_kind_of(request->outputs)->noun);
         bfly_setting_set(setting, settings, setting->neutral);
     }
+    BFLY_TRY(bfly_draft_take_tables(draft, &request->model_tables, takes_model_front_end(request),
+                                    error));
     if (bfly_outputs_have(request->outputs, BFLY_USES_BANK) && settings->n_mels == 0)
         return refuse_preset(NULL, BFLY_MEL, error);
     return BFLY_OK;
@@ -276,6 +280,7 @@ bfly_status bfly_settings_resolve(const bfly_settings_request *request, bfly_set
                                   bfly_error *error)
 {
     BFLY_TRY(derive(request, settings, error));
+    BFLY_TRY(bfly_settings_settle_tables(settings, &request->model_tables, error));
     if (!bfly_settings_fit_text(settings))
         return BFLY_FAIL(error, BFLY_TOO_LARGE,
                          "written out in full, these settings pass the limit of %d bytes of "

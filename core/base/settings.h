@@ -5,6 +5,7 @@
 
 #include "core/base/settings_table.h"
 #include "core/base/settings_text.h"
+#include "core/base/tables.h"
 
 /* What a preset's original makes of several channels. */
 typedef enum bfly_preset_channels {
@@ -32,6 +33,7 @@ typedef struct bfly_settings_request {
     int32_t model_n_fft;         /* the default n_fft if there is neither; 0 without a model */
     int32_t input_rate;          /* the default rate, except for mel; 0 if there is no audio */
     int32_t row_length;          /* not 0: the input is ready-made frames or FFT rows this long */
+    bfly_table_sizes model_tables;
 } bfly_settings_request;
 
 /* The one that it names, or its outputs' default. NULL if it is to have its model's front end, or

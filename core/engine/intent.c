@@ -4,8 +4,8 @@
 
 static bool moves_bands(const bfly_settings_request *request, const bfly_settings *used)
 {
-    if (!bfly_outputs_have(used->outputs, BFLY_USES_BANK) || !request->overrides ||
-        !*request->overrides)
+    if (!bfly_outputs_have(used->outputs, BFLY_USES_BANK) || used->bank == BFLY_BANK_SUPPLIED ||
+        !request->overrides || !*request->overrides)
         return false;
     bfly_settings_request without = *request;
     without.overrides = NULL;

@@ -42,6 +42,7 @@ void bfly_request_use_model(bfly_settings_request *request, const bfly_checkpoin
 {
     request->model_front_end = model ? model->front_end : NULL;
     request->model_n_fft = model ? model->n_fft : 0;
+    request->model_tables = model ? model->tables.sizes : (bfly_table_sizes){0};
 }
 
 static bfly_status check_resampling(int32_t from_rate, int32_t to_rate, int32_t row_length,
@@ -86,6 +87,7 @@ bfly_status bfly_resolve_cached(bfly_resolution_cache *cache, const bfly_setting
     struct bfly_cached_resolution *entry = cache->entries;
     for (size_t left = BFLY_MIN(cache->added, BFLY_CACHED_RESOLUTIONS); left > 0; left--, entry++) {
         if (memcmp(entry->numbers, numbers, sizeof numbers) == 0 &&
+            memcmp(&entry->tables, &request->model_tables, sizeof entry->tables) == 0 &&
             strcmp(entry->preset, or_empty(request->preset)) == 0 &&
             strcmp(entry->overrides, or_empty(request->overrides)) == 0 &&
             strcmp(entry->model_front_end, or_empty(request->model_front_end)) == 0) {
@@ -97,6 +99,7 @@ bfly_status bfly_resolve_cached(bfly_resolution_cache *cache, const bfly_setting
     BFLY_TRY(bfly_resolve(request, resolution, error));
     entry = &cache->entries[cache->added++ % BFLY_CACHED_RESOLUTIONS];
     memcpy(entry->numbers, numbers, sizeof numbers);
+    entry->tables = request->model_tables;
     bfly_text_copy(entry->preset, sizeof entry->preset, request->preset);
     bfly_text_copy(entry->overrides, sizeof entry->overrides, request->overrides);
     bfly_text_copy(entry->model_front_end, sizeof entry->model_front_end, request->model_front_end);

@@ -40,6 +40,7 @@ typedef struct bfly_resolution_cache {
     size_t added; /* so far; each takes the place of the oldest */
     struct bfly_cached_resolution {
         int32_t numbers[4];
+        bfly_table_sizes tables;
         char preset[64];
         char overrides[BFLY_SETTINGS_TEXT_SIZE];
         char model_front_end[BFLY_SETTINGS_TEXT_SIZE];

@@ -9,5 +9,6 @@ core_sources += files(
   'pcm.c',
   'polyphase.c',
   'resampling_filters.c',
+  'supplied_bank.c',
   'window.c',
 )

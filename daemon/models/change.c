@@ -190,8 +190,12 @@ static bfly_status acquire_plans(model_change *change, bfly_error *error)
 
     size_t count = 1;
     loaded_model *previous = registry_active(change->owner, change->name.name);
-    if (activates(change) && previous && previous->checkpoint.n_fft == checkpoint->n_fft)
-        count += plan_cache_keys(cache, previous, keys + 1, CHANGE_WARMED_PLANS);
+    size_t used = activates(change) && previous
+                      ? plan_cache_keys(cache, previous, keys + 1, CHANGE_WARMED_PLANS)
+                      : 0;
+    for (size_t i = 1; i <= used; i++)
+        if (model_can_replace(checkpoint, &previous->checkpoint, &keys[i].settings))
+            keys[count++] = keys[i];
     for (; change->plan_count < count; change->plan_count++) {
         keys[change->plan_count].model = change->model;
         BFLY_TRY(plan_acquire_for(cache, &keys[change->plan_count],

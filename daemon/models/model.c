@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "core/base/settings_supplied.h"
 #include "daemon/base/heap.h"
 #include "daemon/ops/log.h"
 
@@ -19,6 +20,8 @@ static uint64_t model_size(const bfly_checkpoint *checkpoint)
     for (bfly_tensor tensor = 0; tensor < BFLY_TENSOR_COUNT; tensor++)
         if (checkpoint->tensors[tensor])
             size += bfly_tensor_length(tensor, checkpoint->n_fft) * sizeof(float);
+    for (bfly_table table = 0; table < BFLY_TABLE_COUNT; table++)
+        size += bfly_table_length(&checkpoint->tables.sizes, table) * sizeof(float);
     return size;
 }
 
@@ -84,6 +87,16 @@ bool model_matches(const loaded_model *model, const bfly_model_name *name)
     return model->version.active;
 }
 
+bool model_can_replace(const bfly_checkpoint *next, const bfly_checkpoint *present,
+                       const bfly_settings *settings)
+{
+    for (bfly_table table = 0; table < BFLY_TABLE_COUNT; table++)
+        if (next->tables.values[table] && !present->tables.values[table])
+            return false;
+    return (!next->n_fft || next->n_fft == settings->n_fft) &&
+           bfly_settings_check_tables(settings, &next->tables.sizes, NULL) == BFLY_OK;
+}
+
 bfly_status model_own_settings(const bfly_checkpoint *checkpoint, bfly_settings *settings,
                                bfly_error *error)
 {
@@ -93,6 +106,8 @@ bfly_status model_own_settings(const bfly_checkpoint *checkpoint, bfly_settings 
         .model_n_fft = checkpoint->n_fft,
         .input_rate = ANY_RATE,
     };
+    if (checkpoint->front_end[0]) /* Otherwise nothing says what its tables must fit. */
+        request.model_tables = checkpoint->tables.sizes;
     return bfly_settings_resolve(&request, settings, error);
 }
 

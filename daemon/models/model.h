@@ -33,6 +33,11 @@ void model_release(loaded_model *model);
 /* Whether `name`'s version or hash, or else its being active, fits this model. */
 bool model_matches(const loaded_model *model, const bfly_model_name *name);
 
+/* Whether settings that were resolved for `present` hold for `next` too: they fit it, and leave out
+ * no table that is new. */
+bool model_can_replace(const bfly_checkpoint *next, const bfly_checkpoint *present,
+                       const bfly_settings *settings);
+
 /* What a model is checked and described with: log-mel on its front end, or else a spectrum.
  * Any thread. */
 bfly_status model_own_settings(const bfly_checkpoint *checkpoint, bfly_settings *settings,

@@ -107,7 +107,7 @@ static bfly_status report_kernel(bfly_device *cpu, const bfly_checkpoint *checkp
     BFLY_TRY(bfly_extractor_open(&extractor, &settings, 0, checkpoint, cpu, error));
     bfly_text_copy(report->kernel, sizeof report->kernel, extractor.program->kernel);
     uint64_t n_fft = (uint64_t)checkpoint->n_fft;
-    if ((n_fft & (n_fft - 1)) == 0)
+    if (n_fft && (n_fft & (n_fft - 1)) == 0)
         report->total_butterflies = n_fft / 2 * (uint64_t)__builtin_ctzll(n_fft);
     report->live_butterflies = (uint64_t)extractor.plan->live_butterflies;
     bfly_extractor_close(&extractor);
@@ -122,10 +122,16 @@ static bfly_status report_model(bfly_device *cpu, const bfly_checkpoint *checkpo
         if (checkpoint->tensors[tensor])
             length += (size_t)snprintf(report->tensors + length, sizeof report->tensors - length,
                                        "%s%s", length ? " " : "", bfly_tensor_name(tensor));
+    for (bfly_table table = 0; table < BFLY_TABLE_COUNT; table++)
+        if (checkpoint->tables.values[table])
+            length += (size_t)snprintf(report->tensors + length, sizeof report->tensors - length,
+                                       "%s%s", length ? " " : "", bfly_table_name(table));
     bfly_text_copy(report->front_end, sizeof report->front_end, checkpoint->front_end);
     bfly_text_clean(report->front_end);
     report->gate_threshold = checkpoint->gate_threshold;
     BFLY_TRY(report_kernel(cpu, checkpoint, report, error));
+    if (!checkpoint->n_fft) /* Tables leave the transform as it is. */
+        return BFLY_OK;
     BFLY_TRY(bfly_model_error(cpu, checkpoint, BFLY_FFT, &report->forward_error, error));
     return bfly_model_error(cpu, checkpoint, BFLY_INVERSE_FFT, &report->inverse_error, error);
 }

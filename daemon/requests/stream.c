@@ -127,7 +127,7 @@ void stream_adopt_next_plan(stream *self)
 static bool can_take(const stream *self, const loaded_model *model)
 {
     const loaded_model *present = self->plan->key.model;
-    return model->checkpoint.n_fft == present->checkpoint.n_fft &&
+    return model_can_replace(&model->checkpoint, &present->checkpoint, &self->plan->key.settings) &&
            (!self->uses_model_front_end ||
             strcmp(model->front_end_hash, present->front_end_hash) == 0);
 }

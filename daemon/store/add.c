@@ -1,10 +1,12 @@
 /* Adding a version, and what a name demands of one. */
 #include "daemon/store/store.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <time.h>
 
+#include "core/base/limits.h"
 #include "daemon/store/files.h"
 #include "daemon/store/internal.h"
 #include "daemon/store/job_upkeep.h"
@@ -51,10 +53,54 @@ static bfly_status compare_front_ends(const char *name, const char *bound, const
     return BFLY_OK;
 }
 
+/* A bank is named with its shorter axis first, since it may be stored either way. */
+static void describe_tables(const bfly_table_sizes *sizes, char *text, size_t capacity)
+{
+    size_t length =
+        (size_t)snprintf(text, capacity, "%s", bfly_has_tables(sizes) ? "" : " no tables");
+    if (sizes->window)
+        length += (size_t)snprintf(text + length, capacity - length, " window[%d]", sizes->window);
+    if (sizes->bank_rows)
+        length += (size_t)snprintf(text + length, capacity - length, " bank[%d,%d]",
+                                   BFLY_MIN(sizes->bank_rows, sizes->bank_columns),
+                                   BFLY_MAX(sizes->bank_rows, sizes->bank_columns));
+    if (sizes->statistics)
+        snprintf(text + length, capacity - length, " statistics[%d]", sizes->statistics);
+}
+
+/* The catalog has no column for them, so that 0.1.0 can still read it. A damaged file demands
+ * nothing, since an import is how it is replaced. */
+static bfly_status compare_tables(store *self, const store_version *current,
+                                  const bfly_checkpoint *checkpoint, bfly_error *error)
+{
+    void *bytes = NULL;
+    bfly_checkpoint stored = {0};
+    bfly_error cause;
+    bfly_status status = files_read(self->directory, current->hash, current->size, &bytes, &cause);
+    if (status == BFLY_OK) {
+        status = bfly_checkpoint_decode(bytes, current->size, BFLY_MAX_CHECKPOINT_HEADER, &stored,
+                                        &cause);
+        free(bytes);
+    }
+    char bound[96];
+    char offered[sizeof bound];
+    describe_tables(&stored.tables.sizes, bound, sizeof bound);
+    describe_tables(&checkpoint->tables.sizes, offered, sizeof offered);
+    bfly_checkpoint_clear(&stored);
+    if (status == BFLY_SYSTEM)
+        return BFLY_FAIL(error, status, "%s", cause.message);
+    if (status == BFLY_OK && strcmp(bound, offered) != 0)
+        return BFLY_FAIL(error, BFLY_CONFLICT,
+                         "model \"%s\" has%s, but this checkpoint has%s" FORCE_REMEDY,
+                         current->name, bound, offered);
+    return BFLY_OK;
+}
+
 static bfly_status check_binding(store *self, const store_version *current,
                                  const bfly_checkpoint *checkpoint, bfly_error *error)
 {
-    if (current->n_fft != checkpoint->n_fft)
+    BFLY_TRY(compare_tables(self, current, checkpoint, error));
+    if (current->n_fft && checkpoint->n_fft && current->n_fft != checkpoint->n_fft)
         return BFLY_FAIL(error, BFLY_CONFLICT,
                          "model \"%s\" has size %d, but this checkpoint has size %d" FORCE_REMEDY,
                          current->name, current->n_fft, checkpoint->n_fft);

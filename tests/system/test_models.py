@@ -55,7 +55,7 @@ def test_a_bad_checkpoint_is_refused_and_the_active_version_stays(daemon, client
     import_seeds(client, 1)
     for data, cause in bad_checkpoints():
         client.import_model("mic", data).expect(pb.STATUS_INVALID, cause)
-    client.import_model("mic", checkpoint(2, format="2")).expect(pb.STATUS_UNSUPPORTED, "format 2")
+    client.import_model("mic", checkpoint(2, format="3")).expect(pb.STATUS_UNSUPPORTED, "format 3")
     assert assert_serves(client, "mic", seed=1).model_version == 1
     assert numbers(client) == [1]
     assert len(list((daemon.state_dir / "checkpoints").iterdir())) == 1

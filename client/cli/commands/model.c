@@ -8,15 +8,9 @@
 bfly_status model_fetch(invocation *run, const char *model, bfly_checkpoint *checkpoint,
                         bfly_error *error)
 {
-    if (checkpoint_is_path(model))
-        return checkpoint_read(model, checkpoint, error);
-    bfly_reply *reply = NULL;
-    BFLY_TRY(daemon_connect(run, DAEMON_ANY, error));
-    BFLY_TRY(bfly_model_export(run->client, model, &reply, error));
-    bfly_status status = bfly_checkpoint_decode(reply->payload, reply->payload_size,
-                                                BFLY_MAX_CHECKPOINT_HEADER, checkpoint, error);
-    bfly_reply_free(reply);
-    return status;
+    if (!checkpoint_is_path(model))
+        BFLY_TRY(daemon_connect(run, DAEMON_ANY, error));
+    return checkpoint_fetch(run->client, model, checkpoint, error);
 }
 
 bfly_status model_check_name(invocation *run, const char *name, bfly_error *error)

@@ -7,10 +7,13 @@ static void print_row(const json_t *version, int name_width)
 {
     char created[DATE_TEXT_SIZE];
     const char *purpose = text_at(version, "purpose");
-    printf("%-*s %7.0f  %.*s %6.0f  %-16s  %-9s%s%s%s\n", name_width, text_at(version, "name"),
-           number_at(version, "version"), BFLY_MIN_HASH_PREFIX, text_at(version, "hash"),
-           number_at(version, "n_fft"), date_at(version, "created", created),
-           *purpose ? purpose : "-", is_true_at(version, "active") ? " active" : "",
+    char size[16] = "any";
+    if (number_at(version, "n_fft"))
+        snprintf(size, sizeof size, "%.0f", number_at(version, "n_fft"));
+    printf("%-*s %7.0f  %.*s %6s  %-16s  %-9s%s%s%s\n", name_width, text_at(version, "name"),
+           number_at(version, "version"), BFLY_MIN_HASH_PREFIX, text_at(version, "hash"), size,
+           date_at(version, "created", created), *purpose ? purpose : "-",
+           is_true_at(version, "active") ? " active" : "",
            is_true_at(version, "pinned") ? " pinned" : "",
            is_true_at(version, "disabled") ? " disabled" : "");
 }

@@ -14,7 +14,8 @@ static void print_report(const json_t *model)
            is_true_at(model, "active") ? ", active" : "",
            is_true_at(model, "pinned") ? ", pinned" : "");
     print_text("hash", text_at(model, "hash"));
-    printf("%-16s%.0f\n", "n-fft", number_at(model, "n_fft"));
+    if (number_at(model, "n_fft"))
+        printf("%-16s%.0f\n", "n-fft", number_at(model, "n_fft"));
     print_text("tensors", text_at(model, "tensors"));
     print_text("purpose", text_at(model, "purpose"));
     print_text("front end", text_at(model, "front_end"));

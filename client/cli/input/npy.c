@@ -1,68 +1,34 @@
-/* The header of a NumPy file, versions 1 to 3: a Python dictionary of descr, fortran_order and
- * shape. */
-#include <ctype.h>
-#include <inttypes.h>
+/* A NumPy file, as samples or rows. */
 #include <stdlib.h>
 #include <string.h>
 
 #include "client/cli/input/input.h"
+#include "core/base/npy.h"
 
-enum {
-    VERSION_OFFSET = 6,
-    LENGTH_OFFSET = 8,
-    MAX_DICTIONARY = 1 << 16,
-};
-
-/* The text of a key's value, up to the end of the dictionary; empty if there is no such key. */
-static const char *value_of(const char *dictionary, const char *key)
+static bfly_status take_type(const bfly_npy_header *header, pcm_encoding *encoding,
+                             bfly_error *error)
 {
-    const char *found = strstr(dictionary, key);
-    const char *colon = found ? strchr(found, ':') : NULL;
-    return colon ? colon + 1 + strspn(colon + 1, " ") : "";
+    encoding->kind = header->letter == 'i'   ? PCM_SIGNED
+                     : header->letter == 'u' ? PCM_UNSIGNED
+                     : header->letter == 'f' ? PCM_FLOAT
+                                             : PCM_COMPLEX;
+    encoding->size = header->value_size;
+    encoding->big_endian = header->big_endian;
+    /* Audio has no agreed full scale in the other integer types. */
+    bool scaled =
+        encoding->size <= (encoding->kind == PCM_SIGNED ? 4 : 1) || encoding->kind == PCM_FLOAT;
+    return scaled || encoding->as_numbers ? BFLY_OK : bfly_npy_refuse_type(header, error);
 }
 
-static bfly_status parse_type(const char *text, pcm_encoding *encoding, bfly_error *error)
-{
-    static const struct {
-        char letter;
-        pcm_kind kind;
-        size_t least, most;
-    } types[] = {{'i', PCM_SIGNED, 1, 8},
-                 {'u', PCM_UNSIGNED, 1, 8},
-                 {'f', PCM_FLOAT, 2, 8},
-                 {'c', PCM_COMPLEX, 8, 16}};
-    bool plain = strnlen(text, 4) == 4 && strchr("'\"", text[0]) && strchr("<>|=", text[1]);
-    size_t size = plain ? strtoul(text + 3, NULL, 10) : 0;
-    for (size_t i = 0; plain && i < BFLY_COUNT(types); i++) {
-        if (text[2] != types[i].letter || size < types[i].least || size > types[i].most ||
-            (size & (size - 1)) != 0)
-            continue;
-        encoding->kind = types[i].kind;
-        encoding->size = size;
-        encoding->big_endian = text[1] == '>';
-        /* Audio has no agreed full scale in the other integer types. */
-        bool scaled = size <= (encoding->kind == PCM_SIGNED ? 4 : 1) || encoding->kind == PCM_FLOAT;
-        if (scaled || encoding->as_numbers)
-            return BFLY_OK;
-    }
-    return BFLY_FAIL(error, BFLY_INVALID,
-                     "its dtype is %.*s, which is not read here; save the array as float32",
-                     (int)BFLY_MIN(strcspn(text, ",}"), 40), text);
-}
-
-static bfly_status parse_shape(const char *text, bool any_rank, audio_input *input,
-                               bfly_error *error)
+static bfly_status take_shape(const bfly_npy_header *header, bool any_rank, audio_input *input,
+                              bfly_error *error)
 {
     uint64_t axes[2] = {0, 1};
     size_t rank = 0;
     bool too_large = false;
     input->batch = 1;
-    if (*text++ != '(')
-        return BFLY_FAIL(error, BFLY_INVALID, "its .npy header has no shape");
-    for (text += strspn(text, " "); isdigit((unsigned char)*text); text += strspn(text, "L, ")) {
-        char *end = NULL;
-        uint64_t size = strtoull(text, &end, 10);
-        text = end;
+    for (size_t axis = 0; axis < header->rank; axis++) {
+        uint64_t size = header->axes[axis];
         if (any_rank && size == 1)
             continue;
         if (any_rank && rank == 2) {
@@ -73,8 +39,6 @@ static bfly_status parse_shape(const char *text, bool any_rank, audio_input *inp
         axes[BFLY_MIN(rank, 1)] = size;
         rank++;
     }
-    if (*text != ')')
-        return BFLY_FAIL(error, BFLY_INVALID, "the shape in its .npy header is malformed");
     if (rank < 1 || rank > 2)
         return BFLY_FAIL(error, BFLY_INVALID,
                          "it has %zu dimensions; one is read as samples, and two as rows", rank);
@@ -119,27 +83,18 @@ static bfly_status reorder(audio_input *input, bfly_error *error)
 bfly_status npy_open(audio_input *input, const input_request *request, bfly_error *error)
 {
     byte_source *source = &input->source;
-    if (source->held < LENGTH_OFFSET + 4)
-        return BFLY_FAIL(error, BFLY_INVALID, "it is truncated within its .npy header");
-    int version = source->head[VERSION_OFFSET];
-    if (version < 1 || version > 3)
-        return BFLY_FAIL(error, BFLY_UNSUPPORTED, ".npy version %d is not known", version);
-    size_t start = LENGTH_OFFSET + (version == 1 ? 2 : 4);
-    size_t length = source_number(source, LENGTH_OFFSET, start - LENGTH_OFFSET, false);
-    char dictionary[MAX_DICTIONARY];
-    if (length >= sizeof dictionary)
-        return BFLY_FAIL(error, BFLY_INVALID, "its .npy header is too long for a plain array");
-    BFLY_TRY(source_peek(source, start + length, error));
-    if (source->held < start + length)
-        return BFLY_FAIL(error, BFLY_INVALID, "it is truncated within its .npy header");
-    bfly_text_copy(dictionary, length + 1, (const char *)source->head + start);
-    source->position = start + length;
+    size_t start = 0;
+    bfly_npy_header header;
+    BFLY_TRY(bfly_npy_header_size(source->head, source->held, &start, error));
+    BFLY_TRY(source_peek(source, start, error));
+    BFLY_TRY(bfly_npy_read_header(source->head, source->held, &header, error));
+    source->position = start;
 
     input->kind = INPUT_ARRAY;
     input->encoding.as_numbers = request->as_numbers;
-    BFLY_TRY(parse_type(value_of(dictionary, "descr"), &input->encoding, error));
-    BFLY_TRY(parse_shape(value_of(dictionary, "shape"), request->any_rank, input, error));
-    bool by_columns = *value_of(dictionary, "fortran_order") == 'T';
+    BFLY_TRY(take_type(&header, &input->encoding, error));
+    BFLY_TRY(take_shape(&header, request->any_rank, input, error));
+    bool by_columns = header.fortran_order;
     if (by_columns && input->batch > 1)
         return BFLY_FAIL(error, BFLY_INVALID,
                          "it is a batch in Fortran order; save one item of it");

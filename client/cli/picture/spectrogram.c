@@ -148,6 +148,8 @@ static plot_axis time_axis(const heat_map *map)
 static plot_axis frequency_axis(const heat_map *map)
 {
     const bfly_settings *settings = map->settings;
+    if (settings->bank == BFLY_BANK_SUPPLIED)
+        return (plot_axis){"Band", -0.5, (double)map->width - 0.5, NULL};
     if (bfly_outputs_have(settings->outputs, BFLY_USES_BANK)) {
         double low = bfly_mel_from_hz(settings, settings->fmin);
         double high = bfly_mel_from_hz(settings, settings->fmax);

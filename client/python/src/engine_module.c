@@ -3,6 +3,7 @@
 #define Py_LIMITED_API 0x030b0000 /* the first with the buffer protocol */
 #define PY_SSIZE_T_CLEAN
 #include <Python.h>
+#include <stdlib.h>
 #include <time.h>
 
 #include <bfly/engine.h>
@@ -146,6 +147,37 @@ static PyObject *describe(PyObject *module, PyObject *capsule)
                          is->device, "kernel", is->kernel, "rate", is->rate, "n_fft", is->n_fft,
                          "hop", is->hop, "width", is->width, "clip_wide",
                          PyBool_FromLong(is->clip_wide));
+}
+
+static int to_table(PyObject *pair, void *target)
+{
+    bfly_table_source *table = target;
+    Py_ssize_t size = 0;
+    int parsed = PyArg_ParseTuple(pair, "z#z", &table->data, &size, &table->name);
+    table->size = (size_t)size;
+    return parsed;
+}
+
+static PyObject *pack_tables(PyObject *module, PyObject *arguments)
+{
+    (void)module;
+    bfly_table_sources sources = {.struct_size = sizeof sources};
+    Py_ssize_t model_size = 0;
+    if (!PyArg_ParseTuple(arguments, "(O&O&O&)z#zz", to_table, &sources.window, to_table,
+                          &sources.bank, to_table, &sources.statistics, &sources.checkpoint,
+                          &model_size, &sources.preset, &sources.settings))
+        return NULL;
+    sources.checkpoint_size = (size_t)model_size;
+
+    void *bytes = NULL;
+    size_t size = 0;
+    bfly_error error;
+    session unlocked = {0};
+    begin(&unlocked);
+    bool packed = end(&unlocked, bfly_engine_pack_tables(&sources, &bytes, &size, &error), &error);
+    PyObject *checkpoint = packed ? PyBytes_FromStringAndSize(bytes, (Py_ssize_t)size) : NULL;
+    free(bytes);
+    return checkpoint;
 }
 
 /* ---- Clips ---- */
@@ -323,6 +355,7 @@ static PyObject *finish(PyObject *module, PyObject *arguments)
 static PyMethodDef functions[] = {
     {"create", create, METH_VARARGS, NULL},
     {"describe", describe, METH_O, NULL},
+    {"pack_tables", pack_tables, METH_VARARGS, NULL},
     {"measure", measure, METH_VARARGS, NULL},
     {"compute", compute, METH_VARARGS, NULL},
     {"open_stream", open_stream, METH_VARARGS, NULL},

@@ -188,8 +188,8 @@ START_TEST(refuses_a_newer_format_and_ignores_foreign_metadata)
 {
     const bfly_safetensor entries[] = {MASK, SCALAR("novelty")};
     bfly_checkpoint checkpoint;
-    ASSERT_FAILS(decode_entries(entries, 2, (bfly_metadatum){"bfly.format", "2"}, &checkpoint),
-                 BFLY_UNSUPPORTED, "format 2");
+    ASSERT_FAILS(decode_entries(entries, 2, (bfly_metadatum){"bfly.format", "3"}, &checkpoint),
+                 BFLY_UNSUPPORTED, "format 3");
     ASSERT_OK(decode_entries(entries, 1, (bfly_metadatum){"format", "pt"}, &checkpoint));
     ck_assert_double_eq(checkpoint.gate_threshold, 0.5);
     bfly_checkpoint_clear(&checkpoint);

@@ -84,6 +84,12 @@ BFLY_ENGINE_API void bfly_engine_free(bfly_engine *engine);
 /* Valid as long as the engine. */
 BFLY_ENGINE_API const bfly_engine_description *bfly_engine_describe(const bfly_engine *engine);
 
+/* Makes a checkpoint of your own window, filter bank or statistics, for bfly_engine_options. The
+ * caller gives it to free(). */
+BFLY_ENGINE_API bfly_status bfly_engine_pack_tables(const bfly_table_sources *sources,
+                                                    void **checkpoint, size_t *size,
+                                                    bfly_error *error);
+
 /* ---- Clips ---- */
 
 typedef enum bfly_engine_type {

@@ -341,6 +341,11 @@ typedef enum bfly_model_change {
     BFLY_MODEL_DELETE = 5,
 } bfly_model_change;
 
+/* Makes a checkpoint of your own window, filter bank or statistics, to upload or import. The caller
+ * gives it to free(). */
+BFLY_API bfly_status bfly_model_pack_tables(const bfly_table_sources *sources, void **checkpoint,
+                                            size_t *size, bfly_error *error);
+
 /* Lends the daemon a model for this client's requests alone, under the name put in `model`. */
 BFLY_API bfly_status bfly_model_upload(bfly_client *client, const void *checkpoint, size_t size,
                                        char model[BFLY_UPLOAD_NAME_SIZE], bfly_error *error);

@@ -2,6 +2,8 @@
 #ifndef BFLY_TYPES_H
 #define BFLY_TYPES_H
 
+#include <stddef.h>
+
 typedef enum bfly_status {
     BFLY_OK = 0,
     BFLY_INVALID = 1,     /* The request, its settings or its data are wrong. */
@@ -55,5 +57,25 @@ typedef enum bfly_clip_mode {
     BFLY_CLIP_DEFERRED = 1, /* Raw frames now; the statistics that finish them at close. */
     BFLY_CLIP_RUNNING = 2,  /* Each frame finished with the statistics up to and including it. */
 } bfly_clip_mode;
+
+/* A window, a filter bank or statistics. It keeps its size. */
+typedef struct bfly_table_source {
+    const void *data; /* NULL if there is none */
+    size_t size;      /* bytes */
+    size_t rows;      /* 0: they are a file's. Otherwise they are floats, in so many rows. */
+    const char *name; /* for messages; may be NULL */
+} bfly_table_source;
+
+/* What a model with your own tables is made from. Zero it, and set `struct_size` to its sizeof. */
+typedef struct bfly_table_sources {
+    size_t struct_size;
+    bfly_table_source window;     /* [win]; a file is .npy */
+    bfly_table_source bank;       /* [n-mels, n-fft/2 + 1], or transposed; a file is .npy */
+    bfly_table_source statistics; /* [2, columns]: means, deviations; or Kaldi's CMVN, or am.mvn */
+    const void *checkpoint;       /* a model to add them to, or NULL */
+    size_t checkpoint_size;
+    const char *preset; /* With either text, the model records that front end. */
+    const char *settings;
+} bfly_table_sources;
 
 #endif

@@ -1,0 +1,37 @@
+/* The header of a NumPy file, versions 1 to 3: a Python dictionary of descr, fortran_order and
+ * shape. Messages call the file "it". Pure: any thread may call these. */
+#ifndef BFLY_CORE_BASE_NPY_H
+#define BFLY_CORE_BASE_NPY_H
+
+#include <stdbool.h>
+#include <stdint.h>
+
+#include "core/base/status.h"
+
+#define BFLY_NPY_MAGIC "\x93NUMPY"
+
+enum {
+    BFLY_NPY_MAX_RANK = 64, /* as in NumPy */
+};
+
+typedef struct bfly_npy_header {
+    char letter;        /* 'i', 'u', 'f' or 'c' */
+    size_t value_size;  /* bytes; of both parts, if it is complex */
+    char type_text[41]; /* as the file has it */
+    bool big_endian;
+    bool fortran_order;
+    size_t rank;
+    uint64_t axes[BFLY_NPY_MAX_RANK];
+} bfly_npy_header;
+
+/* Where the values start, from the first `held` bytes of the file. Twelve are enough. */
+bfly_status bfly_npy_header_size(const uint8_t *bytes, size_t held, size_t *size,
+                                 bfly_error *error);
+
+bfly_status bfly_npy_read_header(const uint8_t *bytes, size_t held, bfly_npy_header *header,
+                                 bfly_error *error);
+
+/* For a type that NumPy has and the caller has no use for. */
+bfly_status bfly_npy_refuse_type(const bfly_npy_header *header, bfly_error *error);
+
+#endif

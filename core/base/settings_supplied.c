@@ -1,0 +1,132 @@
+#include "core/base/settings_supplied.h"
+
+#include "core/base/limits.h"
+#include "core/base/outputs.h"
+
+bool bfly_bank_is_transposed(const bfly_settings *settings, const bfly_table_sizes *sizes)
+{
+    return sizes->bank_rows == bfly_settings_bin_count(settings) &&
+           sizes->bank_rows > sizes->bank_columns;
+}
+
+static int32_t band_count(const bfly_settings *settings, const bfly_table_sizes *sizes)
+{
+    return bfly_bank_is_transposed(settings, sizes) ? sizes->bank_columns : sizes->bank_rows;
+}
+
+static bfly_status check_bank(const bfly_settings *settings, const bfly_table_sizes *sizes,
+                              bfly_error *error)
+{
+    int32_t bins = bfly_settings_bin_count(settings);
+    int32_t bands = band_count(settings, sizes);
+    if (sizes->bank_columns != bins && !bfly_bank_is_transposed(settings, sizes))
+        return BFLY_FAIL(error, BFLY_INVALID,
+                         "the supplied bank has shape [%d,%d], but n-fft=%d needs [n-mels,%d]%s",
+                         sizes->bank_rows, sizes->bank_columns, settings->n_fft, bins,
+                         BFLY_MAX(sizes->bank_rows, sizes->bank_columns) == bins - 1
+                             ? "; if it leaves out the last bin, as Kaldi's does, add zeros for it"
+                             : "");
+    if (bands > BFLY_MAX_MELS)
+        return BFLY_FAIL(error, BFLY_TOO_LARGE,
+                         "the supplied bank has %d bands, over the limit of %d", bands,
+                         BFLY_MAX_MELS);
+    if (bands != settings->n_mels)
+        return BFLY_FAIL(error, BFLY_INVALID, "the supplied bank has %d bands, but n-mels is %d",
+                         bands, settings->n_mels);
+    return BFLY_OK;
+}
+
+static bfly_status check_shapes(const bfly_settings *settings, const bfly_table_sizes *sizes,
+                                bfly_error *error)
+{
+    if (settings->window == BFLY_WINDOW_SUPPLIED && sizes->window && sizes->window != settings->win)
+        return BFLY_FAIL(error, BFLY_INVALID,
+                         "the supplied window has %d values, but win is %d; set %s to match",
+                         sizes->window, settings->win,
+                         sizes->window > settings->n_fft ? "win and n-fft" : "win");
+    if (settings->bank == BFLY_BANK_SUPPLIED && sizes->bank_rows)
+        BFLY_TRY(check_bank(settings, sizes, error));
+    if (settings->statistics != BFLY_STATISTICS_SUPPLIED || !sizes->statistics)
+        return BFLY_OK;
+    int32_t width = (int32_t)bfly_frame_shape(settings).columns;
+    if (sizes->statistics != width)
+        return BFLY_FAIL(error, BFLY_INVALID,
+                         "the supplied statistics are for %d columns, but these settings give %d",
+                         sizes->statistics, width);
+    return BFLY_OK;
+}
+
+static bfly_status refuse_missing(const char *setting, bfly_error *error)
+{
+    return BFLY_FAIL(error, BFLY_INVALID,
+                     "%s=supplied needs that table: give its file, or a model that has it",
+                     setting);
+}
+
+bfly_status bfly_settings_check_supplied(const bfly_settings *settings,
+                                         const bfly_table_sizes *sizes, bfly_error *error)
+{
+    if (settings->window == BFLY_WINDOW_SUPPLIED && !sizes->window)
+        return refuse_missing("window", error);
+    if (settings->bank == BFLY_BANK_SUPPLIED && !sizes->bank_rows)
+        return refuse_missing("bank", error);
+    if (settings->statistics == BFLY_STATISTICS_SUPPLIED && !sizes->statistics)
+        return refuse_missing("statistics", error);
+    return BFLY_OK;
+}
+
+bfly_status bfly_settings_check_tables(const bfly_settings *settings, const bfly_table_sizes *sizes,
+                                       bfly_error *error)
+{
+    BFLY_TRY(bfly_settings_check_supplied(settings, sizes, error));
+    return check_shapes(settings, sizes, error);
+}
+
+static bfly_status take_bank(bfly_draft *draft, const bfly_table_sizes *sizes, bfly_error *error)
+{
+    bfly_settings *settings = draft->settings;
+    void *const of_triangles[] = {&settings->fmin, &settings->fmax, &settings->mel_scale,
+                                  &settings->mel_sides, &settings->mel_norm};
+    for (size_t i = 0; i < BFLY_COUNT(of_triangles); i++)
+        BFLY_TRY(bfly_draft_drop(draft, of_triangles[i], "with a supplied bank", error));
+    if (!sizes->bank_rows)
+        return BFLY_OK;
+    if (!bfly_draft_gave(draft, &settings->n_mels))
+        settings->n_mels = band_count(settings, sizes);
+    return check_bank(settings, sizes, error);
+}
+
+bfly_status bfly_draft_take_tables(bfly_draft *draft, const bfly_table_sizes *sizes,
+                                   bool is_recorded, bfly_error *error)
+{
+    bfly_settings *settings = draft->settings;
+    bool framed = !bfly_outputs_have(settings->outputs, BFLY_TAKES_ROWS);
+    bool mel = bfly_outputs_have(settings->outputs, BFLY_USES_BANK);
+    const struct {
+        const char *name;
+        int32_t *field;
+        int32_t supplied;
+        bool available;
+    } choices[] = {
+        {"window", &settings->window, BFLY_WINDOW_SUPPLIED, framed && sizes->window},
+        {"bank", &settings->bank, BFLY_BANK_SUPPLIED, mel && sizes->bank_rows},
+        {"statistics", &settings->statistics, BFLY_STATISTICS_SUPPLIED, mel && sizes->statistics},
+    };
+    for (size_t i = 0; i < BFLY_COUNT(choices); i++) {
+        bool given = bfly_draft_gave(draft, choices[i].field);
+        if (choices[i].available && !given)
+            *choices[i].field = choices[i].supplied;
+        if (*choices[i].field == choices[i].supplied && !choices[i].available &&
+            (given || !is_recorded))
+            return refuse_missing(choices[i].name, error);
+    }
+    return settings->bank == BFLY_BANK_SUPPLIED ? take_bank(draft, sizes, error) : BFLY_OK;
+}
+
+bfly_status bfly_settings_settle_tables(bfly_settings *settings, const bfly_table_sizes *sizes,
+                                        bfly_error *error)
+{
+    if (settings->bank == BFLY_BANK_SUPPLIED)
+        settings->fmax = 0; /* which has been derived as if for triangles */
+    return check_shapes(settings, sizes, error);
+}

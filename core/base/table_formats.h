@@ -1,0 +1,27 @@
+/* The files that tables come in, read as they are: NumPy's, Kaldi's matrices, and the network of
+ * two layers that FunASR calls am.mvn. Messages call the file "it". Any thread may call these. */
+#ifndef BFLY_CORE_BASE_TABLE_FORMATS_H
+#define BFLY_CORE_BASE_TABLE_FORMATS_H
+
+#include <stdbool.h>
+
+#include "core/base/safetensors.h"
+
+typedef enum bfly_table_format {
+    BFLY_FILE_ARRAY, /* .npy, or a caller's floats */
+    BFLY_FILE_KALDI, /* a matrix */
+    BFLY_FILE_MVN,   /* a row of shifts, and one of scales */
+} bfly_table_format;
+
+typedef struct bfly_table_file {
+    bfly_table_format format;
+    bfly_shape shape; /* of at most two axes, since others of length 1 are dropped */
+    double *values;   /* from malloc, in C order */
+} bfly_table_file;
+
+/* Goes by the content, and takes only .npy unless `any_format`. `file` must be zeroed. Free its
+ * values even after a failure. */
+bfly_status bfly_table_file_read(const bfly_table_source *source, bool any_format,
+                                 bfly_table_file *file, bfly_error *error);
+
+#endif

@@ -81,8 +81,9 @@ static bfly_status find_base(const bfly_settings_request *request, const char **
     return BFLY_OK;
 }
 
+/* `*original` is what the settings are without the overrides. */
 static bfly_status gather(const bfly_settings_request *request, bfly_draft *draft,
-                          bfly_error *error)
+                          bfly_settings *original, bfly_error *error)
 {
     bfly_settings *settings = draft->settings;
     *settings = bfly_settings_neutral(request->outputs);
@@ -90,6 +91,7 @@ static bfly_status gather(const bfly_settings_request *request, bfly_draft *draf
     bfly_setting_rows from_base = 0;
     BFLY_TRY(find_base(request, &base, error));
     BFLY_TRY(bfly_settings_parse(base, settings, &from_base, error));
+    *original = *settings;
     if (!bfly_outputs_have(request->outputs, BFLY_USES_BANK))
         settings->rate = 0;
     if (is_empty(request->preset) && !takes_model_front_end(request) &&
@@ -110,6 +112,68 @@ static bfly_status gather(const bfly_settings_request *request, bfly_draft *draf
                                     error));
     if (bfly_outputs_have(request->outputs, BFLY_USES_BANK) && settings->n_mels == 0)
         return refuse_preset(NULL, BFLY_MEL, error);
+    return BFLY_OK;
+}
+
+/* Rounded down, as in Kaldi. */
+static int64_t samples_in(int32_t length, int32_t rate)
+{
+    int32_t microseconds = bfly_length_duration(length);
+    return microseconds < 0 ? length : (int64_t)microseconds * rate / 1000000;
+}
+
+static bfly_status resolve_length(const bfly_setting *setting, int32_t rate,
+                                  bfly_settings *settings, bfly_error *error)
+{
+    int32_t length = (int32_t)bfly_setting_get(setting, settings);
+    if (bfly_length_duration(length) < 0)
+        return BFLY_OK;
+    if (rate == 0)
+        return BFLY_FAIL(error, BFLY_INVALID, "%s is a duration, which needs the audio's rate",
+                         setting->name);
+    double samples = (double)samples_in(length, rate);
+    bool vanishes = samples == 0 && bfly_length_duration(length) > 0;
+    if (vanishes || samples < setting->minimum || samples > setting->maximum)
+        return BFLY_FAIL(error, BFLY_INVALID,
+                         "%s=%.10gms is %.10g samples at %d Hz, but must be from %.10g to %.10g",
+                         setting->name, bfly_length_duration(length) / 1e3, samples, rate,
+                         fmax(setting->minimum, 1), setting->maximum);
+    bfly_setting_set(setting, settings, samples);
+    return BFLY_OK;
+}
+
+static int64_t power_of_two_from(int64_t least)
+{
+    int64_t power = 1;
+    while (power < least)
+        power *= 2;
+    return power;
+}
+
+/* The transform that is to `win` as the original's is to its own window: as long, or the next power
+ * of two, or a multiple of that. */
+static int32_t size_for_window(const bfly_settings *original, int32_t win)
+{
+    int64_t own_size = samples_in(original->n_fft, original->rate);
+    int64_t own_win = samples_in(original->win, original->rate);
+    int64_t size = win;
+    if (own_win > 0 && own_win != own_size)
+        size = power_of_two_from(win) * BFLY_MAX(own_size / power_of_two_from(own_win), 1);
+    return (int32_t)BFLY_MIN(BFLY_MAX(size, BFLY_MIN_N_FFT), BFLY_MAX_N_FFT);
+}
+
+static bfly_status resolve_durations(const bfly_settings_request *request, bfly_draft *draft,
+                                     const bfly_settings *original, bfly_error *error)
+{
+    bfly_settings *settings = draft->settings;
+    bool size_follows = bfly_length_duration(settings->win) >= 0 && !request->model_n_fft &&
+                        !request->row_length && !bfly_draft_gave(draft, &settings->n_fft);
+    int32_t rate = settings->rate ? settings->rate : request->input_rate;
+    for (size_t row = 0; row < bfly_setting_count; row++)
+        if (bfly_setting_table[row].is_length)
+            BFLY_TRY(resolve_length(&bfly_setting_table[row], rate, settings, error));
+    if (size_follows)
+        settings->n_fft = size_for_window(original, settings->win);
     return BFLY_OK;
 }
 
@@ -135,6 +199,24 @@ static bfly_status derive_hop(bfly_draft *draft, bfly_error *error)
     return BFLY_OK;
 }
 
+static bfly_status derive_edges(bfly_draft *draft, bfly_error *error)
+{
+    bfly_settings *settings = draft->settings;
+    if (settings->edges != BFLY_EDGES_ZEROS && settings->edges != BFLY_EDGES_REFLECT)
+        BFLY_TRY(bfly_draft_zero(draft, &settings->pad, "unless edges is zeros or reflect", error));
+    else if (settings->pad == PAD_HALF)
+        settings->pad = settings->n_fft / 2;
+    else if (settings->pad == PAD_SAME)
+        settings->pad = BFLY_MAX(settings->n_fft - settings->hop, 0) / 2;
+    if (settings->pad == 0)
+        BFLY_TRY(bfly_draft_drop(draft, &settings->pad_side,
+                                 "without a pad, which needs edges zeros or reflect", error));
+    if (settings->edges == BFLY_EDGES_MIRROR || settings->edges == BFLY_EDGES_COMPLETE)
+        BFLY_TRY(
+            bfly_draft_drop(draft, &settings->lookahead, "with edges mirror or complete", error));
+    return BFLY_OK;
+}
+
 static bfly_status derive_frames(bfly_draft *draft, bfly_error *error)
 {
     bfly_settings *settings = draft->settings;
@@ -148,13 +230,12 @@ static bfly_status derive_frames(bfly_draft *draft, bfly_error *error)
         return BFLY_FAIL(error, BFLY_INVALID, "win (%d) is longer than n-fft (%d); set both",
                          settings->win, settings->n_fft);
     BFLY_TRY(derive_hop(draft, error));
+    BFLY_TRY(derive_edges(draft, error));
 
-    if (settings->edges == BFLY_EDGES_NONE || settings->edges == BFLY_EDGES_MIRROR)
-        BFLY_TRY(bfly_draft_zero(draft, &settings->pad, "unless edges is zeros or reflect", error));
-    else if (settings->pad == PAD_HALF)
-        settings->pad = settings->n_fft / 2;
-    else if (settings->pad == PAD_SAME)
-        settings->pad = BFLY_MAX(settings->n_fft - settings->hop, 0) / 2;
+    if (settings->window != BFLY_WINDOW_KAISER && settings->window != BFLY_WINDOW_KAISER_SYMMETRIC)
+        BFLY_TRY(bfly_draft_drop(draft, &settings->window_beta, "without a Kaiser window", error));
+    if (settings->dither == 0)
+        BFLY_TRY(bfly_draft_drop(draft, &settings->dither_seed, "without dither", error));
 
     if (settings->preemphasis_span == BFLY_SPAN_NONE &&
         bfly_draft_gave(draft, &settings->preemphasis_span))
@@ -185,6 +266,11 @@ static bfly_status adapt_to_rows(bfly_draft *draft, int32_t row_length, bfly_err
                                  &settings->pad_to, &settings->segment};
     for (size_t i = 0; i < BFLY_COUNT(clip_fields); i++)
         BFLY_TRY(bfly_draft_zero(draft, clip_fields[i], "on ready-made frames", error));
+    void *const newer_fields[] = {
+        &settings->min_samples, &settings->pad_multiple, &settings->pad_with,     &settings->speed,
+        &settings->pad_side,    &settings->lookahead,    &settings->round_frames, &settings->blank};
+    for (size_t i = 0; i < BFLY_COUNT(newer_fields); i++)
+        BFLY_TRY(bfly_draft_drop(draft, newer_fields[i], "on ready-made frames", error));
     settings->hop = row_length;
     if (bfly_outputs_have(settings->outputs, BFLY_SUMS_POWERS))
         settings->overlap = 0;
@@ -212,6 +298,39 @@ static bfly_status derive_clip(const bfly_settings_request *request, bfly_settin
         return BFLY_FAIL(error, BFLY_INVALID,
                          "a segment must hold from 1 to %d samples, not %g s at %d Hz",
                          BFLY_MAX_CLIP_SAMPLES, settings->segment, settings->rate);
+    return BFLY_OK;
+}
+
+static bfly_status derive_padding(bfly_draft *draft, bfly_error *error)
+{
+    bfly_settings *settings = draft->settings;
+    if (settings->pad_multiple == 1)
+        settings->pad_multiple = 0;
+    if (settings->round_frames == 1)
+        settings->round_frames = 0;
+    if (bfly_settings_clip_length(settings)) {
+        const char *reason = "with pad-to or segment, which set the length";
+        BFLY_TRY(bfly_draft_drop(draft, &settings->min_samples, reason, error));
+        return bfly_draft_drop(draft, &settings->pad_multiple, reason, error);
+    }
+    if (settings->blank == BFLY_BLANK_PADDING && !settings->min_samples &&
+        !settings->pad_multiple && !settings->round_frames)
+        BFLY_TRY(bfly_draft_drop(
+            draft, &settings->blank,
+            "without pad-to, segment, min-samples, pad-multiple or round-frames", error));
+    return bfly_draft_drop(draft, &settings->pad_with, "without pad-to or segment", error);
+}
+
+/* Frames are made blank before the stages, so no stage may carry those zeros into other frames. */
+static bfly_status check_blank(const bfly_settings *settings, bfly_error *error)
+{
+    bool mixes_frames = settings->clamp == BFLY_SPAN_CLIP || settings->pcen > 0 ||
+                        settings->normalize != BFLY_NORMALIZE_NONE || settings->deltas ||
+                        settings->moving_mean;
+    if (settings->blank != BFLY_BLANK_NONE && mixes_frames)
+        return BFLY_FAIL(error, BFLY_INVALID,
+                         "clamp clip, normalize, pcen, deltas and moving-mean would take blank "
+                         "frames for audio; set blank=none");
     return BFLY_OK;
 }
 
@@ -255,7 +374,9 @@ static bfly_status derive(const bfly_settings_request *request, bfly_settings *s
 {
     bfly_draft draft = {settings, 0};
     BFLY_TRY(bfly_outputs_check(request->outputs, error));
-    BFLY_TRY(gather(request, &draft, error));
+    bfly_settings original;
+    BFLY_TRY(gather(request, &draft, &original, error));
+    BFLY_TRY(resolve_durations(request, &draft, &original, error));
 
     bool rows_only = bfly_outputs_have(request->outputs, BFLY_TAKES_ROWS);
     if (rows_only && !request->row_length)
@@ -269,10 +390,12 @@ static bfly_status derive(const bfly_settings_request *request, bfly_settings *s
         return BFLY_OK;
 
     BFLY_TRY(derive_clip(request, settings, error));
+    BFLY_TRY(derive_padding(&draft, error));
     BFLY_TRY(derive_peaks(&draft, error));
     if (!bfly_outputs_have(request->outputs, BFLY_USES_BANK))
         return BFLY_OK;
     BFLY_TRY(derive_bands(settings, error));
+    BFLY_TRY(check_blank(settings, error));
     return bfly_draft_derive_stages(&draft, error);
 }
 
@@ -287,23 +410,4 @@ bfly_status bfly_settings_resolve(const bfly_settings_request *request, bfly_set
                          "text; give numbers with fewer digits",
                          BFLY_SETTINGS_TEXT_SIZE - 1);
     return BFLY_OK;
-}
-
-int64_t bfly_settings_clip_length(const bfly_settings *settings)
-{
-    return settings->segment > 0 ? llround(settings->segment * settings->rate) : settings->pad_to;
-}
-
-int64_t bfly_frame_count(const bfly_settings *settings, int64_t length)
-{
-    if (length == 0)
-        return 0;
-    int32_t frame_length = settings->align == BFLY_ALIGN_LEFT ? settings->win : settings->n_fft;
-    int64_t slack = length + 2 * (int64_t)settings->pad - frame_length;
-    int64_t count = slack < 0 ? 0 : 1 + slack / settings->hop;
-    if (settings->edges == BFLY_EDGES_MIRROR)
-        count = (length + settings->hop / 2) / settings->hop;
-    if (settings->drop_last && count > 0)
-        count--;
-    return settings->max_segments ? BFLY_MIN(count, settings->max_segments) : count;
 }

@@ -47,7 +47,26 @@ bfly_status bfly_settings_resolve(const bfly_settings_request *request, bfly_set
 /* The length that pad-to or segment gives each clip, in samples; 0 if neither is set. */
 int64_t bfly_settings_clip_length(const bfly_settings *settings);
 
-/* Frames (for Welch, segments) in a clip of `length` samples. */
+/* The rate that audio of `input_rate` is resampled from, which is how speed is applied. */
+int32_t bfly_played_rate(const bfly_settings *settings, int32_t input_rate);
+
+/* Below, a clip has `length` samples at the feature rate. */
+
+/* Its frames (for Welch, segments), with those that min-samples, pad-multiple and round-frames add.
+ * With pad-to or segment, give the length that they set. */
 int64_t bfly_frame_count(const bfly_settings *settings, int64_t length);
+
+/* The length that those three pad it to. Its edges lie beyond that. */
+int64_t bfly_padded_length(const bfly_settings *settings, int64_t length);
+
+/* The frames that it has whatever follows, and that are not blank. */
+int64_t bfly_sure_frames(const bfly_settings *settings, int64_t length);
+
+/* The samples before its zeros, once it has been cut or repeated. */
+int64_t bfly_audio_length(const bfly_settings *settings, int64_t length);
+
+/* How many of its frames come from audio and not from padding, as an attention mask counts them.
+ * `length` is from before any padding or cutting, and the frames are from before the stages. */
+int64_t bfly_valid_frames(const bfly_settings *settings, int64_t length);
 
 #endif

@@ -12,8 +12,10 @@ enum {
     FIRST_WORD = -1, /* a number's words stand for -1, -2, ... until they are derived */
 };
 
-#define FIELD(type, outputs, field) BFLY_SETTING_##type, outputs, offsetof(bfly_settings, field)
+#define FIELD(kind, outputs, field)                                                                \
+    .type = BFLY_SETTING_##kind, outputs, offsetof(bfly_settings, field)
 #define INTEGER(outputs, field, minimum, maximum) FIELD(INTEGER, outputs, field), minimum, maximum
+#define LENGTH(...) .is_length = true, INTEGER(__VA_ARGS__)
 #define REAL(outputs, field, minimum, maximum) FIELD(REAL, outputs, field), minimum, maximum
 #define CHOICE(outputs, field, words) FIELD(CHOICE, outputs, field), 0, 0, 0, words
 #define SWITCH(outputs, field) FIELD(SWITCH, outputs, field), 0, 0, 0, "off|on"
@@ -24,16 +26,16 @@ const bfly_setting bfly_setting_table[] = {
      "rate in Hz that the audio is resampled to; 0 keeps its own"},
     {"resampler", CHOICE(FRAMED, resampler, "hq|live|ffmpeg|torchaudio"),
      "soxr as librosa uses it, a short filter for calls, or that program's"},
-    {"pad-to", INTEGER(FRAMED, pad_to, 0, BFLY_MAX_CLIP_SAMPLES), 0, NULL,
+    {"pad-to", LENGTH(FRAMED, pad_to, 0, BFLY_MAX_CLIP_SAMPLES), 0, NULL,
      "pad with zeros, or cut, to this many samples"},
     {"segment", REAL(FRAMED, segment, 0, 86400), 0, NULL,
      "treat each stretch of this many seconds as a clip, the last one padded"},
-    {"min-samples", INTEGER(FRAMED, min_samples, 0, BFLY_MAX_CLIP_SAMPLES), 0, NULL,
+    {"min-samples", LENGTH(FRAMED, min_samples, 0, BFLY_MAX_CLIP_SAMPLES), 0, NULL,
      "pad a shorter clip with zeros to this many samples"},
-    {"pad-multiple", INTEGER(FRAMED, pad_multiple, 0, BFLY_MAX_CLIP_SAMPLES), 0, NULL,
+    {"pad-multiple", LENGTH(FRAMED, pad_multiple, 0, BFLY_MAX_CLIP_SAMPLES), 0, NULL,
      "pad with zeros to a multiple of this many samples"},
     {"pad-with", CHOICE(FRAMED, pad_with, "zeros|repeats"),
-     "what pad-to adds: zeros, or as many whole copies of the clip as fit and then zeros"},
+     "what pad-to and segment add: zeros, or as many whole copies as fit and then zeros"},
     {"speed", REAL(FRAMED, speed, 0.5, 2), 1, NULL,
      "play the audio this many times as fast, which also moves its pitch"},
     {"dither", REAL(FRAMED, dither, 0, 32768), 0, NULL,
@@ -41,23 +43,23 @@ const bfly_setting bfly_setting_table[] = {
     {"dither-seed", INTEGER(FRAMED, dither_seed, 0, INT32_MAX), 0, NULL,
      "chooses that noise; the same seed gives the same noise at each position"},
 
-    {"n-fft", INTEGER(FRAMED, n_fft, BFLY_MIN_N_FFT, BFLY_MAX_N_FFT), 512, NULL,
+    {"n-fft", LENGTH(FRAMED, n_fft, BFLY_MIN_N_FFT, BFLY_MAX_N_FFT), 512, NULL,
      "size of the transform"},
-    {"win", INTEGER(FRAMED, win, 1, BFLY_MAX_N_FFT), FIRST_WORD, "n-fft",
+    {"win", LENGTH(FRAMED, win, 1, BFLY_MAX_N_FFT), FIRST_WORD, "n-fft",
      "length of the window in samples"},
-    {"hop", INTEGER(FRAMED, hop, 1, 1 << 24), FIRST_WORD, "auto",
+    {"hop", LENGTH(FRAMED, hop, 1, 1 << 24), FIRST_WORD, "auto",
      "samples between frames; auto is win/4, or win - overlap for Welch"},
-    {"overlap", INTEGER(WELCH, overlap, 0, BFLY_MAX_N_FFT - 1), FIRST_WORD, "half",
+    {"overlap", LENGTH(WELCH, overlap, 0, BFLY_MAX_N_FFT - 1), FIRST_WORD, "half",
      "samples that neighbouring segments share"},
     {"align", CHOICE(FRAMED, align, "centre|left"),
      "where a window shorter than n-fft sits"},
-    {"edges", CHOICE(FRAMED, edges, "none|zeros|reflect|mirror"),
-     "what lies beyond the clip's ends"},
-    {"pad", INTEGER(FRAMED, pad, 0, BFLY_MAX_N_FFT), FIRST_WORD, "half|same",
+    {"edges", CHOICE(FRAMED, edges, "none|zeros|reflect|mirror|complete"),
+     "what lies beyond the clip's ends; complete is zeros that complete the last frame"},
+    {"pad", LENGTH(FRAMED, pad, 0, BFLY_MAX_N_FFT), FIRST_WORD, "half|same",
      "samples added at each end by zeros and reflect; half is n-fft/2, same is (n-fft - hop)/2"},
     {"pad-side", CHOICE(FRAMED, pad_side, "both|start|end"),
      "the ends at which pad is added"},
-    {"lookahead", INTEGER(FRAMED, lookahead, 0, BFLY_MAX_N_FFT), 0, NULL,
+    {"lookahead", LENGTH(FRAMED, lookahead, 0, BFLY_MAX_N_FFT), 0, NULL,
      "samples that must follow a frame for it to count"},
     {"round-frames", INTEGER(FRAMED, round_frames, 0, BFLY_MAX_STACK), 0, NULL,
      "compute more frames, up to a multiple of this number"},
@@ -94,7 +96,7 @@ const bfly_setting bfly_setting_table[] = {
     {"mel-scale", CHOICE(MEL, mel_scale, "slaney|htk"),
      "the mel formula"},
     {"mel-sides", CHOICE(MEL, mel_sides, "hz|mel|bins|symmetric"),
-     "the scale on which the triangles' sides are straight"},
+     "triangles with sides straight in Hz or in mel, with corners on bins, or with equal sides"},
     {"mel-norm", CHOICE(MEL, mel_norm, "none|area"),
      "triangles of height 1, or of equal area"},
     {"bank", CHOICE(MEL, bank, "triangles|supplied"),
@@ -105,6 +107,8 @@ const bfly_setting bfly_setting_table[] = {
      "added before the logarithm"},
     {"log-floor", REAL(MEL, log_floor, 0, 1e30), 0, NULL,
      "least value that the logarithm is taken of"},
+    {"blank", CHOICE(MEL, blank, "none|padding|last"),
+     "make zeros of the frames that padded samples add, or of those and the clip's last"},
     {"energy", CHOICE(MEL, energy, "none|raw|windowed|spectrum"),
      "put the log of each frame's energy first, in place of term 0 if there are MFCCs"},
     {"energy-floor", REAL(MEL, energy_floor, 0, 1e30), 0, NULL,

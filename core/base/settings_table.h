@@ -28,7 +28,9 @@ enum bfly_window { BFLY_WINDOW_NONE, BFLY_WINDOW_HANN, BFLY_WINDOW_HANN_SYMMETRI
 enum bfly_pad_with { BFLY_PAD_WITH_ZEROS, BFLY_PAD_WITH_REPEATS };
 enum bfly_pad_side { BFLY_PAD_BOTH, BFLY_PAD_START, BFLY_PAD_END };
 enum bfly_align { BFLY_ALIGN_CENTRE, BFLY_ALIGN_LEFT };
-enum bfly_edges { BFLY_EDGES_NONE, BFLY_EDGES_ZEROS, BFLY_EDGES_REFLECT, BFLY_EDGES_MIRROR };
+enum bfly_edges { BFLY_EDGES_NONE, BFLY_EDGES_ZEROS, BFLY_EDGES_REFLECT, BFLY_EDGES_MIRROR,
+                  BFLY_EDGES_COMPLETE };
+enum bfly_blank { BFLY_BLANK_NONE, BFLY_BLANK_PADDING, BFLY_BLANK_LAST };
 enum bfly_detrend { BFLY_DETREND_NONE, BFLY_DETREND_MEAN, BFLY_DETREND_LINEAR };
 enum bfly_span { BFLY_SPAN_NONE, BFLY_SPAN_FRAME, BFLY_SPAN_CLIP };
 enum bfly_kind { BFLY_KIND_POWER, BFLY_KIND_MAGNITUDE, BFLY_KIND_COMPLEX };
@@ -135,7 +137,9 @@ typedef struct bfly_settings {
     int32_t interpolate;
     double band_low, band_high; /* Hz, of peaks; a band_high of 0 is half the rate */
 
-    int32_t unused[2]; /* where a test puts a later release's setting */
+    int32_t blank; /* which mel frames are zeros */
+
+    int32_t unused[1]; /* where a test puts a later release's setting */
 } bfly_settings;
 
 typedef enum bfly_setting_type {
@@ -154,6 +158,7 @@ typedef struct bfly_setting {
     double neutral;    /* its value where no preset gives one */
     const char *words; /* choices, or words that stand for a derived number, separated by '|' */
     const char *help;
+    bool is_length; /* in samples at the feature rate, and may be given as a duration */
 } bfly_setting;
 
 typedef unsigned __int128 bfly_setting_rows; /* a bit for each row of the table */

@@ -10,6 +10,11 @@
 
 #include "core/base/hash.h"
 
+enum {
+    NO_TIME = -16, /* durations count down from here, below a number's words */
+    MOST_SECONDS = 2000,
+};
+
 double bfly_setting_get(const bfly_setting *setting, const bfly_settings *settings)
 {
     const void *field = (const char *)settings + setting->offset;
@@ -70,6 +75,30 @@ bool bfly_parse_number(const char *text, double *value)
     return end != text && *end == '\0';
 }
 
+int32_t bfly_length_duration(int32_t length)
+{
+    return length <= NO_TIME ? NO_TIME - length : -1;
+}
+
+/* It rounds up, so that the duration of a whole number of samples gives that number again. */
+static bfly_status parse_duration(const bfly_setting *setting, const char *text, double *value,
+                                  bfly_error *error)
+{
+    char number[32] = "";
+    size_t length = strlen(text) - 1;
+    bool is_milliseconds = length > 0 && text[length - 1] == 'm';
+    if (length < sizeof number)
+        memcpy(number, text, length - is_milliseconds);
+    double unit = is_milliseconds ? 1e3 : 1e6;
+    if (!bfly_parse_number(number, value) || !(*value >= 0 && *value * unit <= MOST_SECONDS * 1e6))
+        return BFLY_FAIL(error, BFLY_INVALID,
+                         "%s must be a number of samples, or a duration such as 25ms of up to "
+                         "%ds, not \"%.64s\"",
+                         setting->name, MOST_SECONDS, text);
+    *value = NO_TIME - ceil(*value * unit - 1e-6);
+    return BFLY_OK;
+}
+
 static bfly_status parse_value(const bfly_setting *setting, const char *text, double *value,
                                bfly_error *error)
 {
@@ -81,6 +110,8 @@ static bfly_status parse_value(const bfly_setting *setting, const char *text, do
     if (!is_number(setting))
         return BFLY_FAIL(error, BFLY_INVALID, "%s must be one of %s, not \"%.64s\"", setting->name,
                          setting->words, text);
+    if (setting->is_length && text[0] && text[strlen(text) - 1] == 's')
+        return parse_duration(setting, text, value, error);
 
     bool whole = setting->type == BFLY_SETTING_INTEGER;
     if (bfly_parse_number(text, value) && *value >= setting->minimum &&

@@ -11,6 +11,10 @@ void bfly_setting_set(const bfly_setting *setting, bfly_settings *settings, doub
 /* What any text is laid over, since it may leave out a setting that is neutral. */
 bfly_settings bfly_settings_neutral(int32_t outputs);
 
+/* A length that was given as a duration is held as one until the rate is known. This gives its
+ * microseconds, or -1 for any other value. */
+int32_t bfly_length_duration(int32_t length);
+
 /* Applies name=value pairs, and sets the bit of `*given` for the row of each. */
 bfly_status bfly_settings_parse(const char *text, bfly_settings *settings, bfly_setting_rows *given,
                                 bfly_error *error);

@@ -83,6 +83,9 @@ bfly_status bfly_extractor_warm(const bfly_extractor *extractor, bfly_executor *
 
 bfly_conversion bfly_extractor_conversion(const bfly_extractor *extractor, const bfly_pcm *pcm)
 {
-    int32_t rate = extractor->plan->settings.rate;
-    return (bfly_conversion){*pcm, pcm->rate && rate ? rate : pcm->rate, extractor->filter};
+    const bfly_settings *settings = &extractor->plan->settings;
+    bfly_pcm played = *pcm;
+    played.rate = bfly_played_rate(settings, pcm->rate);
+    int32_t rate = pcm->rate && settings->rate ? settings->rate : played.rate;
+    return (bfly_conversion){played, rate, extractor->filter};
 }

@@ -14,7 +14,7 @@ static bool moves_bands(const bfly_settings_request *request, const bfly_setting
     return bfly_settings_resolve(&without, &plain, NULL) != BFLY_OK || plain.rate != used->rate ||
            plain.n_fft != used->n_fft || plain.n_mels != used->n_mels ||
            plain.mel_scale != used->mel_scale || plain.fmin != used->fmin ||
-           plain.fmax != used->fmax;
+           plain.fmax != used->fmax || plain.mel_sides != used->mel_sides;
 }
 
 static bool gives(bfly_setting_rows given, size_t offset)

@@ -69,7 +69,7 @@ bfly_status bfly_resolve(const bfly_settings_request *request, bfly_resolution *
 {
     const bfly_settings *settings = &resolution->settings;
     BFLY_TRY(bfly_settings_resolve(request, &resolution->settings, error));
-    int32_t input_rate = request->input_rate;
+    int32_t input_rate = bfly_played_rate(settings, request->input_rate);
     bool resamples = input_rate && settings->rate && input_rate != settings->rate;
     if (resamples)
         BFLY_TRY(check_resampling(input_rate, settings->rate, request->row_length, error));

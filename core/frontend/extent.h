@@ -9,12 +9,13 @@
 #include "core/frontend/framing.h"
 
 typedef struct bfly_extent {
-    bfly_signal signal; /* `count` covers all the clips, and `length` is that of each */
+    bfly_signal signal; /* `count` covers all the clips, and `length` is that of each, padded */
     int64_t clip_count;
     int64_t clip_stride; /* samples from one clip to the next */
     int64_t first_frame; /* these two are within each clip */
     int64_t frame_count;
-    bool whole; /* the frames are all of their clip's */
+    bool whole;         /* the frames are all of their clip's */
+    int64_t cut_length; /* of a whole clip, the most samples that are used */
 } bfly_extent;
 
 /* `clip_count` clips of `length` samples each, after the settings' pad-to or segment.
@@ -24,7 +25,11 @@ bfly_extent bfly_extent_of_clips(const bfly_settings *settings, const void *samp
 
 bfly_signal bfly_extent_clip(const bfly_extent *extent, int64_t clip);
 
-/* A clip's frames up to and including the first that lies wholly in the zeros of pad-to or segment.
+/* bfly_valid_frames() of one clip. For a run of a stream's frames, that of the stream so far. */
+int64_t bfly_extent_valid_frames(const bfly_settings *settings, const bfly_extent *extent,
+                                 int64_t clip);
+
+/* A clip's frames up to and including the first that lies wholly in the zeros that pad it.
  * The rest equal that one. Welch's segments all count. Every clip but the last has as many. */
 int64_t bfly_extent_distinct_frames(const bfly_settings *settings, const bfly_extent *extent,
                                     int64_t clip);

@@ -13,14 +13,17 @@ enum {
 static int64_t resting_capacity(const bfly_settings *settings)
 {
     int64_t clip_length = bfly_settings_clip_length(settings);
-    int64_t frame_reach =
-        settings->n_fft + settings->pad + (settings->drop_last ? settings->hop : 0);
+    int32_t held_frames = settings->drop_last + (settings->blank == BFLY_BLANK_LAST);
+    int64_t frame_reach = settings->n_fft + settings->pad + settings->lookahead +
+                          (int64_t)held_frames * settings->hop;
     return (clip_length ? clip_length : frame_reach) + SPARE_SAMPLES;
 }
 
 int64_t bfly_feed_backlog(const bfly_settings *settings, const bfly_conversion *conversion)
 {
-    return resting_capacity(settings) + bfly_conversion_lag(conversion);
+    int64_t zeros = (int64_t)settings->min_samples + settings->pad_multiple +
+                    (int64_t)settings->round_frames * settings->hop;
+    return resting_capacity(settings) + bfly_conversion_lag(conversion) + zeros;
 }
 
 /* The first converted sample that frames from next_frame on can read, in a clip of `length`. */
@@ -135,7 +138,7 @@ int64_t bfly_feed_most_frames(const bfly_feed *feed, int64_t count, bool last)
     if (bfly_settings_clip_length(settings)) {
         bfly_extent all = bfly_extent_of_clips(settings, NULL, feed->format, 1, length);
         end = all.frame_count *
-              (last ? all.clip_count : BFLY_MIN(all.clip_count, length / all.signal.length));
+              (last ? all.clip_count : BFLY_MIN(all.clip_count, length / all.cut_length));
     } else {
         end = last ? bfly_frame_count(settings, length) : bfly_frames_complete(settings, length);
     }
@@ -169,7 +172,7 @@ static bfly_extent take_clips(const bfly_feed *feed, bool last)
     bfly_extent extent = bfly_extent_of_clips(
         settings, feed->samples + size_of(feed, start - feed->first), feed->format, 1, count);
     if (!last)
-        extent.clip_count = BFLY_MIN(extent.clip_count, count / extent.signal.length);
+        extent.clip_count = BFLY_MIN(extent.clip_count, count / extent.cut_length);
     if (settings->pad_to && feed->next_frame > 0)
         extent.clip_count = 0;
     return extent;
@@ -181,7 +184,8 @@ static bfly_extent take_frames(const bfly_feed *feed, bool last)
     int64_t end = last ? bfly_frame_count(&feed->settings, length)
                        : bfly_frames_complete(&feed->settings, length);
     return (bfly_extent){
-        .signal = {feed->samples, feed->format, feed->first, held(feed), length},
+        .signal = {feed->samples, feed->format, feed->first, held(feed),
+                   last ? bfly_padded_length(&feed->settings, length) : length},
         .clip_count = 1,
         .first_frame = feed->next_frame,
         .frame_count = BFLY_MAX(end - feed->next_frame, 0),

@@ -24,7 +24,7 @@ typedef struct bfly_feed {
     size_t capacity; /* bytes */
 } bfly_feed;
 
-/* The most converted samples that are held or held back between chunks. */
+/* The most converted samples that are held or held back between chunks, or added at the close. */
 int64_t bfly_feed_backlog(const bfly_settings *settings, const bfly_conversion *conversion);
 
 /* To take up a stream part-way, give a bfly_feed_resume_sample() and the next_frame that went with

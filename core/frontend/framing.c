@@ -9,9 +9,9 @@ int32_t bfly_window_offset(const bfly_settings *settings)
 
 int64_t bfly_frame_start(const bfly_settings *settings, int64_t frame)
 {
-    int32_t origin = settings->edges == BFLY_EDGES_MIRROR
-                         ? settings->hop / 2 - settings->win / 2
-                         : bfly_window_offset(settings) - settings->pad;
+    int32_t pad = settings->pad_side == BFLY_PAD_END ? 0 : settings->pad;
+    int32_t origin = settings->edges == BFLY_EDGES_MIRROR ? settings->hop / 2 - settings->win / 2
+                                                          : bfly_window_offset(settings) - pad;
     return frame * settings->hop + origin;
 }
 
@@ -28,13 +28,15 @@ int64_t bfly_frames_complete(const bfly_settings *settings, int64_t length)
     int64_t reflected_end = -origin + (settings->edges == BFLY_EDGES_REFLECT);
     if (length < first_end || (folds(settings) && length < reflected_end))
         return 0;
-    return BFLY_MIN(1 + (length - first_end) / settings->hop, bfly_frame_count(settings, length));
+    return BFLY_MIN(1 + (length - first_end) / settings->hop, bfly_sure_frames(settings, length));
 }
 
 int64_t bfly_first_sample_needed(const bfly_settings *settings, int64_t frame, int64_t length)
 {
     if (settings->max_segments && frame >= settings->max_segments)
         return length;
+    if (settings->pad_with == BFLY_PAD_WITH_REPEATS)
+        return 0;
     int64_t first = BFLY_MIN(bfly_frame_start(settings, frame), length);
     if (folds(settings)) {
         /* Should the clip end here, its last frames would fold back this far. */
@@ -46,15 +48,28 @@ int64_t bfly_first_sample_needed(const bfly_settings *settings, int64_t frame, i
     return BFLY_MAX(first, 0);
 }
 
-static float sample_at(const bfly_signal *signal, int64_t index)
+/* Where the clip's zeros begin. Before that, any samples that are not held repeat those that are.
+ */
+static int64_t audio_end(const bfly_settings *settings, const bfly_signal *signal)
 {
-    int64_t position = index - signal->first;
-    assert(position >= 0);
-    if (position >= signal->count)
-        return 0;
-    return signal->format == BFLY_S16
-               ? (float)((const int16_t *)signal->samples)[position] * BFLY_S16_SCALE
-               : ((const float *)signal->samples)[position];
+    int64_t end = BFLY_MIN(signal->first + signal->count, signal->length);
+    return settings->pad_with == BFLY_PAD_WITH_REPEATS ? bfly_audio_length(settings, end) : end;
+}
+
+/* For an index before audio_end(). */
+static int64_t held_index(const bfly_signal *signal, int64_t index)
+{
+    return index < signal->first + signal->count ? index : index % signal->count;
+}
+
+static float sample_at(const bfly_settings *settings, const bfly_signal *signal, int64_t index)
+{
+    assert(index >= signal->first);
+    float value = 0;
+    if (index < audio_end(settings, signal))
+        bfly_signal_read_held(signal, bfly_dither_of(settings), 0, held_index(signal, index), 1,
+                              &value);
+    return value;
 }
 
 /* The index within the clip that `index` stands for; -1 for a zero. */
@@ -82,9 +97,9 @@ static void read_edge(const bfly_settings *settings, const bfly_signal *signal, 
 {
     for (int64_t index = start; index < end; index++) {
         int64_t source = fold(settings, index, signal->length);
-        float value = source < 0 ? 0 : sample_at(signal, source);
+        float value = source < 0 ? 0 : sample_at(settings, signal, source);
         if (emphasis != 0 && source > 0)
-            value -= emphasis * sample_at(signal, source - 1);
+            value -= emphasis * sample_at(settings, signal, source - 1);
         *out++ = value;
     }
 }
@@ -94,13 +109,21 @@ void bfly_signal_read(const bfly_settings *settings, const bfly_signal *signal, 
 {
     float emphasis = bfly_clip_preemphasis(settings);
     int64_t end = start + count;
-    int64_t held_end = BFLY_MIN(signal->first + signal->count, signal->length);
-    int64_t inside_start = BFLY_MIN(BFLY_MAX(start, emphasis != 0), end);
-    int64_t inside_end = BFLY_MAX(BFLY_MIN(end, held_end), inside_start);
+    int64_t before = emphasis != 0;
+    int64_t inside_start = BFLY_MIN(BFLY_MAX(start, 0), end);
+    int64_t inside_end = BFLY_MAX(BFLY_MIN(end, audio_end(settings, signal)), inside_start);
 
     read_edge(settings, signal, emphasis, start, inside_start, out);
-    if (inside_end > inside_start)
-        bfly_signal_read_held(signal, emphasis, inside_start, inside_end - inside_start,
-                              out + (inside_start - start));
+    for (int64_t index = inside_start, run; index < inside_end; index += run) {
+        int64_t source = held_index(signal, index);
+        run = source < before
+                  ? 1
+                  : BFLY_MIN(inside_end - index, signal->first + signal->count - source);
+        if (source < before)
+            read_edge(settings, signal, emphasis, index, index + 1, out + (index - start));
+        else
+            bfly_signal_read_held(signal, bfly_dither_of(settings), emphasis, source, run,
+                                  out + (index - start));
+    }
     read_edge(settings, signal, emphasis, inside_end, end, out + (inside_end - start));
 }

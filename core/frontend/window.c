@@ -25,6 +25,17 @@ double bfly_window_value(const bfly_settings *settings, int32_t index)
         return 0.42 - 0.5 * cos(periodic) + 0.08 * cos(2 * periodic);
     case BFLY_WINDOW_BLACKMAN_SYMMETRIC:
         return 0.42 - 0.5 * cos(symmetric) + 0.08 * cos(2 * symmetric);
+    case BFLY_WINDOW_KAISER:
+        return bfly_kaiser(settings->window_beta, periodic / M_PI - 1);
+    case BFLY_WINDOW_KAISER_SYMMETRIC:
+        return bfly_kaiser(settings->window_beta, symmetric / M_PI - 1);
+    case BFLY_WINDOW_FLAT_TOP:
+        return 0.21557895 - 0.41663158 * cos(periodic) + 0.277263158 * cos(2 * periodic) -
+               0.083578947 * cos(3 * periodic) + 0.006947368 * cos(4 * periodic);
+    case BFLY_WINDOW_ROOT_HANN:
+        return sin(periodic / 2);
+    case BFLY_WINDOW_VORBIS:
+        return sin(M_PI / 2 * pow(sin(M_PI * (index + 0.5) / settings->win), 2));
     default:
         return 1;
     }

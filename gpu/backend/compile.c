@@ -140,10 +140,23 @@ static bfly_gpu_tables scalars_of(const bfly_plan *plan)
     };
 }
 
+/* The setting that the kernels have no step for; NULL if there is none. */
+static const char *missing_step(const bfly_settings *settings)
+{
+    if (settings->dither > 0)
+        return "dither";
+    if (settings->detrend == BFLY_DETREND_LINEAR)
+        return "detrend=linear";
+    return settings->pad_with == BFLY_PAD_WITH_REPEATS ? "pad-with=repeats" : NULL;
+}
+
 bfly_status bfly_cuda_compile(bfly_device *device, const bfly_plan *plan, bfly_program **program,
                               bfly_error *error)
 {
     bfly_cuda_device *cuda = (bfly_cuda_device *)device;
+    const char *missing = missing_step(&plan->settings);
+    if (missing)
+        return BFLY_FAIL(error, BFLY_UNSUPPORTED, "the GPU's kernels do not have %s", missing);
     BFLY_TRY(bfly_gpu_enter(&cuda->gpu, error));
     bfly_cuda_program *built = malloc(sizeof *built);
     if (!built)

@@ -97,14 +97,58 @@ INLINE void filter(const float *samples, size_t length, float mean, float emphas
         filter_vector(samples + i, mean, emphasis, out + i);
 }
 
+INLINE vector count_lanes(void)
+{
+    vector lanes;
+    UNROLL
+    for (int lane = 0; lane < LANES; lane++)
+        lanes[lane] = (float)lane;
+    return lanes;
+}
+
+/* Of the line that fits best. Time counts from the middle, where that line has the mean. */
+static float slope_of(const float *samples, size_t length, float mean)
+{
+    float middle = (float)(length - 1) / 2;
+    vector times = count_lanes() - middle;
+    running_sum sum = {0};
+    size_t i = 0;
+    for (; i + LANES <= length; i += LANES, times += (float)LANES)
+        add_to_sum(&sum, times * (vector_load(samples + i) - mean));
+    double moment = 0;
+    for (; i < length; i++)
+        moment += ((float)i - middle) * (samples[i] - mean);
+    for (int lane = 0; lane < LANES; lane++)
+        moment += sum.total[lane];
+    double count = (double)length;
+    return length > 1 ? (float)(12 * moment / (count * (count * count - 1))) : 0;
+}
+
+static void filter_without_line(const float *samples, int32_t length, float mean, float emphasis,
+                                float *restrict out)
+{
+    float slope = slope_of(samples, (size_t)length, mean);
+    float middle = (float)(length - 1) / 2;
+    out[0] = (1 - emphasis) * ((samples[0] - mean) + slope * middle);
+    for (int32_t i = 1; i < length; i++) {
+        float time = (float)i - middle;
+        out[i] = ((samples[i] - mean) - slope * time) -
+                 emphasis * ((samples[i - 1] - mean) - slope * (time - 1));
+    }
+}
+
 const float *bfly_filter_frame(const bfly_tile *tile, const float *samples, float mean, int row)
 {
     const bfly_settings *settings = &tile->plan->settings;
     if (tile->program->filtered_rows == 0)
         return samples;
     float *frame = (float *)tile_area(tile, BFLY_AREA_FILTERED) + (ptrdiff_t)row * settings->n_fft;
-    filter(samples, (size_t)settings->win, mean, bfly_frame_preemphasis(settings),
-           frame + bfly_window_offset(settings));
+    float *out = frame + bfly_window_offset(settings);
+    float emphasis = bfly_frame_preemphasis(settings);
+    if (settings->detrend == BFLY_DETREND_LINEAR)
+        filter_without_line(samples, settings->win, mean, emphasis, out);
+    else
+        filter(samples, (size_t)settings->win, mean, emphasis, out);
     return frame;
 }
 

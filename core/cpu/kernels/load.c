@@ -1,8 +1,8 @@
 /* From a signal's samples to frames.
  *
- * Floats are read where they lie. Other formats, and frames that cross an edge or need clip-wide
- * pre-emphasis, are first staged as floats, once for all the frames that overlap. Both ways give
- * the same floats, and the arithmetic after that is the same. */
+ * Floats are read where they lie. Other formats, and frames that cross an edge or need dither or
+ * clip-wide pre-emphasis, are first staged as floats, once for all the frames that overlap. Both
+ * ways give the same floats, and the arithmetic after that is the same. */
 #include <assert.h>
 
 #include "core/cpu/kernels/tile.h"
@@ -19,7 +19,7 @@ INLINE const float *find_in_place(const bfly_settings *settings, const bfly_lane
 {
     const bfly_signal *signal = &lane->task->signal;
     if (signal->format != BFLY_F32 || settings->preemphasis_span == BFLY_SPAN_CLIP ||
-        !bfly_signal_holds(signal, lane->start, settings->win))
+        settings->dither > 0 || !bfly_signal_holds(signal, lane->start, settings->win))
         return NULL;
     return (const float *)signal->samples + (lane->start - signal->first);
 }
@@ -35,7 +35,8 @@ static void stage(const bfly_settings *settings, const bfly_lane *lane, bfly_par
         for (int64_t i = 0; i < count; i++)
             staged[i] = pairs[2 * i + part];
     } else if (bfly_signal_holds(signal, lane->start - before, count + before)) {
-        bfly_signal_read_held(signal, emphasis, lane->start, count, staged);
+        bfly_signal_read_held(signal, bfly_dither_of(settings), emphasis, lane->start, count,
+                              staged);
     } else {
         bfly_signal_read(settings, signal, lane->start, count, staged);
     }

@@ -19,6 +19,10 @@ static bfly_settings level_settings(const bfly_settings *front_end, bfly_pairing
     bfly_settings settings = *front_end;
     settings.pad_to = 0;
     settings.segment = 0;
+    settings.min_samples = settings.pad_multiple = settings.round_frames = 0;
+    settings.pad_with = BFLY_PAD_WITH_ZEROS;
+    settings.blank = BFLY_BLANK_NONE;
+    settings.speed = 1;
     settings.hop = BFLY_MAX(settings.hop, settings.n_fft / MOST_OVERLAP);
     settings.clamp_range *= pairing == BFLY_UNPAIRED ? 0 : levels_per_unit[settings.log];
     if (settings.clamp_range == 0)

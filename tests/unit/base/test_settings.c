@@ -26,7 +26,7 @@ END_TEST
 
 START_TEST(the_table_covers_every_field)
 {
-    size_t covered = 3 * sizeof(int32_t); /* outputs, and the unused */
+    size_t covered = sizeof(int32_t) + sizeof((bfly_settings){0}.unused); /* with outputs */
     for (size_t row = 0; row < bfly_setting_count; row++)
         covered += bfly_setting_table[row].type == BFLY_SETTING_REAL ? sizeof(double) : 4;
     ck_assert_uint_eq(covered, sizeof(bfly_settings));
@@ -82,7 +82,7 @@ static const struct {
     {BFLY_MEL, "kaldi", "n-fft=131073", "4 to 131072"},
     {BFLY_MEL, "kaldi", "n-mels=1025", "1 to 1024"},
     {BFLY_MEL, "kaldi", "n-fft=256", "win (400) is longer"},
-    {BFLY_MEL, "kaldi", "window=kaiser", "none|hann"},
+    {BFLY_MEL, "kaldi", "window=tukey", "none|hann"},
     {BFLY_MEL, "kaldi", "fmax=8001", "fmax"},
     {BFLY_MEL, "kaldi", "fmin=8000", "fmin"},
     {BFLY_MEL, "kaldi", "kind=complex", "power or magnitude"},

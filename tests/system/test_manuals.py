@@ -68,7 +68,7 @@ def test_the_daemons_pages_have_every_option(manuals):
         ("bfly --connect unix : x model ro", "rollback"),
         ("bfly --ver", "--version"),
         ("bfly mel ''", "<default>"),
-        ("bfly mel model --n-m", "--n-mels"),
+        ("bfly mel model --n-me", "--n-mels"),
         ("bfly welch a.wav --n-m", ""),
         ("bfly mel --no-drop", "--no-drop-last"),
         ("bfly mel --preset whis", "whisper whisper-128"),

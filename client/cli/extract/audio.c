@@ -37,14 +37,15 @@ typedef struct pacing {
 static pacing plan_pacing(const extraction *job, const bfly_description *description)
 {
     double sample_size = (double)input_sample_size(&job->input);
-    double growth = (double)description->rate / job->request.rate;
+    const bfly_settings *settings = &job->notes.settings;
+    int32_t played_rate = bfly_played_rate(settings, (int32_t)job->request.rate);
+    double growth = (double)description->rate / played_rate;
     double frame_size = (double)description->width * (double)bfly_format_size(description->format);
     double cost = fmax(sample_size, growth * fmax(sizeof(float), frame_size / description->hop));
     double limit = (double)bfly_server_of(job->run->client)->max_payload / 2;
     double chunk = job->run->texts[FLAG_CHUNK] ? job->run->numbers[FLAG_CHUNK] : CHUNK_SIZE / cost;
     chunk = fmax(1, fmin(chunk, limit / cost));
 
-    const bfly_settings *settings = &job->notes.settings;
     return (pacing){
         .largest_clip = (size_t)(fmin(LARGEST_CLIP, limit) / cost),
         .chunk = (size_t)chunk,
@@ -53,7 +54,7 @@ static pacing plan_pacing(const extraction *job, const bfly_description *descrip
         .pushes = (size_t)fmin(MOST_PUSHES, fmax(LEAST_PUSHES, IN_FLIGHT_SIZE / (chunk * cost))),
         .clip_length = (size_t)bfly_settings_clip_length(settings),
         .segmented = settings->segment > 0,
-        .resampled = description->rate != job->request.rate,
+        .resampled = description->rate != (uint32_t)played_rate,
     };
 }
 

@@ -17,17 +17,23 @@ static int pick(uint64_t *seed, int count)
 
 static bfly_settings random_settings(uint64_t *seed, char *text, size_t capacity)
 {
-    static const char *const edges[] = {"none", "mirror", "zeros", "reflect"};
+    static const char *const edges[] = {"none", "mirror", "complete", "zeros", "reflect"};
     int n_fft = 4 + pick(seed, MAX_WIN - 3);
-    int edge = pick(seed, 4);
+    int edge = pick(seed, 5);
     int win = 1 + pick(seed, n_fft);
     int hop = 1 + pick(seed, 30);
-    int pad = edge >= 2 ? pick(seed, 40) : 0;
+    int pad = edge >= 3 ? pick(seed, 40) : 0;
     int choices = pick(seed, 8);
-    snprintf(text, capacity, "n-fft=%d win=%d hop=%d edges=%s pad=%d align=%s drop-last=%s %s",
+    static const char *const sides[] = {"both", "start", "end"};
+    static const char *const paddings[] = {
+        "", "", "min-samples=60", "pad-multiple=16", "round-frames=3", "dither=0.1"};
+    const char *side = sides[pad ? pick(seed, 3) : 0];
+    const char *padding = paddings[pick(seed, BFLY_COUNT(paddings))];
+    snprintf(text, capacity,
+             "n-fft=%d win=%d hop=%d edges=%s pad=%d align=%s drop-last=%s %s pad-side=%s %s",
              n_fft, win, hop, edges[edge], pad, choices & 1 ? "left" : "centre",
-             choices & 2 ? "on" : "off",
-             choices & 4 ? "preemphasis=0.5 preemphasis-span=clip" : "");
+             choices & 2 ? "on" : "off", choices & 4 ? "preemphasis=0.5 preemphasis-span=clip" : "",
+             side, padding);
     bfly_settings settings;
     bfly_settings_request request = {
         .outputs = BFLY_SPECTRUM, .overrides = text, .input_rate = 100};
@@ -57,6 +63,8 @@ static const char *stream_clip(const bfly_settings *settings, const bfly_signal 
 {
     bfly_conversion conversion = {{BFLY_F32, 100, 1, 0}, 100, NULL};
     bool failed = bfly_feed_open(feed, settings, &conversion, 0, 0, &test_error);
+    bfly_signal padded = *clip;
+    padded.length = bfly_padded_length(settings, clip->length);
     int64_t sent = 0;
     for (bool last = false; !last && !failed;) {
         int64_t more = pick(seed, 2) ? pick(seed, 3) : pick(seed, 50);
@@ -68,7 +76,7 @@ static const char *stream_clip(const bfly_settings *settings, const bfly_signal 
             bfly_feed_add(feed, (const float *)clip->samples + taken, sent - taken, &test_error) ||
             bfly_feed_take(feed, last, &extent, &test_error))
             return test_error.message;
-        if (!frames_match(settings, &extent, clip))
+        if (!frames_match(settings, &extent, &padded))
             return "a frame differs";
         bfly_feed_end(feed);
         if (sent - feed->first > settings->n_fft + settings->pad + settings->hop + 2)

@@ -41,13 +41,17 @@ class ResultSize(NamedTuple):
     def of(cls, description: Message, rate: int) -> "ResultSize":
         settings = settings_from(description.settings)
         frame_size = description.width * DTYPES[description.format].itemsize
+        played_rate = rate * float(settings.get("speed", 1))
         if not description.segment_frames:
-            edge_frames = 2 * int(settings["pad"]) // description.hop + 2
+            zeros = sum(int(settings.get(name, 0)) for name in ("min-samples", "pad-multiple"))
+            edge_frames = (2 * int(settings["pad"]) + zeros) // description.hop + 2
+            edge_frames += int(settings.get("round-frames", 0))
             return cls(
-                edge_frames * frame_size, frame_size * description.rate / description.hop / rate
+                edge_frames * frame_size,
+                frame_size * description.rate / description.hop / played_rate,
             )
         size, seconds = description.segment_frames * frame_size, float(settings["segment"])
-        return cls(size, size / (seconds * rate) if seconds else 0)
+        return cls(size, size / (seconds * played_rate) if seconds else 0)
 
     def at(self, clip: Clip) -> int:
         return self.fixed + math.ceil(self.per_sample * len(clip.samples))

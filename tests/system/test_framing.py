@@ -275,3 +275,21 @@ def test_durations_bring_no_warning_of_other_frames(client):
     got, expected = (client.compute(clip, wanted).ok() for wanted in (timed, counted))
     assert not got.warnings
     assert (got.result.origin, got.payload) == (expected.result.origin, expected.payload)
+
+
+def test_a_gpu_agrees_with_the_cpu_or_refuses(has_gpu, start_daemon):
+    if not has_gpu:
+        pytest.skip("needs a GPU")
+    client, clip = start_daemon(gpus="on").connect(), noise_clip(5000)
+    for settings in (
+        "edges=complete preemphasis-span=clip mel-sides=bins window=vorbis",
+        "edges=reflect pad-side=start lookahead=9 round-frames=7 mel-sides=symmetric",
+        "min-samples=9000 pad-multiple=128 blank=padding speed=1.1 window=kaiser",
+    ):
+        on_gpu, on_cpu = (
+            client.mel(clip, settings=settings, device=device) for device in ("cuda", "cpu")
+        )
+        np.testing.assert_allclose(on_gpu, on_cpu, atol=1e-2)
+    for settings in ("dither=1", "detrend=linear", "pad-to=12000 pad-with=repeats"):
+        answer = client.compute(clip, features("kaldi", settings=settings, device="cuda"))
+        answer.expect(pb.STATUS_UNSUPPORTED, "kernels do not have")

@@ -146,7 +146,7 @@ bfly_cuda_batch *bench_batch(const bfly_extractor *extractor, const bench_clips 
             .format = clips->format,
             .frame_count = (int32_t)task.frame_count,
             .frames = (uintptr_t)task.frames,
-            .finishes = extractor->plan->chain.spanning != NULL,
+            .finishes = extractor->plan->chain.sole != NULL,
             .maximum = INT32_MIN,
         };
         first_tiles[i] = batch->tile_count;

@@ -36,7 +36,7 @@ timings drive_kernel(workload *work, size_t turns)
     require(bfly_runner_open(&runner, device, &work->settings, NULL, &error), &error);
     /* A deferred stream's frames stop before the stages. */
     if (work->stream_count > 0)
-        runner.extractor.plan->chain.spanning = NULL;
+        runner.extractor.plan->chain.sole = NULL;
 
     timings result = {.frames = turns * work->frame_count};
     double *times = allocate(1 + turns, sizeof *times);

@@ -58,14 +58,15 @@ static bfly_status measure(const bfly_engine *engine, size_t size, const bfly_en
 
     bfly_extent extent = bfly_clips_extent(settings, clips);
     clip->segment_count = settings->segment > 0 ? extent.clip_count : -1;
-    clip->matrix = bfly_output_kind_of(settings->outputs)->shape(settings, extent.frame_count);
+    clip->matrix =
+        bfly_result_matrix(settings, bfly_output_kind_of(settings->outputs), extent.frame_count);
     clip->rows = clip->matrix.rows;
     clip->computed_size = (size_t)sizes.result_bytes;
     if (call->padded_frames)
         BFLY_TRY(pad(engine, call->padded_frames, clip, error));
     bfly_matrix padded = {clip->rows, clip->matrix.columns, clip->matrix.format};
     clip->shape = bfly_form_shape(engine->form, clip->segment_count, padded);
-    clip->shape.frame_count = (uint64_t)extent.frame_count;
+    clip->shape.frame_count = (uint64_t)bfly_chain_frames(settings, extent.frame_count);
     return BFLY_OK;
 }
 
@@ -109,7 +110,7 @@ static bfly_status deliver(const bfly_engine *engine, const member *clip,
     bfly_matrix matrix = {clip->rows, clip->matrix.columns, clip->matrix.format};
     size_t count = (size_t)pass->base.extent.clip_count;
     for (size_t i = 0; i < count; i++) {
-        int64_t held_rows = pass->base.frames ? bfly_pass_computed_frames(&pass->base, (int64_t)i)
+        int64_t held_rows = pass->base.frames ? bfly_pass_written_frames(&pass->base, (int64_t)i)
                                               : clip->matrix.rows;
         BFLY_TRY(bfly_form_write(
             engine->form, matrix, pass->result + i * (clip->computed_size / count / sizeof(float)),

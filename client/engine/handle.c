@@ -162,8 +162,8 @@ static void describe(bfly_engine *engine)
         .kernel = extractor->program->kernel,
         .rate = (uint32_t)settings->rate,
         .n_fft = (uint32_t)settings->n_fft,
-        .hop = (uint32_t)settings->hop,
-        .width = (uint32_t)bfly_frame_shape(settings).columns,
+        .hop = (uint32_t)bfly_extractor_hop(&engine->extractor),
+        .width = (uint32_t)bfly_result_frame(settings).columns,
         .clip_wide = bfly_stream_needs_clip_mode(extractor),
     };
 }

@@ -7,6 +7,7 @@
 
 #include "client/engine/handle.h"
 #include "core/engine/runner.h"
+#include "core/stages/finisher.h"
 
 struct bfly_engine_stream {
     bfly_engine *engine;
@@ -80,6 +81,8 @@ static bfly_matrix matrix_of(const bfly_engine_stream *stream, int64_t frame_cou
 {
     const bfly_settings *settings = &stream->state.feed.settings;
     bfly_matrix matrix = bfly_output_kind_of(settings->outputs)->shape(settings, frame_count);
+    if (bfly_outputs_have(settings->outputs, BFLY_USES_BANK))
+        matrix.columns = stream->engine->extractor.frame_floats;
     if (stream->state.power_sums && !close)
         *(matrix.rows < 0 ? &matrix.columns : &matrix.rows) = 0;
     return matrix;
@@ -121,12 +124,15 @@ static bfly_status admit(const bfly_engine_stream *stream, const bfly_engine_chu
     BFLY_TRY(bfly_chunk_measure(&conversion->pcm, chunk.size, &pass->count, error));
 
     int64_t count = pass->gap + pass->count;
-    double frames = bfly_stream_frames_of(&stream->state.feed.settings, conversion, (double)count);
-    double floats = (double)bfly_conversion_length(conversion, count) +
-                    frames * stream->engine->extractor.frame_floats *
-                        (bfly_form_is_plain(form_of(stream)) ? 1 : 2);
-    BFLY_TRY(bfly_engine_check_memory(floats * sizeof(float), error));
-    *most_frames = bfly_feed_most_frames(&stream->state.feed, count, pass->close);
+    const bfly_extractor *extractor = &stream->engine->extractor;
+    bfly_chunk_sizes sizes = bfly_chunk_sizes_of(extractor, conversion, count);
+    double copies = bfly_form_is_plain(form_of(stream)) ? 1 : 2;
+    BFLY_TRY(bfly_engine_check_memory(sizes.scratch_bytes + copies * sizes.result_bytes, error));
+    if (stream->state.holds_clip) {
+        sizes = bfly_stream_held_sizes(&stream->state, extractor, count);
+        BFLY_TRY(bfly_engine_check_memory(sizes.scratch_bytes + sizes.result_bytes, error));
+    }
+    *most_frames = bfly_stream_most_frames(&stream->state, extractor, count, pass->close);
     return BFLY_OK;
 }
 
@@ -157,7 +163,7 @@ static bfly_status run(bfly_engine_stream *stream, bfly_chunk_pass *pass, int64_
     BFLY_TRY(bfly_passes_run(&(bfly_pass *){&pass->base}, 1, workspace->executor, &(bfly_watch){0},
                              &(size_t){0}, error));
 
-    int64_t frame_count = bfly_extent_frames(&pass->base.extent);
+    int64_t frame_count = bfly_pass_result_frames(&pass->base);
     bfly_matrix matrix = matrix_of(stream, frame_count, pass->close);
     *shape = shape_of(form, matrix, frame_count);
     if (stream->deferred) {
@@ -210,7 +216,7 @@ bfly_status bfly_engine_stream_finish(const bfly_engine_stream *stream, const fl
     const bfly_engine *engine = stream->engine;
     if (!stream->deferred)
         return BFLY_FAIL(error, BFLY_CONFLICT, "only a deferred stream's frames need finishing");
-    if (stream->state.chain && !stream->finisher)
+    if (stream->state.clip_mode == BFLY_CLIP_DEFERRED && !stream->finisher)
         return BFLY_FAIL(error, BFLY_CONFLICT,
                          "a deferred stream can finish frames only once it has been closed");
     int32_t width = engine->extractor.frame_floats;
@@ -231,7 +237,7 @@ bfly_status bfly_engine_stream_finish(const bfly_engine_stream *stream, const fl
     memmove(finished, frames, size);
     fenv_t callers = bfly_engine_enter();
     if (stream->finisher)
-        bfly_finisher_apply(stream->finisher, width, finished, matrix.rows);
+        bfly_finisher_apply(stream->finisher, width, finished, matrix.rows, finished);
     bfly_status status = BFLY_OK;
     if (staged) {
         status = bfly_form_write(engine->form, matrix, finished, matrix.rows, matrix.rows, result,

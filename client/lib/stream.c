@@ -8,8 +8,7 @@
 
 #include "client/lib/request.h"
 #include "core/base/outputs.h"
-#include "core/stages/chain.h"
-#include "core/stages/stage.h"
+#include "core/stages/finisher.h"
 
 static_assert((int)BFLY_CHUNKS_PER_PUSH <= (int)BFLY_MAX_CHUNKS, "a push must fit its message");
 
@@ -215,10 +214,13 @@ static bfly_status finish_whole(const bfly_stream *stream, float *frames, uint64
                                      .model_front_end = stream->description.settings};
     bfly_settings settings;
     BFLY_TRY(bfly_settings_resolve(&request, &settings, error));
-    if ((uint32_t)bfly_settings_frame_floats(&settings) != stream->description.width)
+    bfly_chain chain;
+    bfly_chain_lay_out(&settings, &chain);
+    if ((uint32_t)chain.width != stream->description.width)
         return BFLY_FAIL(error, BFLY_PROTOCOL, "the daemon's settings do not fit its frames");
-    bfly_chain_run_clip(&settings, frames, (int64_t)count, 0);
-    return BFLY_OK;
+    return bfly_chain_ends_with_finisher(&chain)
+               ? bfly_finish_deferred(&chain, frames, (int64_t)count, error)
+               : BFLY_OK;
 }
 
 bfly_status bfly_stream_finish(const bfly_stream *stream, float *frames, uint64_t count,
@@ -233,7 +235,8 @@ bfly_status bfly_stream_finish(const bfly_stream *stream, float *frames, uint64_
                          "frames can be finished once their stream is closed");
     if (stream->partial)
         return finish_whole(stream, frames, count, error);
-    bfly_finisher_apply(stream->finisher, (int32_t)description->width, frames, (int64_t)count);
+    bfly_finisher_apply(stream->finisher, (int32_t)description->width, frames, (int64_t)count,
+                        frames);
     return BFLY_OK;
 }
 

@@ -47,7 +47,8 @@ bfly_status bfly_outputs_check(uint32_t outputs, bfly_error *error);
 /* Of outputs that have passed that check; of several, the last. */
 const bfly_output_kind *bfly_output_kind_of(uint32_t outputs);
 
-/* One frame of the output that has them. It has no columns if there is none. */
+/* One frame of the output that has them, as the kernels write it. It has no columns if there is
+ * none. */
 bfly_matrix bfly_frame_shape(const bfly_settings *settings);
 
 static inline int64_t bfly_matrix_row_floats(bfly_matrix matrix)

@@ -12,6 +12,11 @@
 #define BFLY_MAX(a, b) ((a) > (b) ? (a) : (b))
 #define BFLY_PRINTF(format_index) __attribute__((format(printf, format_index, (format_index) + 1)))
 
+static inline size_t bfly_round_up(size_t value, size_t multiple)
+{
+    return (value + multiple - 1) / multiple * multiple;
+}
+
 enum {
     BFLY_STATUS_COUNT = BFLY_SYSTEM + 1
 };

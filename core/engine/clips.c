@@ -133,12 +133,18 @@ bfly_clip_sizes bfly_clips_sizes(const bfly_settings *settings, const bfly_clips
     for (size_t row = 0; row < bfly_output_count; row++) {
         if (!(settings->outputs & bfly_output_table[row].output))
             continue;
-        bfly_matrix matrix = bfly_output_table[row].shape(settings, extent.frame_count);
+        bfly_matrix matrix =
+            bfly_result_matrix(settings, &bfly_output_table[row], extent.frame_count);
         sizes.result_bytes += count * (matrix.rows < 0 ? 1 : (double)matrix.rows) *
                               (double)bfly_matrix_row_floats(matrix) * sizeof(float);
     }
     if (bfly_outputs_have(settings->outputs, BFLY_SUMS_POWERS))
         sizes.scratch_bytes = (double)bfly_settings_bin_count(settings) * sizeof(double);
+    bfly_chain chain;
+    bfly_chain_lay_out(settings, &chain);
+    sizes.stage_cost = bfly_chain_cost(
+        &chain, sizes.frames, count * (double)bfly_chain_frames(settings, extent.frame_count));
+    sizes.scratch_bytes += bfly_pass_stage_memory(&chain, count, (double)extent.frame_count);
     if (!bfly_conversion_is_empty(&clips->conversion))
         sizes.scratch_bytes +=
             sizes.input_bytes + (double)bfly_conversion_state_size(&clips->conversion);
@@ -155,7 +161,7 @@ void bfly_clips_layout(const bfly_settings *settings, const bfly_clips *clips,
         const bfly_output_kind *kind = &bfly_output_table[row];
         if (!(settings->outputs & kind->output))
             continue;
-        bfly_matrix matrix = kind->shape(settings, extent.frame_count);
+        bfly_matrix matrix = bfly_result_matrix(settings, kind, extent.frame_count);
         bfly_result_array *array = &layout->arrays[layout->count++];
         *array = (bfly_result_array){
             .output = kind->output,
@@ -267,8 +273,8 @@ static bfly_status prepare(bfly_pass *pass, bfly_error *error)
         extent.signal.samples = self->converted;
     }
     BFLY_TRY(place_outputs(self, settings, error));
-    bfly_pass_set_extent(pass, &extent);
-    return BFLY_OK;
+    pass->result_frames = bfly_chain_frames(settings, extent.frame_count);
+    return bfly_pass_set_extent(pass, &extent, error);
 }
 
 static void convert_late(const bfly_pass *pass, int64_t first, int64_t count, float *out,
@@ -344,11 +350,13 @@ void bfly_clip_pass_warn(const bfly_clip_pass *self, bfly_warnings *warnings)
     const bfly_settings *settings = &self->base.extractor->plan->settings;
     const bfly_extent *extent = &self->base.extent;
     const bfly_intent *intent = &self->intent;
-    if (bfly_extent_frames(extent) == 0)
+    if (bfly_extent_frames(extent) == 0 || self->base.result_frames == 0)
         bfly_warn_of_no_frames(warnings,
                                extent->clip_count ? extent->signal.length : extent->signal.count);
     if (settings->pad_to && extent->clip_stride > settings->pad_to)
         bfly_warn_of_cut(warnings, settings, extent->clip_stride);
+    else if (settings->frames_to && extent->frame_count > settings->frames_to)
+        bfly_warn_of_cut_frames(warnings, settings, extent->frame_count);
     if (self->mix_cancels)
         bfly_warn_of_cancelling(warnings);
     else if (self->mix_differs && intent->takes_first_channel)
@@ -360,6 +368,7 @@ void bfly_clip_pass_warn(const bfly_clip_pass *self, bfly_warnings *warnings)
 
 void bfly_clip_pass_clear(bfly_clip_pass *self)
 {
+    bfly_pass_clear(&self->base);
     bfly_intake_close(&self->intake);
     free(self->converted);
     free(self->allocated);

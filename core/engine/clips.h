@@ -33,6 +33,7 @@ typedef struct bfly_clip_sizes {
     double frames;
     double computed_frames; /* without those that repeat in padding */
     double conversion_cost; /* of converting or checking the samples, in frames' worth of time */
+    double stage_cost;      /* in the same unit */
     double input_bytes;     /* that the device reads */
     double result_bytes, scratch_bytes;
 } bfly_clip_sizes;

@@ -27,7 +27,8 @@ bfly_status bfly_extractor_open(bfly_extractor *extractor, const bfly_settings *
                                 int32_t filter_rate, const bfly_checkpoint *model,
                                 bfly_device *device, bfly_error *error)
 {
-    *extractor = (bfly_extractor){.frame_floats = bfly_settings_frame_floats(settings)};
+    *extractor = (bfly_extractor){.frame_floats =
+                                      (int32_t)bfly_matrix_row_floats(bfly_result_frame(settings))};
     bfly_settings_hash(settings, extractor->settings_hash);
     bfly_status status = compile_tables(extractor, settings, filter_rate, model, device, error);
     if (status == BFLY_OK)
@@ -70,7 +71,7 @@ bfly_status bfly_extractor_warm(const bfly_extractor *extractor, bfly_executor *
     bfly_task task = {
         .signal = {&sample, BFLY_F32, 0, 1, settings->n_fft + 2 * (int64_t)settings->hop},
         .frame_count = 1,
-        .frames = calloc((size_t)extractor->frame_floats + 1, sizeof(float)),
+        .frames = calloc((size_t)extractor->plan->chain.input_width + 1, sizeof(float)),
         .power_sums = calloc((size_t)bfly_settings_bin_count(settings), sizeof(double)),
     };
     bfly_status status = task.frames && task.power_sums

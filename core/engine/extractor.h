@@ -36,6 +36,12 @@ void bfly_extractor_close(bfly_extractor *extractor);
 bfly_status bfly_extractor_warm(const bfly_extractor *extractor, bfly_executor *executor,
                                 bfly_error *error);
 
+/* Samples from one frame of the result to the next. */
+static inline int32_t bfly_extractor_hop(const bfly_extractor *extractor)
+{
+    return extractor->plan->settings.hop * extractor->plan->chain.stride;
+}
+
 /* How such audio comes to the extractor's rate. */
 bfly_conversion bfly_extractor_conversion(const bfly_extractor *extractor, const bfly_pcm *pcm);
 

@@ -1,6 +1,7 @@
 core_sources += files(
   'batch.c',
   'clips.c',
+  'energy.c',
   'extractor.c',
   'intent.c',
   'messages.c',

@@ -28,6 +28,13 @@ void bfly_warn_of_cut(bfly_warnings *warnings, const bfly_settings *settings, in
         settings->pad_to);
 }
 
+void bfly_warn_of_cut_frames(bfly_warnings *warnings, const bfly_settings *settings,
+                             int64_t frame_count)
+{
+    add(warnings, "the features were cut from %" PRId64 " frames to the frames-to of %d",
+        frame_count, settings->frames_to);
+}
+
 void bfly_warn_of_cancelling(bfly_warnings *warnings)
 {
     add(warnings, "the channels cancel when they are averaged, as if one were inverted; take one "

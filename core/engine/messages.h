@@ -19,6 +19,8 @@ typedef struct bfly_warnings {
 /* Lengths are in samples at the settings' rate. */
 void bfly_warn_of_no_frames(bfly_warnings *warnings, int64_t length);
 void bfly_warn_of_cut(bfly_warnings *warnings, const bfly_settings *settings, int64_t length);
+void bfly_warn_of_cut_frames(bfly_warnings *warnings, const bfly_settings *settings,
+                             int64_t frame_count);
 void bfly_warn_of_cancelling(bfly_warnings *warnings);
 void bfly_warn_of_averaging(bfly_warnings *warnings);
 

@@ -4,23 +4,73 @@
 #include <string.h>
 
 #include "core/base/repeat.h"
+#include "core/engine/energy.h"
 #include "core/plan/welch.h"
+#include "core/stages/finisher.h"
 
-void bfly_pass_set_extent(bfly_pass *pass, const bfly_extent *extent)
+static const bfly_chain *chain_of(const bfly_pass *pass)
+{
+    return &pass->extractor->plan->chain;
+}
+
+/* Whether each clip has a flow of its own. */
+static bool flows_by_clip(const bfly_pass *pass)
+{
+    return pass->extent.whole && !bfly_chain_is_in_place(chain_of(pass));
+}
+
+double bfly_pass_stage_memory(const bfly_chain *chain, double clip_count, double frame_count)
+{
+    if (bfly_chain_is_in_place(chain))
+        return 0;
+    /* Clips that flow at once, on several threads, are each within one slice. */
+    return clip_count * frame_count * chain->input_width * sizeof(float) +
+           bfly_flow_size(chain, BFLY_SPAN_HOLDS, frame_count, false);
+}
+
+bfly_status bfly_pass_set_extent(bfly_pass *pass, const bfly_extent *extent, bfly_error *error)
 {
     const bfly_settings *settings = &pass->extractor->plan->settings;
+    const bfly_chain *chain = chain_of(pass);
     pass->extent = *extent;
     pass->clip_frames = bfly_extent_distinct_frames(settings, extent, 0);
     int64_t last = extent->clip_count - 1;
     if (last >= 0)
         pass->frame_count =
             last * pass->clip_frames + bfly_extent_distinct_frames(settings, extent, last);
+    pass->stage_cost =
+        (int64_t)bfly_chain_cost(chain, (double)extent->frame_count, (double)pass->result_frames);
+
+    if (flows_by_clip(pass)) {
+        size_t floats = (size_t)bfly_extent_frames(extent) * (size_t)chain->input_width;
+        pass->leaves_padding = false;
+        pass->bands = malloc(floats * sizeof(float) + 1);
+        if (!pass->bands)
+            return BFLY_FAIL_MEMORY(error);
+    } else if (!pass->flow) {
+        pass->bands = pass->frames;
+    }
     pass->prepared = true;
+    return BFLY_OK;
 }
 
-int64_t bfly_pass_computed_frames(const bfly_pass *pass, int64_t clip)
+void bfly_pass_clear(bfly_pass *pass)
+{
+    if (!pass->extent.whole)
+        return;
+    bfly_flow_destroy(pass->flow);
+    if (pass->bands != pass->frames)
+        free(pass->bands);
+}
+
+static int64_t computed_frames(const bfly_pass *pass, int64_t clip)
 {
     return BFLY_MIN(pass->clip_frames, pass->frame_count - clip * pass->clip_frames);
+}
+
+int64_t bfly_pass_written_frames(const bfly_pass *pass, int64_t clip)
+{
+    return pass->leaves_padding ? computed_frames(pass, clip) : pass->result_frames;
 }
 
 /* Of each clip; the last may have more. */
@@ -32,9 +82,9 @@ static int64_t frames_to_fill(const bfly_pass *pass)
 /* Otherwise each clip is completed in the batch that computes it. */
 static bool fills_late(const bfly_pass *pass)
 {
-    return pass->extent.whole && pass->frames &&
-           (pass->is_cut ||
-            frames_to_fill(pass) * pass->extractor->frame_floats > BFLY_STEP_FLOATS);
+    return pass->extent.whole && pass->bands &&
+           (pass->is_cut || pass->clip_frames == 0 || pass->stage_cost > BFLY_STEP_COST ||
+            frames_to_fill(pass) * chain_of(pass)->input_width > BFLY_STEP_FLOATS);
 }
 
 static int64_t late_frames_left(const bfly_pass *pass)
@@ -44,14 +94,31 @@ static int64_t late_frames_left(const bfly_pass *pass)
                : 0;
 }
 
+/* Clips, or the one chunk, that have yet to flow through the stages after the last slice. */
+static int64_t late_flows_left(const bfly_pass *pass)
+{
+    bool is_late = flows_by_clip(pass) ? fills_late(pass) : pass->flow != NULL;
+    return is_late && !pass->not_finite ? pass->extent.clip_count - pass->next_staged : 0;
+}
+
+static int64_t late_stage_cost(const bfly_pass *pass)
+{
+    return BFLY_MAX(late_flows_left(pass) * pass->stage_cost - pass->staged_cost, 0);
+}
+
+/* What each clip adds to its batch, beyond its frames. */
+static int64_t completion_cost(const bfly_pass *pass)
+{
+    return frames_to_fill(pass) / BFLY_FILLED_PER_FRAME + pass->stage_cost;
+}
+
 int64_t bfly_pass_cost_left(const bfly_pass *pass)
 {
     int64_t left = bfly_pass_frames_left(pass);
-    if (frames_to_fill(pass) == 0 || pass->clip_frames == 0)
-        return left;
-    int64_t filled =
-        fills_late(pass) ? late_frames_left(pass) : left / pass->clip_frames * frames_to_fill(pass);
-    return left + filled / BFLY_FILLED_PER_FRAME;
+    if (pass->extent.whole && !fills_late(pass))
+        return left + (pass->clip_frames ? left / pass->clip_frames * completion_cost(pass) : 0);
+    int64_t filled = frames_to_fill(pass) ? late_frames_left(pass) : 0;
+    return left + filled / BFLY_FILLED_PER_FRAME + late_stage_cost(pass);
 }
 
 bfly_slice bfly_pass_slice(bfly_pass *pass, int64_t most)
@@ -63,7 +130,7 @@ bfly_slice bfly_pass_slice(bfly_pass *pass, int64_t most)
     if (pass->is_cut) {
         most = BFLY_MIN(most, pass->clip_frames - slice.first % pass->clip_frames);
     } else if (left > pass->clip_frames) {
-        int64_t clip_cost = pass->clip_frames + frames_to_fill(pass) / BFLY_FILLED_PER_FRAME;
+        int64_t clip_cost = pass->clip_frames + completion_cost(pass);
         most = BFLY_MAX(most / clip_cost, 1) * pass->clip_frames;
     }
     slice.count = BFLY_MIN(left, most);
@@ -76,6 +143,7 @@ void bfly_pass_return(const bfly_slice *slice)
 {
     bfly_pass *pass = slice->pass;
     pass->not_finite |= slice->not_finite;
+    pass->no_memory |= slice->no_memory;
     pass->bytes_read_back += slice->bytes_read_back;
     pass->energy.channels += slice->energy.channels;
     pass->energy.mix += slice->energy.mix;
@@ -106,10 +174,10 @@ static float *offset_or_null(float *values, int64_t offset)
     return values ? values + offset : NULL;
 }
 
-static float *frames_of(const bfly_pass *pass, int64_t clip, int64_t frame)
+static float *bands_of(const bfly_pass *pass, int64_t clip, int64_t frame)
 {
-    return offset_or_null(pass->frames, (clip * pass->extent.frame_count + frame) *
-                                            pass->extractor->frame_floats);
+    return offset_or_null(pass->bands,
+                          (clip * pass->extent.frame_count + frame) * chain_of(pass)->input_width);
 }
 
 /* Narrows the task's signal to the samples that its frames read, and makes those. */
@@ -151,7 +219,7 @@ bfly_status bfly_slice_task(bfly_slice *slice, int64_t offset, bfly_task *task, 
         .frame_count = frame_count,
         .whole = whole,
         .padding_count = whole ? extent->frame_count - frame_count : 0,
-        .frames = frames_of(pass, clip, frame),
+        .frames = bands_of(pass, clip, frame),
         .psd = offset_or_null(pass->psd, clip * pass->extractor->plan->bin_count),
         .peaks = offset_or_null(pass->peaks, clip * 2 * settings->peak_count),
         .power_sums = pass->power_sums,
@@ -160,27 +228,46 @@ bfly_status bfly_slice_task(bfly_slice *slice, int64_t offset, bfly_task *task, 
     return *converted || !pass->converts_late ? BFLY_OK : BFLY_FAIL_MEMORY(error);
 }
 
-static void run_stages(const bfly_pass *pass, float *frames, int64_t count)
+static void finish_in_place(const bfly_pass *pass, float *frames, int64_t count)
 {
-    const bfly_plan *plan = pass->extractor->plan;
-    if (plan->chain.spanning)
-        bfly_chain_run_clip(&plan->settings, frames, count, pass->extent.frame_count - count);
+    bfly_finish_in_place(chain_of(pass), frames, count, pass->extent.frame_count - count);
+}
+
+static bfly_flow *flow_of_clip(const bfly_pass *pass, int64_t clip)
+{
+    const bfly_chain *chain = chain_of(pass);
+    return bfly_flow_of_clip(
+        chain, bands_of(pass, clip, 0), pass->extent.frame_count,
+        offset_or_null(pass->frames, clip * pass->result_frames * chain->width));
 }
 
 /* Follows the first `held` of a clip's frames with `count` more like the last of them. */
 static void fill_padding(const bfly_pass *pass, float *frames, int64_t held, int64_t count)
 {
-    int32_t width = pass->extractor->frame_floats;
+    int32_t width = chain_of(pass)->input_width;
     if (count > 0 && !pass->leaves_padding)
         bfly_repeat(frames + (held - 1) * width, (size_t)width * sizeof *frames, (size_t)count);
 }
 
-static void complete_clip(const bfly_pass *pass, const bfly_task *task)
+static void complete_clip(bfly_slice *slice, const bfly_task *task)
 {
+    const bfly_pass *pass = slice->pass;
     if (!task->fused_stages)
-        run_stages(pass, task->frames, task->frame_count);
-    if (task->padding_count > 0 && !fills_late(pass))
-        fill_padding(pass, task->frames, task->frame_count, task->padding_count);
+        finish_in_place(pass, task->frames, task->frame_count);
+    if (fills_late(pass) || !pass->bands)
+        return;
+    fill_padding(pass, task->frames, task->frame_count, task->padding_count);
+    if (!flows_by_clip(pass))
+        return;
+
+    const bfly_chain *chain = chain_of(pass);
+    int64_t clip = (task->frames - pass->bands) / (pass->extent.frame_count * chain->input_width);
+    bfly_flow *flow = flow_of_clip(pass, clip);
+    if (flow)
+        bfly_flow_run(flow, chain, INT64_MAX);
+    slice->no_memory |= !flow;
+    slice->not_finite |= !flow || !bfly_flow_is_finite(flow);
+    bfly_flow_destroy(flow);
 }
 
 /* A Welch row that was cut ends when its last part has been added. False if its PSD overflows. */
@@ -201,32 +288,38 @@ void bfly_slice_complete(bfly_slice *slice, const bfly_task *task)
 {
     const bfly_pass *pass = slice->pass;
     slice->bytes_read_back += task->bytes_read_back;
-    if (task->not_finite)
+    const bfly_plan *plan = pass->extractor->plan;
+    bfly_status status = task->not_finite        ? BFLY_INVALID
+                         : plan->settings.energy ? bfly_energy_insert(plan, task)
+                                                 : BFLY_OK;
+    slice->no_memory |= status == BFLY_SYSTEM;
+    if (status != BFLY_OK)
         slice->not_finite = true;
     else if (task->whole)
-        complete_clip(pass, task);
+        complete_clip(slice, task);
     else if (pass->extent.whole && pass->power_sums)
         slice->not_finite |= !complete_cut_row(pass, task);
 }
 
 bool bfly_pass_needs_fill(const bfly_pass *pass)
 {
-    return !pass->leaves_padding && bfly_extent_frames(&pass->extent) > pass->frame_count &&
-           late_frames_left(pass) * pass->extractor->frame_floats > BFLY_STEP_FLOATS;
+    bool pads = !pass->leaves_padding && bfly_extent_frames(&pass->extent) > pass->frame_count;
+    return (pads && late_frames_left(pass) * chain_of(pass)->input_width > BFLY_STEP_FLOATS) ||
+           late_stage_cost(pass) > BFLY_STEP_COST;
 }
 
-void bfly_pass_fill(bfly_pass *pass)
+static void fill_some_padding(bfly_pass *pass)
 {
     int64_t length = pass->extent.frame_count;
-    int64_t budget = BFLY_MAX(BFLY_STEP_FLOATS / pass->extractor->frame_floats, 1);
+    int64_t budget = BFLY_MAX(BFLY_STEP_FLOATS / chain_of(pass)->input_width, 1);
     while (budget > 0 && late_frames_left(pass) > 0) {
         int64_t clip = pass->next_filled / length;
         int64_t held = pass->next_filled % length;
-        float *frames = frames_of(pass, clip, 0);
+        float *frames = bands_of(pass, clip, 0);
         if (held == 0) {
-            held = bfly_pass_computed_frames(pass, clip);
+            held = computed_frames(pass, clip);
             if (pass->is_cut)
-                run_stages(pass, frames, held);
+                finish_in_place(pass, frames, held);
         }
         int64_t count = BFLY_MIN(budget, length - held);
         fill_padding(pass, frames, held, count);
@@ -235,9 +328,34 @@ void bfly_pass_fill(bfly_pass *pass)
     }
 }
 
+static void run_some_stages(bfly_pass *pass)
+{
+    if (!pass->flow && !(pass->flow = flow_of_clip(pass, pass->next_staged))) {
+        pass->not_finite = pass->no_memory = true;
+        return;
+    }
+    pass->staged_cost += BFLY_STEP_COST;
+    if (bfly_flow_run(pass->flow, chain_of(pass), BFLY_STEP_COST))
+        return;
+    pass->not_finite = !bfly_flow_is_finite(pass->flow);
+    pass->next_staged++;
+    pass->staged_cost = 0;
+    if (pass->extent.whole)
+        bfly_flow_destroy(pass->flow);
+    pass->flow = NULL;
+}
+
+void bfly_pass_fill(bfly_pass *pass)
+{
+    if (late_frames_left(pass) > 0)
+        fill_some_padding(pass);
+    else if (late_flows_left(pass) > 0)
+        run_some_stages(pass);
+}
+
 bfly_status bfly_pass_finish(bfly_pass *pass, bfly_error *error)
 {
-    while (late_frames_left(pass) > 0)
+    while (late_frames_left(pass) > 0 || late_flows_left(pass) > 0)
         bfly_pass_fill(pass);
-    return pass->kind->finish(pass, error);
+    return pass->no_memory ? BFLY_FAIL_MEMORY(error) : pass->kind->finish(pass, error);
 }

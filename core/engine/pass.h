@@ -11,6 +11,7 @@
 
 #include "core/engine/extractor.h"
 #include "core/frontend/extent.h"
+#include "core/stages/flow.h"
 
 enum {
     BFLY_USUAL_N_FFT = 512, /* of the frames that other costs are counted in */
@@ -21,6 +22,7 @@ enum {
     /* Filling this many frames of padding takes about as long as computing one. */
     BFLY_FILLED_PER_FRAME = 16,
     BFLY_STEP_FLOATS = 1 << 18, /* of padding, in a step of `fill` */
+    BFLY_STEP_COST = 1024,      /* of stages, in a step of `fill`, in frames' worth of time */
     BFLY_VECTOR_FRAMES = 16,    /* fill the widest vectors */
 };
 
@@ -47,6 +49,14 @@ struct bfly_pass {
     bool converts_late; /* the extent points to no samples, and each slice makes those it needs */
     float *frames, *psd, *peaks;
     double *power_sums;
+    int64_t result_frames; /* of each clip */
+
+    /* The kernels write to `bands`. That is `frames`, unless the stages change their shape. */
+    float *bands;
+    bfly_flow *flow;     /* a stream's, or that of the clip that `fill` has got to */
+    int64_t stage_cost;  /* of each clip, in frames' worth of time */
+    int64_t next_staged; /* the clip */
+    int64_t staged_cost; /* of that one, so far */
 
     /* The frames to compute, counted through all the clips. They stop at the first of each clip
      * that lies wholly in its padding, since the rest equal that one. */
@@ -54,9 +64,10 @@ struct bfly_pass {
     int64_t frame_count;
     int64_t next_frame;  /* those before it have been handed out */
     bool is_cut;         /* clips go in parts, so their stages and padding wait for the last */
-    int64_t next_filled; /* the same for what waits, in the frames of the result */
+    int64_t next_filled; /* the same for what waits, in the frames of `bands` */
 
     bool not_finite; /* so there is no need for further slices */
+    bool no_memory;  /* is why */
     uint64_t bytes_read_back;
     bfly_mix_energy energy; /* of what its slices have converted */
 };
@@ -68,7 +79,7 @@ typedef struct bfly_slice {
     bool is_part;
 
     /* The outcome of its batch */
-    bool not_finite;
+    bool not_finite, no_memory;
     bool failed; /* with the batch's error, which is the device's */
     uint64_t bytes_read_back;
     bfly_mix_energy energy;
@@ -100,7 +111,8 @@ bfly_slice bfly_pass_slice(bfly_pass *pass, int64_t most);
 /* Takes back a slice that has been in a batch, with its outcome. */
 void bfly_pass_return(const bfly_slice *slice);
 
-/* Once the slices are back: whether so much padding is left that it should be filled in steps. */
+/* Once the slices are back: whether padding and stages leave so much that it should be done in
+ * steps. */
 bool bfly_pass_needs_fill(const bfly_pass *pass);
 
 /* One step. */
@@ -111,8 +123,14 @@ bfly_status bfly_pass_finish(bfly_pass *pass, bfly_error *error);
 /* After a slice has failed: goes on, or starts again, with the same work on another device. */
 void bfly_pass_move(bfly_pass *pass, const bfly_extractor *extractor);
 
-/* How many of a clip's frames are computed. The others equal the last of those. */
-int64_t bfly_pass_computed_frames(const bfly_pass *pass, int64_t clip);
+/* How many of the frames of a clip's result it has written. The others equal the last of those. */
+int64_t bfly_pass_written_frames(const bfly_pass *pass, int64_t clip);
+
+/* Of a prepared pass, through all its clips. */
+static inline int64_t bfly_pass_result_frames(const bfly_pass *pass)
+{
+    return pass->extent.clip_count * pass->result_frames;
+}
 
 /* ---- For the kinds, and for batches ---- */
 
@@ -125,7 +143,13 @@ static inline int64_t bfly_step_samples(const bfly_conversion *conversion)
                : BFLY_STEP_SAMPLES;
 }
 
-void bfly_pass_set_extent(bfly_pass *pass, const bfly_extent *extent);
+/* After the outputs and `result_frames`, and for a stream with a flow, that and `bands`. */
+bfly_status bfly_pass_set_extent(bfly_pass *pass, const bfly_extent *extent, bfly_error *error);
+
+/* The bytes that it allocates for the stages of whole clips. */
+double bfly_pass_stage_memory(const bfly_chain *chain, double clip_count, double frame_count);
+
+void bfly_pass_clear(bfly_pass *pass);
 
 /* The task for the slice's frames from `offset` on, as far as their clip goes. `*converted` is
  * NULL, or samples that it points to, for the caller to free once it has run. */

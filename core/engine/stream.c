@@ -13,7 +13,7 @@ static size_t closing_floats(const bfly_extractor *extractor, bfly_clip_mode cli
 {
     const bfly_settings *settings = &extractor->plan->settings;
     if (clip_mode == BFLY_CLIP_DEFERRED)
-        return extractor->plan->chain.finisher_floats;
+        return BFLY_FINISHER_ROWS * (size_t)extractor->frame_floats;
     size_t psd_floats =
         settings->outputs & BFLY_PSD ? (size_t)bfly_settings_bin_count(settings) : 0;
     return psd_floats + 2 * (size_t)settings->peak_count;
@@ -29,15 +29,64 @@ static double frames_of_converted(const bfly_settings *settings, double count)
                     : count / settings->hop);
 }
 
-double bfly_stream_frames_of(const bfly_settings *settings, const bfly_conversion *conversion,
-                             double count)
+/* The result's frames for so many of the kernels', where those are whole clips. */
+static int64_t frames_of_clips(const bfly_settings *settings, int64_t frame_count)
 {
-    return frames_of_converted(settings, count * conversion->to_rate / conversion->pcm.rate);
+    int64_t clip_frames = bfly_frame_count(settings, bfly_settings_clip_length(settings));
+    return frame_count / BFLY_MAX(clip_frames, 1) * bfly_chain_frames(settings, clip_frames);
+}
+
+static double result_frames_of(const bfly_plan *plan, double frames)
+{
+    int64_t clip_length = bfly_settings_clip_length(&plan->settings);
+    if (!clip_length)
+        return ceil(frames / plan->chain.stride);
+    int64_t clip_frames = bfly_frame_count(&plan->settings, clip_length);
+    return ceil(frames * (double)frames_of_clips(&plan->settings, clip_frames) /
+                (double)BFLY_MAX(clip_frames, 1));
+}
+
+bfly_chunk_sizes bfly_chunk_sizes_of(const bfly_extractor *extractor,
+                                     const bfly_conversion *conversion, int64_t count)
+{
+    const bfly_plan *plan = extractor->plan;
+    double frames = frames_of_converted(&plan->settings,
+                                        (double)count * conversion->to_rate / conversion->pcm.rate);
+    double results = result_frames_of(plan, frames);
+    double floats = (double)bfly_conversion_length(conversion, count);
+    if (!bfly_chain_is_in_place(&plan->chain))
+        floats += frames * plan->chain.input_width;
+    return (bfly_chunk_sizes){frames, bfly_chain_cost(&plan->chain, frames, results),
+                              results * extractor->frame_floats * sizeof(float),
+                              floats * sizeof(float)};
+}
+
+bfly_chunk_sizes bfly_stream_held_sizes(const bfly_stream_state *self,
+                                        const bfly_extractor *extractor, int64_t count)
+{
+    const bfly_chain *chain = &extractor->plan->chain;
+    double frames =
+        (double)(self->feed.next_frame + bfly_feed_most_frames(&self->feed, count, true)) -
+        (double)bfly_flow_first_input(chain, self->next_frame);
+    double results = (double)bfly_stream_most_frames(self, extractor, count, true);
+    return (bfly_chunk_sizes){frames, bfly_chain_cost(chain, frames, results),
+                              results * extractor->frame_floats * sizeof(float),
+                              bfly_flow_size(chain, BFLY_SPAN_HOLDS, frames, true)};
+}
+
+int64_t bfly_stream_most_frames(const bfly_stream_state *self, const bfly_extractor *extractor,
+                                int64_t count, bool last)
+{
+    const bfly_settings *settings = &self->feed.settings;
+    int64_t frames = bfly_feed_most_frames(&self->feed, count, last);
+    if (self->flow)
+        return bfly_flow_yield(self->flow, &extractor->plan->chain, frames, last);
+    return bfly_settings_clip_length(settings) ? frames_of_clips(settings, frames) : frames;
 }
 
 bool bfly_stream_needs_clip_mode(const bfly_extractor *extractor)
 {
-    return extractor->plan->chain.spanning &&
+    return extractor->plan->chain.spanning_count > 0 &&
            !bfly_settings_clip_length(&extractor->plan->settings);
 }
 
@@ -66,13 +115,23 @@ bfly_stream_sizes bfly_stream_sizes_of(const bfly_extractor *extractor,
     double backlog = (double)bfly_feed_backlog(settings, conversion);
     /* At the close, frames also cover the padding at both ends. */
     double frames = frames_of_converted(settings, backlog + 2.0 * settings->pad) + 1;
-    bfly_clip_mode mode = extractor->plan->chain.spanning ? BFLY_CLIP_DEFERRED : BFLY_CLIP_UNSET;
+    const bfly_chain *chain = &extractor->plan->chain;
+    double results = result_frames_of(extractor->plan, frames);
+    double stage_bytes = bfly_pass_stage_memory(chain, 1, frames);
+    if (!bfly_settings_clip_length(settings)) {
+        /* What the stages still owe then comes too, and the most padding that they can add. */
+        int64_t owed = (int64_t)frames + bfly_flow_delay(chain) + settings->frames_multiple;
+        results = (double)bfly_chain_frames(settings, owed + chain->stride - 1);
+        stage_bytes = bfly_flow_size(chain, BFLY_SPAN_RUNNING, frames, true);
+    }
+    bfly_clip_mode mode = chain->spanning_count ? BFLY_CLIP_DEFERRED : BFLY_CLIP_UNSET;
     bfly_stream_sizes sizes = {
-        .state = backlog * sizeof(float) + (double)bfly_conversion_state_size(conversion) +
-                 (double)extractor->plan->chain.state_size,
+        .state =
+            backlog * sizeof(float) + (double)bfly_conversion_state_size(conversion) + stage_bytes,
         .backlog_frames = frames,
+        .backlog_cost = bfly_chain_cost(chain, frames, results),
         .backlog_bytes =
-            (frames * extractor->frame_floats + (double)closing_floats(extractor, mode)) *
+            (results * extractor->frame_floats + (double)closing_floats(extractor, mode)) *
             sizeof(float),
     };
     if (bfly_outputs_have(settings->outputs, BFLY_SUMS_POWERS))
@@ -93,19 +152,68 @@ bfly_status bfly_chunk_measure(const bfly_pcm *pcm, uint64_t size, int64_t *coun
     return BFLY_OK;
 }
 
+/* The kernels' frame at which a stream is taken up, for its result to go on from `frame`. */
+static bfly_status find_feed_start(const bfly_plan *plan, int64_t *frame, bfly_error *error)
+{
+    const bfly_settings *settings = &plan->settings;
+    int64_t clip_length = bfly_settings_clip_length(settings);
+    if (plan->chain.count == 0 || *frame <= 0 || *frame > BFLY_MAX_START_SAMPLE)
+        return BFLY_OK;
+    if (!clip_length) {
+        *frame = bfly_flow_first_input(&plan->chain, *frame);
+        return BFLY_OK;
+    }
+    int64_t clip_frames = bfly_frame_count(settings, clip_length);
+    int64_t results = frames_of_clips(settings, clip_frames);
+    if (results == 0 || *frame % results)
+        return BFLY_FAIL(error, BFLY_INVALID,
+                         "start_frame must be a multiple of a segment's %" PRId64 " frames",
+                         results);
+    if (__builtin_mul_overflow(*frame / results, clip_frames, frame))
+        *frame = INT64_MAX;
+    return BFLY_OK;
+}
+
+/* The stages may need frames from further back than the feed does. */
+static void note_resume_sample(bfly_stream_state *self, const bfly_chain *chain)
+{
+    const bfly_feed *feed = &self->feed;
+    self->resume_sample = bfly_feed_resume_sample(feed);
+    int64_t frame = self->flow ? bfly_flow_first_input(chain, self->next_frame) : feed->next_frame;
+    if (frame >= feed->next_frame)
+        return;
+    int64_t first = bfly_first_sample_needed(&feed->settings, frame, feed->intake.next_output);
+    self->resume_sample =
+        BFLY_MIN(bfly_intake_resume_input(&feed->intake, first), self->resume_sample);
+}
+
+/* A finisher can stand for a step that spans the clip only if nothing follows that step. */
+static bfly_span_mode span_mode_of(const bfly_chain *chain, bfly_clip_mode mode)
+{
+    if (mode != BFLY_CLIP_DEFERRED)
+        return BFLY_SPAN_RUNNING;
+    return bfly_chain_ends_with_finisher(chain) ? BFLY_SPAN_PASSES : BFLY_SPAN_HOLDS;
+}
+
 bfly_status bfly_stream_state_open(bfly_stream_state *self, const bfly_extractor *extractor,
                                    const bfly_conversion *conversion,
                                    const bfly_stream_start *start, bfly_error *error)
 {
-    *self = (bfly_stream_state){.intent = start->intent};
-    BFLY_TRY(bfly_feed_open(&self->feed, &extractor->plan->settings, conversion, start->sample,
-                            start->frame, error));
-    const bfly_settings *settings = &self->feed.settings;
-    bool failed = false;
-    if (bfly_stream_needs_clip_mode(extractor)) {
+    const bfly_chain *chain = &extractor->plan->chain;
+    const bfly_settings *settings = &extractor->plan->settings;
+    *self = (bfly_stream_state){.intent = start->intent, .next_frame = start->frame};
+    int64_t feed_start = start->frame;
+    BFLY_TRY(find_feed_start(extractor->plan, &feed_start, error));
+    BFLY_TRY(bfly_feed_open(&self->feed, settings, conversion, start->sample, feed_start, error));
+    if (bfly_stream_needs_clip_mode(extractor))
         self->clip_mode = start->clip_mode;
-        failed |= !(self->chain = bfly_chain_create(settings));
+    bool failed = false;
+    if (chain->count > 0 && !bfly_settings_clip_length(settings)) {
+        bfly_span_mode mode = span_mode_of(chain, self->clip_mode);
+        self->holds_clip = mode == BFLY_SPAN_HOLDS;
+        failed |= !(self->flow = bfly_flow_of_stream(chain, mode, start->frame));
     }
+    note_resume_sample(self, chain);
     if (bfly_outputs_have(settings->outputs, BFLY_SUMS_POWERS))
         failed |=
             !(self->power_sums = calloc((size_t)bfly_settings_bin_count(settings), sizeof(double)));
@@ -115,7 +223,7 @@ bfly_status bfly_stream_state_open(bfly_stream_state *self, const bfly_extractor
 void bfly_stream_state_close(bfly_stream_state *self)
 {
     bfly_feed_close(&self->feed);
-    free(self->chain);
+    bfly_flow_destroy(self->flow);
     free(self->power_sums);
 }
 
@@ -136,7 +244,7 @@ static bfly_status accept(bfly_chunk_pass *self, bfly_error *error)
     }
     BFLY_TRY(bfly_feed_begin(feed, self->gap + self->count, error));
     self->consumed = true;
-    self->first_frame = feed->next_frame;
+    self->first_frame = self->stream->next_frame;
     bfly_level_add(&self->stream->level, self->stream->intent.level, &intake->conversion.pcm,
                    self->bytes, self->count);
     return BFLY_OK;
@@ -172,15 +280,23 @@ static bfly_status prepare(bfly_pass *pass, bfly_error *error)
 
     bfly_extent extent;
     BFLY_TRY(bfly_feed_take(feed, self->close, &extent, error));
-    size_t floats = (size_t)bfly_extent_frames(&extent) * (size_t)pass->extractor->frame_floats;
+    bfly_flow *flow = self->stream->flow;
+    const bfly_chain *chain = &pass->extractor->plan->chain;
+    pass->result_frames = flow ? bfly_flow_yield(flow, chain, extent.frame_count, self->close)
+                               : bfly_chain_frames(&feed->settings, extent.frame_count);
+    size_t floats = (size_t)(extent.clip_count * pass->result_frames) * (size_t)chain->width;
     if (floats > self->target_floats)
         self->allocated = malloc(floats * sizeof(float));
     pass->frames = floats > self->target_floats ? self->allocated : self->target;
-    if (floats && !pass->frames)
+    if ((floats && !pass->frames) ||
+        (flow && !bfly_flow_reserve(flow, chain, extent.frame_count, self->close, pass->frames,
+                                    &pass->bands)))
         return BFLY_FAIL_MEMORY(error);
+    if (self->reset && self->stream->clip_mode == BFLY_CLIP_RUNNING)
+        bfly_flow_reset(flow, chain);
+    pass->flow = flow;
     pass->power_sums = self->stream->power_sums;
-    bfly_pass_set_extent(pass, &extent);
-    return BFLY_OK;
+    return bfly_pass_set_extent(pass, &extent, error);
 }
 
 static bfly_status write_closing(bfly_chunk_pass *self, bfly_error *error)
@@ -196,7 +312,7 @@ static bfly_status write_closing(bfly_chunk_pass *self, bfly_error *error)
     self->closing_floats = floats;
 
     if (stream->clip_mode == BFLY_CLIP_DEFERRED) {
-        bfly_chain_finisher(stream->chain, self->closing);
+        bfly_flow_finisher(stream->flow, &self->base.extractor->plan->chain, self->closing);
         return BFLY_OK;
     }
     float *peaks = self->closing + floats - 2 * (size_t)settings->peak_count;
@@ -219,15 +335,8 @@ static bfly_status finish(bfly_pass *pass, bfly_error *error)
                          "level, input-scale or the model's gain",
                          self->first_frame);
     bfly_feed_end(&stream->feed);
-
-    int64_t frame_count = bfly_extent_frames(&pass->extent);
-    if (stream->clip_mode == BFLY_CLIP_RUNNING) {
-        if (self->reset)
-            bfly_chain_reset(stream->chain);
-        bfly_chain_run_frames(stream->chain, pass->frames, frame_count);
-    }
-    if (stream->clip_mode == BFLY_CLIP_DEFERRED && frame_count > 0)
-        bfly_chain_observe(stream->chain, pass->frames, frame_count);
+    stream->next_frame += bfly_pass_result_frames(pass);
+    note_resume_sample(stream, &pass->extractor->plan->chain);
     return self->close ? write_closing(self, error) : BFLY_OK;
 }
 
@@ -259,10 +368,13 @@ void bfly_chunk_pass_warn(const bfly_chunk_pass *self, bfly_warnings *warnings)
     const bfly_intake *intake = &feed->intake;
     const bfly_pcm *pcm = &intake->conversion.pcm;
     size_t count_before = warnings->count;
-    if (self->close && feed->next_frame == 0)
+    int64_t clip_frames = stream->flow ? feed->next_frame : self->base.extent.frame_count;
+    if (self->close && (feed->next_frame == 0 || stream->next_frame == 0))
         bfly_warn_of_no_frames(warnings, intake->next_output);
     else if (self->close && feed->settings.pad_to && intake->next_output > feed->settings.pad_to)
         bfly_warn_of_cut(warnings, &feed->settings, intake->next_output);
+    else if (self->close && feed->settings.frames_to && clip_frames > feed->settings.frames_to)
+        bfly_warn_of_cut_frames(warnings, &feed->settings, clip_frames);
 
     bfly_scale_fault fault =
         bfly_level_fault(&stream->level, stream->intent.level, pcm, self->close);
@@ -277,6 +389,7 @@ void bfly_chunk_pass_warn(const bfly_chunk_pass *self, bfly_warnings *warnings)
 
 void bfly_chunk_pass_clear(bfly_chunk_pass *self)
 {
+    bfly_pass_clear(&self->base);
     free(self->allocated);
     free(self->closing);
 }

@@ -11,8 +11,11 @@
 /* A zeroed one may be closed. An open one must stay where it is. */
 typedef struct bfly_stream_state {
     bfly_feed feed;
-    bfly_clip_mode clip_mode; /* UNSET if it has no stages to take across chunks */
-    bfly_chain *chain;        /* NULL then */
+    bfly_clip_mode clip_mode; /* UNSET if it has no need of one */
+    bfly_flow *flow;          /* NULL if it has no stages to take across chunks */
+    bool holds_clip;          /* its frames all come at the close, finished */
+    int64_t next_frame;       /* of the result */
+    int64_t resume_sample;    /* the first that frames from there on depend on */
     double *power_sums;       /* only for Welch */
     bfly_intent intent;       /* less what has been warned of */
     bfly_level level;
@@ -22,7 +25,7 @@ typedef struct bfly_stream_state {
 /* What a caller chooses for a stream. */
 typedef struct bfly_stream_start {
     bfly_clip_mode clip_mode;
-    int64_t sample, frame; /* as for bfly_feed_open() */
+    int64_t sample, frame; /* zeros, or a resume_sample and the next_frame that went with it */
     bfly_intent intent;
 } bfly_stream_start;
 
@@ -30,6 +33,7 @@ typedef struct bfly_stream_start {
 typedef struct bfly_stream_sizes {
     double state;
     double backlog_frames; /* that a chunk can release beyond those of its own samples */
+    double backlog_cost;   /* of their stages, in frames' worth of time */
     double backlog_bytes;  /* what those and the closing values add to its result */
 } bfly_stream_sizes;
 
@@ -43,9 +47,23 @@ bfly_status bfly_stream_check(const bfly_extractor *extractor, const bfly_stream
 bfly_stream_sizes bfly_stream_sizes_of(const bfly_extractor *extractor,
                                        const bfly_conversion *conversion);
 
-/* The frames that `count` more input samples yield, on average and rounded up. */
-double bfly_stream_frames_of(const bfly_settings *settings, const bfly_conversion *conversion,
-                             double count);
+/* What more input samples come to, on average and rounded up. */
+typedef struct bfly_chunk_sizes {
+    double frames;     /* for the kernels */
+    double stage_cost; /* in frames' worth of time */
+    double result_bytes, scratch_bytes;
+} bfly_chunk_sizes;
+
+bfly_chunk_sizes bfly_chunk_sizes_of(const bfly_extractor *extractor,
+                                     const bfly_conversion *conversion, int64_t count);
+
+/* For a stream that holds its clip: what all of that would come to after `count` more samples. */
+bfly_chunk_sizes bfly_stream_held_sizes(const bfly_stream_state *self,
+                                        const bfly_extractor *extractor, int64_t count);
+
+/* The most frames of the result that a chunk of `count` samples can complete. */
+int64_t bfly_stream_most_frames(const bfly_stream_state *self, const bfly_extractor *extractor,
+                                int64_t count, bool last);
 
 /* The number of samples in a chunk of `size` bytes. */
 bfly_status bfly_chunk_measure(const bfly_pcm *pcm, uint64_t size, int64_t *count,
@@ -70,9 +88,9 @@ typedef struct bfly_chunk_pass {
     bool reset, close;
 
     /* The outcome */
-    bool consumed; /* the stream has changed, so after a failure it cannot go on */
-    int64_t first_frame;
-    float *closing; /* a deferred stream's finisher, or the PSD and then the peaks */
+    bool consumed;       /* the stream has changed, so after a failure it cannot go on */
+    int64_t first_frame; /* of the result */
+    float *closing;      /* a deferred stream's finisher, or the PSD and then the peaks */
     size_t closing_floats;
 
     float *allocated; /* the frames, unless they are at the target */

@@ -5,6 +5,8 @@
 
 #include <stddef.h>
 
+#include "core/base/status.h"
+
 enum {
     BFLY_CACHE_LINE = 64 /* also the size of the widest vector */
 };
@@ -18,10 +20,5 @@ typedef struct bfly_arena {
 void *bfly_arena_array(bfly_arena *arena, size_t count, size_t item_size);
 
 void bfly_arena_clear(bfly_arena *arena);
-
-static inline size_t bfly_round_up(size_t value, size_t multiple)
-{
-    return (value + multiple - 1) / multiple * multiple;
-}
 
 #endif

@@ -119,8 +119,7 @@ static bfly_compression compile_compression(const bfly_plan *plan)
         [BFLY_LOG_LOG10] = M_LOG10E,
         [BFLY_LOG_DB] = 10 * M_LOG10E,
     };
-    const bfly_stage *stage = plan->chain.spanning;
-    bool affine = bfly_outputs_have(settings->outputs, BFLY_USES_BANK) && !(stage && stage->shifts);
+    bool affine = bfly_outputs_have(settings->outputs, BFLY_USES_BANK) && !plan->chain.shifts;
     return (bfly_compression){
         .log_offset = (float)settings->log_offset,
         .log_floor = fmaxf((float)settings->log_floor, FLT_MIN), /* kernels flush denormals */
@@ -138,7 +137,7 @@ static bfly_status compile_tables(bfly_plan *plan, const bfly_checkpoint *checkp
     plan->bin_count = bfly_outputs_have(settings->outputs, BFLY_TAKES_ROWS)
                           ? settings->n_fft
                           : bfly_settings_bin_count(settings);
-    BFLY_TRY(bfly_chain_shape_of(settings, &plan->chain, error));
+    BFLY_TRY(bfly_chain_compile(settings, &(bfly_supplied){0}, &plan->chain, error));
     plan->compression = compile_compression(plan);
     BFLY_TRY(compile_window(plan, error));
     BFLY_TRY(compile_corrections_and_mel(plan, checkpoint, error));
@@ -147,7 +146,7 @@ static bfly_status compile_tables(bfly_plan *plan, const bfly_checkpoint *checkp
 
     for (int32_t row = 0; row < plan->mel.row_count; row++)
         plan->empty_mel_count += plan->mel.rows[row].bin_count == 0;
-    plan->memory = sizeof *plan + plan->tables.size +
+    plan->memory = sizeof *plan + plan->tables.size + plan->chain.memory +
                    (size_t)plan->mel.row_count * sizeof *plan->mel.rows +
                    (size_t)plan->mel.weight_count * sizeof *plan->mel.weights;
     return BFLY_OK;
@@ -179,6 +178,7 @@ void bfly_plan_destroy(bfly_plan *plan)
     if (!plan)
         return;
     bfly_mel_bank_clear(&plan->mel);
+    bfly_chain_clear(&plan->chain);
     bfly_arena_clear(&plan->tables);
     free(plan);
 }

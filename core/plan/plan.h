@@ -29,7 +29,7 @@ typedef struct bfly_compression {
     float log_offset, log_floor;
     float log_scale;   /* times the natural logarithm; 0 if there is no logarithm */
     float frame_range; /* below the frame's maximum; infinite if there is no such floor */
-    float shift, gain; /* (x + shift) * gain; 0 and 1 if a clip-wide step comes first */
+    float shift, gain; /* (x + shift) * gain; 0 and 1 if a stage applies them */
 } bfly_compression;
 
 /* The way back from frames to audio, for the outputs that take it. */
@@ -60,8 +60,8 @@ typedef struct bfly_plan {
     bfly_correction *corrections; /* one per bin; NULL if none is needed or `mel` holds them */
     bfly_mel_bank mel;
     bfly_compression compression;
-    bfly_chain_shape chain; /* of the stages that follow */
-    double psd_scale;       /* of a segment's power, before bins are doubled and averaged */
+    bfly_chain chain; /* the stages that follow */
+    double psd_scale; /* of a segment's power, before bins are doubled and averaged */
 
     bfly_synthesis synthesis;
     bfly_arena tables;

@@ -1,126 +1,119 @@
 #include "core/stages/chain.h"
 
-#include <stdalign.h>
 #include <stdlib.h>
-#include <string.h>
 
-#include "core/base/outputs.h"
-
-static const bfly_stage *const stages[] = {&bfly_clamp_stage, &bfly_normalize_stage};
-
-struct bfly_chain {
-    const bfly_settings *settings;
-    const bfly_stage *stage;
-    int32_t width;
-    alignas(max_align_t) char state[];
+static const bfly_stage *const stages[] = {
+    &bfly_pcen_stage,      &bfly_clamp_stage,   &bfly_dct_stage,         &bfly_deltas_stage,
+    &bfly_normalize_stage, &bfly_moments_stage, &bfly_moving_mean_stage, &bfly_pad_stage,
+    &bfly_stack_stage,     &bfly_columns_stage,
 };
 
-bfly_status bfly_chain_shape_of(const bfly_settings *settings, bfly_chain_shape *shape,
-                                bfly_error *error)
+_Static_assert(BFLY_COUNT(stages) <= BFLY_MAX_STEPS, "a chain has room for them all");
+
+enum {
+    COST_OF_VALUE = 4 /* reading, writing and checking one */
+};
+
+static void add_step(bfly_chain *chain, const bfly_stage *stage, const bfly_settings *settings)
 {
-    *shape = (bfly_chain_shape){0};
-    for (size_t row = 0; row < BFLY_COUNT(stages); row++) {
-        const bfly_stage *stage = stages[row];
-        if (!stage->is_active(settings))
+    bfly_chain_step *step = &chain->steps[chain->count++];
+    *step = (bfly_chain_step){
+        stage, settings, chain->width, {.width = chain->width, .stride = 1}, NULL};
+    if (stage->shape)
+        stage->shape(settings, step->width, &step->shape);
+    step->shape.cost += COST_OF_VALUE * step->shape.width;
+    chain->width = step->shape.width;
+    chain->stride *= step->shape.stride;
+    chain->spanning_count += stage->observe != NULL;
+    chain->shifts |= stage->shifts;
+    chain->sole = chain->count == 1 && stage->ignores_order ? stage : NULL;
+}
+
+void bfly_chain_lay_out(const bfly_settings *settings, bfly_chain *chain)
+{
+    chain->count = chain->memory = 0;
+    chain->input_width = chain->width =
+        bfly_settings_frame_floats(settings) + (settings->energy != BFLY_ENERGY_NONE);
+    chain->stride = 1;
+    chain->spanning_count = 0;
+    chain->shifts = false;
+    chain->sole = NULL;
+    for (size_t row = 0; row < BFLY_COUNT(stages); row++)
+        if (stages[row]->is_active(settings))
+            add_step(chain, stages[row], settings);
+}
+
+bfly_status bfly_chain_compile(const bfly_settings *settings, const bfly_supplied *supplied,
+                               bfly_chain *chain, bfly_error *error)
+{
+    bfly_chain_lay_out(settings, chain);
+    if (settings->statistics == BFLY_STATISTICS_SUPPLIED && !supplied->shifts)
+        return BFLY_FAIL(error, BFLY_INVALID, "statistics=supplied needs a model that has them");
+    for (size_t i = 0; i < chain->count; i++) {
+        bfly_chain_step *step = &chain->steps[i];
+        if (!step->stage->fill_table)
             continue;
-        if (shape->spanning)
-            return BFLY_FAIL(error, BFLY_INVALID, "%s and %s cannot both span the clip",
-                             shape->spanning->name, stage->name);
-        int32_t width = bfly_settings_frame_floats(settings);
-        shape->spanning = stage;
-        shape->state_size = sizeof(bfly_chain) + stage->state_size(width);
-        shape->finisher_floats = BFLY_FINISHER_ROWS * (size_t)width;
+        step->table = calloc(1, step->shape.table_size);
+        if (!step->table)
+            return BFLY_FAIL_MEMORY(error);
+        step->stage->fill_table(step, supplied);
+        chain->memory += step->shape.table_size;
     }
     return BFLY_OK;
 }
 
-static bool is_uniform(const float *row, int32_t count)
+void bfly_chain_clear(bfly_chain *chain)
 {
-    return memcmp(row, row + 1, (size_t)(count - 1) * sizeof *row) == 0;
+    for (size_t i = 0; i < chain->count; i++)
+        free(chain->steps[i].table);
+    chain->count = 0;
 }
 
-void bfly_finisher_apply(const float *restrict finisher, int32_t width, float *restrict frames,
-                         int64_t frame_count)
+double bfly_chain_cost(const bfly_chain *chain, double input_count, double output_count)
 {
-    const float *floors = finisher;
-    const float *offsets = floors + width;
-    const float *gains = offsets + width;
-    if (frame_count > 1 && is_uniform(floors, width) && is_uniform(offsets, width) &&
-        is_uniform(gains, width)) {
-        /* The same arithmetic, with a quarter of the loads. */
-#pragma GCC unroll 4
-        for (int64_t i = 0; i < frame_count * width; i++)
-            frames[i] = (BFLY_MAX(frames[i], floors[0]) + offsets[0]) * gains[0];
-        return;
+    if (bfly_chain_is_in_place(chain))
+        return 0;
+    double frame_count = BFLY_MAX(input_count, output_count * chain->stride);
+    double cost = 0;
+    for (size_t i = 0; i < chain->count; i++) {
+        frame_count /= chain->steps[i].shape.stride;
+        cost += frame_count * chain->steps[i].shape.cost;
     }
-    for (int64_t frame = 0; frame < frame_count; frame++, frames += width)
-        for (int32_t column = 0; column < width; column++)
-            frames[column] =
-                (BFLY_MAX(frames[column], floors[column]) + offsets[column]) * gains[column];
+    return cost / BFLY_COST_OF_FRAME;
 }
 
-static void write_finisher(const bfly_stage *stage, const void *state, size_t width,
-                           float *finisher)
+int64_t bfly_chain_frames(const bfly_settings *settings, int64_t frame_count)
 {
-    stage->finisher(state, finisher, finisher + width, finisher + 2 * width);
+    for (size_t row = 0; row < BFLY_COUNT(stages); row++)
+        if (stages[row]->count && stages[row]->is_active(settings))
+            frame_count = stages[row]->count(settings, frame_count);
+    return frame_count;
 }
 
-static void finish(const bfly_stage *stage, const void *state, int32_t width, float *frames,
-                   int64_t frame_count)
+int64_t bfly_chain_valid_frames(const bfly_settings *settings, int64_t frame_count,
+                                int64_t valid_count)
 {
-    float finisher[BFLY_FINISHER_ROWS * BFLY_MAX_MELS];
-    write_finisher(stage, state, (size_t)width, finisher);
-    bfly_finisher_apply(finisher, width, frames, frame_count);
+    if (bfly_stack_stage.is_active(settings))
+        valid_count = bfly_stack_stage.count(settings, valid_count);
+    return BFLY_MIN(valid_count, bfly_chain_frames(settings, frame_count));
 }
 
-void bfly_chain_run_clip(const bfly_settings *settings, float *frames, int64_t frame_count,
-                         int64_t padding_count)
+bfly_matrix bfly_result_frame(const bfly_settings *settings)
 {
-    bfly_chain_shape shape;
-    bfly_chain_shape_of(settings, &shape, NULL);
-    const bfly_stage *stage = shape.spanning;
-    if (!stage || frame_count == 0)
-        return;
-    int32_t width = bfly_settings_frame_floats(settings);
-    alignas(max_align_t) char state[BFLY_MAX_STAGE_STATE];
-    stage->reset(state, settings, width);
-    stage->observe(state, frames, frame_count, 1);
-    if (padding_count > 0)
-        stage->observe(state, frames + (frame_count - 1) * width, 1, padding_count);
-    finish(stage, state, width, frames, frame_count);
-}
-
-bfly_chain *bfly_chain_create(const bfly_settings *settings)
-{
-    bfly_chain_shape shape;
-    bfly_chain_shape_of(settings, &shape, NULL);
-    bfly_chain *chain = shape.spanning ? malloc(shape.state_size) : NULL;
-    if (!chain)
-        return NULL;
-    *chain = (bfly_chain){settings, shape.spanning, bfly_settings_frame_floats(settings)};
-    bfly_chain_reset(chain);
-    return chain;
-}
-
-void bfly_chain_reset(bfly_chain *chain)
-{
-    chain->stage->reset(chain->state, chain->settings, chain->width);
-}
-
-void bfly_chain_run_frames(bfly_chain *chain, float *frames, int64_t frame_count)
-{
-    for (int64_t frame = 0; frame < frame_count; frame++, frames += chain->width) {
-        bfly_chain_observe(chain, frames, 1);
-        finish(chain->stage, chain->state, chain->width, frames, 1);
+    bfly_matrix frame = bfly_frame_shape(settings);
+    if (bfly_outputs_have(settings->outputs, BFLY_USES_BANK)) {
+        bfly_chain chain;
+        bfly_chain_lay_out(settings, &chain);
+        frame.columns = chain.width;
     }
+    return frame;
 }
 
-void bfly_chain_observe(bfly_chain *chain, const float *frames, int64_t frame_count)
+bfly_matrix bfly_result_matrix(const bfly_settings *settings, const bfly_output_kind *kind,
+                               int64_t frame_count)
 {
-    chain->stage->observe(chain->state, frames, frame_count, 1);
-}
-
-void bfly_chain_finisher(const bfly_chain *chain, float *finisher)
-{
-    write_finisher(chain->stage, chain->state, (size_t)chain->width, finisher);
+    bfly_matrix matrix = kind->shape(settings, bfly_chain_frames(settings, frame_count));
+    if (kind->traits & BFLY_USES_BANK)
+        matrix.columns = bfly_result_frame(settings).columns;
+    return matrix;
 }

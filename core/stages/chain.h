@@ -1,45 +1,72 @@
-/* The stages that some settings make active. They work in place on the frames that
- * the kernels wrote. A chain belongs to one thread at a time, and the rest is pure. */
+/* The stages that some settings make active, in order, and the sizes that follow. Once it is
+ * compiled, any number of threads may read a chain. flow.h takes frames through one. */
 #ifndef BFLY_CORE_STAGES_CHAIN_H
 #define BFLY_CORE_STAGES_CHAIN_H
 
+#include "core/base/outputs.h"
 #include "core/stages/stage.h"
 
-/* What sizes and schedules need to know of a chain. */
-typedef struct bfly_chain_shape {
-    /* The stage for which a frame is final only once the whole clip has been seen, or NULL. */
-    const bfly_stage *spanning;
-    size_t state_size; /* bytes of a bfly_chain */
-    size_t finisher_floats;
-} bfly_chain_shape;
+enum {
+    BFLY_MAX_STEPS = 10,
+    BFLY_COST_OF_FRAME = 8192, /* a usual frame's transform, in a stage's unit of cost */
+};
 
-/* Refuses settings with two stages that span the clip, since a stream closes with one finisher. */
-bfly_status bfly_chain_shape_of(const bfly_settings *settings, bfly_chain_shape *shape,
-                                bfly_error *error);
+/* A zeroed one may be cleared. */
+typedef struct bfly_chain {
+    size_t count;
+    bfly_chain_step steps[BFLY_MAX_STEPS];
+    int32_t input_width, width; /* floats in a frame, before and after */
+    int32_t stride;             /* inputs from one output to the next */
+    int32_t spanning_count;     /* stages for which a frame is final only at the clip's end */
+    bool shifts;                /* one of its stages applies `shift` and `divisor` */
+    /* Its stage, if it has just one and that ignores order. */
+    const bfly_stage *sole;
+    size_t memory; /* bytes of tables */
+} bfly_chain;
 
-/* Takes all the frames of a clip through the stages, and allocates nothing. The last frame stands
- * for `padding_count` more. */
-void bfly_chain_run_clip(const bfly_settings *settings, float *frames, int64_t frame_count,
-                         int64_t padding_count);
+/* All but the tables. `settings` must outlive it. */
+void bfly_chain_lay_out(const bfly_settings *settings, bfly_chain *chain);
 
-/* ---- For streams ---- */
+/* The same with the tables, which do not refer to `supplied`. Clear it even after a failure. */
+bfly_status bfly_chain_compile(const bfly_settings *settings, const bfly_supplied *supplied,
+                               bfly_chain *chain, bfly_error *error);
+void bfly_chain_clear(bfly_chain *chain);
 
-typedef struct bfly_chain bfly_chain;
+/* Whether the kernels can write straight into the result. */
+static inline bool bfly_chain_is_in_place(const bfly_chain *chain)
+{
+    return chain->count == 0 || chain->sole;
+}
 
-/* For settings that have a stage. To be released with free(), and NULL if there is no memory.
- * `settings` must outlive it. */
-bfly_chain *bfly_chain_create(const bfly_settings *settings);
+/* Whether a finisher is all that a stream's frames lack, if they skip what spans the clip. */
+static inline bool bfly_chain_ends_with_finisher(const bfly_chain *chain)
+{
+    return chain->spanning_count == 1 && chain->steps[chain->count - 1].stage->observe;
+}
 
-/* Forgets the frames so far. */
-void bfly_chain_reset(bfly_chain *chain);
+/* The time that the stages take to turn so many frames into so many, as a number of usual frames.
+ * That of a chain that works in place is too little to count. */
+double bfly_chain_cost(const bfly_chain *chain, double input_count, double output_count);
 
-/* BFLY_CLIP_RUNNING: finishes each frame as if the clip ended with it. */
-void bfly_chain_run_frames(bfly_chain *chain, float *frames, int64_t frame_count);
+/* ---- The shapes of results ---- */
 
-/* BFLY_CLIP_DEFERRED: frames are observed and left raw, and at the end the finisher is written. */
-void bfly_chain_observe(bfly_chain *chain, const float *frames, int64_t frame_count);
-void bfly_chain_finisher(const bfly_chain *chain, float *finisher);
+/* The frames in the result of a clip for which the kernels give `frame_count`. */
+int64_t bfly_chain_frames(const bfly_settings *settings, int64_t frame_count);
 
-void bfly_finisher_apply(const float *finisher, int32_t width, float *frames, int64_t frame_count);
+/* How many of those are not padding, if the first `valid_count` of the kernels' are not. */
+int64_t bfly_chain_valid_frames(const bfly_settings *settings, int64_t frame_count,
+                                int64_t valid_count);
+
+/* One output of such a clip. The kind's own shape is that before the stages. */
+bfly_matrix bfly_result_matrix(const bfly_settings *settings, const bfly_output_kind *kind,
+                               int64_t frame_count);
+
+/* As bfly_frame_shape(), after the stages. */
+bfly_matrix bfly_result_frame(const bfly_settings *settings);
+
+static inline int64_t bfly_stage_outputs(const bfly_chain_step *step, int64_t input_count)
+{
+    return step->stage->count ? step->stage->count(step->settings, input_count) : input_count;
+}
 
 #endif

@@ -8,8 +8,7 @@ enum {
 };
 
 typedef struct clamp_state {
-    int32_t width;
-    float range, shift, gain;
+    bool has_maximum;
     float maximum;
 } clamp_state;
 
@@ -18,24 +17,19 @@ static bool is_active(const bfly_settings *settings)
     return settings->clamp == BFLY_SPAN_CLIP;
 }
 
-static size_t state_size(int32_t width)
+static void shape(const bfly_settings *settings, int32_t width, bfly_stage_shape *shape)
 {
-    (void)width;
-    return sizeof(clamp_state);
+    (void)settings;
+    shape->state_size = sizeof(clamp_state);
+    shape->cost = width;
 }
 
-static void reset(void *state, const bfly_settings *settings, int32_t width)
+static float maximum_so_far(const clamp_state *self)
 {
-    *(clamp_state *)state = (clamp_state){
-        .width = width,
-        .range = (float)settings->clamp_range,
-        .shift = (float)settings->shift,
-        .gain = (float)(1 / settings->divisor),
-        .maximum = -INFINITY,
-    };
+    return self->has_maximum ? self->maximum : -INFINITY;
 }
 
-static float maximum_of(const float *values, int64_t count, float maximum)
+BFLY_CLONED static float maximum_of(const float *values, int64_t count, float maximum)
 {
     float lanes[MAXIMUM_LANES];
     for (int lane = 0; lane < MAXIMUM_LANES; lane++)
@@ -51,24 +45,34 @@ static float maximum_of(const float *values, int64_t count, float maximum)
     return maximum;
 }
 
-static void observe(void *state, const float *frames, int64_t frame_count, int64_t weight)
+static void observe(const bfly_chain_step *step, void *state, const float *frames,
+                    int64_t frame_count, int64_t weight)
 {
     (void)weight;
     clamp_state *self = state;
-    self->maximum = maximum_of(frames, frame_count * self->width, self->maximum);
+    *self =
+        (clamp_state){true, maximum_of(frames, frame_count * step->width, maximum_so_far(self))};
 }
 
-static void finisher(const void *state, float *floors, float *offsets, float *gains)
+static void finisher(const bfly_chain_step *step, const void *state, float *floors, float *offsets,
+                     float *gains)
 {
-    const clamp_state *self = state;
-    for (int32_t column = 0; column < self->width; column++) {
-        floors[column] = self->maximum - self->range;
-        offsets[column] = self->shift;
-        gains[column] = self->gain;
+    float floor = maximum_so_far(state) - (float)step->settings->clamp_range;
+    float shift = (float)step->settings->shift;
+    float gain = (float)(1 / step->settings->divisor);
+    for (int32_t column = 0; column < step->width; column++) {
+        floors[column] = floor;
+        offsets[column] = shift;
+        gains[column] = gain;
     }
 }
 
 const bfly_stage bfly_clamp_stage = {
-    "clamp",        is_active, state_size, reset, observe, finisher, .ignores_weights = true,
+    is_active,
+    shape,
+    .observe = observe,
+    .finisher = finisher,
+    .ignores_order = true,
+    .ignores_weights = true,
     .shifts = true,
 };

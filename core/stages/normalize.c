@@ -1,10 +1,8 @@
-/* normalize=per-mel: each column gets mean 0 and deviation 1 over the clip. Its sums are in fixed
- * point, so that they are exact. */
-#include "core/stages/normalize.h"
-
+/* normalize=per-mel, straight after a logarithm: each column gets mean 0 and deviation 1 over the
+ * clip. Its sums are in fixed point, so that they are exact in any order. */
 #include <math.h>
-#include <string.h>
 
+#include "core/stages/normalizing.h"
 #include "core/stages/stage.h"
 
 enum {
@@ -21,7 +19,6 @@ typedef struct moments {
 } moments;
 
 typedef struct normalize_state {
-    int32_t width;
     int64_t frame_count;
     moments columns[];
 } normalize_state;
@@ -29,26 +26,26 @@ typedef struct normalize_state {
 _Static_assert(sizeof(normalize_state) + BFLY_MAX_MELS * sizeof(moments) <= BFLY_MAX_STAGE_STATE,
                "the widest frames' state fits");
 
+/* The sums hold values up to 128, which these two logarithms never pass. */
 static bool is_active(const bfly_settings *settings)
 {
-    return settings->normalize == BFLY_NORMALIZE_PER_MEL;
+    bool bounded = settings->log == BFLY_LOG_LN || settings->log == BFLY_LOG_LOG10;
+    bool plain = settings->clamp == BFLY_SPAN_NONE && settings->shift == 0 &&
+                 settings->divisor == 1 && !settings->energy && !settings->n_mfcc &&
+                 !settings->deltas;
+    return settings->normalize == BFLY_NORMALIZE_PER_MEL && bounded && plain;
 }
 
-static size_t state_size(int32_t width)
-{
-    return sizeof(normalize_state) + (size_t)width * sizeof(moments);
-}
-
-static void reset(void *state, const bfly_settings *settings, int32_t width)
+static void shape(const bfly_settings *settings, int32_t width, bfly_stage_shape *shape)
 {
     (void)settings;
-    memset(state, 0, state_size(width));
-    ((normalize_state *)state)->width = width;
+    shape->state_size = sizeof(normalize_state) + (size_t)width * sizeof(moments);
+    shape->cost = 8 * width;
 }
 
 /* Adds up to BLOCK_FRAMES rows of up to BLOCK_COLUMNS values. */
-static void add_block(moments *columns, int32_t column_count, const float *frames,
-                      int64_t frame_count, int64_t stride, int64_t weight)
+BFLY_CLONED static void add_block(moments *columns, int32_t column_count, const float *frames,
+                                  int64_t frame_count, int64_t stride, int64_t weight)
 {
     int64_t sums[BLOCK_COLUMNS] = {0};
     uint64_t high_squares[BLOCK_COLUMNS] = {0};
@@ -70,10 +67,11 @@ static void add_block(moments *columns, int32_t column_count, const float *frame
     }
 }
 
-static void observe(void *state, const float *frames, int64_t frame_count, int64_t weight)
+static void observe(const bfly_chain_step *step, void *state, const float *frames,
+                    int64_t frame_count, int64_t weight)
 {
     normalize_state *self = state;
-    int32_t width = self->width;
+    int32_t width = step->width;
     self->frame_count += frame_count * weight;
     for (int64_t frame = 0; frame < frame_count; frame += BLOCK_FRAMES)
         for (int32_t column = 0; column < width; column += BLOCK_COLUMNS)
@@ -82,11 +80,12 @@ static void observe(void *state, const float *frames, int64_t frame_count, int64
                       width, weight);
 }
 
-static void finisher(const void *state, float *floors, float *offsets, float *gains)
+static void finisher(const bfly_chain_step *step, const void *state, float *floors, float *offsets,
+                     float *gains)
 {
     const normalize_state *self = state;
     int64_t count = self->frame_count;
-    for (int32_t column = 0; column < self->width; column++) {
+    for (int32_t column = 0; column < step->width; column++) {
         floors[column] = -INFINITY;
         offsets[column] = gains[column] = 0;
         if (count < 2)
@@ -101,6 +100,5 @@ static void finisher(const void *state, float *floors, float *offsets, float *ga
     }
 }
 
-const bfly_stage bfly_normalize_stage = {
-    "normalize", is_active, state_size, reset, observe, finisher, .ignores_weights = false,
-};
+const bfly_stage bfly_normalize_stage = {is_active, shape, .observe = observe, .finisher = finisher,
+                                         .ignores_order = true};

@@ -95,6 +95,7 @@ static bfly_status admit(request *self, const bfly_v1_Request *header, bfly_erro
     bfly_clip_sizes sizes = bfly_clips_sizes(settings, &clips);
     BFLY_TRY(features_check_size(self->shard, settings, sizes.frames, sizes.conversion_cost,
                                  sizes.result_bytes / (float16 ? 2 : 1), error));
+    BFLY_TRY(features_check_stages(self->shard, sizes.stage_cost, error));
     if (out.region && out.size < layout_of(settings, &clips, float16).size)
         out = (span){0};
     span computed = float16 ? (span){0} : out; /* where the device writes */
@@ -112,7 +113,8 @@ static bfly_status admit(request *self, const bfly_v1_Request *header, bfly_erro
     state->work.pack = float16 ? round_result : NULL;
     state->pass.intent = self->intent;
     double filled = (sizes.frames - sizes.computed_frames) / BFLY_FILLED_PER_FRAME;
-    state->work.cost = (int64_t)(sizes.computed_frames + filled + sizes.conversion_cost);
+    state->work.cost =
+        (int64_t)(sizes.computed_frames + filled + sizes.conversion_cost + sizes.stage_cost);
     return BFLY_OK;
 }
 

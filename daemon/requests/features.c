@@ -140,6 +140,16 @@ double features_work(const bfly_settings *settings, double frames, double conver
                 transform_work(conversion_cost, BFLY_USUAL_N_FFT));
 }
 
+bfly_status features_check_stages(const shard *owner, double cost, bfly_error *error)
+{
+    if (transform_work(cost, BFLY_USUAL_N_FFT) <= (double)owner->config.max_work)
+        return BFLY_OK;
+    return BFLY_FAIL(error, BFLY_TOO_LARGE,
+                     "the steps after the logarithm are over the max_work of %" PRIu64
+                     "; send less audio at a time, or lower n-mfcc, delta-window or stack",
+                     owner->config.max_work);
+}
+
 bfly_status features_check_size(const shard *owner, const bfly_settings *settings, double frames,
                                 double conversion_cost, double reply_bytes, bfly_error *error)
 {
@@ -208,7 +218,10 @@ bfly_v1_Reply *features_describe(request *self, bool float16)
 {
     const bfly_extractor *extractor = plan_extractor(self->plan, self->route);
     const bfly_settings *settings = &self->plan->key.settings;
-    bfly_matrix frame = bfly_frame_shape(settings);
+    bfly_matrix frame = bfly_result_frame(settings);
+    int64_t clip_length = bfly_settings_clip_length(settings);
+    int64_t segment_frames =
+        clip_length ? bfly_chain_frames(settings, bfly_frame_count(settings, clip_length)) : 0;
     if (float16 && frame.columns)
         frame.format = bfly_format_halved(frame.format);
     bfly_v1_Reply *reply = request_reply(self, bfly_v1_Reply_description_tag);
@@ -217,11 +230,11 @@ bfly_v1_Reply *features_describe(request *self, bool float16)
         .has_origin = true,
         .rate = (uint32_t)settings->rate,
         .n_fft = (uint32_t)settings->n_fft,
-        .hop = (uint32_t)settings->hop,
+        .hop = (uint32_t)bfly_extractor_hop(extractor),
         .width = (uint32_t)frame.columns,
         .format = (bfly_v1_Format)frame.format,
         .clip_wide = bfly_stream_needs_clip_mode(extractor),
-        .segment_frames = (uint64_t)bfly_frame_count(settings, bfly_settings_clip_length(settings)),
+        .segment_frames = (uint64_t)segment_frames,
         .peak_count = (uint32_t)settings->peak_count,
     };
     features_origin(self->plan, extractor, &description->origin);

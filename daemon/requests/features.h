@@ -41,6 +41,9 @@ double features_work(const bfly_settings *settings, double frames, double conver
 bfly_status features_check_size(const shard *owner, const bfly_settings *settings, double frames,
                                 double conversion_cost, double reply_bytes, bfly_error *error);
 
+/* The same for the work of the stages. */
+bfly_status features_check_stages(const shard *owner, double cost, bfly_error *error);
+
 /* Adds them to the reply from `first` on, as far as it has room. */
 void features_warn(const bfly_warnings *warnings, size_t first, bfly_v1_Reply *reply);
 

@@ -98,23 +98,25 @@ static bfly_status check_chunk(const request *self, const bfly_v1_Chunk *asked, 
     BFLY_TRY(measure(self, asked, &conversion->pcm, needs, error));
 
     int64_t count = needs->count + (int64_t)asked->gap;
-    double frames = bfly_stream_frames_of(settings, conversion, (double)count);
-    double reply_bytes = frames * target->plan->cpu.frame_floats * sizeof(float);
+    bfly_chunk_sizes sizes = bfly_chunk_sizes_of(&target->plan->cpu, conversion, count);
+    double frames = sizes.frames;
+    double reply_bytes = sizes.result_bytes;
     int64_t converted = bfly_conversion_length(conversion, count);
     double conversion_cost = (double)BFLY_MAX(count, converted) / BFLY_SAMPLES_PER_FRAME;
-    needs->work = features_work(settings, frames, conversion_cost);
+    needs->work = features_work(settings, frames, conversion_cost + sizes.stage_cost);
     push_totals sum = {before.reply_bytes + reply_bytes + target->backlog_reply,
                        before.work + needs->work};
     BFLY_TRY(features_check_size(self->shard, settings, frames, conversion_cost, sum.reply_bytes,
                                  error));
+    BFLY_TRY(features_check_stages(self->shard, sizes.stage_cost, error));
     if (sum.work > (double)self->shard->config.max_work)
         return BFLY_FAIL(error, BFLY_TOO_LARGE,
                          "with the chunks before it, this one is over the max_work of %" PRIu64
                          "; push fewer at a time",
                          self->shard->config.max_work);
     needs->totals = sum;
-    needs->cost = frames + conversion_cost;
-    needs->scratch_bytes = (double)converted * sizeof(float);
+    needs->cost = frames + conversion_cost + sizes.stage_cost;
+    needs->scratch_bytes = sizes.scratch_bytes;
     needs->reply_bytes = reply_bytes;
     if (!needs->output.region && reply_bytes <= MAX_SMALL_BYTES)
         needs->pooled_floats = (size_t)reply_bytes / sizeof(float);
@@ -308,14 +310,14 @@ static void fill_result(const chunk *done, bfly_v1_Reply *reply, bfly_v1_ChunkRe
     if (!done->stream)
         return;
 
-    const bfly_feed *feed = &done->stream->state.feed;
+    const bfly_stream_state *state = &done->stream->state;
     result->first_frame =
-        (uint64_t)(done->pass.consumed ? done->pass.first_frame : feed->next_frame);
-    result->next_sample = (uint64_t)feed->intake.next_input;
-    result->resume_sample = (uint64_t)bfly_feed_resume_sample(feed);
+        (uint64_t)(done->pass.consumed ? done->pass.first_frame : state->next_frame);
+    result->next_sample = (uint64_t)state->feed.intake.next_input;
+    result->resume_sample = (uint64_t)state->resume_sample;
     if (item->error.status != BFLY_OK || done->abort)
         return;
-    result->frame_count = (uint32_t)bfly_extent_frames(&done->pass.base.extent);
+    result->frame_count = (uint32_t)bfly_pass_result_frames(&done->pass.base);
     result->frames_size =
         (uint64_t)result->frame_count * (uint64_t)done->plan->cpu.frame_floats * sizeof(float);
     result->shared = result->frames_size && done->output.region && !done->pass.allocated;
@@ -377,6 +379,35 @@ static bfly_status check_turn(const chunk *next, bfly_error *error)
     return BFLY_OK;
 }
 
+/* Its stream gets room for all its frames and their result, so that the close cannot be refused. */
+static bfly_status hold_clip(chunk *next, bfly_error *error)
+{
+    stream *target = next->stream;
+    const shard *here = next->push->request->shard;
+    bfly_chunk_sizes held = bfly_stream_held_sizes(&target->state, &target->plan->cpu,
+                                                   next->pass.gap + next->pass.count);
+    if (held.result_bytes > (double)here->config.max_payload)
+        return BFLY_FAIL(error, BFLY_TOO_LARGE,
+                         "these settings give a deferred stream's frames at its close, and they "
+                         "would be over the max_payload of %" PRIu64
+                         "; raise that, set segment, or use the running clip mode",
+                         here->config.max_payload);
+    BFLY_TRY(features_check_stages(here, held.stage_cost, error));
+    uint64_t size = (uint64_t)(held.scratch_bytes + held.result_bytes);
+    if (size > target->held_size) {
+        if (!memory_resize(&target->memory, target->memory.size + size - target->held_size))
+            return BFLY_FAIL(error, BFLY_OVERLOADED,
+                             "there is no room in the memory_limit to hold more of this deferred "
+                             "stream's frames until its close");
+        target->held_size = size;
+    }
+    if (next->pass.close) {
+        next->work.cost += (int64_t)held.stage_cost;
+        next->work.brief &= next->work.cost <= WORK_BRIEF_COST;
+    }
+    return BFLY_OK;
+}
+
 static void chunk_done(work *item);
 
 static void submit(chunk *next)
@@ -385,6 +416,8 @@ static void submit(chunk *next)
     next->abort &= item->error.status == BFLY_OK && next->stream->open;
     if (item->error.status == BFLY_OK)
         check_turn(next, &item->error);
+    if (item->error.status == BFLY_OK && next->stream->state.holds_clip)
+        hold_clip(next, &item->error);
     stream_adopt_next_plan(next->stream);
     next->plan = next->stream->plan;
     bfly_chunk_pass_start(&next->pass, plan_extractor(next->plan, next->stream->route));

@@ -32,7 +32,7 @@ static bool is_welch(const bfly_plan *plan)
 /* Whether the GPU would take the task through the stages, given all of it in one round. */
 static bool can_fuse_stages(const bfly_cuda_program *program, const bfly_task *task)
 {
-    const bfly_stage *stage = program->base.plan->chain.spanning;
+    const bfly_stage *stage = program->base.plan->chain.sole;
     bool has_kernel = stage == &bfly_clamp_stage || stage == &bfly_normalize_stage;
     return task->whole && has_kernel && (task->padding_count == 0 || stage->ignores_weights);
 }

@@ -3,7 +3,7 @@
  * kept. In each kernel blockIdx.y is the slice. */
 #include <float.h>
 
-#include "core/stages/normalize.h"
+#include "core/stages/normalizing.h"
 #include "gpu/kernels/steps.cuh"
 
 INLINE float finished(float value, float floor, float offset, float gain)

@@ -1,7 +1,7 @@
 #include <math.h>
-#include <stdlib.h>
 
-#include "core/stages/chain.h"
+#include "core/stages/finisher.h"
+#include "core/stages/flow.h"
 #include "tests/unit/runner.h"
 
 enum {
@@ -12,9 +12,11 @@ enum {
 static float raw[FRAMES][MELS];
 static float finished[FRAMES][MELS];
 
-static bfly_settings prepare(const char *preset)
+static bfly_settings settings;
+static bfly_chain chain;
+
+static void prepare(const char *preset)
 {
-    bfly_settings settings;
     bfly_settings_request request = {
         .outputs = BFLY_MEL, .preset = preset, .overrides = "n-mels=150"};
     ASSERT_OK(bfly_settings_resolve(&request, &settings, &test_error));
@@ -23,13 +25,20 @@ static bfly_settings prepare(const char *preset)
         for (int mel = 0; mel < MELS; mel++)
             raw[frame][mel] = mel == 0 ? -16.635532F : 80 * test_noise(&seed) / (float)mel - 5;
     memcpy(finished, raw, sizeof raw);
-    return settings;
+    bfly_chain_lay_out(&settings, &chain);
+}
+
+static void push(bfly_flow *flow, float *frames, int64_t count)
+{
+    float *place = NULL;
+    ck_assert(bfly_flow_reserve(flow, &chain, count, false, frames, &place) && place == frames);
+    ck_assert(!bfly_flow_run(flow, &chain, INT64_MAX));
 }
 
 START_TEST(normalising_matches_the_formula)
 {
-    bfly_settings settings = prepare("nemo");
-    bfly_chain_run_clip(&settings, finished[0], FRAMES, 0);
+    prepare("nemo");
+    bfly_finish_in_place(&chain, finished[0], FRAMES, 0);
     int wrong = 0;
     for (int mel = 1; mel < MELS; mel++) {
         double mean = 0;
@@ -49,8 +58,8 @@ END_TEST
 
 START_TEST(one_frame_normalises_to_zeros)
 {
-    bfly_settings settings = prepare("nemo");
-    bfly_chain_run_clip(&settings, finished[0], 1, 0);
+    prepare("nemo");
+    bfly_finish_in_place(&chain, finished[0], 1, 0);
     for (int mel = 0; mel < MELS; mel++)
         ck_assert_float_eq(finished[0][mel], 0);
 }
@@ -60,38 +69,38 @@ static const char *const presets[] = {"whisper", "librosa", "nemo"};
 
 START_TEST(the_order_of_frames_does_not_matter)
 {
-    bfly_settings settings = prepare(presets[_i]);
-    bfly_chain_run_clip(&settings, finished[0], FRAMES, 0);
+    prepare(presets[_i]);
+    bfly_finish_in_place(&chain, finished[0], FRAMES, 0);
 
-    bfly_chain *chain = bfly_chain_create(&settings);
+    bfly_flow *flow = bfly_flow_of_stream(&chain, BFLY_SPAN_PASSES, 0);
     for (int end = FRAMES; end > 0; end -= 7)
-        bfly_chain_observe(chain, raw[BFLY_MAX(end - 7, 0)], BFLY_MIN(end, 7));
+        push(flow, raw[BFLY_MAX(end - 7, 0)], BFLY_MIN(end, 7));
     float finisher[BFLY_FINISHER_ROWS * MELS];
-    bfly_chain_finisher(chain, finisher);
-    bfly_finisher_apply(finisher, MELS, raw[0], FRAMES);
+    bfly_flow_finisher(flow, &chain, finisher);
+    bfly_finisher_apply(finisher, MELS, raw[0], FRAMES, raw[0]);
     ck_assert(memcmp((void *)raw, (void *)finished, sizeof raw) == 0);
-    free(chain);
+    bfly_flow_destroy(flow);
 }
 END_TEST
 
 START_TEST(a_running_frame_is_the_last_of_the_clip_so_far)
 {
-    bfly_settings settings = prepare(presets[_i]);
-    bfly_chain *chain = bfly_chain_create(&settings);
-    bfly_chain_run_frames(chain, finished[0], 40);
-    bfly_chain_run_clip(&settings, raw[0], 23, 0);
+    prepare(presets[_i]);
+    bfly_flow *flow = bfly_flow_of_stream(&chain, BFLY_SPAN_RUNNING, 0);
+    push(flow, finished[0], 40);
+    bfly_finish_in_place(&chain, raw[0], 23, 0);
     ck_assert_mem_eq(finished[22], raw[22], sizeof raw[0]);
-    free(chain);
+    bfly_flow_destroy(flow);
 }
 END_TEST
 
 START_TEST(the_last_frame_can_stand_for_its_repeats)
 {
-    bfly_settings settings = prepare(presets[_i]);
+    prepare(presets[_i]);
     for (int frame = 100; frame < FRAMES; frame++)
         memcpy(raw[frame], raw[99], sizeof raw[0]);
-    bfly_chain_run_clip(&settings, raw[0], FRAMES, 0);
-    bfly_chain_run_clip(&settings, finished[0], 100, FRAMES - 100);
+    bfly_finish_in_place(&chain, raw[0], FRAMES, 0);
+    bfly_finish_in_place(&chain, finished[0], 100, FRAMES - 100);
     ck_assert(memcmp((void *)raw, (void *)finished, 100 * sizeof raw[0]) == 0);
 }
 END_TEST

@@ -4,7 +4,7 @@
 
 #include "core/base/limits.h"
 #include "core/plan/welch.h"
-#include "core/stages/chain.h"
+#include "core/stages/finisher.h"
 #include "tests/unit/kernels/rig.h"
 
 enum {
@@ -24,7 +24,7 @@ static bfly_task compute_in_short_runs(test_rig *rig, bfly_signal clip, int64_t 
                            .power_sums = sums};
         rig_run(rig, &slice, 1);
     }
-    bfly_chain_run_clip(&rig->settings, whole.frames, whole.frame_count, 0);
+    bfly_finish_in_place(&rig->plan->chain, whole.frames, whole.frame_count, 0);
     bfly_welch_finish(rig->plan, sums, whole.frame_count, whole.psd, whole.peaks);
     return whole;
 }

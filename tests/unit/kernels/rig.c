@@ -5,7 +5,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "core/stages/chain.h"
+#include "core/stages/finisher.h"
 #include "tests/unit/kernels/reference.h"
 
 test_rig rig_open(int device_index)
@@ -154,7 +154,7 @@ void rig_run(test_rig *rig, bfly_task *tasks, size_t count)
     ASSERT_OK(rig->device->backend->run(rig->executor, rig->program, tasks, count, &test_error));
     for (bfly_task *task = tasks; task < tasks + count; task++)
         if (task->whole && !task->fused_stages && !task->not_finite)
-            bfly_chain_run_clip(&rig->settings, task->frames, task->frame_count, 0);
+            bfly_finish_in_place(&rig->plan->chain, task->frames, task->frame_count, 0);
 }
 
 bfly_task rig_compute(test_rig *rig, bfly_signal clip)

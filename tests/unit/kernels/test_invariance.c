@@ -4,7 +4,7 @@
 #include <stdlib.h>
 
 #include "core/plan/welch.h"
-#include "core/stages/chain.h"
+#include "core/stages/finisher.h"
 #include "tests/unit/kernels/rig.h"
 
 enum {
@@ -95,7 +95,7 @@ static bfly_task compute_in_slices(test_rig *rig, bfly_signal clip, int64_t slic
     for (size_t first = 0; first < count; first += one_batch ? count : 1)
         rig_run(rig, tasks + first, one_batch ? count : 1);
 
-    bfly_chain_run_clip(&rig->settings, whole.frames, whole.frame_count, 0);
+    bfly_finish_in_place(&rig->plan->chain, whole.frames, whole.frame_count, 0);
     bfly_welch_finish(rig->plan, sums, whole.frame_count, whole.psd, whole.peaks);
     return whole;
 }

@@ -1,0 +1,38 @@
+/* frames-to and frames-multiple: frames of one value after the clip's own. */
+#include <string.h>
+
+#include "core/stages/stage.h"
+
+static bool is_active(const bfly_settings *settings)
+{
+    return settings->frames_to || settings->frames_multiple;
+}
+
+static void shape(const bfly_settings *settings, int32_t width, bfly_stage_shape *shape)
+{
+    (void)width;
+    shape->most = settings->frames_to;
+}
+
+static int64_t count(const bfly_settings *settings, int64_t input_count)
+{
+    int64_t multiple = settings->frames_multiple;
+    return multiple ? (input_count + multiple - 1) / multiple * multiple : settings->frames_to;
+}
+
+static void run(const bfly_chain_step *step, void *state, const bfly_stage_input *input,
+                int64_t first, int64_t frame_count, float *out)
+{
+    (void)state;
+    const bfly_settings *settings = step->settings;
+    int64_t kept = BFLY_MAX(BFLY_MIN(input->end - first, frame_count), 0) * step->width;
+    if (kept > 0)
+        memcpy(out, bfly_stage_frame(step, input, first), (size_t)kept * sizeof *out);
+    float fill = (float)settings->frame_fill;
+    if (settings->shift_fill)
+        fill = (fill + (float)settings->shift) * (float)(1 / settings->divisor);
+    for (int64_t i = kept; i < frame_count * step->width; i++)
+        out[i] = fill;
+}
+
+const bfly_stage bfly_pad_stage = {is_active, shape, count, .run = run};

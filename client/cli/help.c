@@ -88,8 +88,9 @@ static void print_settings(FILE *target, int32_t outputs)
         if (setting->type == BFLY_SETTING_SWITCH)
             snprintf(term, sizeof term, "--[no-]%s", setting->name);
         else
-            snprintf(term, sizeof term, "--%s %s%s%s", setting->name, value,
-                     *value && setting->words ? "|" : "", setting->words ? setting->words : "");
+            snprintf(term, sizeof term, "--%s %s%s%s%s", setting->name, value,
+                     *value && setting->words ? "|" : "", setting->words ? setting->words : "",
+                     bfly_word_index(TABLE_SETTINGS, setting->name) >= 0 ? "|FILE" : "");
         print_entry(target, term, setting->help);
     }
 }

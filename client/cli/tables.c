@@ -1,7 +1,7 @@
 #include "client/cli/tables.h"
 
 #include "client/cli/input/source.h"
-#include "core/base/tables_pack.h"
+#include "core/stages/supplied.h"
 
 /* Whether the flags set more than that those files are used. */
 static bool has_other_settings(const invocation *run)

@@ -1,5 +1,5 @@
 #include "client/engine/handle.h"
-#include "core/base/tables_pack.h"
+#include "core/stages/supplied.h"
 
 bfly_status bfly_engine_pack_tables(const bfly_table_sources *sources, void **checkpoint,
                                     size_t *size, bfly_error *error)

@@ -5,7 +5,7 @@
 
 #include "client/lib/client.h"
 #include "client/lib/request.h"
-#include "core/base/tables_pack.h"
+#include "core/stages/supplied.h"
 
 static json_t *version_json(bfly_v1_ModelVersion *version)
 {

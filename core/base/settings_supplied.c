@@ -36,8 +36,8 @@ static bfly_status check_bank(const bfly_settings *settings, const bfly_table_si
     return BFLY_OK;
 }
 
-static bfly_status check_shapes(const bfly_settings *settings, const bfly_table_sizes *sizes,
-                                bfly_error *error)
+bfly_status bfly_settings_check_shapes(const bfly_settings *settings, const bfly_table_sizes *sizes,
+                                       bfly_error *error)
 {
     if (settings->window == BFLY_WINDOW_SUPPLIED && sizes->window && sizes->window != settings->win)
         return BFLY_FAIL(error, BFLY_INVALID,
@@ -46,13 +46,6 @@ static bfly_status check_shapes(const bfly_settings *settings, const bfly_table_
                          sizes->window > settings->n_fft ? "win and n-fft" : "win");
     if (settings->bank == BFLY_BANK_SUPPLIED && sizes->bank_rows)
         BFLY_TRY(check_bank(settings, sizes, error));
-    if (settings->statistics != BFLY_STATISTICS_SUPPLIED || !sizes->statistics)
-        return BFLY_OK;
-    int32_t width = (int32_t)bfly_frame_shape(settings).columns;
-    if (sizes->statistics != width)
-        return BFLY_FAIL(error, BFLY_INVALID,
-                         "the supplied statistics are for %d columns, but these settings give %d",
-                         sizes->statistics, width);
     return BFLY_OK;
 }
 
@@ -73,13 +66,6 @@ bfly_status bfly_settings_check_supplied(const bfly_settings *settings,
     if (settings->statistics == BFLY_STATISTICS_SUPPLIED && !sizes->statistics)
         return refuse_missing("statistics", error);
     return BFLY_OK;
-}
-
-bfly_status bfly_settings_check_tables(const bfly_settings *settings, const bfly_table_sizes *sizes,
-                                       bfly_error *error)
-{
-    BFLY_TRY(bfly_settings_check_supplied(settings, sizes, error));
-    return check_shapes(settings, sizes, error);
 }
 
 static bfly_status take_bank(bfly_draft *draft, const bfly_table_sizes *sizes, bfly_error *error)
@@ -128,5 +114,5 @@ bfly_status bfly_settings_settle_tables(bfly_settings *settings, const bfly_tabl
 {
     if (settings->bank == BFLY_BANK_SUPPLIED)
         settings->fmax = 0; /* which has been derived as if for triangles */
-    return check_shapes(settings, sizes, error);
+    return bfly_settings_check_shapes(settings, sizes, error);
 }

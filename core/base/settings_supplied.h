@@ -10,7 +10,7 @@
 bfly_status bfly_draft_take_tables(bfly_draft *draft, const bfly_table_sizes *sizes,
                                    bool is_recorded, bfly_error *error);
 
-/* Once all else is derived: the tables in use must have the shapes that the settings need. */
+/* Once all else is derived. It checks the shapes. */
 bfly_status bfly_settings_settle_tables(bfly_settings *settings, const bfly_table_sizes *sizes,
                                         bfly_error *error);
 
@@ -18,8 +18,8 @@ bfly_status bfly_settings_settle_tables(bfly_settings *settings, const bfly_tabl
 bfly_status bfly_settings_check_supplied(const bfly_settings *settings,
                                          const bfly_table_sizes *sizes, bfly_error *error);
 
-/* Whether resolved settings can be compiled with these tables. */
-bfly_status bfly_settings_check_tables(const bfly_settings *settings, const bfly_table_sizes *sizes,
+/* Whether any window and bank in use fit. The width of statistics is for the stages to check. */
+bfly_status bfly_settings_check_shapes(const bfly_settings *settings, const bfly_table_sizes *sizes,
                                        bfly_error *error);
 
 /* Whether the bank has a row for each bin. That is believed only if it has more rows than columns,

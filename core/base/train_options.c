@@ -171,8 +171,14 @@ static bfly_status derive_front_end(const bfly_train_request *request, char *set
         .overrides = settings,
         .model_front_end = request->start_front_end,
         .model_n_fft = request->start_n_fft,
+        .model_tables = request->start_tables,
     };
+    bool gathers = options->kind == BFLY_TRAIN_CMVN;
+    if (gathers) /* Any that the start has are replaced, so they need not fit. */
+        front_end.model_tables.statistics = 0;
     BFLY_TRY(bfly_settings_resolve(&front_end, &options->front_end, error));
+    if (gathers)
+        options->front_end.statistics = BFLY_STATISTICS_SUPPLIED;
     options->n_fft = options->front_end.n_fft;
     return BFLY_OK;
 }
@@ -181,7 +187,11 @@ static bfly_status check_audio_kind(const bfly_train_options *options, bfly_erro
 {
     if (options->kind == BFLY_TRAIN_PRUNE && options->max_error == 0)
         return BFLY_FAIL(error, BFLY_INVALID, "prune needs a budget: a max-error above 0 dB");
-    if (options->start == BFLY_START_RANDOM || options->start == BFLY_START_NOISY)
+    bool disturbs = options->start == BFLY_START_RANDOM || options->start == BFLY_START_NOISY;
+    if (disturbs && options->kind == BFLY_TRAIN_CMVN)
+        return BFLY_FAIL(error, BFLY_INVALID, "cmvn starts from exact or a model, not init=%s",
+                         options->init);
+    if (disturbs)
         return options->twiddles ? BFLY_OK
                                  : BFLY_FAIL(error, BFLY_INVALID,
                                              "init=%s disturbs the twiddles, but they are not "
@@ -196,6 +206,8 @@ static bfly_status check_size(const bfly_train_options *options, int32_t start_n
     if (start_n_fft && start_n_fft != options->n_fft)
         return BFLY_FAIL(error, BFLY_INVALID, "the model %s is for n-fft=%d, but the job has %d",
                          options->init, start_n_fft, options->n_fft);
+    if (options->kind == BFLY_TRAIN_CMVN)
+        return BFLY_OK;
     if ((options->kind != BFLY_TRAIN_CALIBRATE || options->twiddles) &&
         !is_power_of_two(options->n_fft))
         return BFLY_FAIL(error, BFLY_INVALID,
@@ -218,12 +230,18 @@ bfly_status bfly_train_options_resolve(const bfly_train_request *request,
     if (request->start_n_fft && !bfly_train_option_given(options, &options->n_fft))
         options->n_fft = request->start_n_fft;
 
+    bool has_tables = bfly_has_tables(&request->start_tables);
+    if (has_tables && !bfly_train_kind_takes_audio(options->kind))
+        return BFLY_FAIL(error, BFLY_INVALID,
+                         "the model %s has tables, which %s has no use for; start from one without",
+                         options->init, bfly_train_kind_table[options->kind].name);
     if (options->kind == BFLY_TRAIN_PHASED)
         BFLY_TRY(derive_phases(options, error));
     if (bfly_train_kind_takes_audio(options->kind)) {
         BFLY_TRY(check_audio_kind(options, error));
-        if (options->start == BFLY_START_MODEL && !request->start_n_fft && !options->preset[0])
-            return BFLY_OK; /* the front end is the model's */
+        bool unseen = options->start == BFLY_START_MODEL && !request->start_n_fft && !has_tables;
+        if (unseen && (!options->preset[0] || strcasestr(settings, "=supplied")))
+            return BFLY_OK; /* The front end depends on the model. */
         BFLY_TRY(derive_front_end(request, settings, options, error));
     }
     if (options->kind == BFLY_TRAIN_MULTI)

@@ -18,7 +18,7 @@
 /* clang-format off */
 typedef enum bfly_train_kind {
     BFLY_TRAIN_FFT, BFLY_TRAIN_IFFT, BFLY_TRAIN_ENCDEC, BFLY_TRAIN_PHASED, BFLY_TRAIN_MULTI,
-    BFLY_TRAIN_PRUNE, BFLY_TRAIN_CALIBRATE, BFLY_TRAIN_KIND_COUNT
+    BFLY_TRAIN_PRUNE, BFLY_TRAIN_CALIBRATE, BFLY_TRAIN_CMVN, BFLY_TRAIN_KIND_COUNT
 } bfly_train_kind;
 enum bfly_train_optimizer { BFLY_OPTIMIZER_SGD, BFLY_OPTIMIZER_ADAM, BFLY_OPTIMIZER_DIAG };
 enum bfly_train_start { BFLY_START_RANDOM, BFLY_START_EXACT, BFLY_START_NOISY, BFLY_START_MODEL };
@@ -31,7 +31,8 @@ enum {
     BFLY_TRAIN_TEXT_SIZE = 2048, /* of all options as text */
     BFLY_TRAIN_VALUE_SIZE = 160, /* of one value as text */
     BFLY_TRAIN_AUTO = -1,        /* a number of steps that the recipe chooses */
-    BFLY_TRAIN_AUDIO_KINDS = 1 << BFLY_TRAIN_PRUNE | 1 << BFLY_TRAIN_CALIBRATE,
+    BFLY_TRAIN_AUDIO_KINDS =
+        1 << BFLY_TRAIN_PRUNE | 1 << BFLY_TRAIN_CALIBRATE | 1 << BFLY_TRAIN_CMVN,
 };
 
 typedef struct bfly_train_options {
@@ -129,8 +130,9 @@ const bfly_train_option *bfly_train_option_find(const char *name);
 typedef struct bfly_train_request {
     const char *kind;
     const char *options;
-    int32_t start_n_fft;         /* of the model that `init` names; 0 while that is unknown */
-    const char *start_front_end; /* likewise */
+    int32_t start_n_fft;           /* of the model that `init` names; 0 while that is unknown */
+    const char *start_front_end;   /* likewise */
+    bfly_table_sizes start_tables; /* likewise */
 } bfly_train_request;
 
 /* Applies the kind's defaults and the request's options, and validates it all. If `start` comes

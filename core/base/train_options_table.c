@@ -7,9 +7,10 @@ enum {
     MULTI = 1 << BFLY_TRAIN_MULTI,
     PRUNE = 1 << BFLY_TRAIN_PRUNE,
     CALIBRATE = 1 << BFLY_TRAIN_CALIBRATE,
-    AUDIO = BFLY_TRAIN_AUDIO_KINDS,
+    CMVN = 1 << BFLY_TRAIN_CMVN,
+    AUDIO = PRUNE | CALIBRATE,
     ROUND_TRIP = 1 << BFLY_TRAIN_ENCDEC | PHASED | MULTI,
-    ANY = (1 << BFLY_TRAIN_KIND_COUNT) - 1,
+    ANY = ((1 << BFLY_TRAIN_KIND_COUNT) - 1) & ~CMVN, /* that takes gradient steps */
     STOPS = ANY & ~PRUNE,
     MAX_STEPS = BFLY_MAX_TRAINING_STEPS,
 };
@@ -23,11 +24,11 @@ enum {
 
 /* clang-format off */
 const bfly_train_option bfly_train_option_table[] = {
-    {"preset", TEXT(AUDIO, preset, "NAME"), "",
+    {"preset", TEXT(AUDIO | CMVN, preset, "NAME"), "",
      "the front end to train for; by default that of the model in init"},
-    {"init", TEXT(ANY, init, "START"), "random",
+    {"init", TEXT(ANY | CMVN, init, "START"), "random",
      "where to start: random, exact, noisy:SIGMA (radians), or a model"},
-    {"n-fft", INTEGER(ANY & ~MULTI, n_fft, BFLY_MIN_N_FFT, BFLY_MAX_N_FFT), "64",
+    {"n-fft", INTEGER((ANY & ~MULTI) | CMVN, n_fft, BFLY_MIN_N_FFT, BFLY_MAX_N_FFT), "64",
      "size of the transform, unless a preset or a model gives it"},
     {"sizes", TEXT(MULTI, sizes_text, "N,N"), "64,256",
      "sizes to train a model for"},
@@ -123,6 +124,8 @@ const bfly_train_kind_row bfly_train_kind_table[BFLY_TRAIN_KIND_COUNT] = {
         "init=exact steps=6000 batch=32 lr=0.03 max-error=1 twiddles=on", ""},
     [BFLY_TRAIN_CALIBRATE] = {"calibrate", "Makes one channel's audio give another's features",
         "dB", "init=exact steps=1500 batch=64 lr=0.03", ""},
+    [BFLY_TRAIN_CMVN] = {"cmvn", "Statistics that give a corpus's features mean 0 and deviation 1",
+        "relative", "init=exact", ""},
 };
 /* clang-format on */
 

@@ -5,10 +5,12 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "core/frontend/supplied_bank.h"
 #include "core/frontend/window.h"
+#include "core/stages/supplied.h"
 
 /* Scaling commutes with detrending and pre-emphasis, so the window can carry the input scale. */
-static bfly_status compile_window(bfly_plan *plan, bfly_error *error)
+static bfly_status compile_window(bfly_plan *plan, const bfly_tables *tables, bfly_error *error)
 {
     const bfly_settings *settings = &plan->settings;
     plan->window = bfly_arena_array(&plan->tables, (size_t)settings->win, sizeof *plan->window);
@@ -18,7 +20,9 @@ static bfly_status compile_window(bfly_plan *plan, bfly_error *error)
     double sum = 0;
     double energy = 0;
     for (int32_t i = 0; i < settings->win; i++) {
-        double value = bfly_window_value(settings, i);
+        double value = settings->window == BFLY_WINDOW_SUPPLIED
+                           ? tables->values[BFLY_TABLE_WINDOW][i]
+                           : bfly_window_value(settings, i);
         plan->window[i] = (float)(value * settings->input_scale);
         sum += value;
         energy += value * value;
@@ -32,6 +36,9 @@ static bfly_status compile_window(bfly_plan *plan, bfly_error *error)
                          "this window is all zeros at win=%d, so the PSD has no scale; "
                          "use a longer window or another kind",
                          settings->win);
+    if (settings->scaling == BFLY_SCALING_SPECTRUM && sum * sum < DBL_EPSILON * energy)
+        return BFLY_FAIL(error, BFLY_INVALID,
+                         "this window adds up to zero, so it has no scaling=spectrum");
     plan->psd_scale /=
         settings->scaling == BFLY_SCALING_DENSITY ? settings->rate * energy : sum * sum;
     return BFLY_OK;
@@ -74,6 +81,20 @@ static correction_kind classify_corrections(const bfly_plan *plan,
     return kind;
 }
 
+static bfly_status compile_mel(bfly_plan *plan, const bfly_checkpoint *checkpoint,
+                               const double *gains, bfly_error *error)
+{
+    const bfly_settings *settings = &plan->settings;
+    if (!checkpoint || settings->bank != BFLY_BANK_SUPPLIED)
+        return bfly_mel_bank_build(settings, gains, &plan->mel, error);
+    BFLY_TRY(bfly_supplied_bank_build(settings, &checkpoint->tables, gains, &plan->mel, error));
+    for (int32_t i = 0; settings->pcen > 0 && i < plan->mel.weight_count; i++)
+        if (plan->mel.weights[i] < 0)
+            return BFLY_FAIL(error, BFLY_INVALID,
+                             "pcen needs energies, but the supplied bank has a negative weight");
+    return BFLY_OK;
+}
+
 static bfly_status fold_gains_into_mel(bfly_plan *plan, const bfly_checkpoint *checkpoint,
                                        bfly_error *error)
 {
@@ -84,7 +105,7 @@ static bfly_status fold_gains_into_mel(bfly_plan *plan, const bfly_checkpoint *c
         double gain = fabsf(correction_at(checkpoint, bin).gain.re);
         gains[bin] = plan->settings.kind == BFLY_KIND_POWER ? gain * gain : gain;
     }
-    bfly_status status = bfly_mel_bank_build(&plan->settings, gains, &plan->mel, error);
+    bfly_status status = compile_mel(plan, checkpoint, gains, error);
     free(gains);
     return status;
 }
@@ -107,7 +128,7 @@ static bfly_status compile_corrections_and_mel(bfly_plan *plan, const bfly_check
         for (int32_t bin = 0; bin < plan->bin_count; bin++)
             plan->corrections[bin] = correction_at(checkpoint, bin);
     }
-    return mel ? bfly_mel_bank_build(settings, NULL, &plan->mel, error) : BFLY_OK;
+    return mel ? compile_mel(plan, checkpoint, NULL, error) : BFLY_OK;
 }
 
 static bfly_compression compile_compression(const bfly_plan *plan)
@@ -134,12 +155,16 @@ static bfly_status compile_tables(bfly_plan *plan, const bfly_checkpoint *checkp
                                   bfly_error *error)
 {
     const bfly_settings *settings = &plan->settings;
+    const bfly_tables *tables = checkpoint ? &checkpoint->tables : &(bfly_tables){0};
+    BFLY_TRY(bfly_tables_fit(settings, &tables->sizes, error));
     plan->bin_count = bfly_outputs_have(settings->outputs, BFLY_TAKES_ROWS)
                           ? settings->n_fft
                           : bfly_settings_bin_count(settings);
-    BFLY_TRY(bfly_chain_compile(settings, &(bfly_supplied){0}, &plan->chain, error));
+    bfly_supplied statistics = {tables->values[BFLY_TABLE_SHIFTS],
+                                tables->values[BFLY_TABLE_SCALES]};
+    BFLY_TRY(bfly_chain_compile(settings, &statistics, &plan->chain, error));
     plan->compression = compile_compression(plan);
-    BFLY_TRY(compile_window(plan, error));
+    BFLY_TRY(compile_window(plan, tables, error));
     BFLY_TRY(compile_corrections_and_mel(plan, checkpoint, error));
     if (checkpoint)
         BFLY_TRY(bfly_network_compile(plan, checkpoint, error));
@@ -156,7 +181,7 @@ bfly_status bfly_plan_compile(const bfly_settings *settings, const bfly_checkpoi
                               bfly_plan **plan, bfly_error *error)
 {
     *plan = NULL;
-    if (checkpoint && checkpoint->n_fft != settings->n_fft)
+    if (checkpoint && checkpoint->n_fft && checkpoint->n_fft != settings->n_fft)
         return BFLY_FAIL(error, BFLY_INVALID,
                          "the model is for n-fft=%d, but the request has n-fft=%d",
                          checkpoint->n_fft, settings->n_fft);

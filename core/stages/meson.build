@@ -12,6 +12,7 @@ stages_sources = files(
   'pad.c',
   'pcen.c',
   'stack.c',
+  'supplied.c',
 )
 
 # Apart from the rest of the core, since libbfly finishes streams with it.

@@ -18,6 +18,9 @@ typedef struct evaluation {
 static bfly_status evaluate_transform(const bfly_checkpoint *model, bfly_device *device,
                                       char **json, bfly_error *error)
 {
+    if (!model->n_fft)
+        return BFLY_FAIL(error, BFLY_INVALID,
+                         "the model has only tables, so its transform is the exact one");
     bfly_transform_errors errors;
     BFLY_TRY(bfly_transform_measure(device, model->n_fft, model, &errors, error));
     json_t *object = bfly_transform_errors_to_json(&errors);
@@ -30,7 +33,8 @@ static bfly_status resolve(const bfly_checkpoint *model, const char *text,
 {
     char full_text[2 * BFLY_TRAIN_TEXT_SIZE];
     snprintf(full_text, sizeof full_text, "%s init=given", text ? text : "");
-    bfly_train_request request = {"calibrate", full_text, model->n_fft, model->front_end};
+    bfly_train_request request = {"calibrate", full_text, model->n_fft, model->front_end,
+                                  model->tables.sizes};
     return bfly_train_options_resolve(&request, options, error);
 }
 
@@ -39,7 +43,8 @@ static bfly_status evaluate_audio(evaluation *work, const bfly_checkpoint *model
                                   bfly_error *error)
 {
     const bfly_train_options *options = &work->options;
-    bfly_corpus_needs needs = {BFLY_UNCHANGED, .held_out = 1, .max_delay = options->max_delay};
+    bfly_corpus_needs needs = {BFLY_UNCHANGED, .held_out = 1, .max_delay = options->max_delay,
+                               .tables_from = model};
     for (size_t i = 0; i < data->clip_count; i++)
         if (data->clips[i].role == BFLY_ROLE_TARGET || options->unpaired)
             needs.pairing = bfly_pairing_of(options);

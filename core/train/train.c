@@ -16,7 +16,7 @@ enum {
 };
 
 extern const bfly_recipe bfly_recipe_fft, bfly_recipe_ifft, bfly_recipe_encdec, bfly_recipe_phased,
-    bfly_recipe_multi, bfly_recipe_prune, bfly_recipe_calibrate;
+    bfly_recipe_multi, bfly_recipe_prune, bfly_recipe_calibrate, bfly_recipe_cmvn;
 
 static const bfly_recipe *const recipes[BFLY_TRAIN_KIND_COUNT] = {
     [BFLY_TRAIN_FFT] = &bfly_recipe_fft,
@@ -26,6 +26,7 @@ static const bfly_recipe *const recipes[BFLY_TRAIN_KIND_COUNT] = {
     [BFLY_TRAIN_MULTI] = &bfly_recipe_multi,
     [BFLY_TRAIN_PRUNE] = &bfly_recipe_prune,
     [BFLY_TRAIN_CALIBRATE] = &bfly_recipe_calibrate,
+    [BFLY_TRAIN_CMVN] = &bfly_recipe_cmvn,
 };
 
 bfly_status bfly_train_data_check(const bfly_train_options *options, const bfly_train_data *data,
@@ -37,17 +38,35 @@ bfly_status bfly_train_data_check(const bfly_train_options *options, const bfly_
                    : BFLY_FAIL(error, BFLY_INVALID, "%s makes its own signals, and takes no audio",
                                bfly_train_kind_table[options->kind].name);
     const bfly_settings *settings = &options->front_end;
+    if (options->kind == BFLY_TRAIN_CMVN)
+        return bfly_audio_check_whole(data, settings, error);
     int64_t least_length =
         BFLY_MAX((int64_t)BFLY_MIN_TRAINING_SECONDS * settings->rate,
                  (int64_t)LEAST_WINDOWS * BFLY_MAX(settings->n_fft, settings->hop));
     return bfly_audio_check(data, bfly_pairing_of(options), settings, least_length, error);
 }
 
+void bfly_train_outline(const bfly_train_options *options, const bfly_checkpoint *start,
+                        int32_t index, bfly_checkpoint *model)
+{
+    *model = (bfly_checkpoint){.n_fft = options->sizes[index], .gate_threshold = 0.5};
+    bfly_text_copy(model->purpose, sizeof model->purpose,
+                   bfly_train_kind_table[options->kind].name);
+    if (bfly_train_kind_takes_audio(options->kind))
+        bfly_settings_format(&options->front_end, model->front_end);
+    if (start)
+        model->tables.sizes = start->tables.sizes;
+    if (options->kind == BFLY_TRAIN_CMVN) {
+        model->n_fft = start ? start->n_fft : 0;
+        model->tables.sizes.statistics = (int32_t)bfly_result_frame(&options->front_end).columns;
+    }
+}
+
 static bfly_status open_run(bfly_train_run *run, const bfly_train_setup *setup, bfly_error *error)
 {
     const bfly_train_options *options = setup->options;
     if ((options->start == BFLY_START_MODEL) != (setup->start != NULL) ||
-        (setup->start && setup->start->n_fft != options->n_fft))
+        (setup->start && setup->start->n_fft && setup->start->n_fft != options->n_fft))
         return BFLY_FAIL(error, BFLY_INVALID, "the starting model does not fit init=%s at n-fft=%d",
                          options->init, options->n_fft);
     run->options = options;
@@ -101,7 +120,7 @@ bfly_status bfly_train_measure(bfly_train_run *run, int32_t n_fft, const bfly_ch
     if (!run->prepared)
         return BFLY_FAIL(error, BFLY_CONFLICT, "the job's audio is not prepared yet");
     *held_out_error = INFINITY;
-    if (model && model->n_fft != n_fft)
+    if (model && model->n_fft && model->n_fft != n_fft)
         return BFLY_OK;
     return run->recipe->measure(run->work, n_fft, model, held_out_error, error);
 }
@@ -111,11 +130,9 @@ static bfly_status deliver_model(bfly_train_run *run, bfly_model_role role, int3
 {
     const bfly_train_options *options = run->options;
     bfly_checkpoint *model = &run->model;
-    *model = (bfly_checkpoint){.n_fft = options->sizes[index], .gate_threshold = 0.5};
-    bfly_text_copy(model->purpose, sizeof model->purpose,
-                   bfly_train_kind_table[options->kind].name);
-    if (bfly_train_kind_takes_audio(options->kind))
-        bfly_settings_format(&options->front_end, model->front_end);
+    bfly_train_outline(options, run->start, index, model);
+    if (run->start)
+        BFLY_TRY(bfly_tables_copy(&model->tables, &run->start->tables, error));
     BFLY_TRY(run->recipe->export(run->work, index, model, error));
 
     bfly_error cause;
@@ -173,7 +190,7 @@ static bfly_status deliver(bfly_train_run *run, bfly_train_event *event, bfly_er
 
 bfly_status bfly_train_advance(bfly_train_run *run, bfly_train_event *event, bfly_error *error)
 {
-    if (run->model.n_fft)
+    if (bfly_checkpoint_exists(&run->model))
         bfly_checkpoint_clear(&run->model);
     *event = (bfly_train_event){BFLY_TRAIN_WORKING, .progress = run->progress};
     if (!run->prepared) {

@@ -19,6 +19,11 @@
 bfly_status bfly_train_data_check(const bfly_train_options *options, const bfly_train_data *data,
                                   bfly_error *error);
 
+/* What the job's model of size options->sizes[index] will be, but for its values: the size, front
+ * end, purpose and sizes of tables. `start` may be NULL. */
+void bfly_train_outline(const bfly_train_options *options, const bfly_checkpoint *start,
+                        int32_t index, bfly_checkpoint *model);
+
 /* What these point to must outlive the run. */
 typedef struct bfly_train_setup {
     const bfly_train_options *options; /* resolved */

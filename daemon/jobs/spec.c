@@ -18,6 +18,7 @@ bfly_status spec_options(const bfly_v1_DraftJob *spec, const bfly_checkpoint *st
         .options = spec->options,
         .start_n_fft = start ? start->n_fft : 0,
         .start_front_end = start ? start->front_end : NULL,
+        .start_tables = start ? start->tables.sizes : (bfly_table_sizes){0},
     };
     return bfly_train_options_resolve(&request, options, error);
 }

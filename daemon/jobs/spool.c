@@ -90,7 +90,8 @@ static bfly_status read_message(spool_contents *contents, size_t end, size_t *of
     if (header.which_body == bfly_v1_Request_add_job_audio_tag)
         return add_clip(contents, &header.body.add_job_audio, bytes + head_size,
                         prefix.payload_size, error);
-    if (header.which_body == bfly_v1_Request_upload_model_tag && !contents->model.n_fft)
+    if (header.which_body == bfly_v1_Request_upload_model_tag &&
+        !bfly_checkpoint_exists(&contents->model))
         return bfly_checkpoint_decode(bytes + head_size, prefix.payload_size,
                                       BFLY_MAX_CHECKPOINT_HEADER, &contents->model, error);
     if (header.which_body != bfly_v1_Request_draft_job_tag)

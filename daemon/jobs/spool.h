@@ -26,7 +26,7 @@ bfly_status spool_extend(spool_writer *spool, const void *payload, size_t size, 
 
 typedef struct spool_contents {
     bfly_v1_DraftJob spec;
-    bfly_checkpoint model; /* n_fft is 0 if there is none */
+    bfly_checkpoint model; /* zeroed if there is none */
     bfly_train_clip *clips;
     size_t clip_count;
     uint8_t *mapping; /* the clips' samples stay in the file */

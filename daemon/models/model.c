@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "core/base/settings_supplied.h"
+#include "core/stages/supplied.h"
 #include "daemon/base/heap.h"
 #include "daemon/ops/log.h"
 
@@ -94,7 +94,7 @@ bool model_can_replace(const bfly_checkpoint *next, const bfly_checkpoint *prese
         if (next->tables.values[table] && !present->tables.values[table])
             return false;
     return (!next->n_fft || next->n_fft == settings->n_fft) &&
-           bfly_settings_check_tables(settings, &next->tables.sizes, NULL) == BFLY_OK;
+           bfly_tables_fit(settings, &next->tables.sizes, NULL) == BFLY_OK;
 }
 
 bfly_status model_own_settings(const bfly_checkpoint *checkpoint, bfly_settings *settings,

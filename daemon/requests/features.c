@@ -172,6 +172,14 @@ bfly_status features_check_size(const shard *owner, const bfly_settings *setting
                          "%.0f frames of n-fft %d are over the max_work of %" PRIu64
                          " (frames x n log2 n); send less audio at a time, or raise hop",
                          frames, settings->n_fft, config->max_work);
+    /* As if it were dense. Two weights take about as long as one unit of a transform's work. */
+    double weights = (double)settings->n_mels * bfly_settings_bin_count(settings);
+    if (settings->bank == BFLY_BANK_SUPPLIED && frames * weights / 2 > (double)config->max_work)
+        return BFLY_FAIL(
+            error, BFLY_TOO_LARGE,
+            "%.0f frames through a bank of %.0f weights are over the max_work of %" PRIu64
+            "; send less audio at a time, or raise hop",
+            frames, weights, config->max_work);
     if (transform_work(conversion_cost, BFLY_USUAL_N_FFT) > (double)config->max_work)
         return BFLY_FAIL(
             error, BFLY_TOO_LARGE,

@@ -4,6 +4,7 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
+#include "core/train/train.h"
 #include "daemon/jobs/spec.h"
 #include "daemon/requests/features.h"
 #include "daemon/requests/uploads.h"
@@ -93,15 +94,12 @@ static bfly_status check_names(store *to, const bfly_v1_DraftJob *spec,
     bfly_train_options options;
     BFLY_TRY(spec_options(spec, start, &options, error));
     for (int32_t i = 0; i < options.size_count; i++) {
-        bfly_checkpoint outline = {.n_fft = options.sizes[i]};
+        bfly_checkpoint outline;
+        bfly_train_outline(&options, start, i, &outline);
         char suffix[16] = "";
         char name[BFLY_MAX_MODEL_NAME + 1];
         if (options.kind == BFLY_TRAIN_MULTI)
             snprintf(suffix, sizeof suffix, "-%d", options.sizes[i]);
-        bfly_text_copy(outline.purpose, sizeof outline.purpose,
-                       bfly_train_kind_table[options.kind].name);
-        if (bfly_train_kind_takes_audio(options.kind))
-            bfly_settings_format(&options.front_end, outline.front_end);
         BFLY_TRY(spec_model_name(spec, suffix, name, error));
         BFLY_TRY(store_check_add(to, name, &outline, spec->force ? STORE_FORCE : 0, error));
     }

@@ -45,7 +45,8 @@ static bool choose_tuned(bfly_cuda_program *program)
     size_t shared_bytes = (size_t)kernel->frames * BFLY_GPU_FRAME_STRIDE(rows, kernel->columns) *
                               sizeof(bfly_complex) +
                           (size_t)(twiddle_bytes + bfly_cuda_mel_bytes(plan, kernel->frames));
-    if (!fits_in_shared_memory(program, shared_bytes))
+    if (!fits_in_shared_memory(program, shared_bytes) ||
+        !bfly_cuda_mel_stays_in_bins(plan, kernel->frames))
         return false;
     program->tuned = kernel;
     program->tile_frames = kernel->frames;

@@ -55,6 +55,14 @@ int32_t bfly_cuda_mel_bytes(const bfly_plan *plan, int32_t tile_frames)
     return lay_out_mel(plan, tile_frames, NULL) * (int32_t)sizeof(bfly_gpu_mel_row);
 }
 
+bool bfly_cuda_mel_stays_in_bins(const bfly_plan *plan, int32_t tile_frames)
+{
+    for (int32_t index = 0; index < plan->mel.row_count; index++)
+        if (padded_row(plan, index, tile_frames).step_count * BFLY_GPU_MEL_STEP > plan->bin_count)
+            return false;
+    return true;
+}
+
 static int32_t mel_lanes_of(const bfly_mel_bank *bank)
 {
     int32_t lanes = 1;

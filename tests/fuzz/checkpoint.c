@@ -67,6 +67,10 @@ static void check_round_trip(const bfly_checkpoint *checkpoint, bfly_layout layo
         for (size_t i = 0; values && i < bfly_tensor_length(tensor, copy.n_fft); i++)
             REQUIRE(copy.tensors[tensor][i] == values[i]);
     }
+    REQUIRE(memcmp(&copy.tables.sizes, &checkpoint->tables.sizes, sizeof copy.tables.sizes) == 0);
+    for (bfly_table table = 0; table < BFLY_TABLE_COUNT; table++)
+        for (size_t i = 0; i < bfly_table_length(&copy.tables.sizes, table); i++)
+            REQUIRE(copy.tables.values[table][i] == checkpoint->tables.values[table][i]);
     bfly_checkpoint_clear(&copy);
     free(written);
 }

@@ -11,6 +11,7 @@ fuzz_targets = {
     'wraps': ['posix_spawn', 'signal', 'uv_loop_close'],
   },
   'noise': {'dependencies': [daemon_dep, library_dep]},
+  'tables': {'dependencies': base_dep},
 }
 
 fuzz_support = static_library(

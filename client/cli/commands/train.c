@@ -1,7 +1,9 @@
 #include <inttypes.h>
+#include <string.h>
 
 #include "client/cli/commands/model.h"
 #include "client/cli/jobs/jobs.h"
+#include "client/cli/tables.h"
 
 /* Whatever can be refused without a daemon is refused as wrong usage. */
 static bfly_status check_usage(invocation *run, const char *text, bfly_train_options *options,
@@ -9,6 +11,12 @@ static bfly_status check_usage(invocation *run, const char *text, bfly_train_opt
 {
     bfly_train_request request = {run->command->training->name, .options = text};
     BFLY_TRY(model_check_name(run, run->texts[FLAG_NAME], error));
+    bfly_checkpoint lent = {0};
+    bfly_status status = tables_are_given(run) ? tables_add(run, false, &lent, error) : BFLY_OK;
+    if (!strstr(text, "init=")) /* Otherwise they are not all, and the daemon checks. */
+        request.start_tables = lent.tables.sizes;
+    bfly_checkpoint_clear(&lent);
+    BFLY_TRY(status);
     if (bfly_train_options_resolve(&request, options, error) != BFLY_OK)
         return FAIL_USAGE(run, error, "%s", error->message);
     return job_check_out(run, error);
@@ -25,7 +33,8 @@ static bfly_status prepare(invocation *run, char text[BFLY_TRAIN_TEXT_SIZE], bfl
     BFLY_TRY(check_usage(run, text, &options, error));
     BFLY_TRY(daemon_connect(run, DAEMON_TO_CHANGE, error));
 
-    run->texts[FLAG_MODEL] = is_file ? init : options.init; /* --config may name a file too */
+    const char *start = is_file ? init : options.init; /* --config may name a file too */
+    run->texts[FLAG_MODEL] = options.start == BFLY_START_MODEL ? start : NULL;
     bfly_status status = daemon_lend_model(run, run->client, error);
     run->texts[FLAG_MODEL] = NULL;
     BFLY_TRY(status);
@@ -113,5 +122,16 @@ const command_definition train_calibrate_command = {
     .required_flags = FLAG_BIT(NAME) | FLAG_BIT(INPUT) | FLAG_BIT(TARGET),
     .outputs = BFLY_MEL,
     .training = &bfly_train_kind_table[BFLY_TRAIN_CALIBRATE],
+    .run = run_train,
+};
+
+const command_definition train_cmvn_command = {
+    .name = "train cmvn",
+    .synopsis = "--preset NAME --input PATH --name NAME [--wait]",
+    .example = "bfly train cmvn --preset kaldi --input corpus/ --name normalized --wait",
+    .flags = TRAIN_FLAGS | RECORDING_FLAGS,
+    .required_flags = FLAG_BIT(NAME) | FLAG_BIT(INPUT),
+    .outputs = BFLY_MEL,
+    .training = &bfly_train_kind_table[BFLY_TRAIN_CMVN],
     .run = run_train,
 };

@@ -75,14 +75,14 @@ static void print_table(const json_t *rows, const char *label)
     }
 }
 
-static void print_result(const json_t *result, bool in_decibels)
+static void print_result(const json_t *result, bool held_out, bool in_decibels)
 {
     bool activated = is_true_at(result, "activated");
     printf("Stored %s%s@%.0f (%.*s)", activated ? "and activated " : "", text_at(result, "name"),
            number_at(result, "version"), BFLY_MIN_HASH_PREFIX, text_at(result, "hash"));
     if (!is_true_at(result, "final"))
         printf(" at step %.0f", number_at(result, "step"));
-    if (has_number(result, "error"))
+    if (held_out && has_number(result, "error"))
         printf(", with a held-out error of %.3g%s", number_at(result, "error"),
                in_decibels ? " dB" : "");
     puts(".");
@@ -106,6 +106,10 @@ void job_print_outcome(const json_t *job)
     }
     if (has_number(report, "held_out_seconds") && has_number(report, "held_out_error"))
         print_audio_errors(report, "held-out ");
+    if (has_number(report, "columns"))
+        printf("Gathered %.0f columns over %.0f frames of %.0f recordings.\n",
+               number_at(report, "columns"), number_at(report, "frames"),
+               number_at(report, "recordings"));
     if (has_number(report, "butterflies"))
         printf("Closed %.0f of %.0f butterflies.\n", number_at(report, "closed"),
                number_at(report, "butterflies"));
@@ -114,7 +118,8 @@ void job_print_outcome(const json_t *job)
     if (json_array_size(comparison) > 0)
         print_table(comparison, "schedule");
     for (size_t i = 0; i < json_array_size(results); i++)
-        print_result(json_array_get(results, i), strcmp(text_at(job, "error_unit"), "dB") == 0);
+        print_result(json_array_get(results, i), !has_number(report, "columns"),
+                     strcmp(text_at(job, "error_unit"), "dB") == 0);
 }
 
 void evaluation_print(const json_t *measurements)

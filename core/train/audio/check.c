@@ -59,11 +59,10 @@ static bfly_status check_sound(const bfly_train_clip *clip, bfly_error *error)
                      clip->count ? "silent" : "empty");
 }
 
-static bfly_status check_clip(const bfly_train_clip *clip, int32_t to_rate, bfly_error *error)
+static bfly_status check_samples(const bfly_train_clip *clip, int32_t to_rate, bfly_error *error)
 {
     BFLY_TRY(check_format(&clip->pcm, to_rate, error));
-    BFLY_TRY(bfly_pcm_check(&clip->pcm, clip->bytes, 0, clip->count, largest_sample, 0, error));
-    return check_sound(clip, error);
+    return bfly_pcm_check(&clip->pcm, clip->bytes, 0, clip->count, largest_sample, 0, error);
 }
 
 static bfly_status check_roles(const bfly_train_data *data, bfly_pairing pairing, bfly_error *error)
@@ -105,12 +104,33 @@ bfly_status bfly_audio_check(const bfly_train_data *data, bfly_pairing pairing,
     BFLY_TRY(check_roles(data, pairing, error));
     for (const bfly_train_clip *clip = data->clips; clip < data->clips + data->clip_count; clip++) {
         bfly_error cause;
-        if (check_clip(clip, settings->rate, &cause) != BFLY_OK)
+        if (check_samples(clip, settings->rate, &cause) != BFLY_OK ||
+            check_sound(clip, &cause) != BFLY_OK)
             return BFLY_FAIL(error, BFLY_INVALID, "%s \"%.160s\": %s",
                              role_names[clip->role == BFLY_ROLE_TARGET], clip->name, cause.message);
     }
     BFLY_TRY(check_length(data, BFLY_ROLE_INPUT, pairing, settings, least_length, error));
     if (pairing == BFLY_UNPAIRED)
         BFLY_TRY(check_length(data, BFLY_ROLE_TARGET, pairing, settings, least_length, error));
+    return BFLY_OK;
+}
+
+bfly_status bfly_audio_check_whole(const bfly_train_data *data, const bfly_settings *settings,
+                                   bfly_error *error)
+{
+    bool has_sound = false;
+    for (const bfly_train_clip *clip = data->clips; clip < data->clips + data->clip_count; clip++) {
+        bfly_error cause;
+        if (clip->role == BFLY_ROLE_TARGET)
+            return BFLY_FAIL(error, BFLY_INVALID,
+                             "statistics are of the input, and take no --target");
+        if (check_samples(clip, settings->rate, &cause) != BFLY_OK)
+            return BFLY_FAIL(error, BFLY_INVALID, "input \"%.160s\": %s", clip->name,
+                             cause.message);
+        has_sound = has_sound || check_sound(clip, NULL) == BFLY_OK;
+    }
+    BFLY_TRY(check_roles(data, BFLY_UNCHANGED, error));
+    if (!has_sound)
+        return BFLY_FAIL(error, BFLY_INVALID, "all the input is silent");
     return BFLY_OK;
 }

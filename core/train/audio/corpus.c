@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "core/base/settings_stages.h"
 #include "core/train/noise.h"
 
 enum {
@@ -32,7 +33,7 @@ static bfly_settings level_settings(const bfly_settings *front_end, bfly_pairing
     settings.log = BFLY_LOG_DB;
     settings.shift = 0;
     settings.divisor = 1;
-    settings.normalize = BFLY_NORMALIZE_NONE;
+    bfly_settings_drop_stages(&settings);
     return settings;
 }
 
@@ -45,6 +46,14 @@ static void thin_out(bfly_tracks *tracks)
     tracks->count = BFLY_MAX_TRAINING_TRACKS;
 }
 
+bfly_checkpoint bfly_corpus_model(const bfly_corpus *corpus, const bfly_checkpoint *model)
+{
+    bfly_checkpoint joined = model ? *model : (bfly_checkpoint){0};
+    if (corpus->needs.tables_from)
+        joined.tables = corpus->needs.tables_from->tables;
+    return joined;
+}
+
 /* Frames are taken back from their spectra, so that the very code that serves frames them. */
 static bfly_status open_rows(bfly_corpus *corpus, bfly_error *error)
 {
@@ -55,7 +64,8 @@ static bfly_status open_rows(bfly_corpus *corpus, bfly_error *error)
                                      .input_rate = corpus->settings.rate};
     bfly_settings settings;
     BFLY_TRY(bfly_settings_resolve(&request, &settings, error));
-    BFLY_TRY(bfly_runner_open(&corpus->spectrum_runner, corpus->device, &settings, NULL, error));
+    bfly_checkpoint exact = bfly_corpus_model(corpus, NULL);
+    BFLY_TRY(bfly_runner_open(&corpus->spectrum_runner, corpus->device, &settings, &exact, error));
     corpus->rows.width = (size_t)bfly_settings_frame_floats(&settings);
     if (!corpus->needs.frames)
         return BFLY_OK;
@@ -89,7 +99,8 @@ bfly_status bfly_corpus_open(bfly_corpus *corpus, const bfly_corpus_needs *needs
             bfly_tracks_list(data, role, needs->pairing, front_end, &corpus->tracks[role], error));
         thin_out(&corpus->tracks[role]);
     }
-    BFLY_TRY(bfly_runner_open(&corpus->level_runner, device, &corpus->settings, NULL, error));
+    bfly_checkpoint exact = bfly_corpus_model(corpus, NULL);
+    BFLY_TRY(bfly_runner_open(&corpus->level_runner, device, &corpus->settings, &exact, error));
     return needs->held_out < 1 ? open_rows(corpus, error) : BFLY_OK;
 }
 

@@ -13,10 +13,11 @@
 
 typedef struct bfly_corpus_needs {
     bfly_pairing pairing;
-    double held_out;  /* the share; at 1, nothing is kept for training */
-    double max_delay; /* seconds */
-    bool frames;      /* training rows are frames, rather than their spectra */
-    bool powers;      /* and the power in each bin is kept too */
+    double held_out;                    /* the share; at 1, nothing is kept for training */
+    double max_delay;                   /* seconds */
+    bool frames;                        /* training rows are frames, rather than their spectra */
+    bool powers;                        /* and the power in each bin is kept too */
+    const bfly_checkpoint *tables_from; /* has the front end's window and bank; may be NULL */
 } bfly_corpus_needs;
 
 typedef struct bfly_excerpt {
@@ -77,6 +78,9 @@ bfly_status bfly_corpus_build(bfly_corpus *corpus, bool *ready, bfly_error *erro
 
 /* How many pairs no delay lines up, which are left out; `*example` names the first. */
 size_t bfly_corpus_unmatched(const bfly_corpus *corpus, const char **example);
+
+/* `model`, which may be NULL, with the corpus's tables in place of its own. It owns nothing. */
+bfly_checkpoint bfly_corpus_model(const bfly_corpus *corpus, const bfly_checkpoint *model);
 
 /* For the corpus's own files: chooses the excerpts, and allocates room for them. */
 bfly_status bfly_corpus_lay_out(bfly_corpus *corpus, bfly_error *error);

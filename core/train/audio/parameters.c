@@ -147,7 +147,7 @@ void bfly_tuner_begin(bfly_tuner *tuner)
     const bfly_checkpoint *start = tuner->trainee.run->start;
     bfly_trainee_start(&tuner->trainee);
     bfly_tuner_adopt(tuner, start ? start : &(bfly_checkpoint){0});
-    if (!start)
+    if (!start || !start->n_fft)
         guess_gains(tuner);
     bfly_tuner_settle(tuner);
     tuner->begun = true;

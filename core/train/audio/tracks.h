@@ -39,6 +39,10 @@ bfly_status bfly_audio_check(const bfly_train_data *data, bfly_pairing pairing,
                              const bfly_settings *settings, int64_t least_length,
                              bfly_error *error);
 
+/* The same for inputs that are all used whole, so that some may be silent or short. */
+bfly_status bfly_audio_check_whole(const bfly_train_data *data, const bfly_settings *settings,
+                                   bfly_error *error);
+
 /* Looks for a pair's delay, up to `max_delay` either way, and trims the track to suit: to nothing,
  * if there is none. */
 bfly_status bfly_track_align(bfly_track *track, const bfly_settings *settings, int64_t max_delay,

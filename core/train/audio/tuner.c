@@ -44,6 +44,7 @@ bfly_status bfly_tuner_open(bfly_tuner *tuner, bfly_train_run *run, bfly_error *
         .frames = tuner->trainee.shape.parameters & BFLY_STEP_ENCODER,
         .powers = options->welch_weight > 0 || options->peak_weight > 0,
     };
+    needs.tables_from = run->start;
     BFLY_TRY(bfly_corpus_open(&tuner->corpus, &needs, &options->front_end, &run->data, run->serving,
                               error));
 

@@ -82,7 +82,9 @@ bfly_status bfly_corpus_measure(bfly_corpus *corpus, const bfly_checkpoint *mode
                                 bfly_band_errors *errors, bfly_error *error)
 {
     bfly_runner runner;
-    bfly_status status = bfly_runner_open(&runner, corpus->device, &corpus->settings, model, error);
+    bfly_checkpoint joined = bfly_corpus_model(corpus, model);
+    bfly_status status =
+        bfly_runner_open(&runner, corpus->device, &corpus->settings, &joined, error);
     if (status == BFLY_OK)
         status = measure_with(corpus, &runner, errors, error);
     bfly_runner_close(&runner);

@@ -89,7 +89,7 @@ static bfly_status do_task(child *self, char **json, bfly_error *error)
     self->setup = (bfly_train_setup){
         .options = &self->options,
         .data = {input->clips, input->clip_count},
-        .start = input->model.n_fft ? &input->model : NULL,
+        .start = bfly_checkpoint_exists(&input->model) ? &input->model : NULL,
         .isa = getenv("BFLY_ISA"),
     };
     if (self->start.task == TASK_EVALUATE)

@@ -340,6 +340,34 @@ START_TEST(floats_round_to_the_nearest_half)
 }
 END_TEST
 
+START_TEST(a_callers_floats_become_statistics)
+{
+    float statistics[2][MELS];
+    for (int mel = 0; mel < MELS; mel++) {
+        statistics[0][mel] = (float)mel;
+        statistics[1][mel] = ldexpf(1, mel % 5);
+    }
+    bfly_table_sources sources = {sizeof sources,
+                                  .statistics = {statistics, sizeof statistics, 3, "mine"}};
+    bfly_engine_options options = whisper();
+    void *checkpoint = NULL;
+    ASSERT_FAILS(
+        bfly_engine_pack_tables(&sources, &checkpoint, &options.checkpoint_size, &test_error),
+        BFLY_INVALID, "mine: 640 bytes are not 3 equal rows");
+    sources.statistics.rows = 2;
+    ASSERT_OK(
+        bfly_engine_pack_tables(&sources, &checkpoint, &options.checkpoint_size, &test_error));
+    options.checkpoint = checkpoint;
+    replace_engine(options);
+    free(checkpoint);
+    ASSERT_OK(compute((bfly_engine_clip){samples, sizeof samples, got, sizeof got}, NULL));
+    for (int frame = 0; frame < FRAMES; frame++)
+        for (int mel = 0; mel < MELS; mel++)
+            expected[frame][mel] = (expected[frame][mel] - statistics[0][mel]) / statistics[1][mel];
+    ck_assert_mem_eq(got, expected, sizeof got);
+}
+END_TEST
+
 TEST_SUITE(library)
 {
     tcase_add_checked_fixture(tests, set_up, tear_down);
@@ -354,5 +382,6 @@ TEST_SUITE(library)
     tcase_add_test(tests, the_callers_floating_point_mode_makes_no_difference);
     tcase_add_test(tests, a_deadline_ends_the_filling_of_padding);
     tcase_add_test(tests, finishing_needs_frames);
+    tcase_add_test(tests, a_callers_floats_become_statistics);
     tcase_add_test(tests, floats_round_to_the_nearest_half);
 }

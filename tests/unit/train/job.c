@@ -14,7 +14,8 @@ static bfly_status create_run(job *j)
 bfly_status job_open(job *j)
 {
     bfly_train_request request = {j->kind, j->text, j->start ? j->start->n_fft : 0,
-                                  j->start ? j->start->front_end : NULL};
+                                  j->start ? j->start->front_end : NULL,
+                                  j->start ? j->start->tables.sizes : (bfly_table_sizes){0}};
     BFLY_TRY(bfly_train_options_resolve(&request, &j->options, &test_error));
     BFLY_TRY(bfly_train_data_check(&j->options, &j->data, &test_error));
     return create_run(j);

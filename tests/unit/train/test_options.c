@@ -51,7 +51,7 @@ START_TEST(audio_kinds_take_a_front_end)
     bfly_settings_format(&options.front_end, front_end);
     ASSERT_OK(resolve("calibrate", "init=handset@2"));
     ck_assert(options.start == BFLY_START_MODEL);
-    bfly_train_request request = {"calibrate", "init=handset@2", 512, front_end};
+    bfly_train_request request = {"calibrate", "init=handset@2", 512, front_end, {0}};
     ASSERT_OK(bfly_train_options_resolve(&request, &options, &test_error));
     ck_assert(options.n_fft == 512 && options.front_end.hop == 160);
     request.options = "init=handset@2 preset=whisper";

@@ -1,5 +1,6 @@
 """The compiled engine: what is to be computed, and that made ready for one format of audio."""
 
+import functools
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -8,6 +9,7 @@ from numpy.typing import DTypeLike
 from ._errors import InvalidError, NotFoundError, UnsupportedError
 from ._inputs import AudioFormat, ModelLike, Setting, is_float16, model_of, settings_text
 from ._records import Description, Origin, Result, settings_from
+from ._tables import Tables, split_tables
 
 if TYPE_CHECKING:
     from . import _engine as native
@@ -17,7 +19,7 @@ else:
     except ModuleNotFoundError:
         native = None
 
-__all__ = ["Compiled", "Definition", "native"]
+__all__ = ["Compiled", "Definition", "checkpoint_of", "native", "pack_tables"]
 
 # As in <bfly/engine.h>
 TRANSPOSE, FLOAT16 = 1, 2
@@ -26,6 +28,30 @@ TYPES: dict[int, np.dtype[Any]] = {
     2: np.dtype(np.complex64),
     3: np.dtype(np.float16),
 }
+
+
+@functools.lru_cache(maxsize=8)
+def pack_tables(
+    tables: Tables, checkpoint: bytes | None, preset: str | None = None, settings: str = ""
+) -> bytes:
+    """A checkpoint of the tables, together with what `checkpoint` has."""
+    if native is None:
+        raise UnsupportedError(
+            "this installation of bfly is the client alone, which cannot read tables. Install it "
+            "from the top of its source tree (pip install .), or give a model that "
+            "`bfly model create` has made"
+        )
+    return native.pack_tables(tables, checkpoint, preset, settings)
+
+
+def checkpoint_of(model: ModelLike) -> bytes | None:
+    name, checkpoint = model_of(model)
+    if name:
+        raise NotFoundError(
+            f"there is no model {name!r} in-process, since names are a daemon's: give a "
+            "checkpoint's path, or the bytes from client.export_model"
+        )
+    return checkpoint
 
 
 class Definition(NamedTuple):
@@ -51,13 +77,11 @@ class Definition(NamedTuple):
     ) -> "Definition":
         if not isinstance(preset, str | None):
             raise InvalidError(f"preset must be a name, not {preset!r}")
+        tables, settings = split_tables(settings)
         text = settings_text(settings)
-        name, checkpoint = model_of(model)
-        if name:
-            raise NotFoundError(
-                f"there is no model {name!r} in-process, since names are a daemon's: give a "
-                "checkpoint's path, or the bytes from client.export_model"
-            )
+        checkpoint = checkpoint_of(model)
+        if tables:
+            checkpoint = pack_tables(tables, checkpoint)
         flags = (TRANSPOSE if transpose else 0) | (FLOAT16 if is_float16(dtype) else 0)
         return cls(output, preset, text, device, checkpoint, flags)
 

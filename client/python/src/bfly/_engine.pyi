@@ -24,6 +24,13 @@ def create(
     /,
 ) -> Engine: ...
 def describe(engine: Engine, /) -> dict[str, Any]: ...
+def pack_tables(
+    tables: tuple[tuple[bytes | None, str | None], ...],  # window, bank, statistics: bytes, name
+    checkpoint: bytes | None,
+    preset: str | None,
+    settings: str,
+    /,
+) -> bytes: ...
 def measure(engine: Engine, size: int, padded_frames: int, /) -> Shape: ...
 
 # `arrays` holds each clip's samples and then its result. A clip that fails does not raise: the

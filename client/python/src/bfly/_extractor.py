@@ -42,7 +42,8 @@ class Extractor:
     fork and pickling.
 
     `model` is the path or the bytes of a checkpoint. `transpose` gives [mels, frames], and `dtype`
-    may be float16. `settings` override the preset's, as in n_fft=512.
+    may be float16. `settings` override the preset's, as in n_fft=512. `window`, `bank`
+    and `statistics` may be arrays or paths.
     """
 
     def __init__(

@@ -6,8 +6,9 @@ from typing import Any, Protocol, cast, overload
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from ._compiled import Definition, native
+from ._compiled import Definition, checkpoint_of, native, pack_tables
 from ._compute import Task, compute, end_after
+from ._errors import InvalidError
 from ._extractor import Extractor
 from ._inputs import (
     OUTPUTS,
@@ -19,10 +20,12 @@ from ._inputs import (
     clip_docstring,
     fft_rows,
     model_of,
+    settings_text,
     whole,
 )
 from ._messages import pb
 from ._records import Result
+from ._tables import is_table, split_tables
 
 
 class ClipFunction(Protocol):
@@ -85,13 +88,32 @@ def _kept(
 def _extractor(
     output: int, preset: str | None, model: ModelLike, *rest: Any, settings: dict[str, Any]
 ) -> Extractor:
-    if model is not None:  # A file may have changed, so it is known by its bytes.
+    # A file may have changed, so it is known by its bytes.
+    tables, settings = split_tables(settings) if settings else (None, settings)
+    if tables:
+        model = pack_tables(tables, checkpoint_of(model))
+    elif model is not None:
         name, checkpoint = model_of(model)
         model = name or checkpoint
     try:
         return _kept(output, preset, model, *rest, **settings)
     except TypeError:  # What cannot be hashed gets its proper error.
         return _kept.__wrapped__(output, preset, model, *rest, **settings)
+
+
+def create_model(
+    *, model: ModelLike = None, preset: str | None = None, **settings: Setting
+) -> bytes:
+    """A checkpoint of the arrays or files given as `window`, `bank` and `statistics`.
+
+    They are added to `model`, which is a checkpoint's path or bytes. A preset and any other
+    settings become its front end. Write it to a file, or pass it to a client's import_model.
+    """
+    tables, _ = split_tables(settings)
+    if not tables:
+        raise InvalidError("create_model needs an array or a path as window, bank or statistics")
+    others = {name: value for name, value in settings.items() if not is_table(name, value)}
+    return pack_tables(tables, checkpoint_of(model), preset, settings_text(others))
 
 
 def _clip_function(name: str) -> ClipFunction:

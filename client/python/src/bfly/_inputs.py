@@ -15,7 +15,8 @@ from ._errors import InvalidError, TooLargeError, warn
 from ._messages import DTYPES, pb
 from ._records import Model
 
-Setting = str | int | float | bool | None
+Table = NDArray[Any] | list[Any] | str | os.PathLike[str] | bytes
+Setting = str | int | float | bool | Table | None
 ModelLike = str | Model | os.PathLike[str] | bytes | None
 Output = Literal["mel", "spectrum", "welch", "peaks"]
 Channel = int | Literal["each"] | None

@@ -23,6 +23,7 @@ from ._link import Link, Pause, Steps
 from ._messages import DTYPES, Message, pb
 from ._records import Job, Model, job_from
 from ._session import Session
+from ._tables import is_table
 from ._wanted import Wanted, audio_message
 from ._wire import Call, bytes_of
 
@@ -37,9 +38,11 @@ class Draft:
     """A job and its audio. A connection holds one draft, so operations take turns."""
 
     def __init__(self, body: Message, options: dict[str, Any], model: ModelLike = None):
-        self._body, self._options = body, options
-        self._start = Wanted.of(pb.OUTPUT_MEL, None, options.get("init"), None, {})
-        self._model = Wanted.of(pb.OUTPUT_MEL, None, model, None, {})
+        tables = {name: value for name, value in options.items() if is_table(name, value)}
+        self._body, self._options = body, options | dict.fromkeys(tables, "supplied")
+        start = options.get("init")
+        self._start = Wanted.of(pb.OUTPUT_MEL, None, start, None, {} if model else tables)
+        self._model = Wanted.of(pb.OUTPUT_MEL, None, model, None, tables if model else {})
         self._recordings: list[tuple[Message, Any]] = []
         self._link: Link | None = None
 

@@ -41,7 +41,7 @@ def _pack(tensors: Tensors, metadata: dict[str, str]) -> bytes:
 def merge_models(session: Session, encoder: str | Model, decoder: str | Model) -> Steps[bytes]:
     """A checkpoint with the forward direction of one stored model and the inverse of another.
 
-    It has the encoder's gates, mask and front end. Pass it to import_model to store it.
+    It has the encoder's gates, mask, tables and front end. Pass it to import_model to store it.
     """
     sizes, parts = [], []
     for model in encoder, decoder:
@@ -50,7 +50,7 @@ def merge_models(session: Session, encoder: str | Model, decoder: str | Model) -
         parts.append(
             _unpack((yield from export_model(session, f"{shown['name']}@{shown['hash']}")))
         )
-    if sizes[0] != sizes[1]:
+    if all(sizes) and sizes[0] != sizes[1]:  # Tables alone have none.
         raise InvalidError(f"the encoder has size {sizes[0]}, but the decoder has size {sizes[1]}")
     (forward, metadata), (inverse, _) = parts
     tensors = {name: each for name, each in forward.items() if name != INVERSE}

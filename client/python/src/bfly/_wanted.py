@@ -5,10 +5,12 @@ from dataclasses import dataclass, replace
 
 from numpy.typing import DTypeLike
 
+from ._compiled import pack_tables
 from ._errors import UnsupportedError
 from ._inputs import AudioFormat, ModelLike, Setting, is_float16, model_of, settings_text
 from ._link import Link, Steps
 from ._messages import Message, pb
+from ._tables import Tables, split_tables
 
 UPLOADS_REMEMBERED = 8  # The daemon keeps 16.
 
@@ -17,12 +19,13 @@ def audio_message(audio: AudioFormat) -> Message:
     return pb.Audio(**audio._asdict())
 
 
-@dataclass(frozen=True)
+@dataclass
 class Wanted:
     """A Features message, and any checkpoint that a connection must be given before it."""
 
     features: Message
     checkpoint: bytes | None
+    tables: Tables | None = None  # that have yet to be added to the model that the features name
 
     @classmethod
     def of(
@@ -34,12 +37,15 @@ class Wanted:
         settings: dict[str, Setting],
         dtype: DTypeLike | None = None,
     ) -> "Wanted":
+        tables, settings = split_tables(settings)
         features = pb.Features(
             outputs=[output], preset=preset, settings=settings_text(settings), device=device
         )
         features.float16 = is_float16(dtype)
         features.model, checkpoint = model_of(model)
-        return cls(features, checkpoint)
+        if tables and not features.model:
+            return cls(features, pack_tables(tables, checkpoint))
+        return cls(features, checkpoint, tables)
 
     def pinned(self, name: str, hash: str) -> "Wanted":
         """The same with one version of a named model. Numbers would differ between machines."""
@@ -57,6 +63,10 @@ class Wanted:
 
     def on(self, link: Link) -> Steps[Message]:
         """The Features to send on this link."""
+        if tables := self.tables:
+            call = yield from link.ask(pb.Request(export_model={"model": self.features.model}))
+            self.checkpoint = pack_tables(tables, call.payload.tobytes())
+            self.features.model, self.tables = "", None
         if self.checkpoint is None:
             return self.features
         digest = hashlib.blake2b(self.checkpoint).digest()

@@ -1,11 +1,9 @@
-#include "core/base/tables_pack.h"
+#include "core/base/table_sources.h"
 
 #include <float.h>
 #include <math.h>
 #include <stdlib.h>
 
-#include "core/base/limits.h"
-#include "core/base/sized.h"
 #include "core/base/table_formats.h"
 
 static const double least_kaldi_variance = 1e-20; /* as apply-cmvn has it */
@@ -141,46 +139,12 @@ static bfly_status add_table(const bfly_table_source *source, bfly_table table, 
                      source->name ? source->name : "", cause.message);
 }
 
-static bfly_status record_front_end(bfly_checkpoint *model, const bfly_table_sources *sources,
-                                    bfly_error *error)
-{
-    bfly_settings_request request = {BFLY_MEL,          sources->preset,
-                                     sources->settings, model->front_end,
-                                     model->n_fft,      .model_tables = model->tables.sizes};
-    bfly_settings settings;
-    BFLY_TRY(bfly_settings_resolve(&request, &settings, error));
-    bfly_settings_format(&settings, model->front_end);
-    return BFLY_OK;
-}
-
-bfly_status bfly_checkpoint_add_tables(bfly_checkpoint *model, const bfly_table_sources *sources,
-                                       bfly_error *error)
+bfly_status bfly_tables_read(bfly_tables *tables, const bfly_table_sources *sources,
+                             bfly_error *error)
 {
     if (!sources->window.data && !sources->bank.data && !sources->statistics.data)
         return BFLY_FAIL(error, BFLY_INVALID, "give a window, a bank or statistics");
-    if (!bfly_checkpoint_exists(model))
-        model->gate_threshold = 0.5;
-    BFLY_TRY(add_table(&sources->window, BFLY_TABLE_WINDOW, &model->tables, error));
-    BFLY_TRY(add_table(&sources->bank, BFLY_TABLE_BANK, &model->tables, error));
-    BFLY_TRY(add_table(&sources->statistics, BFLY_TABLE_SHIFTS, &model->tables, error));
-    if ((sources->preset && *sources->preset) || (sources->settings && *sources->settings))
-        return record_front_end(model, sources, error);
-    return BFLY_OK;
-}
-
-bfly_status bfly_tables_pack(const bfly_table_sources *sources, void **bytes, size_t *size,
-                             bfly_error *error)
-{
-    *bytes = NULL;
-    bfly_table_sources own;
-    BFLY_TRY(BFLY_SIZED_COPY(&own, sources, settings, error));
-    bfly_checkpoint model = {0};
-    if (own.checkpoint)
-        BFLY_TRY(bfly_checkpoint_decode(own.checkpoint, own.checkpoint_size,
-                                        BFLY_MAX_CHECKPOINT_HEADER, &model, error));
-    bfly_status status = bfly_checkpoint_add_tables(&model, &own, error);
-    if (status == BFLY_OK)
-        status = bfly_checkpoint_encode(&model, BFLY_LAYOUT_PACKED, bytes, size, error);
-    bfly_checkpoint_clear(&model);
-    return status;
+    BFLY_TRY(add_table(&sources->window, BFLY_TABLE_WINDOW, tables, error));
+    BFLY_TRY(add_table(&sources->bank, BFLY_TABLE_BANK, tables, error));
+    return add_table(&sources->statistics, BFLY_TABLE_SHIFTS, tables, error);
 }

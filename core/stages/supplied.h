@@ -1,9 +1,13 @@
-/* From a user's files and arrays to a checkpoint. The command and both libraries make theirs here,
- * so equal tables have one hash. Any thread may call these. */
-#ifndef BFLY_CORE_BASE_TABLES_PACK_H
-#define BFLY_CORE_BASE_TABLES_PACK_H
+/* Tables together with a whole front end. That is known only here, since the stages decide how many
+ * columns statistics must have. Any thread may call these. */
+#ifndef BFLY_CORE_STAGES_SUPPLIED_H
+#define BFLY_CORE_STAGES_SUPPLIED_H
 
 #include "core/base/checkpoint.h"
+
+/* Whether resolved settings can be compiled with these tables. */
+bfly_status bfly_tables_fit(const bfly_settings *settings, const bfly_table_sizes *sizes,
+                            bfly_error *error);
 
 /* Puts the tables in `model`, which may be zeroed, and records the front end if the sources give
  * one. Their own checkpoint plays no part. Clear the model even after a failure. */

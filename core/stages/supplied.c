@@ -1,0 +1,62 @@
+#include "core/stages/supplied.h"
+
+#include "core/base/settings_supplied.h"
+#include "core/base/sized.h"
+#include "core/base/table_sources.h"
+#include "core/stages/chain.h"
+
+bfly_status bfly_tables_fit(const bfly_settings *settings, const bfly_table_sizes *sizes,
+                            bfly_error *error)
+{
+    BFLY_TRY(bfly_settings_check_supplied(settings, sizes, error));
+    BFLY_TRY(bfly_settings_check_shapes(settings, sizes, error));
+    if (settings->statistics != BFLY_STATISTICS_SUPPLIED)
+        return BFLY_OK;
+    int32_t width = (int32_t)bfly_result_frame(settings).columns;
+    if (sizes->statistics != width)
+        return BFLY_FAIL(error, BFLY_INVALID,
+                         "the supplied statistics are for %d columns, but these settings give %d",
+                         sizes->statistics, width);
+    return BFLY_OK;
+}
+
+static bfly_status record_front_end(bfly_checkpoint *model, const bfly_table_sources *sources,
+                                    bfly_error *error)
+{
+    bfly_settings_request request = {BFLY_MEL,          sources->preset,
+                                     sources->settings, model->front_end,
+                                     model->n_fft,      .model_tables = model->tables.sizes};
+    bfly_settings settings;
+    BFLY_TRY(bfly_settings_resolve(&request, &settings, error));
+    BFLY_TRY(bfly_tables_fit(&settings, &model->tables.sizes, error));
+    bfly_settings_format(&settings, model->front_end);
+    return BFLY_OK;
+}
+
+bfly_status bfly_checkpoint_add_tables(bfly_checkpoint *model, const bfly_table_sources *sources,
+                                       bfly_error *error)
+{
+    if (!bfly_checkpoint_exists(model))
+        model->gate_threshold = 0.5;
+    BFLY_TRY(bfly_tables_read(&model->tables, sources, error));
+    if ((sources->preset && *sources->preset) || (sources->settings && *sources->settings))
+        return record_front_end(model, sources, error);
+    return BFLY_OK;
+}
+
+bfly_status bfly_tables_pack(const bfly_table_sources *sources, void **bytes, size_t *size,
+                             bfly_error *error)
+{
+    *bytes = NULL;
+    bfly_table_sources own;
+    BFLY_TRY(BFLY_SIZED_COPY(&own, sources, settings, error));
+    bfly_checkpoint model = {0};
+    if (own.checkpoint)
+        BFLY_TRY(bfly_checkpoint_decode(own.checkpoint, own.checkpoint_size,
+                                        BFLY_MAX_CHECKPOINT_HEADER, &model, error));
+    bfly_status status = bfly_checkpoint_add_tables(&model, &own, error);
+    if (status == BFLY_OK)
+        status = bfly_checkpoint_encode(&model, BFLY_LAYOUT_PACKED, bytes, size, error);
+    bfly_checkpoint_clear(&model);
+    return status;
+}

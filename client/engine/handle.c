@@ -35,7 +35,8 @@ void bfly_engine_warn(const bfly_engine_call *call, size_t clip, const bfly_warn
 bfly_status bfly_engine_check_rate(const bfly_engine *engine, bool rows, bfly_error *error)
 {
     const bfly_pcm *pcm = &engine->conversion.pcm;
-    bfly_audio_format audio = {pcm->format, (uint32_t)pcm->rate, 1, 0};
+    /* It was within the limit before speed was applied. */
+    bfly_audio_format audio = {pcm->format, (uint32_t)BFLY_MIN(pcm->rate, BFLY_MAX_RATE), 1, 0};
     return bfly_audio_format_check(&audio, rows, &(bfly_pcm){0}, error);
 }
 

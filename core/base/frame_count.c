@@ -39,9 +39,11 @@ static int64_t fitting_frames(const bfly_settings *settings, int64_t length)
     return slack < 0 ? settings->edges == BFLY_EDGES_COMPLETE : 1 + slack / settings->hop;
 }
 
+/* A blank last frame is not computed: the stage that pads frames puts it back. */
 static int64_t kept_frames(const bfly_settings *settings, int64_t length)
 {
-    return BFLY_MAX(fitting_frames(settings, length) - settings->drop_last, 0);
+    int64_t dropped = settings->drop_last + (settings->blank == BFLY_BLANK_LAST);
+    return BFLY_MAX(fitting_frames(settings, length) - dropped, 0);
 }
 
 static int64_t within_max_segments(const bfly_settings *settings, int64_t count)
@@ -83,8 +85,7 @@ int64_t bfly_padded_length(const bfly_settings *settings, int64_t length)
 
 int64_t bfly_sure_frames(const bfly_settings *settings, int64_t length)
 {
-    int64_t count = kept_frames(settings, length) - (settings->blank == BFLY_BLANK_LAST);
-    return within_max_segments(settings, BFLY_MAX(count, 0));
+    return within_max_segments(settings, kept_frames(settings, length));
 }
 
 int64_t bfly_audio_length(const bfly_settings *settings, int64_t length)
@@ -107,7 +108,7 @@ static bool counts_hops(const bfly_settings *settings)
 
 int64_t bfly_valid_frames(const bfly_settings *settings, int64_t length)
 {
-    if (settings->blank != BFLY_BLANK_NONE)
+    if (settings->blank == BFLY_BLANK_PADDING)
         return bfly_sure_frames(settings, bfly_audio_length(settings, length));
     int64_t clip_length = bfly_settings_clip_length(settings);
     int64_t all = bfly_frame_count(settings, clip_length ? clip_length : length);

@@ -321,16 +321,20 @@ static bfly_status derive_padding(bfly_draft *draft, bfly_error *error)
     return bfly_draft_drop(draft, &settings->pad_with, "without pad-to or segment", error);
 }
 
-/* Frames are made blank before the stages, so no stage may carry those zeros into other frames. */
+/* Padding is made blank before the stages, so no stage may carry those zeros into other frames. */
 static bfly_status check_blank(const bfly_settings *settings, bfly_error *error)
 {
     bool mixes_frames = settings->clamp == BFLY_SPAN_CLIP || settings->pcen > 0 ||
                         settings->normalize != BFLY_NORMALIZE_NONE || settings->deltas ||
                         settings->moving_mean;
-    if (settings->blank != BFLY_BLANK_NONE && mixes_frames)
+    if (settings->blank == BFLY_BLANK_PADDING && mixes_frames)
         return BFLY_FAIL(error, BFLY_INVALID,
                          "clamp clip, normalize, pcen, deltas and moving-mean would take blank "
                          "frames for audio; set blank=none");
+    if (settings->blank == BFLY_BLANK_LAST && settings->round_frames)
+        return BFLY_FAIL(error, BFLY_INVALID,
+                         "blank=last would add a frame to the multiple of round-frames; use "
+                         "frames-multiple, or set blank=none");
     return BFLY_OK;
 }
 

@@ -108,7 +108,7 @@ const bfly_setting bfly_setting_table[] = {
     {"log-floor", REAL(MEL, log_floor, 0, 1e30), 0, NULL,
      "least value that the logarithm is taken of"},
     {"blank", CHOICE(MEL, blank, "none|padding|last"),
-     "make zeros of the frames that padded samples add, or of those and the clip's last"},
+     "give zeros for the frames that padded samples add, or for the last frame"},
     {"energy", CHOICE(MEL, energy, "none|raw|windowed|spectrum"),
      "put the log of each frame's energy first, in place of term 0 if there are MFCCs"},
     {"energy-floor", REAL(MEL, energy_floor, 0, 1e30), 0, NULL,

@@ -1,7 +1,6 @@
 #include "core/engine/batch.h"
 
 #include <stdlib.h>
-#include <string.h>
 
 void bfly_batch_begin(bfly_batch *batch, const bfly_extractor *extractor, bfly_executor *executor)
 {
@@ -9,20 +8,6 @@ void bfly_batch_begin(bfly_batch *batch, const bfly_extractor *extractor, bfly_e
     batch->executor = executor;
     batch->error.status = BFLY_OK;
     batch->task_count = 0;
-}
-
-static void blank_frames(const bfly_pass *pass, const bfly_task *task)
-{
-    const bfly_settings *settings = &pass->extractor->plan->settings;
-    if (settings->blank == BFLY_BLANK_NONE)
-        return;
-    int64_t width = bfly_settings_frame_floats(settings);
-    int64_t clip = (task->frames - pass->frames) / width / pass->extent.frame_count;
-    int64_t valid = bfly_extent_valid_frames(settings, &pass->extent, clip);
-    int64_t kept = BFLY_MAX(valid - task->first_frame, 0);
-    if (kept < task->frame_count)
-        memset(task->frames + kept * width, 0,
-               (size_t)((task->frame_count - kept) * width) * sizeof(float));
 }
 
 /* A device that is short of memory gets half as many tasks at a time, down to one. */
@@ -41,12 +26,10 @@ static void run_tasks(bfly_batch *batch)
             continue;
         }
         for (size_t end = done + count; done < end; done++) {
-            if (status == BFLY_OK) {
-                blank_frames(batch->slices[done]->pass, &batch->tasks[done]);
+            if (status == BFLY_OK)
                 bfly_slice_complete(batch->slices[done], &batch->tasks[done]);
-            } else {
+            else
                 batch->slices[done]->failed = true;
-            }
             free(batch->converted[done]);
         }
     }

@@ -81,7 +81,8 @@ static bool converts_late(const bfly_settings *settings, const bfly_clips *clips
     int64_t most_inputs = (int64_t)LATE_MOST_INPUTS * BFLY_MAX(settings->n_fft, BFLY_USUAL_N_FFT);
     bool is_steep = (int64_t)settings->hop * pcm->rate > most_inputs * clips->conversion.to_rate;
     return clips->conversion.filter && settings->hop <= settings->win &&
-           settings->n_fft <= LATE_MOST_N_FFT && !is_steep && !warns_by_clip;
+           settings->n_fft <= LATE_MOST_N_FFT && !is_steep && !warns_by_clip &&
+           settings->pad_with == BFLY_PAD_WITH_ZEROS;
 }
 
 /* Kernels notice only the bad samples that frames cover. */

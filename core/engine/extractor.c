@@ -84,9 +84,5 @@ bfly_status bfly_extractor_warm(const bfly_extractor *extractor, bfly_executor *
 
 bfly_conversion bfly_extractor_conversion(const bfly_extractor *extractor, const bfly_pcm *pcm)
 {
-    const bfly_settings *settings = &extractor->plan->settings;
-    bfly_pcm played = *pcm;
-    played.rate = bfly_played_rate(settings, pcm->rate);
-    int32_t rate = pcm->rate && settings->rate ? settings->rate : played.rate;
-    return (bfly_conversion){played, rate, extractor->filter};
+    return bfly_conversion_of(&extractor->plan->settings, pcm, extractor->filter);
 }

@@ -284,6 +284,17 @@ static bool complete_cut_row(const bfly_pass *pass, const bfly_task *task)
     return true;
 }
 
+static void blank_padding(const bfly_pass *pass, const bfly_task *task)
+{
+    int64_t width = chain_of(pass)->input_width;
+    int64_t clip = (task->frames - pass->bands) / (pass->extent.frame_count * width);
+    int64_t valid = bfly_extent_valid_frames(&pass->extractor->plan->settings, &pass->extent, clip);
+    int64_t kept = BFLY_MAX(valid - task->first_frame, 0);
+    if (kept < task->frame_count)
+        memset(task->frames + kept * width, 0,
+               (size_t)((task->frame_count - kept) * width) * sizeof(float));
+}
+
 void bfly_slice_complete(bfly_slice *slice, const bfly_task *task)
 {
     const bfly_pass *pass = slice->pass;
@@ -293,6 +304,8 @@ void bfly_slice_complete(bfly_slice *slice, const bfly_task *task)
                          : plan->settings.energy ? bfly_energy_insert(plan, task)
                                                  : BFLY_OK;
     slice->no_memory |= status == BFLY_SYSTEM;
+    if (plan->settings.blank == BFLY_BLANK_PADDING)
+        blank_padding(pass, task);
     if (status != BFLY_OK)
         slice->not_finite = true;
     else if (task->whole)

@@ -63,7 +63,7 @@ int64_t bfly_extent_distinct_frames(const bfly_settings *settings, const bfly_ex
     int64_t silent = BFLY_MAX(distance + settings->hop - 1, 0) / settings->hop;
     if (bfly_first_sample_needed(settings, silent, length) < held)
         return extent->frame_count;
-    if (settings->blank != BFLY_BLANK_NONE)
+    if (settings->blank == BFLY_BLANK_PADDING)
         silent = BFLY_MAX(silent, bfly_extent_valid_frames(settings, extent, clip));
     return BFLY_MIN(silent + 1, extent->frame_count);
 }

@@ -35,8 +35,6 @@ int64_t bfly_first_sample_needed(const bfly_settings *settings, int64_t frame, i
 {
     if (settings->max_segments && frame >= settings->max_segments)
         return length;
-    if (settings->pad_with == BFLY_PAD_WITH_REPEATS)
-        return 0;
     int64_t first = BFLY_MIN(bfly_frame_start(settings, frame), length);
     if (folds(settings)) {
         /* Should the clip end here, its last frames would fold back this far. */

@@ -36,6 +36,15 @@ static void guard_forks(void)
     pthread_atfork(lock_design, unlock_design, unlock_design);
 }
 
+bfly_conversion bfly_conversion_of(const bfly_settings *settings, const bfly_pcm *pcm,
+                                   bfly_polyphase *filter)
+{
+    bfly_pcm played = *pcm;
+    played.rate = bfly_played_rate(settings, pcm->rate);
+    return (bfly_conversion){played, pcm->rate && settings->rate ? settings->rate : played.rate,
+                             filter};
+}
+
 bool bfly_conversion_is_empty(const bfly_conversion *conversion)
 {
     bfly_format format = conversion->pcm.format;

@@ -14,7 +14,7 @@
 
 /* Everything that decides a conversion. */
 typedef struct bfly_conversion {
-    bfly_pcm pcm;
+    bfly_pcm pcm; /* its rate is the one that the audio is played at */
     int32_t to_rate;
     bfly_polyphase *filter; /* NULL for `hq`, and at equal rates */
 } bfly_conversion;
@@ -28,6 +28,9 @@ typedef struct bfly_intake {
     float *history; /* with a filter, which it retains: the inputs just before next_input */
     int64_t held;   /* of those */
 } bfly_intake;
+
+bfly_conversion bfly_conversion_of(const bfly_settings *settings, const bfly_pcm *pcm,
+                                   bfly_polyphase *filter);
 
 static inline bool bfly_conversion_resamples(const bfly_conversion *conversion)
 {

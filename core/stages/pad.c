@@ -1,11 +1,11 @@
-/* frames-to and frames-multiple: frames of one value after the clip's own. */
+/* frames-to, frames-multiple and blank=last: frames of one value after the clip's own. */
 #include <string.h>
 
 #include "core/stages/stage.h"
 
 static bool is_active(const bfly_settings *settings)
 {
-    return settings->frames_to || settings->frames_multiple;
+    return settings->frames_to || settings->frames_multiple || settings->blank == BFLY_BLANK_LAST;
 }
 
 static void shape(const bfly_settings *settings, int32_t width, bfly_stage_shape *shape)
@@ -16,8 +16,11 @@ static void shape(const bfly_settings *settings, int32_t width, bfly_stage_shape
 
 static int64_t count(const bfly_settings *settings, int64_t input_count)
 {
-    int64_t multiple = settings->frames_multiple;
-    return multiple ? (input_count + multiple - 1) / multiple * multiple : settings->frames_to;
+    if (settings->frames_to)
+        return settings->frames_to;
+    int64_t multiple = BFLY_MAX(settings->frames_multiple, 1);
+    input_count += settings->blank == BFLY_BLANK_LAST;
+    return (input_count + multiple - 1) / multiple * multiple;
 }
 
 static void run(const bfly_chain_step *step, void *state, const bfly_stage_input *input,

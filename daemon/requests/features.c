@@ -46,10 +46,9 @@ static workload estimate(const plan_key *key, const feature_input *input)
 {
     const bfly_settings *settings = &key->settings;
     const bfly_checkpoint *model = key->model ? &key->model->checkpoint : NULL;
-    int32_t rate = input->pcm.rate && settings->rate ? settings->rate : input->pcm.rate;
     int64_t history = input->is_stream ? settings->n_fft : 0;
-    bfly_clips clips = {
-        {input->pcm, rate, NULL}, .count = input->clip_count, .length = history + input->length};
+    bfly_clips clips = {bfly_conversion_of(settings, &input->pcm, NULL), .count = input->clip_count,
+                        .length = history + input->length};
     bfly_clip_sizes sizes = bfly_clips_sizes(settings, &clips);
 
     bool converted = !bfly_conversion_is_empty(&clips.conversion);

@@ -184,9 +184,10 @@ static bfly_status count_load(chunk *made, const bfly_v1_Chunk *asked, const chu
     double samples = (double)needs->count + (double)asked->gap;
     if (asked->abort || asked->close || samples == 0)
         return BFLY_OK;
+    double rate = made->stream->conversion.pcm.rate / made->stream->state.feed.settings.speed;
     call_chunk next = {
         .arrival_ns = made->push->request->arrival_ns,
-        .duration_ns = (uint64_t)(1e9 * samples / made->stream->conversion.pcm.rate),
+        .duration_ns = (uint64_t)(1e9 * samples / rate),
         .work = needs->work,
         .siblings = siblings,
     };

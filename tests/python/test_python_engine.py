@@ -253,6 +253,19 @@ def test_random_requests_come_out_as_through_the_daemon(client, seed):
     assert computed > 30
 
 
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"win": "20ms", "hop": "5ms", "edges": "complete", "window": "kaiser"},
+        {"speed": 1.1, "resampler": "torchaudio", "dither": 1, "dither_seed": 3},
+        {"min_samples": 8000, "pad_multiple": 128, "blank": "padding"},
+        {"pad_to": "1s", "pad_with": "repeats", "detrend": "linear", "round_frames": 4},
+    ],
+)
+def test_the_steps_before_the_transform_give_the_daemons_bits(client, options):
+    assert assert_as_the_daemon(client, "mel", voice(3000), **KALDI | options).size > 0
+
+
 def test_samples_in_any_memory_give_the_same_bits():
     samples = noise_clip(4000)
     want = bfly.mel(samples, **KALDI)

@@ -149,10 +149,11 @@ def test_the_last_segment_repeats_its_resampled_samples(client, resampler, lengt
     assert got.tobytes() == spectrum(client, padded, framing, rate=8000).tobytes()
 
 
+@pytest.mark.parametrize("energy", ["none", "raw"])
 @pytest.mark.parametrize("padding", ["pad-multiple=1000", "min-samples=3000", "pad-to=4000"])
-def test_the_frames_that_padding_adds_can_be_blank(client, padding):
+def test_the_frames_that_padding_adds_can_be_blank(client, padding, energy):
     clips = noise_clip(2 * 1201).reshape(2, -1)
-    framing = "edges=zeros pad=160 pad-side=start lookahead=1"
+    framing = f"edges=zeros pad=160 pad-side=start lookahead=1 energy={energy}"
     own = client.compute(clips, features("kaldi", settings=framing), clip_count=2).array()
     count = client.mel(clips[0], settings=f"{framing} {padding}").shape[0]
     wanted = features("kaldi", settings=f"{framing} {padding} blank=padding")
@@ -170,6 +171,8 @@ def test_a_blank_last_frame_follows_the_others(client, length):
     got = client.compute(clip, wanted).array()
     np.testing.assert_array_equal(got, np.pad(own, [(0, 1), (0, 0)]))
     assert moved_at_every_chunk(client, clip, wanted, [50, length]).tobytes() == got.tobytes()
+    normalised = client.mel(clip, "nemo", settings="drop-last=off blank=last")
+    np.testing.assert_array_equal(normalised, np.pad(client.mel(clip, "nemo"), [(0, 1), (0, 0)]))
 
 
 def test_dither_is_white_gaussian_noise_that_its_seed_chooses(client):

@@ -57,6 +57,7 @@ static const char *const refusals[][2] = {
     {"dither-seed=3", "without dither"},
     {"blank=padding", "blank has no effect"},
     {"blank=padding pad-to=900 normalize=per-mel", "set blank=none"},
+    {"blank=last round-frames=2", "use frames-multiple"},
 };
 
 START_TEST(contradictions_are_refused)

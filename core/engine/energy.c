@@ -5,73 +5,76 @@
 #include <string.h>
 
 enum {
-    LANES = 8,
+    LANES = 32,           /* independent sums, which the compiler keeps in vectors */
     BLOCK_SAMPLES = 4096, /* that are read at once, besides one frame's */
 };
 
-typedef float lanes __attribute__((vector_size(LANES * sizeof(float)), aligned(4), may_alias));
+/* Rows that are a frame long, and go on with zeros to a whole number of lanes. */
+typedef struct frame_rows {
+    size_t length;
+    float *ones, *window, *spare;
+} frame_rows;
 
-/* Of a frame's samples. Lanes of even and of odd samples alternate. */
+/* Of a frame's even samples, its odd ones, and the squares of all. */
 typedef struct sums {
     float even, odd, squares;
 } sums;
 
-static inline float sum_of(const lanes *values, int first, int step)
+static inline void add_halves(float *lanes, int half)
 {
-    float sum = 0;
-    for (int lane = first; lane < LANES; lane += step)
-        sum += (*values)[lane];
-    return sum;
+#pragma GCC unroll 1
+    for (int lane = 0; lane < half; lane++)
+        lanes[lane] += lanes[half + lane];
 }
 
-/* Of (samples - mean) * weights. Two vectors take turns, so that one need not wait for a sum. */
-static inline sums add_up(const float *samples, float mean, const float *weights, int32_t count)
+static inline void add_to_pair(float lanes[LANES])
 {
-    lanes totals[2] = {0};
-    lanes squares[2] = {0};
-    int32_t i = 0;
-    for (; i + 2 * LANES <= count; i += 2 * LANES) {
-        for (int turn = 0; turn < 2; turn++) {
-            lanes values = (((const lanes *)(samples + i))[turn] - mean) *
-                           ((const lanes *)(weights + i))[turn];
-            totals[turn] += values;
-            squares[turn] += values * values;
+    add_halves(lanes, LANES / 2);
+    add_halves(lanes, LANES / 4);
+    add_halves(lanes, LANES / 8);
+    add_halves(lanes, LANES / 16);
+}
+
+/* Of (samples - mean) * weights. */
+__attribute__((always_inline)) static inline sums add_up(const float *samples, float mean,
+                                                         const float *weights, size_t length)
+{
+    float totals[LANES] = {0};
+    float squares[LANES] = {0};
+    for (size_t i = 0; i < length; i += LANES) {
+        for (size_t lane = 0; lane < LANES; lane++) {
+            float value = (samples[i + lane] - mean) * weights[i + lane];
+            totals[lane] += value;
+            squares[lane] += value * value;
         }
     }
-    totals[0] += totals[1];
-    squares[0] += squares[1];
-    sums all = {sum_of(totals, 0, 2), sum_of(totals, 1, 2), sum_of(squares, 0, 1)};
-    for (; i < count; i++) {
-        float value = (samples[i] - mean) * weights[i];
-        *(i % 2 ? &all.odd : &all.even) += value;
-        all.squares += value * value;
-    }
-    return all;
+    add_to_pair(totals);
+    add_to_pair(squares);
+    return (sums){totals[0], totals[1], squares[0] + squares[1]};
 }
 
-/* `ones` and `spare` are a frame long. */
-BFLY_CLONED static double energy_of(const bfly_plan *plan, const float *restrict samples,
-                                    const float *ones, float *restrict spare)
+BFLY_CLONED static double energy_of(const bfly_settings *settings, const frame_rows *rows,
+                                    const float *samples)
 {
-    const bfly_settings *settings = &plan->settings;
-    int32_t count = settings->win;
     float mean = 0;
     if (settings->detrend == BFLY_DETREND_MEAN) {
-        sums plain = add_up(samples, 0, ones, count);
-        mean = (plain.even + plain.odd) / (float)count;
+        sums plain = add_up(samples, 0, rows->ones, rows->length);
+        mean = (plain.even + plain.odd) / (float)settings->win;
     }
     if (settings->energy == BFLY_ENERGY_RAW)
-        return add_up(samples, mean, ones, count).squares * settings->input_scale *
+        return add_up(samples, mean, rows->ones, rows->length).squares * settings->input_scale *
                settings->input_scale;
 
     float emphasis = bfly_frame_preemphasis(settings);
     if (emphasis != 0) {
-        spare[0] = (samples[0] - mean) * (1 - emphasis);
-        for (int32_t i = 1; i < count; i++)
-            spare[i] = (samples[i] - mean) - emphasis * (samples[i - 1] - mean);
+        float *restrict emphasised = rows->spare;
+        emphasised[0] = (samples[0] - mean) * (1 - emphasis);
+        for (int32_t i = 1; i < settings->win; i++)
+            emphasised[i] = (samples[i] - mean) - emphasis * (samples[i - 1] - mean);
+        samples = emphasised;
+        mean = 0;
     }
-    sums all =
-        add_up(emphasis != 0 ? spare : samples, emphasis != 0 ? 0 : mean, plan->window, count);
+    sums all = add_up(samples, mean, rows->window, rows->length);
     if (settings->energy == BFLY_ENERGY_WINDOWED)
         return all.squares;
 
@@ -96,13 +99,16 @@ bfly_status bfly_energy_insert(const bfly_plan *plan, const bfly_task *task)
         memmove(task->frames + frame * (band_count + 1) + 1, task->frames + frame * band_count,
                 (size_t)band_count * sizeof(float));
 
-    float *ones = calloc(3 * (size_t)settings->win + BLOCK_SAMPLES, sizeof *ones);
-    if (!ones)
+    size_t length = bfly_round_up((size_t)settings->win, LANES);
+    float *room = calloc(4 * length + BLOCK_SAMPLES, sizeof *room);
+    if (!room)
         return BFLY_SYSTEM;
-    float *spare = ones + settings->win;
-    float *samples = spare + settings->win;
-    for (int32_t i = 0; i < settings->win; i++)
-        ones[i] = 1;
+    frame_rows rows = {length, room, room + length, room + 2 * length};
+    float *samples = room + 3 * length;
+    for (int32_t i = 0; i < settings->win; i++) {
+        rows.ones[i] = 1;
+        rows.window[i] = plan->window[i];
+    }
 
     int64_t block = 1 + BLOCK_SAMPLES / settings->hop;
     bool finite = true;
@@ -113,11 +119,11 @@ bfly_status bfly_energy_insert(const bfly_plan *plan, const bfly_task *task)
                          (count - 1) * settings->hop + settings->win, samples);
         for (int64_t i = 0; i < count; i++) {
             float level =
-                logarithm_of(plan, energy_of(plan, samples + i * settings->hop, ones, spare));
+                logarithm_of(plan, energy_of(settings, &rows, samples + i * settings->hop));
             task->frames[(first + i) * (band_count + 1)] = level;
             finite &= isfinite(level) != 0;
         }
     }
-    free(ones);
+    free(room);
     return finite ? BFLY_OK : BFLY_INVALID;
 }

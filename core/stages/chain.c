@@ -1,6 +1,7 @@
 #include "core/stages/chain.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 static const bfly_stage *const stages[] = {
     &bfly_pcen_stage,      &bfly_clamp_stage,   &bfly_dct_stage,         &bfly_deltas_stage,
@@ -11,7 +12,8 @@ static const bfly_stage *const stages[] = {
 _Static_assert(BFLY_COUNT(stages) <= BFLY_MAX_STEPS, "a chain has room for them all");
 
 enum {
-    COST_OF_VALUE = 4 /* reading, writing and checking one */
+    COST_OF_VALUE = 4,  /* reading, writing and checking one */
+    WIDEST_VECTOR = 64, /* bytes */
 };
 
 static void add_step(bfly_chain *chain, const bfly_stage *stage, const bfly_settings *settings)
@@ -53,9 +55,11 @@ bfly_status bfly_chain_compile(const bfly_settings *settings, const bfly_supplie
         bfly_chain_step *step = &chain->steps[i];
         if (!step->stage->fill_table)
             continue;
-        step->table = calloc(1, step->shape.table_size);
+        step->table =
+            aligned_alloc(WIDEST_VECTOR, bfly_round_up(step->shape.table_size, WIDEST_VECTOR));
         if (!step->table)
             return BFLY_FAIL_MEMORY(error);
+        memset(step->table, 0, step->shape.table_size);
         step->stage->fill_table(step, supplied);
         chain->memory += step->shape.table_size;
     }

@@ -8,15 +8,16 @@
 #include <math.h>
 #include <string.h>
 
+#if defined(__x86_64__)
+#include <immintrin.h>
+#endif
+
 #include "core/stages/stage.h"
 
 enum {
-    LANES = 8,
-    TILE_FRAMES = 8, /* that share each load from the table */
+    LANES = 16,      /* terms in a row of the table, which fill the widest vector */
+    TILE_FRAMES = 8, /* that share each load from it */
 };
-
-typedef float lanes __attribute__((vector_size(LANES * sizeof(float)), aligned(4), may_alias));
-typedef uint64_t pairs __attribute__((vector_size(sizeof(lanes))));
 
 static bool is_active(const bfly_settings *settings)
 {
@@ -45,7 +46,7 @@ static void shape(const bfly_settings *settings, int32_t width, bfly_stage_shape
         TILE_FRAMES * (2 * pair_count(settings) + padded_terms(settings)) * sizeof(float);
 }
 
-/* As [vector of terms][pair][lane]. */
+/* As [term / LANES][pair][term % LANES]. */
 static void fill_table(const bfly_chain_step *step, const bfly_supplied *supplied)
 {
     (void)supplied;
@@ -63,68 +64,91 @@ static void fill_table(const bfly_chain_step *step, const bfly_supplied *supplie
     }
 }
 
-static inline void fold(const float *restrict bands, size_t count, float *restrict out)
+BFLY_CLONED static void fold(const float *restrict bands, size_t count, size_t width, size_t height,
+                             float *restrict out)
 {
-    for (size_t i = 0; i < count / 2; i++) {
-        out[2 * i] = bands[i] + bands[count - 1 - i];
-        out[2 * i + 1] = bands[i] - bands[count - 1 - i];
-    }
-    if (count % 2) {
-        out[count - 1] = bands[count / 2];
-        out[count] = 0;
+    for (size_t row = 0; row < height; row++, bands += width, out += count + count % 2) {
+        for (size_t i = 0; i < count / 2; i++) {
+            out[2 * i] = bands[i] + bands[count - 1 - i];
+            out[2 * i + 1] = bands[i] - bands[count - 1 - i];
+        }
+        if (count % 2) {
+            out[count - 1] = bands[count / 2];
+            out[count] = 0;
+        }
     }
 }
 
-/* `height` is a constant wherever this is inlined, so that the sums stay in registers. */
-__attribute__((always_inline)) static inline void
-transform(const bfly_chain_step *step, float *room, const float *frames, size_t height, float *out)
+/* Turns a tile's `count` pairs for each frame into `padded` terms for each. */
+typedef void multiplier(const float *table, const float *pairs, size_t count, size_t padded,
+                        float *terms);
+
+/* GCC keeps only vectors of the processor's own width in registers, so each has its function. */
+#define MULTIPLIER(name, lane_count, multiply_add)                                                 \
+    static void name(const float *table, const float *pairs, size_t count, size_t padded,          \
+                     float *terms)                                                                 \
+    {                                                                                              \
+        typedef float lanes __attribute__((vector_size(4 * (lane_count)), aligned(4), may_alias)); \
+        typedef uint64_t repeats __attribute__((vector_size(4 * (lane_count))));                   \
+        for (size_t term = 0; term < padded; term += (lane_count)) {                               \
+            const float *weights = table + term / LANES * LANES * count + term % LANES;            \
+            lanes sums[TILE_FRAMES] = {0};                                                         \
+            for (size_t i = 0; i < count; i++, weights += LANES) {                                 \
+                for (size_t row = 0; row < TILE_FRAMES; row++) {                                   \
+                    uint64_t pair;                                                                 \
+                    memcpy(&pair, pairs + 2 * (count * row + i), sizeof pair);                     \
+                    sums[row] = multiply_add(*(const lanes *)weights,                              \
+                                             (lanes)((repeats){0} + pair), sums[row]);             \
+                }                                                                                  \
+            }                                                                                      \
+            for (size_t row = 0; row < TILE_FRAMES; row++)                                         \
+                *(lanes *)(terms + row * padded + term) = sums[row];                               \
+        }                                                                                          \
+    }
+
+#define UNFUSED(a, b, c) ((a) * (b) + (c))
+MULTIPLIER(multiply_baseline, 4, UNFUSED)
+
+#if defined(__x86_64__)
+__attribute__((target("avx2,fma"))) MULTIPLIER(multiply_avx2, 8, _mm256_fmadd_ps)
+    __attribute__((target("avx512f"))) MULTIPLIER(multiply_avx512, 16, _mm512_fmadd_ps)
+#endif
+
+    /* Those two give the same bits. */
+    static multiplier *best_multiplier(void)
+{
+#if defined(__x86_64__)
+    if (__builtin_cpu_supports("avx512f"))
+        return multiply_avx512;
+    if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma"))
+        return multiply_avx2;
+#endif
+    return multiply_baseline;
+}
+
+/* The rows of a tile that has too few frames keep earlier values, and are ignored. */
+static void run(const bfly_chain_step *step, void *state, const bfly_stage_input *input,
+                int64_t first, int64_t frame_count, float *out)
 {
     const bfly_settings *settings = step->settings;
     size_t count = pair_count(settings);
     size_t padded = padded_terms(settings);
     size_t width = (size_t)step->width;
     size_t first_band = width - (size_t)settings->n_mels;
-    float *terms = room + 2 * count * TILE_FRAMES;
-    for (size_t row = 0; row < height; row++)
-        fold(frames + row * width + first_band, (size_t)settings->n_mels, room + 2 * count * row);
-
-    const lanes *weights = (const lanes *)step->table;
-    for (size_t term = 0; term < padded; term += LANES) {
-        lanes sums[TILE_FRAMES] = {0};
-        for (size_t i = 0; i < count; i++, weights++) {
-#pragma GCC unroll 8
-            for (size_t row = 0; row < height; row++) {
-                uint64_t pair;
-                memcpy(&pair, room + 2 * (count * row + i), sizeof pair);
-                sums[row] += *weights * (lanes)(pairs){pair, pair, pair, pair};
-            }
+    float *pairs = state;
+    float *terms = pairs + 2 * count * TILE_FRAMES;
+    multiplier *multiply = best_multiplier();
+    for (int64_t done = 0; done < frame_count; done += TILE_FRAMES) {
+        const float *frames = bfly_stage_frame(step, input, first + done);
+        size_t height = (size_t)BFLY_MIN(frame_count - done, TILE_FRAMES);
+        fold(frames + first_band, (size_t)settings->n_mels, width, height, pairs);
+        multiply(step->table, pairs, count, padded, terms);
+        for (size_t row = 0; row < height; row++, out += settings->n_mfcc) {
+            memcpy(out, terms + row * padded, (size_t)settings->n_mfcc * sizeof *out);
+            if (first_band)
+                *out = frames[row * width];
         }
-#pragma GCC unroll 8
-        for (size_t row = 0; row < height; row++)
-            *(lanes *)(terms + row * padded + term) = sums[row];
     }
-    for (size_t row = 0; row < height; row++, out += settings->n_mfcc) {
-        memcpy(out, terms + row * padded, (size_t)settings->n_mfcc * sizeof *out);
-        if (first_band)
-            *out = frames[row * width];
-    }
-}
-
-BFLY_CLONED static void transform_all(const bfly_chain_step *step, float *room, const float *frames,
-                                      int64_t count, float *out)
-{
-    int64_t done = 0;
-    for (; done + TILE_FRAMES <= count; done += TILE_FRAMES)
-        transform(step, room, frames + done * step->width, TILE_FRAMES,
-                  out + done * step->shape.width);
-    for (; done < count; done++)
-        transform(step, room, frames + done * step->width, 1, out + done * step->shape.width);
-}
-
-static void run(const bfly_chain_step *step, void *state, const bfly_stage_input *input,
-                int64_t first, int64_t count, float *out)
-{
-    transform_all(step, state, bfly_stage_frame(step, input, first), count, out);
 }
 
 const bfly_stage bfly_dct_stage = {is_active, shape, .fill_table = fill_table, .run = run};

@@ -257,10 +257,10 @@ def test_a_held_clip_is_limited_and_can_still_be_closed(start_daemon, connect):
     client = connect(start_daemon(max_payload="128KiB"))
     chain = {"normalize": "mean", "stack": 2}
     stream = client.stream(**BANDS, **chain, clip_mode="deferred")
-    assert all(len(stream.push(noise_clip(2000))) == 0 for _ in range(32))
+    assert len(stream.push(noise_clip(400 + 409 * 160 - 1))) == 0  # 204 stacks fit
     with pytest.raises(bfly.TooLargeError, match=r"at its close.*max_payload"):
-        stream.push(noise_clip(2000))
-    assert stream.close().shape == (199, 160)
+        stream.push(noise_clip(1))
+    assert stream.close().shape == (204, 160)
 
 
 def test_silence_normalises_to_zeros_and_has_no_slope(client):

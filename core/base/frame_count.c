@@ -51,14 +51,9 @@ static int64_t within_max_segments(const bfly_settings *settings, int64_t count)
     return settings->max_segments ? BFLY_MIN(count, settings->max_segments) : count;
 }
 
-static int64_t with_least_length(const bfly_settings *settings, int64_t length)
-{
-    return length > 0 ? BFLY_MAX(length, settings->min_samples) : 0;
-}
-
 static int64_t with_zeros(const bfly_settings *settings, int64_t length)
 {
-    return round_up(with_least_length(settings, length), settings->pad_multiple);
+    return round_up(BFLY_MAX(length, settings->min_samples), settings->pad_multiple);
 }
 
 static int64_t rounded_frames(const bfly_settings *settings, int64_t length)
@@ -112,7 +107,7 @@ int64_t bfly_valid_frames(const bfly_settings *settings, int64_t length)
         return bfly_sure_frames(settings, bfly_audio_length(settings, length));
     int64_t clip_length = bfly_settings_clip_length(settings);
     int64_t all = bfly_frame_count(settings, clip_length ? clip_length : length);
-    length = with_least_length(settings, bfly_audio_length(settings, length));
+    length = BFLY_MAX(bfly_audio_length(settings, length), settings->min_samples);
     int64_t count = counts_hops(settings) ? (length + settings->hop - 1) / settings->hop
                                           : rounded_frames(settings, length);
     return BFLY_MIN(count, all);

@@ -60,14 +60,32 @@ static int64_t held_index(const bfly_signal *signal, int64_t index)
     return index < signal->first + signal->count ? index : index % signal->count;
 }
 
-static float sample_at(const bfly_settings *settings, const bfly_signal *signal, int64_t index)
+static float plain_sample(const bfly_signal *signal, int64_t index)
 {
-    assert(index >= signal->first);
-    float value = 0;
-    if (index < audio_end(settings, signal))
-        bfly_signal_read_held(signal, bfly_dither_of(settings), 0, held_index(signal, index), 1,
-                              &value);
+    int64_t position = index - signal->first;
+    assert(position >= 0);
+    if (position >= signal->count)
+        return 0;
+    return signal->format == BFLY_S16
+               ? (float)((const int16_t *)signal->samples)[position] * BFLY_S16_SCALE
+               : ((const float *)signal->samples)[position];
+}
+
+static float altered_sample(const bfly_settings *settings, const bfly_signal *signal, int64_t index)
+{
+    if (index >= audio_end(settings, signal))
+        return 0;
+    index = held_index(signal, index);
+    float value = plain_sample(signal, index);
+    if (settings->dither > 0)
+        bfly_dither_add(bfly_dither_of(settings), index, 1, &value);
     return value;
+}
+
+static inline float sample_at(const bfly_settings *settings, bool is_plain,
+                              const bfly_signal *signal, int64_t index)
+{
+    return is_plain ? plain_sample(signal, index) : altered_sample(settings, signal, index);
 }
 
 /* The index within the clip that `index` stands for; -1 for a zero. */
@@ -93,11 +111,12 @@ static int64_t fold(const bfly_settings *settings, int64_t index, int64_t length
 static void read_edge(const bfly_settings *settings, const bfly_signal *signal, float emphasis,
                       int64_t start, int64_t end, float *out)
 {
+    bool is_plain = settings->dither == 0 && settings->pad_with == BFLY_PAD_WITH_ZEROS;
     for (int64_t index = start; index < end; index++) {
         int64_t source = fold(settings, index, signal->length);
-        float value = source < 0 ? 0 : sample_at(settings, signal, source);
+        float value = source < 0 ? 0 : sample_at(settings, is_plain, signal, source);
         if (emphasis != 0 && source > 0)
-            value -= emphasis * sample_at(settings, signal, source - 1);
+            value -= emphasis * sample_at(settings, is_plain, signal, source - 1);
         *out++ = value;
     }
 }

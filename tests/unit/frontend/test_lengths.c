@@ -80,6 +80,7 @@ static const struct {
     {"whisper", "pad-to=30s", 500000, 3000, 3000},
     {"whisper", "", 16001, 100, 100},
     {"whisper", "min-samples=8000", 300, 50, 50},
+    {"whisper", "min-samples=8000", 0, 50, 50},
     {"whisper", "round-frames=2", 16160, 102, 102},
     {"whisper", "round-frames=2 pad-to=2s", 16001, 200, 100},
     {"nemo", "pad-to=2s", 16001, 200, 100},

@@ -84,14 +84,13 @@ BFLY_CLONED static double energy_of(const bfly_settings *settings, const frame_r
     return ((double)settings->n_fft * all.squares + lowest * lowest + highest * highest) / 2;
 }
 
-BFLY_CLONED __attribute__((flatten)) static void
-read_samples(const bfly_settings *settings, const bfly_signal *signal, int64_t start, int64_t count,
-             float *out)
+BFLY_CLONED static void read_samples(const bfly_settings *settings, const bfly_signal *signal,
+                                     int64_t start, int64_t count, float *out)
 {
     float emphasis = bfly_clip_preemphasis(settings);
     int64_t before = emphasis != 0;
-    if (bfly_signal_holds(signal, start - before, count + before))
-        bfly_signal_read_held(signal, bfly_dither_of(settings), emphasis, start, count, out);
+    if (settings->dither == 0 && bfly_signal_holds(signal, start - before, count + before))
+        bfly_signal_read_plain(signal, emphasis, start, count, out);
     else
         bfly_signal_read(settings, signal, start, count, out);
 }
@@ -126,9 +125,8 @@ bfly_status bfly_energy_insert(const bfly_plan *plan, const bfly_task *task)
     bool finite = true;
     for (int64_t first = 0; first < task->frame_count; first += block) {
         int64_t count = BFLY_MIN(block, task->frame_count - first);
-        read_samples(settings, &task->signal,
-                         bfly_frame_start(settings, task->first_frame + first),
-                         (count - 1) * settings->hop + settings->win, samples);
+        read_samples(settings, &task->signal, bfly_frame_start(settings, task->first_frame + first),
+                     (count - 1) * settings->hop + settings->win, samples);
         for (int64_t i = 0; i < count; i++) {
             float level =
                 logarithm_of(plan, energy_of(settings, &rows, samples + i * settings->hop));

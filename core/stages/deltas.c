@@ -119,10 +119,10 @@ static void run(const bfly_chain_step *step, void *state, const bfly_stage_input
 {
     (void)state;
     int32_t reach = step->shape.after;
+    float edge_taps[2 * MAX_TAPS] = {0};
     for (int64_t frame = first, end = first + count; frame < end;) {
         int64_t inner_count = frame < reach ? 0 : BFLY_MIN(end, input->end - reach) - frame;
         int64_t taken = within(inner_count, 1, BLOCK_FLOATS / step->width);
-        float edge_taps[2 * MAX_TAPS];
         if (inner_count <= 0)
             write_taps(step, frame, input->end, edge_taps);
         apply(step, inner_count > 0 ? step->table : edge_taps, bfly_stage_frame(step, input, frame),

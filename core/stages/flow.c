@@ -140,7 +140,8 @@ static int64_t clip_block(const bfly_chain *chain)
     int32_t widest = 1;
     for (size_t i = 0; i < chain->count; i++)
         widest = BFLY_MAX(chain->steps[i].width, widest);
-    return BFLY_MAX(CLIP_BLOCK_FLOATS / widest / STREAM_BLOCK_FRAMES, 1) * STREAM_BLOCK_FRAMES;
+    return BFLY_MAX(CLIP_BLOCK_FLOATS / widest / STREAM_BLOCK_FRAMES, 1) *
+           (int64_t)STREAM_BLOCK_FRAMES;
 }
 
 double bfly_flow_size(const bfly_chain *chain, bfly_span_mode mode, double frame_count,

@@ -172,7 +172,7 @@ enum {
 typedef struct opening {
     bfly_conversion conversion;
     uint64_t size; /* the stream's share of what the request reserved */
-    double backlog_reply;
+    double backlog_reply, backlog_cost;
 } opening;
 
 static bfly_stream_start start_of(const request *self, const bfly_v1_OpenStream *open)
@@ -249,9 +249,10 @@ static bfly_status admit(request *self, const bfly_v1_Request *header, bfly_erro
     bfly_stream_sizes sizes = bfly_stream_sizes_of(extractor, &conversion);
     BFLY_TRY(features_check_size(self->shard, &self->plan->key.settings, sizes.backlog_frames, 0,
                                  sizes.backlog_bytes, error));
+    BFLY_TRY(features_check_stages(self->shard, sizes.backlog_cost, error));
     uint64_t size = sizeof(stream) + (uint64_t)(sizes.state + sizes.backlog_bytes);
     BFLY_TRY(request_reserve(self, sizeof(opening), size, true, error));
-    *(opening *)self->state = (opening){conversion, size, sizes.backlog_bytes};
+    *(opening *)self->state = (opening){conversion, size, sizes.backlog_bytes, sizes.backlog_cost};
     return BFLY_OK;
 }
 
@@ -284,7 +285,8 @@ static bfly_status start(request *self, const bfly_v1_Request *header, bfly_erro
         .backlog_reply = admitted->backlog_reply,
         .plan = plan_retain(self->plan),
         .route = self->route,
-        .has_brief_chunks = is_steady(&self->plan->key.settings, &admitted->conversion),
+        .has_brief_chunks = admitted->backlog_cost <= WORK_BRIEF_COST &&
+                            is_steady(&self->plan->key.settings, &admitted->conversion),
         .follows_swaps = model[0] && !strchr(model, '@') && !open->pin_model,
         .uses_model_front_end = !open->features.preset[0],
         .conversion = admitted->conversion,

@@ -32,9 +32,17 @@ static void covered_by(uint64_t index, uint64_t pixels, uint64_t count, uint64_t
     *end = count < pixels ? *first + 1 : (index + 1) * count / pixels;
 }
 
+/* Whether the values are still powers, or their logarithms. */
+static bool holds_levels(const bfly_settings *settings)
+{
+    bool has_signs = settings->normalize || settings->moving_mean || settings->statistics;
+    return settings->pcen == 0 && !settings->n_mfcc && !settings->deltas &&
+           !(has_signs && settings->log == BFLY_LOG_NONE);
+}
+
 static float level_of(const heat_map *map, float value)
 {
-    if (map->settings->log != BFLY_LOG_NONE)
+    if (map->settings->log != BFLY_LOG_NONE || !holds_levels(map->settings))
         return value;
     return (float)decibels(value) * (map->settings->kind == BFLY_KIND_POWER ? 1.0F : 2.0F);
 }
@@ -83,6 +91,8 @@ static int compare_floats(const void *left, const void *right)
 /* DEPTH_DB, in the units of the levels. */
 static double depth(const bfly_settings *settings)
 {
+    if (!holds_levels(settings))
+        return INFINITY;
     if (settings->log == BFLY_LOG_NONE)
         return DEPTH_DB;
     double per_decade = settings->log == BFLY_LOG_LN   ? M_LN10
@@ -96,6 +106,10 @@ static const char *level_label(const bfly_settings *settings)
 {
     if (bfly_outputs_have(settings->outputs, BFLY_SUMS_POWERS))
         return density_label(settings);
+    if (!holds_levels(settings))
+        return "Value";
+    if (settings->normalize == BFLY_NORMALIZE_MEAN || settings->moving_mean)
+        return "Difference from the band's mean";
     if (settings->normalize != BFLY_NORMALIZE_NONE)
         return "Deviations from the band's mean";
     if (settings->log == BFLY_LOG_NONE)
@@ -141,6 +155,7 @@ static plot_axis time_axis(const heat_map *map)
                            .high = fmax((double)map->array->shape.shape[0], 1) * settings->segment};
     if (!settings->rate || map->array->notes->of_rows)
         return (plot_axis){.label = "Row", .high = frames};
+    frames *= settings->stack_hop ? settings->stack_hop : settings->stack;
     return (plot_axis){.label = "Time (s)", .high = frames * settings->hop / settings->rate};
 }
 
@@ -148,6 +163,8 @@ static plot_axis time_axis(const heat_map *map)
 static plot_axis frequency_axis(const heat_map *map)
 {
     const bfly_settings *settings = map->settings;
+    if (settings->n_mfcc || (settings->n_mels && map->width != (size_t)settings->n_mels))
+        return (plot_axis){"Column", -0.5, (double)map->width - 0.5, NULL};
     if (settings->bank == BFLY_BANK_SUPPLIED)
         return (plot_axis){"Band", -0.5, (double)map->width - 0.5, NULL};
     if (bfly_outputs_have(settings->outputs, BFLY_USES_BANK)) {

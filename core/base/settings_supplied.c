@@ -1,7 +1,8 @@
 #include "core/base/settings_supplied.h"
 
+#include <string.h>
+
 #include "core/base/limits.h"
-#include "core/base/outputs.h"
 
 bool bfly_bank_is_transposed(const bfly_settings *settings, const bfly_table_sizes *sizes)
 {
@@ -82,28 +83,33 @@ static bfly_status take_bank(bfly_draft *draft, const bfly_table_sizes *sizes, b
     return check_bank(settings, sizes, error);
 }
 
+static bool applies(const char *name, int32_t outputs)
+{
+    const bfly_setting *setting = bfly_setting_table;
+    while (strcmp(setting->name, name) != 0)
+        setting++;
+    return setting->outputs & outputs;
+}
+
 bfly_status bfly_draft_take_tables(bfly_draft *draft, const bfly_table_sizes *sizes,
                                    bool is_recorded, bfly_error *error)
 {
     bfly_settings *settings = draft->settings;
-    bool framed = !bfly_outputs_have(settings->outputs, BFLY_TAKES_ROWS);
-    bool mel = bfly_outputs_have(settings->outputs, BFLY_USES_BANK);
     const struct {
         const char *name;
         int32_t *field;
         int32_t supplied;
-        bool available;
+        int32_t size;
     } choices[] = {
-        {"window", &settings->window, BFLY_WINDOW_SUPPLIED, framed && sizes->window},
-        {"bank", &settings->bank, BFLY_BANK_SUPPLIED, mel && sizes->bank_rows},
-        {"statistics", &settings->statistics, BFLY_STATISTICS_SUPPLIED, mel && sizes->statistics},
+        {"window", &settings->window, BFLY_WINDOW_SUPPLIED, sizes->window},
+        {"bank", &settings->bank, BFLY_BANK_SUPPLIED, sizes->bank_rows},
+        {"statistics", &settings->statistics, BFLY_STATISTICS_SUPPLIED, sizes->statistics},
     };
     for (size_t i = 0; i < BFLY_COUNT(choices); i++) {
         bool given = bfly_draft_gave(draft, choices[i].field);
-        if (choices[i].available && !given)
+        if (choices[i].size && !given && applies(choices[i].name, settings->outputs))
             *choices[i].field = choices[i].supplied;
-        if (*choices[i].field == choices[i].supplied && !choices[i].available &&
-            (given || !is_recorded))
+        if (*choices[i].field == choices[i].supplied && !choices[i].size && (given || !is_recorded))
             return refuse_missing(choices[i].name, error);
     }
     return settings->bank == BFLY_BANK_SUPPLIED ? take_bank(draft, sizes, error) : BFLY_OK;

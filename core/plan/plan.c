@@ -17,12 +17,12 @@ static bfly_status compile_window(bfly_plan *plan, const bfly_tables *tables, bf
     if (!plan->window)
         return BFLY_FAIL_MEMORY(error);
 
+    const float *supplied =
+        settings->window == BFLY_WINDOW_SUPPLIED ? tables->values[BFLY_TABLE_WINDOW] : NULL;
     double sum = 0;
     double energy = 0;
     for (int32_t i = 0; i < settings->win; i++) {
-        double value = settings->window == BFLY_WINDOW_SUPPLIED
-                           ? tables->values[BFLY_TABLE_WINDOW][i]
-                           : bfly_window_value(settings, i);
+        double value = supplied ? supplied[i] : bfly_window_value(settings, i);
         plan->window[i] = (float)(value * settings->input_scale);
         sum += value;
         energy += value * value;

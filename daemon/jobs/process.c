@@ -60,7 +60,8 @@ static void explain_exit(job_process *self)
     } else if (WEXITSTATUS(status) == JOB_EXIT_MEMORY) {
         bfly_error_set(&self->error, BFLY_TOO_LARGE,
                        "it needs more than the max_job_memory of %" PRIu64
-                       " MiB; use a smaller --batch or --n-fft, or raise that limit",
+                       " MiB; use a smaller --batch or --n-fft, or for cmvn shorter recordings, or "
+                       "raise that limit",
                        self->start.memory_limit / BFLY_MIB);
     } else {
         bfly_error_set(&self->error, BFLY_SYSTEM, "its process exited early, with status %d",

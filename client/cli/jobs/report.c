@@ -106,7 +106,7 @@ void job_print_outcome(const json_t *job)
     }
     if (has_number(report, "held_out_seconds") && has_number(report, "held_out_error"))
         print_audio_errors(report, "held-out ");
-    if (has_number(report, "columns"))
+    if (has_number(report, "columns") && has_number(report, "held_out_error"))
         printf("Gathered %.0f columns over %.0f frames of %.0f recordings.\n",
                number_at(report, "columns"), number_at(report, "frames"),
                number_at(report, "recordings"));

@@ -131,6 +131,17 @@ static bfly_status compile_corrections_and_mel(bfly_plan *plan, const bfly_check
     return mel ? compile_mel(plan, checkpoint, NULL, error) : BFLY_OK;
 }
 
+static bfly_status compile_lobe(bfly_plan *plan, bfly_error *error)
+{
+    const bfly_settings *settings = &plan->settings;
+    if (!settings->interpolate)
+        return BFLY_OK;
+    plan->lobe = bfly_arena_array(&plan->tables, 1, sizeof *plan->lobe);
+    if (!plan->lobe)
+        return BFLY_FAIL_MEMORY(error);
+    return bfly_lobe_measure(plan->window, settings->win, settings->n_fft, plan->lobe, error);
+}
+
 static bfly_compression compile_compression(const bfly_plan *plan)
 {
     const bfly_settings *settings = &plan->settings;
@@ -165,6 +176,7 @@ static bfly_status compile_tables(bfly_plan *plan, const bfly_checkpoint *checkp
     BFLY_TRY(bfly_chain_compile(settings, &statistics, &plan->chain, error));
     plan->compression = compile_compression(plan);
     BFLY_TRY(compile_window(plan, tables, error));
+    BFLY_TRY(compile_lobe(plan, error));
     BFLY_TRY(compile_corrections_and_mel(plan, checkpoint, error));
     if (checkpoint)
         BFLY_TRY(bfly_network_compile(plan, checkpoint, error));

@@ -10,6 +10,7 @@
 #include "core/base/outputs.h"
 #include "core/frontend/mel_bank.h"
 #include "core/plan/arena.h"
+#include "core/plan/lobe.h"
 #include "core/plan/network.h"
 #include "core/stages/chain.h"
 
@@ -50,6 +51,7 @@ typedef struct bfly_plan {
 
     int32_t bin_count; /* n_fft for the FFT outputs, otherwise n_fft / 2 + 1 */
     float *window;     /* `win` values, times the input scale */
+    bfly_lobe *lobe;   /* of that window, if peaks are interpolated; else NULL */
 
     /* The learned network, as [stage][butterfly]. Both are NULL if the transform is exact.
      * Swapped outputs are negated twiddles, and the inverse direction has conjugated ones. */

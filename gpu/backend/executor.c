@@ -124,6 +124,9 @@ static bool should_finish_welch(const bfly_cuda_program *program, size_t row_cou
     const bfly_cuda_device *device = program->device;
     if (!(plan->settings.outputs & BFLY_PEAKS))
         return true;
+    /* Its kernel takes whole bins, from all of them. */
+    if (plan->settings.interpolate || plan->settings.band_low > 0 || plan->settings.band_high > 0)
+        return false;
     int64_t peaks = plan->settings.peak_count;
     int64_t on_host =
         (int64_t)row_count * ((int64_t)plan->bin_count * HOST_BIN_COST + peaks * HOST_PEAK_COST);

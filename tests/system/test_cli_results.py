@@ -1,4 +1,4 @@
-"""The forms that the command gives a result: float16, and one for each channel."""
+"""The forms that the command gives a result: float16, by channel, peaks and valid frames."""
 
 import json
 
@@ -99,3 +99,45 @@ def test_a_table_names_the_channels(run, tmp_path):
     assert [(line["channel"], line["hz"]) for line in table] == [(0, 500), (1, 1250)]
     lines = [line.split()[:3] for line in run(words).stdout.splitlines()]
     assert lines == [["channel", "bin", "Hz"], ["0", "16", "500.000"], ["1", "40", "1250.000"]]
+
+
+SHAFT = np.sin(2 * np.pi * 29.53 * np.arange(4800) / 4800).astype(np.float32)
+MAINS = 3 * np.sin(2 * np.pi * 300 * np.arange(4800) / 4800).astype(np.float32)
+
+
+def test_a_table_places_a_peak_between_bins_and_within_a_band(run, tmp_path):
+    (tmp_path / "a.wav").write_bytes(wav(SHAFT + MAINS, 4800))
+    words = "peaks a.wav --n-fft 512 --k 1 --scaling spectrum --band-high 100"
+    assert run(words).stdout.split()[3:5] == ["3", "28.125"]
+    assert run(f"{words} --interpolate --chunk 999").stdout.split()[3:5] == ["3.150", "29.530"]
+    (line,) = json.loads(run(f"{words} --interpolate --json").stdout)["table"]
+    assert [line["bin"], line["power"]] == pytest.approx([29.53 * 512 / 4800, 0.5], rel=1e-3)
+    run(f"{words} --band-low 28 --band-high 29 -o out/")
+    assert np.load(tmp_path / "out/a.npy")[0, 0] == 3
+
+
+@pytest.mark.parametrize(
+    ("flags", "status", "cause"),
+    [
+        ("--band-low 30 --band-high 20", 2, "must be below band-high"),
+        ("--interpolate --no-local-maxima", 2, "needs local-maxima"),
+        ("--interpolate --win 1", 2, "main lobe"),
+        ("--band-low 2401", 1, "above the last bin"),
+        ("--band-low 29 --band-high 30", 1, "9.375 Hz apart"),
+        ("--band-low 29 --band-high 30 --chunk 999", 1, "9.375 Hz apart"),
+    ],
+)
+def test_peaks_that_cannot_be_found_are_refused(extract, flags, status, cause):
+    assert cause in extract.refusal(wav(SHAFT, 4800), f"peaks --n-fft 512 {flags}", status=status)
+
+
+@pytest.mark.parametrize("way", ["", "--chunk 999", "--each-channel"])
+def test_json_gives_the_valid_frames(run, tmp_path, way):
+    (tmp_path / "a.wav").write_bytes(wav(THREE))
+
+    def valid_frames(flags):
+        words = f"mel a.wav --preset kaldi --json {way} {flags}"
+        return json.loads(run(words).stdout)["valid_frames"]
+
+    assert valid_frames("--pad-to 16000 -o a.npy") == 1 + (8123 - 400) // 160
+    assert valid_frames("--segment 0.2 -o out/") == {"a": [18, 18, 1 + (1723 - 400) // 160]}

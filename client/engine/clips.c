@@ -13,7 +13,7 @@ enum {
     GROUP_FRAMES = 512
 };
 
-/* One clip on its way. */
+/* One clip on its way, or one channel of it if each has a result. */
 typedef struct member {
     bfly_clips clips;
     int64_t segment_count; /* negative without the setting `segment` */
@@ -21,7 +21,30 @@ typedef struct member {
     int64_t rows;          /* and as the caller gets it */
     size_t computed_size;  /* bytes, as the engine computes it */
     bfly_engine_shape shape;
+    char *result;
 } member;
+
+static size_t members_per_clip(const bfly_engine *engine)
+{
+    return engine->each_channel ? (size_t)engine->conversion.pcm.channels : 1;
+}
+
+/* Of the member's whole clip. */
+static bfly_status whole_shape(const bfly_engine *engine, const member *clip,
+                               bfly_engine_shape *shape, bfly_error *error)
+{
+    *shape = clip->shape;
+    if (!engine->each_channel)
+        return BFLY_OK;
+    if (shape->rank == BFLY_COUNT(shape->axes))
+        return BFLY_FAIL(error, BFLY_UNSUPPORTED,
+                         "complex float16 for each channel and segment would need five axes; use "
+                         "float32, or ask for one channel at a time");
+    memmove(shape->axes + 1, shape->axes, shape->rank++ * sizeof *shape->axes);
+    shape->axes[0] = members_per_clip(engine);
+    shape->size *= shape->axes[0];
+    return bfly_engine_check_memory((double)shape->size, error);
+}
 
 static bfly_status pad(const bfly_engine *engine, uint64_t padded_frames, member *clip,
                        bfly_error *error)
@@ -39,12 +62,14 @@ static bfly_status pad(const bfly_engine *engine, uint64_t padded_frames, member
     return BFLY_OK;
 }
 
-static bfly_status measure(const bfly_engine *engine, size_t size, const bfly_engine_call *call,
-                           member *clip, bfly_error *error)
+static bfly_status measure(const bfly_engine *engine, size_t size, size_t channel,
+                           const bfly_engine_call *call, member *clip, bfly_error *error)
 {
     const bfly_settings *settings = &engine->extractor.plan->settings;
     bfly_clips *clips = &clip->clips;
     *clips = (bfly_clips){.conversion = engine->conversion};
+    if (engine->each_channel)
+        clips->conversion.pcm.channel = (int32_t)channel + 1;
     BFLY_TRY(bfly_engine_check_rate(engine, engine->frame_length, error));
     if (size > BFLY_MAX_START_SAMPLE)
         return BFLY_FAIL(error, BFLY_TOO_LARGE, "a clip of %zu bytes is over the limit of %" PRId64,
@@ -67,6 +92,7 @@ static bfly_status measure(const bfly_engine *engine, size_t size, const bfly_en
     bfly_matrix padded = {clip->rows, clip->matrix.columns, clip->matrix.format};
     clip->shape = bfly_form_shape(engine->form, clip->segment_count, padded);
     clip->shape.frame_count = (uint64_t)bfly_chain_frames(settings, extent.frame_count);
+    bfly_form_note_valid(&clip->shape, bfly_clips_valid_counts(settings, clips));
     return BFLY_OK;
 }
 
@@ -77,12 +103,11 @@ bfly_status bfly_engine_measure(const bfly_engine *engine, size_t size,
     bfly_engine_call own;
     member clip;
     BFLY_TRY(bfly_engine_read_call(call, &own, error));
-    BFLY_TRY(measure(engine, size, &own, &clip, error));
-    *shape = clip.shape;
-    return BFLY_OK;
+    BFLY_TRY(measure(engine, size, 0, &own, &clip, error));
+    return whole_shape(engine, &clip, shape, error);
 }
 
-static bfly_status admit(const bfly_engine *engine, const bfly_engine_clip *given,
+static bfly_status admit(const bfly_engine *engine, const bfly_engine_clip *given, size_t channel,
                          const bfly_engine_call *call, member *clip, bfly_error *error)
 {
     static const float no_samples;
@@ -92,9 +117,13 @@ static bfly_status admit(const bfly_engine *engine, const bfly_engine_clip *give
         return BFLY_FAIL(error, BFLY_INVALID,
                          "the samples must be in memory that starts at a multiple of %zu bytes",
                          alignment);
-    BFLY_TRY(measure(engine, given->size, call, clip, error));
+    BFLY_TRY(measure(engine, given->size, channel, call, clip, error));
     clip->clips.bytes = given->size ? given->samples : (const void *)&no_samples;
-    return bfly_engine_check_room(&clip->shape, given->result, given->result_size, error);
+    bfly_engine_shape whole;
+    BFLY_TRY(whole_shape(engine, clip, &whole, error));
+    BFLY_TRY(bfly_engine_check_room(&whole, given->result, given->result_size, error));
+    clip->result = whole.size ? (char *)given->result + channel * clip->shape.size : given->result;
+    return BFLY_OK;
 }
 
 /* Takes the pass's result to the caller's, unless it was computed there. */
@@ -126,13 +155,12 @@ typedef struct progress {
     bfly_engine_call call;
     bfly_watch watch;
     const bfly_engine_clip *clips;
-    size_t count, done_count;
+    size_t count, done_count; /* members */
 } progress;
 
 static bfly_status run_group(progress *self, const member *group, size_t count, bfly_error *error)
 {
     const bfly_engine *engine = self->engine;
-    const bfly_engine_clip *given = self->clips + self->done_count;
     bool staged = !bfly_form_is_plain(engine->form);
     size_t staging_size = 0;
     for (size_t i = 0; i < count; i++)
@@ -143,7 +171,7 @@ static bfly_status run_group(progress *self, const member *group, size_t count, 
     bfly_clip_pass passes[BFLY_MAX_PASSES];
     bfly_pass *bases[BFLY_MAX_PASSES];
     for (size_t i = 0, offset = 0; i < count; offset += group[i++].computed_size) {
-        void *target = staged ? self->workspace->staging + offset : given[i].result;
+        void *target = staged ? self->workspace->staging + offset : group[i].result;
         bfly_clip_pass_start(&passes[i], &engine->extractor, &group[i].clips, target);
         passes[i].base.leaves_padding = staged;
         passes[i].intent = engine->intent;
@@ -155,7 +183,7 @@ static bfly_status run_group(progress *self, const member *group, size_t count, 
     assert(computed <= count);
 
     for (size_t i = 0; i < computed; i++) {
-        bfly_status delivery = deliver(engine, &group[i], &passes[i], given[i].result, error);
+        bfly_status delivery = deliver(engine, &group[i], &passes[i], group[i].result, error);
         if (delivery != BFLY_OK) {
             status = delivery;
             break;
@@ -163,7 +191,7 @@ static bfly_status run_group(progress *self, const member *group, size_t count, 
         bfly_warnings warnings;
         warnings.count = 0;
         bfly_clip_pass_warn(&passes[i], &warnings);
-        bfly_engine_warn(&self->call, self->done_count++, &warnings);
+        bfly_engine_warn(&self->call, self->done_count++ / members_per_clip(engine), &warnings);
     }
     for (size_t i = 0; i < count; i++)
         bfly_clip_pass_clear(&passes[i]);
@@ -179,7 +207,8 @@ static bfly_status run_groups(progress *self, bfly_error *error)
         size_t count = 0;
         bfly_status status = BFLY_OK;
         for (uint64_t frames = 0; count < most && frames < GROUP_FRAMES; count++) {
-            status = admit(self->engine, &self->clips[self->done_count + count], &self->call,
+            size_t index = self->done_count + count, each = members_per_clip(self->engine);
+            status = admit(self->engine, &self->clips[index / each], index % each, &self->call,
                            &group[count], error);
             if (status != BFLY_OK)
                 break;
@@ -195,7 +224,7 @@ static bfly_status run_groups(progress *self, bfly_error *error)
 bfly_status bfly_engine_compute(bfly_engine *engine, const bfly_engine_clip *clips, size_t count,
                                 const bfly_engine_call *call, size_t *done_count, bfly_error *error)
 {
-    progress self = {.engine = engine, .clips = clips, .count = count};
+    progress self = {.engine = engine, .clips = clips, .count = count * members_per_clip(engine)};
     bfly_status status = bfly_engine_read_call(call, &self.call, error);
     self.watch = (bfly_watch){.should_stop = self.call.should_stop, .context = self.call.context};
     if (self.call.deadline_ms)
@@ -210,6 +239,6 @@ bfly_status bfly_engine_compute(bfly_engine *engine, const bfly_engine_clip *cli
         bfly_workspace_give_back(engine, self.workspace);
     }
     if (done_count)
-        *done_count = self.done_count;
+        *done_count = self.done_count / members_per_clip(engine);
     return status;
 }

@@ -3,6 +3,7 @@
 #define BFLY_CLIENT_ENGINE_FORM_H
 
 #include "core/base/outputs.h"
+#include "core/engine/valid_frames.h"
 
 #include <bfly/engine.h>
 
@@ -18,6 +19,12 @@ static inline bool bfly_form_is_plain(bfly_form form)
 
 /* Of `count` such matrices side by side; a negative count is one, with no axis for it. */
 bfly_engine_shape bfly_form_shape(bfly_form form, int64_t count, bfly_matrix matrix);
+
+static inline void bfly_form_note_valid(bfly_engine_shape *shape, bfly_valid_counts valid)
+{
+    shape->valid_frames = (uint64_t)valid.each;
+    shape->last_valid_frames = (uint64_t)valid.last;
+}
 
 /* Writes a matrix in that form. `values` holds its first `held_rows`, of which the last repeats up
  * to `filled_rows`; the rest are zeros. It fails if a value is too large for float16. */

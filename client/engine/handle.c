@@ -129,10 +129,13 @@ static bfly_status check_options(const bfly_engine_options *options, bfly_error 
         return BFLY_FAIL(error, BFLY_NOT_FOUND,
                          "there is no device \"%.64s\" in-process; the devices are auto, cpu",
                          device);
-    if (options->flags & ~(uint64_t)(BFLY_ENGINE_TRANSPOSE | BFLY_ENGINE_FLOAT16))
+    if (options->flags &
+        ~(uint64_t)(BFLY_ENGINE_TRANSPOSE | BFLY_ENGINE_FLOAT16 | BFLY_ENGINE_EACH_CHANNEL))
         return BFLY_FAIL(error, BFLY_UNSUPPORTED,
                          "libbfly-engine " BFLY_VERSION " lacks a flag in %#" PRIx64,
                          options->flags);
+    if (options->flags & BFLY_ENGINE_EACH_CHANNEL && options->channel)
+        return BFLY_FAIL(error, BFLY_INVALID, "ask for one channel or for each, not both");
     if (__builtin_popcount(options->output) != 1)
         return BFLY_FAIL(error, BFLY_INVALID, "an engine has one output, such as BFLY_MEL");
     return bfly_row_length_check(options->frame_length, error);
@@ -199,6 +202,7 @@ static bfly_status build(bfly_engine *engine, const bfly_engine_options *options
     BFLY_TRY(bfly_extractor_open(&engine->extractor, &resolved.settings, resolved.filter_rate,
                                  model, engine->device, error));
     engine->conversion = bfly_extractor_conversion(&engine->extractor, &pcm);
+    engine->each_channel = options->flags & BFLY_ENGINE_EACH_CHANNEL;
     engine->frame_length = options->frame_length;
     engine->intent = resolved.intent;
     describe(engine);

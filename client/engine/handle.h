@@ -29,6 +29,7 @@ struct bfly_engine {
     bfly_conversion conversion;
     uint32_t frame_length;
     bfly_form form;
+    bool each_channel;
     bfly_intent intent;
 
     bfly_engine_description description;

@@ -32,6 +32,8 @@ bfly_status bfly_engine_stream_open(bfly_engine *engine, bfly_clip_mode clip_mod
     BFLY_TRY(bfly_engine_read_call(call, &own, error));
     if (engine->frame_length)
         return BFLY_FAIL(error, BFLY_INVALID, "a stream takes audio, and not ready-made frames");
+    if (engine->each_channel)
+        return BFLY_FAIL(error, BFLY_INVALID, "a stream has one result: open one for each channel");
     BFLY_TRY(bfly_engine_check_rate(engine, false, error));
     BFLY_TRY(bfly_stream_check(extractor, &start, error));
     bfly_stream_sizes sizes = bfly_stream_sizes_of(extractor, &engine->conversion);
@@ -166,6 +168,8 @@ static bfly_status run(bfly_engine_stream *stream, bfly_chunk_pass *pass, int64_
     int64_t frame_count = bfly_pass_result_frames(&pass->base);
     bfly_matrix matrix = matrix_of(stream, frame_count, pass->close);
     *shape = shape_of(form, matrix, frame_count);
+    if (pass->close)
+        bfly_form_note_valid(shape, bfly_stream_valid_counts(&stream->state));
     if (stream->deferred) {
         stream->finisher = pass->closing;
         pass->closing = NULL;

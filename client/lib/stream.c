@@ -7,6 +7,8 @@
 #include <string.h>
 
 #include "client/lib/request.h"
+#include "core/base/formats.h"
+#include "core/base/half.h"
 #include "core/base/outputs.h"
 #include "core/stages/finisher.h"
 
@@ -42,11 +44,6 @@ static bfly_connection *connection_of(const bfly_stream *stream)
     return bfly_client_connection(stream->client, stream->connection);
 }
 
-static size_t format_size(bfly_format format)
-{
-    return format == BFLY_MULAW || format == BFLY_ALAW ? 1 : format == BFLY_S16 ? 2 : 4;
-}
-
 /* It cannot fail, since a lost connection has ended the stream too. */
 static void abort_on_daemon(bfly_connection *connection, uint32_t id)
 {
@@ -55,6 +52,12 @@ static void abort_on_daemon(bfly_connection *connection, uint32_t id)
         .body.push = {.chunks_count = 1, .chunks = {{.stream = id, .abort = true}}},
     };
     bfly_connection_tell(connection, &request, NULL);
+}
+
+static bool is_deferred(const bfly_v1_OpenStream *opening, const bfly_v1_Description *described)
+{
+    return opening->clip_mode == bfly_v1_CLIP_MODE_DEFERRED && described->clip_wide &&
+           described->segment_frames == 0;
 }
 
 /* Gives `opening` its id on `client`, which with `leave` leaves its connection for one that takes
@@ -72,6 +75,12 @@ static bfly_status open_on_daemon(bfly_client *client, bool leave, bfly_v1_OpenS
                    : bfly_client_ask(client, &request, bfly_v1_Reply_description_tag, NULL, 0,
                                      &call, error));
     *described = call->header->body.description;
+    if (opening->features.float16 && described->width && !is_deferred(opening, described) &&
+        !bfly_format_is_half((bfly_format)described->format)) {
+        bfly_call_free(call);
+        abort_on_daemon(&client->connection, opening->stream);
+        return bfly_refuse_float32(error);
+    }
     if (warned && call->reply.warning_count > 0)
         *warned = call;
     else
@@ -144,6 +153,8 @@ bfly_status bfly_stream_open(bfly_client *client, const bfly_request *request, b
     const bfly_request *fields = &converted.fields;
     if (fields->frame_length || fields->clip_count)
         return BFLY_FAIL(error, BFLY_INVALID, "a stream takes audio, not frames or several clips");
+    if (fields->flags & BFLY_REQUEST_EACH_CHANNEL)
+        return BFLY_FAIL(error, BFLY_INVALID, "a stream has one result: open one for each channel");
     bfly_v1_OpenStream opening = {
         .has_features = true,
         .features = converted.features,
@@ -167,7 +178,7 @@ bfly_status bfly_stream_open(bfly_client *client, const bfly_request *request, b
     created->opened = warned;
     created->outputs = fields->outputs;
     created->deadline_ms = fields->deadline_ms;
-    created->sample_size = format_size(fields->format) * BFLY_MAX(1, fields->channels);
+    created->sample_size = bfly_format_size(fields->format) * BFLY_MAX(1, fields->channels);
     attach(created, client, &opening, &described);
     *stream = created;
     return BFLY_OK;
@@ -227,17 +238,19 @@ bfly_status bfly_stream_finish(const bfly_stream *stream, float *frames, uint64_
                                bfly_error *error)
 {
     const bfly_description *description = &stream->description;
-    if (stream->opening.clip_mode != bfly_v1_CLIP_MODE_DEFERRED || !description->clip_wide ||
-        description->segment_frames > 0 || count == 0)
+    if (!is_deferred(&stream->opening, &stream->described) || count == 0)
         return BFLY_OK;
     if (!stream->finisher)
         return BFLY_FAIL(error, BFLY_CONFLICT,
                          "frames can be finished once their stream is closed");
     if (stream->partial)
-        return finish_whole(stream, frames, count, error);
-    bfly_finisher_apply(stream->finisher, (int32_t)description->width, frames, (int64_t)count,
-                        frames);
-    return BFLY_OK;
+        BFLY_TRY(finish_whole(stream, frames, count, error));
+    else
+        bfly_finisher_apply(stream->finisher, (int32_t)description->width, frames, (int64_t)count,
+                            frames);
+    return stream->opening.features.float16
+               ? bfly_half_round(frames, count * description->width, frames, error)
+               : BFLY_OK;
 }
 
 void bfly_stream_free(bfly_stream *stream)
@@ -478,7 +491,7 @@ static void take_closing(bfly_stream *stream, bfly_call_chunk *chunk)
 static void advance(bfly_stream *stream, bfly_call_chunk *chunk)
 {
     bfly_frames *frames = &chunk->frames;
-    size_t value_size = (stream->description.format == BFLY_C64 ? 2 : 1) * sizeof(float);
+    size_t value_size = bfly_format_size(stream->description.format);
     if (frames->size != frames->count * stream->description.width * value_size)
         refuse(frames, BFLY_PROTOCOL, "the daemon's frames have the wrong size");
     else if (frames->status == BFLY_OK && chunk->closing_size > 0)

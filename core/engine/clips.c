@@ -5,6 +5,7 @@
 #include <stdlib.h>
 
 #include "core/engine/request.h"
+#include "core/plan/welch.h"
 
 enum {
     FILTER_DESIGN_COST = 2048, /* soxr's, once for each clip, in frames */
@@ -23,6 +24,11 @@ bfly_extent bfly_clips_extent(const bfly_settings *settings, const bfly_clips *c
     bfly_format format =
         bfly_conversion_is_empty(&clips->conversion) ? clips->conversion.pcm.format : BFLY_F32;
     return bfly_extent_of_clips(settings, NULL, format, clips->count, converted_length(clips));
+}
+
+bfly_valid_counts bfly_clips_valid_counts(const bfly_settings *settings, const bfly_clips *clips)
+{
+    return bfly_valid_counts_of(settings, converted_length(clips));
 }
 
 bfly_status bfly_clips_measure(const bfly_pcm *pcm, uint64_t size, uint32_t clip_count,
@@ -61,6 +67,7 @@ bfly_status bfly_clips_check(const bfly_settings *settings, const bfly_clips *cl
         return BFLY_FAIL(error, BFLY_INVALID, "segment takes one clip at a time");
     if (!bfly_outputs_have(settings->outputs, BFLY_SUMS_POWERS))
         return BFLY_OK;
+    BFLY_TRY(bfly_welch_check_band(settings, error));
     bfly_extent extent = bfly_clips_extent(settings, clips);
     return extent.frame_count ? BFLY_OK
                               : bfly_refuse_short_welch(settings, extent.signal.length, error);

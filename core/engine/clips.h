@@ -5,6 +5,7 @@
 
 #include "core/engine/messages.h"
 #include "core/engine/pass.h"
+#include "core/engine/valid_frames.h"
 
 /* Equal clips, one after another. */
 typedef struct bfly_clips {
@@ -26,6 +27,8 @@ bfly_status bfly_clips_check(const bfly_settings *settings, const bfly_clips *cl
 
 /* The frames that they yield. It does not point to any samples. */
 bfly_extent bfly_clips_extent(const bfly_settings *settings, const bfly_clips *clips);
+
+bfly_valid_counts bfly_clips_valid_counts(const bfly_settings *settings, const bfly_clips *clips);
 
 /* What clips come to. These are doubles because settings and a length that are each allowed can
  * overflow together, so check them before anything else is done. */

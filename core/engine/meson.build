@@ -9,4 +9,5 @@ core_sources += files(
   'request.c',
   'runner.c',
   'stream.c',
+  'valid_frames.c',
 )

@@ -100,6 +100,7 @@ bfly_status bfly_stream_check(const bfly_extractor *extractor, const bfly_stream
                          "Welch with segment or pad-to takes whole clips, not a stream");
     if (sums && (start->sample || start->frame))
         return BFLY_FAIL(error, BFLY_UNSUPPORTED, "a Welch stream cannot be taken up part-way");
+    BFLY_TRY(bfly_welch_check_band(settings, error));
     bool chosen = start->clip_mode == BFLY_CLIP_DEFERRED || start->clip_mode == BFLY_CLIP_RUNNING;
     if (bfly_stream_needs_clip_mode(extractor) && !chosen)
         return BFLY_FAIL(error, BFLY_INVALID,

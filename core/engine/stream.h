@@ -6,6 +6,7 @@
 
 #include "core/engine/messages.h"
 #include "core/engine/pass.h"
+#include "core/engine/valid_frames.h"
 #include "core/frontend/feed.h"
 
 /* A zeroed one may be closed. An open one must stay where it is. */
@@ -74,6 +75,12 @@ bfly_status bfly_stream_state_open(bfly_stream_state *self, const bfly_extractor
                                    const bfly_conversion *conversion,
                                    const bfly_stream_start *start, bfly_error *error);
 void bfly_stream_state_close(bfly_stream_state *self);
+
+/* Of all its audio, once that has ended. */
+static inline bfly_valid_counts bfly_stream_valid_counts(const bfly_stream_state *self)
+{
+    return bfly_valid_counts_of(&self->feed.settings, self->feed.intake.next_output);
+}
 
 /* A zeroed one may be cleared. */
 typedef struct bfly_chunk_pass {

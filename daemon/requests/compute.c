@@ -157,6 +157,9 @@ static void answer(work *item)
         .shared = state->output.region != NULL,
         .bytes_read_back = item->pass->bytes_read_back,
     };
+    bfly_valid_counts valid = bfly_clips_valid_counts(settings, &state->pass.clips);
+    result->has_valid_frames = bfly_has_valid_frames(settings);
+    result->valid_frames = (bfly_v1_ValidFrames){(uint64_t)valid.each, (uint64_t)valid.last};
     features_origin(self->plan, item->pass->extractor, &result->origin);
     features_time(self, item->begun_ns, item->ended_ns, &result->queue_us, &result->compute_us);
     add_warnings(reply, state);

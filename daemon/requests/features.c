@@ -242,6 +242,7 @@ bfly_v1_Reply *features_describe(request *self, bool float16)
         .format = (bfly_v1_Format)frame.format,
         .clip_wide = bfly_stream_needs_clip_mode(extractor),
         .segment_frames = (uint64_t)segment_frames,
+        .segment_valid_frames = (uint64_t)bfly_valid_counts_of(settings, clip_length).each,
         .peak_count = (uint32_t)settings->peak_count,
     };
     features_origin(self->plan, extractor, &description->origin);

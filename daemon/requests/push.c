@@ -6,6 +6,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "core/base/formats.h"
+#include "core/base/half.h"
 #include "daemon/requests/features.h"
 #include "daemon/requests/regions.h"
 #include "daemon/requests/stream.h"
@@ -295,6 +297,21 @@ static uint32_t add_warning(bfly_v1_Reply *reply, const chunk *done)
     return add_message(pushed, warnings.texts[0]);
 }
 
+static size_t frame_floats(const chunk *done)
+{
+    return (size_t)bfly_pass_result_frames(&done->pass.base) * (size_t)done->plan->cpu.frame_floats;
+}
+
+static size_t frames_size(const chunk *done)
+{
+    return frame_floats(done) * (done->stream->float16 ? sizeof(uint16_t) : sizeof(float));
+}
+
+static bool fits_output(const chunk *done)
+{
+    return done->output.region && frames_size(done) <= done->output.size;
+}
+
 static void fill_result(const chunk *done, bfly_v1_Reply *reply, bfly_v1_ChunkResult *result)
 {
     bfly_v1_Pushed *pushed = &reply->body.pushed;
@@ -319,10 +336,12 @@ static void fill_result(const chunk *done, bfly_v1_Reply *reply, bfly_v1_ChunkRe
     if (item->error.status != BFLY_OK || done->abort)
         return;
     result->frame_count = (uint32_t)bfly_pass_result_frames(&done->pass.base);
-    result->frames_size =
-        (uint64_t)result->frame_count * (uint64_t)done->plan->cpu.frame_floats * sizeof(float);
-    result->shared = result->frames_size && done->output.region && !done->pass.allocated;
+    result->frames_size = frames_size(done);
+    result->shared = result->frames_size && fits_output(done);
     result->closing_size = (uint32_t)(done->pass.closing_floats * sizeof(float));
+    result->has_valid_frames = done->pass.close && bfly_has_valid_frames(&state->feed.settings);
+    if (result->has_valid_frames)
+        result->valid_frames = (uint64_t)bfly_stream_valid_counts(state).last;
     result->message = add_warning(reply, done);
 }
 
@@ -347,7 +366,8 @@ static bfly_v1_Reply *make_reply(push *done, struct iovec *payload, size_t *part
             result->origin = add_origin(pushed, extractors, each);
         pushed->bytes_read_back += each->pass.base.bytes_read_back;
         if (result->frames_size && !result->shared)
-            payload[(*part_count)++] = (struct iovec){each->pass.base.frames, result->frames_size};
+            payload[(*part_count)++] =
+                (struct iovec){each->pass.base.frames, bfly_padded_size(result->frames_size)};
         if (result->closing_size)
             payload[(*part_count)++] = (struct iovec){each->pass.closing, result->closing_size};
         if (item->begun_ns) {
@@ -409,6 +429,21 @@ static bfly_status hold_clip(chunk *next, bfly_error *error)
     return BFLY_OK;
 }
 
+/* Into the output span if they fit there, and otherwise in place. */
+static bfly_status round_frames(work *item, bfly_error *error)
+{
+    chunk *done = CONTAINER_OF(item, chunk, work);
+    float *frames = done->pass.base.frames;
+    size_t size = frames_size(done);
+    if (size == 0)
+        return BFLY_OK;
+    if (fits_output(done))
+        return bfly_half_round(frames, frame_floats(done), done->output.bytes, error);
+    BFLY_TRY(bfly_half_round(frames, frame_floats(done), frames, error));
+    memset((uint8_t *)frames + size, 0, bfly_padded_size(size) - size);
+    return BFLY_OK;
+}
+
 static void chunk_done(work *item);
 
 static void submit(chunk *next)
@@ -424,6 +459,7 @@ static void submit(chunk *next)
     bfly_chunk_pass_start(&next->pass, plan_extractor(next->plan, next->stream->route));
     item->pass = &next->pass.base;
     item->done = chunk_done;
+    item->pack = next->stream->float16 ? round_frames : NULL;
     item->flows = next->stream->session->flows;
     item->indivisible = true;
     plan_assign(next->plan, next->stream->route, item);

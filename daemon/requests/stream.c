@@ -305,7 +305,9 @@ static bfly_status start(request *self, const bfly_v1_Request *header, bfly_erro
         stream_release(made);
         return status;
     }
-    request_send(self, features_describe(self, false), NULL, 0);
+    /* Raw frames that were rounded would not finish to the clip's bits. */
+    made->float16 = open->features.float16 && made->state.clip_mode != BFLY_CLIP_DEFERRED;
+    request_send(self, features_describe(self, made->float16), NULL, 0);
     return BFLY_OK;
 }
 

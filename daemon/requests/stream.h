@@ -20,6 +20,7 @@ typedef struct stream {
     cached_plan *next_plan; /* for the first chunk after it has compiled */
     plan_route route;
     bool has_brief_chunks; /* a short chunk is always quick */
+    bool float16;          /* its frames are sent in that */
     bool follows_swaps;
     bool uses_model_front_end;
 

@@ -89,8 +89,48 @@ START_TEST(each_channel_equals_that_channel_alone)
 }
 END_TEST
 
+/* In a buffer, the frames have only the room that they need. */
+START_TEST(a_stream_in_float16_has_the_clips_bits)
+{
+    static const char *const presets[] = {"kaldi", "whisper"};
+    bfly_client *client = connect_privately();
+    int16_t *samples = make_samples(LENGTH);
+    bfly_request request = mel_request(presets[_i % 2]);
+    request.settings = "n-mels=23";
+    request.flags = BFLY_REQUEST_FLOAT16;
+    request.clip_mode = BFLY_CLIP_DEFERRED;
+    bfly_reply *clip = computed(client, &request, samples);
+    const bfly_array *want = bfly_reply_array(clip, BFLY_MEL);
+
+    bfly_stream *stream = NULL;
+    bfly_buffer *buffer = NULL;
+    ASSERT_OK(bfly_stream_open(client, &request, &stream, &test_error));
+    ck_assert_int_eq(bfly_stream_description(stream)->format, _i == 1 ? BFLY_F32 : BFLY_F16);
+    ASSERT_OK(bfly_buffer_create(client, want->size, &buffer, &test_error));
+    bfly_chunk chunk = {stream, samples, SIZE, .flags = BFLY_CHUNK_CLOSE};
+    chunk.result = _i == 2 ? bfly_buffer_bytes(buffer) : NULL;
+    chunk.result_size = _i == 2 ? want->size : 0;
+    bfly_reply *pushed = NULL;
+    ASSERT_OK(bfly_push(&chunk, &pushed, &test_error));
+    const bfly_frames *frames = bfly_reply_frames(pushed, 0);
+    ck_assert((frames->values == chunk.result) == (_i == 2) && frames->count == want->shape[0]);
+    ASSERT_OK(bfly_stream_finish(stream, frames->values, frames->count, &test_error));
+    ck_assert_mem_eq(frames->values, want->values, want->size);
+    ck_assert_int_eq(frames->valid_frames, (int64_t)frames->count);
+    ck_assert_int_eq(clip->last_valid_frames, (int64_t)frames->count);
+
+    bfly_reply_free(clip);
+    bfly_reply_free(pushed);
+    bfly_stream_free(stream);
+    bfly_buffer_free(buffer);
+    bfly_disconnect(client);
+    free(samples);
+}
+END_TEST
+
 TEST_SUITE(results)
 {
     tcase_add_loop_test(tests, several_arrays_come_in_float16, 0, 2);
+    tcase_add_loop_test(tests, a_stream_in_float16_has_the_clips_bits, 0, 3);
     tcase_add_loop_test(tests, each_channel_equals_that_channel_alone, 0, 2);
 }

@@ -82,7 +82,9 @@ START_TEST(bad_options_are_refused)
     ASSERT_REFUSED(options.channels = 65, BFLY_TOO_LARGE, "channels");
     ASSERT_REFUSED(options.rate = UINT32_MAX, BFLY_TOO_LARGE, "rate");
     ASSERT_REFUSED(options.frame_length = UINT32_MAX, BFLY_TOO_LARGE, "frames of");
-    ASSERT_REFUSED(options.flags = 4, BFLY_UNSUPPORTED, "flag");
+    ASSERT_REFUSED(options.flags = 1 << 20, BFLY_UNSUPPORTED, "flag");
+    ASSERT_REFUSED((options.flags = BFLY_ENGINE_EACH_CHANNEL, options.channel = 1), BFLY_INVALID,
+                   "not both");
     ASSERT_REFUSED(options.device = "cuda", BFLY_NOT_FOUND, "cuda");
     ASSERT_REFUSED(options.checkpoint = "", BFLY_INVALID, "empty");
     ASSERT_REFUSED(options.settings = "hop=0", BFLY_INVALID, "hop");
@@ -368,6 +370,52 @@ START_TEST(a_callers_floats_become_statistics)
 }
 END_TEST
 
+/* Two clips of two channels, each in two segments of 1600 samples, of which 1600 and 960 are audio.
+ */
+START_TEST(each_channel_equals_that_channel_alone)
+{
+    enum {
+        VALUES = 2 * 2560,
+    };
+    bfly_engine_options options = whisper();
+    options.settings = "segment=0.1";
+    options.channels = 2;
+    uint64_t form = _i ? BFLY_ENGINE_TRANSPOSE | BFLY_ENGINE_FLOAT16 : 0;
+    options.flags = form | BFLY_ENGINE_EACH_CHANNEL;
+    replace_engine(options);
+    bfly_engine_shape shape;
+    ASSERT_OK(bfly_engine_measure(engine, VALUES * sizeof(float), NULL, &shape, &test_error));
+    ck_assert(shape.rank == 4 && shape.axes[0] == 2 && shape.axes[1] == 2);
+    ck_assert(shape.valid_frames == 10 && shape.last_valid_frames == 6);
+    bfly_engine_stream *stream = NULL;
+    ASSERT_FAILS(bfly_engine_stream_open(engine, BFLY_CLIP_UNSET, NULL, &stream, &test_error),
+                 BFLY_INVALID, "one for each channel");
+
+    bfly_engine_clip clips[2];
+    for (size_t i = 0; i < 2; i++)
+        clips[i] = (bfly_engine_clip){samples + i * VALUES, VALUES * sizeof(float),
+                                      (char *)got + i * shape.size, shape.size};
+    size_t done_count = 0;
+    clips[1].result_size--;
+    ASSERT_FAILS(bfly_engine_compute(engine, clips, 2, NULL, &done_count, &test_error),
+                 BFLY_INVALID, "room");
+    ck_assert_uint_eq(done_count, 1);
+    clips[1].result_size++;
+    ASSERT_OK(bfly_engine_compute(engine, clips, 2, NULL, &done_count, &test_error));
+    ck_assert_uint_eq(done_count, 2);
+
+    options.flags = form;
+    for (size_t i = 0; i < 4; i++) {
+        options.channel = 1 + i % 2;
+        replace_engine(options);
+        ASSERT_OK(compute(
+            (bfly_engine_clip){clips[i / 2].samples, clips->size, expected, sizeof expected},
+            NULL));
+        ck_assert(same_bits((char *)got + i * shape.size / 2, expected, shape.size / 2));
+    }
+}
+END_TEST
+
 TEST_SUITE(library)
 {
     tcase_add_checked_fixture(tests, set_up, tear_down);
@@ -378,6 +426,7 @@ TEST_SUITE(library)
     tcase_add_test(tests, ready_made_frames_give_the_clips_bits);
     tcase_add_test(tests, a_chunk_without_room_is_refused_whole);
     tcase_add_test(tests, a_stream_holds_no_more_as_it_goes_on);
+    tcase_add_loop_test(tests, each_channel_equals_that_channel_alone, 0, 2);
     tcase_add_test(tests, threads_share_an_engine);
     tcase_add_test(tests, the_callers_floating_point_mode_makes_no_difference);
     tcase_add_test(tests, a_deadline_ends_the_filling_of_padding);

@@ -37,6 +37,8 @@ BFLY_ENGINE_API const char *bfly_engine_version(void);
 enum {
     BFLY_ENGINE_TRANSPOSE = 1, /* Results are [width, frames], and not [frames, width]. */
     BFLY_ENGINE_FLOAT16 = 2,   /* Results are rounded to IEEE 754 binary16. */
+    /* Results have a first axis, with that of each channel alone. Not for streams. */
+    BFLY_ENGINE_EACH_CHANNEL = 4,
 };
 
 typedef struct bfly_engine_options {
@@ -57,7 +59,7 @@ typedef struct bfly_engine_options {
     uint32_t channel;      /* 0 averages them; otherwise the one to take, counting from 1 */
     uint32_t frame_length; /* not 0: they are ready-made frames, or FFT rows, of this length */
 
-    uint64_t flags; /* BFLY_ENGINE_TRANSPOSE, BFLY_ENGINE_FLOAT16 */
+    uint64_t flags; /* BFLY_ENGINE_TRANSPOSE and the others above */
 } bfly_engine_options;
 
 /* No text is NULL. */
@@ -105,7 +107,9 @@ typedef struct bfly_engine_shape {
     uint64_t axes[4];
     uint64_t size;        /* bytes */
     uint64_t frame_count; /* of each segment; for PSD and peaks, those that are averaged */
-    uint64_t reserved[2];
+    /* Of mel or a spectrum: the frames that come from audio and not from padding, in each segment
+     * but the last, and in the last or only one. A stream's last push gives those of the whole. */
+    uint64_t valid_frames, last_valid_frames;
 } bfly_engine_shape;
 
 /* Called on the caller's thread, where a result was computed but may not be what was meant. `clip`

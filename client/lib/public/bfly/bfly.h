@@ -315,7 +315,8 @@ BFLY_API bfly_status bfly_stream_move(bfly_stream *stream, bfly_client *client,
 /* Finishes frames of a closed BFLY_CLIP_DEFERRED stream, in place, and leaves those of any other
  * stream alone. They may come in parts, unless the stream was moved or continued: then no daemon
  * has seen the whole clip, and all its frames must come in one call. It only reads the stream, so
- * several threads may each finish a part. */
+ * several threads may each finish a part. With BFLY_REQUEST_FLOAT16 they end up as that, in the
+ * first half of their array. */
 BFLY_API bfly_status bfly_stream_finish(const bfly_stream *stream, float *frames, uint64_t count,
                                         bfly_error *error);
 

@@ -235,7 +235,7 @@ static void set_shape(extraction *job, const bfly_description *description, bool
         *result = (bfly_array){NULL, size, BFLY_F32, 2, {description->peak_count, 2}};
     } else {
         uint64_t width = description->width;
-        uint64_t frames = size / (width * bfly_format_size(description->format));
+        uint64_t frames = size / BFLY_MAX(width * bfly_format_size(description->format), 1);
         uint64_t each = description->segment_frames;
         *result = (bfly_array){NULL, size, description->format, 2, {frames, width}};
         if (segmented && each > 0)

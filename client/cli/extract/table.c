@@ -32,7 +32,7 @@ static table_line line_at(const extraction *job, const table_layout *table, size
     float bin = 0;
     float power = 0;
     table->line(row, index % lines, &bin, &power);
-    size_t rows = total_lines(job, table) / lines / BFLY_MAX(job->channel, 1);
+    size_t rows = BFLY_MAX(total_lines(job, table) / lines / BFLY_MAX(job->channel, 1), 1);
     return (table_line){index / lines / rows, index / lines % rows, bin,
                         (double)bin * job->rate / job->n_fft, power};
 }

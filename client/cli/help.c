@@ -72,7 +72,9 @@ static void print_settings(FILE *target, int32_t outputs)
                                          [BFLY_SETTING_CHOICE] = "",
                                          [BFLY_SETTING_SWITCH] = ""};
     if (outputs)
-        fputs("\nA setting overrides the preset's.\n", target);
+        fputs("\nA setting overrides the preset's. A length in samples may be a duration, such as "
+              "25ms.\n",
+              target);
     const char *unprinted_title = NULL;
     for (size_t row = 0; row < bfly_setting_count; row++) {
         const bfly_setting *setting = &bfly_setting_table[row];

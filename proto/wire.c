@@ -13,7 +13,7 @@ static_assert(bfly_v1_Request_size <= BFLY_MAX_HEADER && bfly_v1_Reply_size <= B
               "every message must fit in a header");
 static_assert((int)_bfly_v1_Status_MAX == BFLY_STATUS_COUNT - 1 &&
                   (int)bfly_v1_FORMAT_C32 == BFLY_C32 &&
-                  (int)bfly_v1_OUTPUT_INVERSE_FFT == BFLY_INVERSE_FFT &&
+                  (int)bfly_v1_OUTPUT_FILTER == BFLY_FILTER &&
                   (int)bfly_v1_CLIP_MODE_RUNNING == BFLY_CLIP_RUNNING,
               "bfly/types.h must match bfly.proto");
 

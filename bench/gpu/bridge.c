@@ -85,7 +85,8 @@ static bfly_slice start_pass(bfly_clip_pass *pass, const bfly_extractor *extract
                              const bench_clips *clips)
 {
     bfly_pcm pcm = {(bfly_format)clips->format, extractor->plan->settings.rate, .channels = 1};
-    bfly_clips all = {{pcm, pcm.rate, NULL}, clips->samples, clips->count, clips->length, true};
+    bfly_clips all = {
+        {pcm, pcm.rate, NULL}, clips->samples, clips->count, clips->length, .has_axis = true};
     bfly_clip_pass_start(pass, extractor, &all, clips->frames);
     while (!pass->base.prepared)
         REQUIRE(bfly_pass_prepare(&pass->base, &error));

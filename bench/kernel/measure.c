@@ -159,7 +159,7 @@ static void run_bfly(fixture *bench, const bfly_extractor *extractor)
 {
     int64_t task_frames = bench->what->task_frames ? bench->what->task_frames : BATCH_FRAMES;
     bfly_pcm pcm = {bench->clip.format, RATE, .channels = 1};
-    bfly_clips clips = {{pcm, RATE, NULL}, bench->clip.samples, 1, bench->clip.length, false};
+    bfly_clips clips = {{pcm, RATE, NULL}, bench->clip.samples, 1, .length = bench->clip.length};
     bfly_clip_pass clip;
     bfly_pass *pass = &clip.base;
     bfly_clip_pass_start(&clip, extractor, &clips, bench->ours);

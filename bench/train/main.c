@@ -157,8 +157,11 @@ static bfly_status measure(benchmark *bench, char **arguments, bfly_error *error
     BFLY_TRY(bfly_train_options_resolve(&request, &bench->options, error));
     if (bfly_train_kind_takes_audio(bench->options.kind)) {
         size_t count = fread(bench->samples, sizeof *bench->samples, MOST_SAMPLES, stdin);
-        bench->clip = (bfly_train_clip){
-            "input", BFLY_ROLE_INPUT, {BFLY_S16, RATE, 1, 0}, bench->samples, (int64_t)count};
+        bench->clip = (bfly_train_clip){"input",
+                                        BFLY_ROLE_INPUT,
+                                        {BFLY_S16, RATE, .channels = 1},
+                                        bench->samples,
+                                        (int64_t)count};
         setup.data = (bfly_train_data){&bench->clip, 1};
     }
     BFLY_TRY(bfly_train_data_check(&bench->options, &setup.data, error));

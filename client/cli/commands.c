@@ -7,6 +7,8 @@
 #define COMMANDS(ROW)                                                                              \
     ROW(mel)                                                                                       \
     ROW(spectrum)                                                                                  \
+    ROW(istft)                                                                                     \
+    ROW(filter)                                                                                    \
     ROW(fft)                                                                                       \
     ROW(welch)                                                                                     \
     ROW(peaks)                                                                                     \

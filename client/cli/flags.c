@@ -22,13 +22,16 @@ const flag_definition flag_table[FLAG_COUNT] = {
     [FLAG_OUTPUT] = {"output", TEXT("FILE", "where the result goes; - is standard output, and "
                                            "several inputs go to a directory"),
                      .letter = 'o'},
-    [FLAG_FORMAT] = {"format", TEXT("TYPE", "npy, safetensors, ark, csv, png or f32 (bare values), "
+    [FLAG_FORMAT] = {"format", TEXT("TYPE", "npy, safetensors, ark, csv, png, wav or f32 (bare values), "
                                            "where no extension tells")},
-    [FLAG_TRANSPOSE] = {"transpose", SWITCH("swap the last two axes, as for [mels, frames]")},
+    [FLAG_TRANSPOSE] = {"transpose", SWITCH("swap the last two axes, as for [mels, frames]; "
+                                            "istft reads [bins, frames]")},
     [FLAG_FLOAT16] = {"float16", SWITCH("round the values to 16 bits; for npy, safetensors and raw")},
     [FLAG_PRESET] = {"preset", TEXT("NAME", "the settings to start from; see bfly presets")},
     [FLAG_MODEL] = {"model", TEXT("MODEL", "NAME, NAME@VERSION, NAME@HASH or a .safetensors file")},
     [FLAG_INVERSE] = {"inverse", SWITCH("the inverse transform, not divided by n")},
+    [FLAG_LENGTH] = {"length", NUMBER(INTEGER, "SAMPLES", 1, BFLY_MAX_START_SAMPLE, 0,
+                     "cut the audio, or pad it with zeros, to this length")},
     [FLAG_RAW] = {"raw", CHOICE(PCM_RAW_WORDS, "the input is headerless little-endian samples")},
     [FLAG_RATE] = {"rate", NUMBER(INTEGER, "HZ", 1, BFLY_MAX_RATE, 0,
                    "the rate of raw or .npy input")},
@@ -39,7 +42,7 @@ const flag_definition flag_table[FLAG_COUNT] = {
     [FLAG_EACH_CHANNEL] = {"each-channel", SWITCH("give a result for each channel, along a first "
                                                   "axis")},
     [FLAG_CHUNK] = {"chunk", NUMBER(INTEGER, "SAMPLES", 1, BFLY_MAX_CLIP_SAMPLES, 0,
-                    "stream the input in chunks of this length")},
+                    "stream the input in chunks of this length; for istft, in frames")},
     [FLAG_CLIP_MODE] = {"clip-mode", CHOICE("deferred|running",
                         "use the whole clip's statistics, or (as -o - does) those so far")},
 

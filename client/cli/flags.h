@@ -13,6 +13,7 @@ typedef enum flag_id {
     FLAG_PRESET,
     FLAG_MODEL,
     FLAG_INVERSE,
+    FLAG_LENGTH,
     FLAG_RAW,
     FLAG_RATE,
     FLAG_CHANNELS,

@@ -67,7 +67,7 @@ static bfly_status measure(const bfly_engine *engine, size_t size, size_t channe
 {
     const bfly_settings *settings = &engine->extractor.plan->settings;
     bfly_clips *clips = &clip->clips;
-    *clips = (bfly_clips){.conversion = engine->conversion};
+    *clips = (bfly_clips){.conversion = engine->conversion, .asked_length = call->length};
     if (engine->each_channel)
         clips->conversion.pcm.channel = (int32_t)channel + 1;
     BFLY_TRY(bfly_engine_check_rate(engine, engine->frame_length, error));

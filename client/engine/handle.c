@@ -37,7 +37,7 @@ bfly_status bfly_engine_check_rate(const bfly_engine *engine, bool rows, bfly_er
     const bfly_pcm *pcm = &engine->conversion.pcm;
     /* It was within the limit before speed was applied. */
     bfly_audio_format audio = {pcm->format, (uint32_t)BFLY_MIN(pcm->rate, BFLY_MAX_RATE), 1, 0};
-    return bfly_audio_format_check(&audio, rows, &(bfly_pcm){0}, error);
+    return bfly_audio_format_check(&audio, rows || pcm->bins, &(bfly_pcm){0}, error);
 }
 
 bfly_status bfly_engine_check_memory(double size, bfly_error *error)
@@ -183,7 +183,8 @@ static bfly_status build(bfly_engine *engine, const bfly_engine_options *options
         model = NULL;
     bfly_audio_format audio = {options->format, options->rate, options->channels, options->channel};
     bfly_pcm pcm;
-    BFLY_TRY(bfly_audio_format_check(&audio, options->frame_length || !options->rate, &pcm, error));
+    bool rows = options->frame_length || bfly_outputs_have(options->output, BFLY_TAKES_SPECTRA);
+    BFLY_TRY(bfly_audio_format_check(&audio, rows || !options->rate, &pcm, error));
 
     bfly_settings_request request = {(int32_t)options->output, options->preset, options->settings,
                                      .input_rate = pcm.rate,
@@ -191,7 +192,8 @@ static bfly_status build(bfly_engine *engine, const bfly_engine_options *options
     bfly_request_use_model(&request, model);
     bfly_resolution resolved;
     BFLY_TRY(bfly_resolve(&request, &resolved, error));
-    engine->form = (bfly_form){.transposed = options->flags & BFLY_ENGINE_TRANSPOSE,
+    bool has_columns = !bfly_outputs_have(options->output, BFLY_GIVES_AUDIO);
+    engine->form = (bfly_form){.transposed = has_columns && options->flags & BFLY_ENGINE_TRANSPOSE,
                                .half = options->flags & BFLY_ENGINE_FLOAT16};
     if (engine->form.half)
         BFLY_TRY(bfly_half_check(&resolved.settings, error));

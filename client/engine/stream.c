@@ -30,13 +30,14 @@ bfly_status bfly_engine_stream_open(bfly_engine *engine, bfly_clip_mode clip_mod
     bfly_engine_call own;
     bfly_stream_start start = {.clip_mode = clip_mode, .intent = engine->intent};
     BFLY_TRY(bfly_engine_read_call(call, &own, error));
-    if (engine->frame_length)
+    start.asked_length = own.length;
+    if (engine->frame_length && !engine->conversion.pcm.bins)
         return BFLY_FAIL(error, BFLY_INVALID, "a stream takes audio, and not ready-made frames");
     if (engine->each_channel)
         return BFLY_FAIL(error, BFLY_INVALID, "a stream has one result: open one for each channel");
     BFLY_TRY(bfly_engine_check_rate(engine, false, error));
-    BFLY_TRY(bfly_stream_check(extractor, &start, error));
-    bfly_stream_sizes sizes = bfly_stream_sizes_of(extractor, &engine->conversion);
+    BFLY_TRY(bfly_stream_check(extractor, &engine->conversion.pcm, &start, error));
+    bfly_stream_sizes sizes = bfly_stream_sizes_of(extractor, &engine->conversion, &start);
     BFLY_TRY(bfly_engine_check_memory(sizes.state + sizes.backlog_bytes, error));
 
     bfly_engine_stream *made = malloc(sizeof *made);
@@ -134,6 +135,8 @@ static bfly_status admit(const bfly_engine_stream *stream, const bfly_engine_chu
         sizes = bfly_stream_held_sizes(&stream->state, extractor, count);
         BFLY_TRY(bfly_engine_check_memory(sizes.scratch_bytes + sizes.result_bytes, error));
     }
+    if (pass->close)
+        BFLY_TRY(bfly_stream_check_close(&stream->state, count, error));
     *most_frames = bfly_stream_most_frames(&stream->state, extractor, count, pass->close);
     return BFLY_OK;
 }

@@ -23,7 +23,8 @@ static bfly_status attempt(const bfly_retry *retry, const bfly_wire_request *con
                          .has_audio = true,
                          .audio = converted->audio,
                          .frame_length = fields->frame_length,
-                         .clip_count = fields->clip_count},
+                         .clip_count = fields->clip_count,
+                         .length = fields->length},
     };
     bfly_v1_Compute *body = &message.body.compute;
     size_t alignment = fields->format == BFLY_S16 ? sizeof(int16_t) : sizeof(float);

@@ -164,6 +164,7 @@ bfly_status bfly_stream_open(bfly_client *client, const bfly_request *request, b
         .pin_model = fields->pin_model,
         .start_sample = fields->start_sample,
         .start_frame = fields->start_frame,
+        .length = fields->length,
     };
     bfly_v1_Description described;
     bfly_call *warned = NULL;

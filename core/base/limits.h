@@ -16,6 +16,8 @@
 #define BFLY_MAX_MOVING_MEAN 6000        /* frames */
 #define BFLY_MAX_STACK 64                /* frames in one, and from one to the next */
 #define BFLY_MAX_PADDED_FRAMES (1 << 20) /* of frames-to and frames-multiple */
+#define BFLY_MAX_OVERLAP 128             /* windows over one sample, on the way back to audio */
+#define BFLY_MAX_STREAM_EXCESS 65536     /* zeros that a length adds past a stream's last frame */
 #define BFLY_MAX_PEAKS 65537
 #define BFLY_MAX_CHANNELS 64
 #define BFLY_MAX_RATE 768000

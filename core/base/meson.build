@@ -20,6 +20,7 @@ base_sources = files(
   'safetensors_read.c',
   'safetensors_write.c',
   'settings.c',
+  'settings_audio.c',
   'settings_draft.c',
   'settings_stages.c',
   'settings_supplied.c',

@@ -29,6 +29,12 @@ static bfly_matrix fft_shape(const bfly_settings *settings, int64_t frame_count)
     return (bfly_matrix){frame_count, settings->n_fft, BFLY_C64};
 }
 
+static bfly_matrix audio_shape(const bfly_settings *settings, int64_t sample_count)
+{
+    (void)settings;
+    return (bfly_matrix){sample_count, -1, BFLY_F32};
+}
+
 const bfly_output_kind bfly_output_table[] = {
     {BFLY_MEL, "mel", BFLY_BY_FRAME | BFLY_USES_BANK | BFLY_TAKES_FRONT_END, mel_shape},
     {BFLY_SPECTRUM, "a spectrum", BFLY_BY_FRAME | BFLY_COMBINES | BFLY_TAKES_FRONT_END,
@@ -37,6 +43,9 @@ const bfly_output_kind bfly_output_table[] = {
     {BFLY_PEAKS, "peaks", BFLY_SUMS_POWERS | BFLY_COMBINES, peaks_shape},
     {BFLY_FFT, "an FFT", BFLY_BY_FRAME | BFLY_TAKES_ROWS, fft_shape},
     {BFLY_INVERSE_FFT, "an FFT", BFLY_BY_FRAME | BFLY_TAKES_ROWS | BFLY_INVERTS, fft_shape},
+    {BFLY_INVERSE_STFT, "an inverse STFT",
+     BFLY_BY_FRAME | BFLY_TAKES_FRONT_END | BFLY_GIVES_AUDIO | BFLY_TAKES_SPECTRA, audio_shape},
+    {BFLY_FILTER, "a filter", BFLY_BY_FRAME | BFLY_TAKES_FRONT_END | BFLY_GIVES_AUDIO, audio_shape},
 };
 
 const size_t bfly_output_count = BFLY_COUNT(bfly_output_table);
@@ -63,8 +72,8 @@ bfly_status bfly_outputs_check(uint32_t outputs, bfly_error *error)
     if (outputs && !(outputs & ~outputs_with(BFLY_COMBINES)))
         return BFLY_OK;
     return BFLY_FAIL(error, BFLY_INVALID,
-                     "the outputs must be mel, or an FFT in one direction, or any of spectrum, "
-                     "PSD and peaks");
+                     "the outputs must be mel, or an FFT in one direction, or an inverse STFT, "
+                     "or a filter, or any of spectrum, PSD and peaks");
 }
 
 const bfly_output_kind *bfly_output_kind_of(uint32_t outputs)
@@ -79,8 +88,11 @@ bfly_matrix bfly_frame_shape(const bfly_settings *settings)
 {
     for (size_t row = 0; row < bfly_output_count; row++) {
         const bfly_output_kind *kind = &bfly_output_table[row];
-        if (settings->outputs & kind->output && kind->traits & BFLY_BY_FRAME)
-            return kind->shape(settings, 1);
+        if (settings->outputs & kind->output && kind->traits & BFLY_BY_FRAME) {
+            bfly_matrix frame = kind->shape(settings, 1);
+            frame.columns = frame.columns < 0 ? 1 : frame.columns;
+            return frame;
+        }
     }
     return (bfly_matrix){1, 0, BFLY_F32};
 }

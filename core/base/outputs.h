@@ -18,13 +18,15 @@ typedef enum bfly_trait {
     BFLY_INVERTS = 16,   /* the transform runs in the inverse direction */
     BFLY_COMBINES = 32,  /* it can be asked for together with others that do */
     BFLY_TAKES_FRONT_END = 64, /* without a preset, it has the settings that its model records */
+    /* It is samples. Wherever its result's frames are counted, each sample is one. */
+    BFLY_GIVES_AUDIO = 128,
+    BFLY_TAKES_SPECTRA = 256, /* its input is frames of complex bins, counted value by value */
 } bfly_trait;
 
 /* The values of one output for one clip. */
 typedef struct bfly_matrix {
-    int64_t rows; /* negative if it has only the one axis */
-    int64_t columns;
-    bfly_format format; /* BFLY_F32 or BFLY_C64 */
+    int64_t rows, columns; /* either is negative if it has only the other axis */
+    bfly_format format;    /* BFLY_F32 or BFLY_C64 */
 } bfly_matrix;
 
 typedef struct bfly_output_kind {
@@ -38,7 +40,7 @@ typedef struct bfly_output_kind {
 extern const bfly_output_kind bfly_output_table[];
 extern const size_t bfly_output_count;
 
-/* Whether any of these bfly_output bits has the trait. */
+/* Whether any of these bfly_output bits has the trait, or any of several. */
 bool bfly_outputs_have(uint32_t outputs, bfly_trait trait);
 
 /* Whether they are known, and can be computed together. */
@@ -53,7 +55,7 @@ bfly_matrix bfly_frame_shape(const bfly_settings *settings);
 
 static inline int64_t bfly_matrix_row_floats(bfly_matrix matrix)
 {
-    return matrix.columns * (matrix.format == BFLY_C64 ? 2 : 1);
+    return (matrix.columns < 0 ? 1 : matrix.columns) * (matrix.format == BFLY_C64 ? 2 : 1);
 }
 
 static inline int32_t bfly_settings_frame_floats(const bfly_settings *settings)

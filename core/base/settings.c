@@ -8,6 +8,7 @@
 
 #include "core/base/limits.h"
 #include "core/base/outputs.h"
+#include "core/base/settings_audio.h"
 #include "core/base/settings_draft.h"
 #include "core/base/settings_stages.h"
 #include "core/base/settings_supplied.h"
@@ -28,7 +29,8 @@ static bool preset_fits(const bfly_preset *preset, int32_t outputs)
     /* A spectrum that comes with Welch's outputs is framed as they are. */
     if (bfly_outputs_have(outputs, BFLY_SUMS_POWERS))
         return bfly_outputs_have(preset->outputs, BFLY_SUMS_POWERS);
-    return preset->outputs & outputs;
+    return preset->outputs &
+           (bfly_outputs_have(outputs, BFLY_GIVES_AUDIO) ? BFLY_SPECTRUM : outputs);
 }
 
 static bfly_status refuse_preset(const char *name, int32_t outputs, bfly_error *error)
@@ -92,7 +94,8 @@ static bfly_status gather(const bfly_settings_request *request, bfly_draft *draf
     BFLY_TRY(find_base(request, &base, error));
     BFLY_TRY(bfly_settings_parse(base, settings, &from_base, error));
     *original = *settings;
-    if (!bfly_outputs_have(request->outputs, BFLY_USES_BANK))
+    /* A bank and a filter's mask belong to their frequencies. */
+    if (!bfly_outputs_have(request->outputs, BFLY_USES_BANK) && request->outputs != BFLY_FILTER)
         settings->rate = 0;
     if (is_empty(request->preset) && !takes_model_front_end(request) &&
         (request->model_n_fft || request->row_length))
@@ -378,6 +381,12 @@ static bfly_status derive(const bfly_settings_request *request, bfly_settings *s
 {
     bfly_draft draft = {settings, 0};
     BFLY_TRY(bfly_outputs_check(request->outputs, error));
+    /* Rows are then a spectrum's, which say nothing of the framing and are only checked. */
+    bool gives_audio = bfly_outputs_have(request->outputs, BFLY_GIVES_AUDIO);
+    bfly_settings_request without_rows = *request;
+    without_rows.row_length = 0;
+    int32_t width = request->row_length;
+    request = gives_audio ? &without_rows : request;
     bfly_settings original;
     BFLY_TRY(gather(request, &draft, &original, error));
     BFLY_TRY(resolve_durations(request, &draft, &original, error));
@@ -393,6 +402,8 @@ static bfly_status derive(const bfly_settings_request *request, bfly_settings *s
     if (rows_only)
         return BFLY_OK;
 
+    if (gives_audio)
+        BFLY_TRY(bfly_draft_derive_audio(&draft, request->input_rate, width, error));
     BFLY_TRY(derive_clip(request, settings, error));
     BFLY_TRY(derive_padding(&draft, error));
     BFLY_TRY(derive_peaks(&draft, error));

@@ -5,6 +5,7 @@
 #include <stdlib.h>
 
 #include "core/engine/request.h"
+#include "core/frontend/overlap.h"
 #include "core/plan/welch.h"
 
 enum {
@@ -19,11 +20,20 @@ static int64_t converted_length(const bfly_clips *clips)
     return bfly_conversion_length(&clips->conversion, clips->length);
 }
 
+static bool gives_audio(const bfly_settings *settings)
+{
+    return bfly_outputs_have(settings->outputs, BFLY_GIVES_AUDIO);
+}
+
 bfly_extent bfly_clips_extent(const bfly_settings *settings, const bfly_clips *clips)
 {
     bfly_format format =
         bfly_conversion_is_empty(&clips->conversion) ? clips->conversion.pcm.format : BFLY_F32;
-    return bfly_extent_of_clips(settings, NULL, format, clips->count, converted_length(clips));
+    int64_t length = converted_length(clips);
+    bfly_extent extent = bfly_extent_of_clips(settings, NULL, format, clips->count, length);
+    if (gives_audio(settings))
+        extent.frame_count = bfly_overlap_length(settings, length, (int64_t)clips->asked_length);
+    return extent;
 }
 
 bfly_valid_counts bfly_clips_valid_counts(const bfly_settings *settings, const bfly_clips *clips)
@@ -60,9 +70,8 @@ bfly_status bfly_clips_measure(const bfly_pcm *pcm, uint64_t size, uint32_t clip
 bfly_status bfly_clips_check(const bfly_settings *settings, const bfly_clips *clips,
                              bfly_error *error)
 {
-    if (clips->conversion.pcm.format == BFLY_C64 &&
-        !bfly_outputs_have(settings->outputs, BFLY_TAKES_ROWS))
-        return BFLY_FAIL(error, BFLY_INVALID, "only an FFT takes complex values");
+    BFLY_TRY(bfly_input_check(settings, &clips->conversion.pcm, clips->asked_length, error));
+    BFLY_TRY(bfly_whole_frames_check(&clips->conversion.pcm, clips->length, error));
     if (clips->has_axis && settings->segment > 0)
         return BFLY_FAIL(error, BFLY_INVALID, "segment takes one clip at a time");
     if (!bfly_outputs_have(settings->outputs, BFLY_SUMS_POWERS))
@@ -89,7 +98,7 @@ static bool converts_late(const bfly_settings *settings, const bfly_clips *clips
     bool is_steep = (int64_t)settings->hop * pcm->rate > most_inputs * clips->conversion.to_rate;
     return clips->conversion.filter && settings->hop <= settings->win &&
            settings->n_fft <= LATE_MOST_N_FFT && !is_steep && !warns_by_clip &&
-           settings->pad_with == BFLY_PAD_WITH_ZEROS;
+           settings->pad_with == BFLY_PAD_WITH_ZEROS && !gives_audio(settings);
 }
 
 /* Kernels notice only the bad samples that frames cover. */
@@ -99,6 +108,16 @@ typedef enum check {
     CHECK_ALL,     /* beforehand and in steps, since frames leave gaps or most of each clip */
 } check;
 
+/* The part of each clip that its frames span. */
+static bfly_range covered_part(const bfly_settings *settings, const bfly_extent *extent)
+{
+    int64_t length = extent->signal.length;
+    if (gives_audio(settings))
+        return bfly_overlap_input(settings, length, (bfly_range){0, extent->frame_count});
+    int64_t end = bfly_frame_start(settings, extent->frame_count - 1) + settings->win;
+    return (bfly_range){BFLY_MAX(bfly_frame_start(settings, 0), 0), BFLY_MIN(end, length)};
+}
+
 static check check_of(const bfly_settings *settings, const bfly_clips *clips)
 {
     bfly_format format = clips->conversion.pcm.format;
@@ -106,9 +125,8 @@ static check check_of(const bfly_settings *settings, const bfly_clips *clips)
         !(bfly_conversion_is_empty(&clips->conversion) || converts_late(settings, clips)))
         return CHECK_NOTHING;
     bfly_extent extent = bfly_clips_extent(settings, clips);
-    int64_t covered = bfly_frame_start(settings, extent.frame_count - 1) + settings->win;
     bool mostly_covered = extent.frame_count > 0 && settings->hop <= settings->win &&
-                          2 * BFLY_MIN(covered, extent.signal.length) >= extent.clip_stride;
+                          2 * covered_part(settings, &extent).end >= extent.clip_stride;
     return mostly_covered ? CHECK_ENDS : CHECK_ALL;
 }
 
@@ -134,7 +152,10 @@ bfly_clip_sizes bfly_clips_sizes(const bfly_settings *settings, const bfly_clips
         .conversion_cost = conversion_cost(settings, clips),
         .input_bytes = (double)extent.signal.count * (double)bfly_pcm_stride(&read),
     };
-    if (count > 0)
+    if (gives_audio(settings))
+        sizes.computed_frames = sizes.frames =
+            count * bfly_overlap_transforms(settings, (double)extent.frame_count);
+    else if (count > 0)
         sizes.computed_frames =
             (count - 1) * (double)bfly_extent_distinct_frames(settings, &extent, 0) +
             (double)bfly_extent_distinct_frames(settings, &extent, extent.clip_count - 1);
@@ -312,9 +333,7 @@ static bfly_status check_ends(const bfly_clip_pass *self, const bfly_settings *s
 {
     const bfly_clips *clips = &self->clips;
     const bfly_extent *extent = &self->base.extent;
-    int64_t covered_start = BFLY_MAX(bfly_frame_start(settings, 0), 0);
-    int64_t covered_end = bfly_frame_start(settings, extent->frame_count - 1) + settings->win;
-    covered_end = BFLY_MIN(covered_end, extent->signal.length);
+    bfly_range covered = covered_part(settings, extent);
     const bfly_pcm *pcm = &clips->conversion.pcm;
     int64_t checked = 0, total = clips->count * clips->length;
     for (int64_t clip = 0; clip < extent->clip_count; clip++) {
@@ -322,9 +341,9 @@ static bfly_status check_ends(const bfly_clip_pass *self, const bfly_settings *s
         int64_t end = BFLY_MIN(start + extent->clip_stride, extent->signal.count);
         BFLY_TRY(
             bfly_pcm_check(pcm, clips->bytes, checked,
-                           BFLY_MIN(input_at(clips, BFLY_MIN(start + covered_start, end)), total),
+                           BFLY_MIN(input_at(clips, BFLY_MIN(start + covered.first, end)), total),
                            FLT_MAX, 0, error));
-        checked = input_at(clips, BFLY_MAX(BFLY_MIN(start + covered_end, end) - 1, start));
+        checked = input_at(clips, BFLY_MAX(BFLY_MIN(start + covered.end, end) - 1, start));
     }
     return bfly_pcm_check(pcm, clips->bytes, checked, total, FLT_MAX, 0, error);
 }
@@ -358,7 +377,10 @@ void bfly_clip_pass_warn(const bfly_clip_pass *self, bfly_warnings *warnings)
     const bfly_settings *settings = &self->base.extractor->plan->settings;
     const bfly_extent *extent = &self->base.extent;
     const bfly_intent *intent = &self->intent;
-    if (bfly_extent_frames(extent) == 0 || self->base.result_frames == 0)
+    if (gives_audio(settings))
+        bfly_warn_of_audio_length(warnings, settings, extent->signal.length,
+                                  (int64_t)self->clips.asked_length);
+    else if (bfly_extent_frames(extent) == 0 || self->base.result_frames == 0)
         bfly_warn_of_no_frames(warnings,
                                extent->clip_count ? extent->signal.length : extent->signal.count);
     if (settings->pad_to && extent->clip_stride > settings->pad_to)

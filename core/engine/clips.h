@@ -12,11 +12,12 @@ typedef struct bfly_clips {
     bfly_conversion conversion;
     const uint8_t *bytes; /* aligned for their format; may be NULL, to learn sizes */
     int64_t count;
-    int64_t length; /* of each, in samples */
-    bool has_axis;  /* results have an axis for them, even if there is one */
+    int64_t length;        /* of each, in samples */
+    bool has_axis;         /* results have an axis for them, even if there is one */
+    uint64_t asked_length; /* not 0: the samples that each spectrum is to give */
 } bfly_clips;
 
-/* Fills in all but the conversion and the bytes, from what a caller says: `size` bytes, as
+/* Fills in `count`, `length` and `has_axis`, from what a caller says: `size` bytes, as
  * `clip_count` clips or with 0 as one, and as rows of `row_length` unless that is 0. */
 bfly_status bfly_clips_measure(const bfly_pcm *pcm, uint64_t size, uint32_t clip_count,
                                uint32_t row_length, bfly_clips *clips, bfly_error *error);

@@ -74,6 +74,8 @@ bfly_status bfly_extractor_warm(const bfly_extractor *extractor, bfly_executor *
         .frames = calloc((size_t)extractor->plan->chain.input_width + 1, sizeof(float)),
         .power_sums = calloc((size_t)bfly_settings_bin_count(settings), sizeof(double)),
     };
+    if (bfly_outputs_have(settings->outputs, BFLY_TAKES_SPECTRA))
+        task.signal = (bfly_signal){.format = BFLY_C64};
     bfly_status status = task.frames && task.power_sums
                              ? program->device->backend->run(executor, program, &task, 1, error)
                              : BFLY_FAIL_MEMORY(error);

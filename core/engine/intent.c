@@ -29,7 +29,7 @@ static bool gives(bfly_setting_rows given, size_t offset)
 
 bfly_intent bfly_intent_of(const bfly_settings_request *request, const bfly_settings *used)
 {
-    if (bfly_outputs_have(used->outputs, BFLY_TAKES_ROWS))
+    if (bfly_outputs_have(used->outputs, BFLY_TAKES_ROWS | BFLY_TAKES_SPECTRA))
         return (bfly_intent){0};
     /* Both texts have been parsed before, so neither fails. */
     const bfly_preset *preset = bfly_settings_preset(request);

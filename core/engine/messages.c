@@ -7,6 +7,7 @@
 #include <stdio.h>
 
 #include "core/base/limits.h"
+#include "core/frontend/overlap.h"
 
 BFLY_PRINTF(2) static void add(bfly_warnings *warnings, const char *format, ...)
 {
@@ -33,6 +34,18 @@ void bfly_warn_of_cut_frames(bfly_warnings *warnings, const bfly_settings *setti
 {
     add(warnings, "the features were cut from %" PRId64 " frames to the frames-to of %d",
         frame_count, settings->frames_to);
+}
+
+void bfly_warn_of_audio_length(bfly_warnings *warnings, const bfly_settings *settings,
+                               int64_t length, int64_t asked_length)
+{
+    int64_t excess = bfly_overlap_excess(settings, length, asked_length);
+    if (excess > 0)
+        add(warnings,
+            "the last %" PRId64 " samples lie past the spectrum's last window, and are zeros",
+            excess);
+    else if (bfly_overlap_length(settings, length, asked_length) == 0)
+        add(warnings, "the input is too short to give any audio");
 }
 
 void bfly_warn_of_cancelling(bfly_warnings *warnings)
@@ -106,11 +119,24 @@ static void warn_of_frame_times(bfly_warnings *warnings, const bfly_settings *se
         n_fft, win, hop, settings->hop);
 }
 
+static bool loses_first_sample(const bfly_plan *plan)
+{
+    const bfly_settings *settings = &plan->settings;
+    double envelope = 0;
+    for (int64_t i = -bfly_frame_start(settings, 0); i >= 0; i -= settings->hop)
+        envelope += i < settings->win ? (double)plan->window[i] * plan->window[i] : 0;
+    return envelope < plan->synthesis.least_envelope;
+}
+
 void bfly_warn_of_settings(bfly_warnings *warnings, const bfly_plan *plan,
                            const bfly_intent *intent)
 {
     if (intent->frame_rate)
         warn_of_frame_times(warnings, &plan->settings, intent->frame_rate);
+    if (bfly_outputs_have(plan->settings.outputs, BFLY_TAKES_SPECTRA) && loses_first_sample(plan))
+        add(warnings,
+            "no window gives the first sample any weight, so the audio's very ends are zeros or "
+            "imprecise; make the spectrum with edges=reflect, and give that here too");
     /* Some presets have empty bands by definition. */
     if (intent->moves_bands && plan->empty_mel_count > 0)
         add(warnings,

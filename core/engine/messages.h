@@ -21,6 +21,9 @@ void bfly_warn_of_no_frames(bfly_warnings *warnings, int64_t length);
 void bfly_warn_of_cut(bfly_warnings *warnings, const bfly_settings *settings, int64_t length);
 void bfly_warn_of_cut_frames(bfly_warnings *warnings, const bfly_settings *settings,
                              int64_t frame_count);
+/* For outputs that are audio: of a result that is empty or ends in zeros for want of frames. */
+void bfly_warn_of_audio_length(bfly_warnings *warnings, const bfly_settings *settings,
+                               int64_t length, int64_t asked_length);
 void bfly_warn_of_cancelling(bfly_warnings *warnings);
 void bfly_warn_of_averaging(bfly_warnings *warnings);
 

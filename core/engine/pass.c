@@ -5,6 +5,7 @@
 
 #include "core/base/repeat.h"
 #include "core/engine/energy.h"
+#include "core/frontend/overlap.h"
 #include "core/plan/welch.h"
 #include "core/stages/finisher.h"
 
@@ -33,6 +34,7 @@ bfly_status bfly_pass_set_extent(bfly_pass *pass, const bfly_extent *extent, bfl
     const bfly_settings *settings = &pass->extractor->plan->settings;
     const bfly_chain *chain = chain_of(pass);
     pass->extent = *extent;
+    pass->frame_span = pass->extractor->plan->synthesis.decoder ? settings->hop : 1;
     pass->clip_frames = bfly_extent_distinct_frames(settings, extent, 0);
     int64_t last = extent->clip_count - 1;
     if (last >= 0)
@@ -109,28 +111,35 @@ static int64_t late_stage_cost(const bfly_pass *pass)
 /* What each clip adds to its batch, beyond its frames. */
 static int64_t completion_cost(const bfly_pass *pass)
 {
+    const bfly_plan *plan = pass->extractor->plan;
+    if (plan->synthesis.decoder)
+        return (int64_t)bfly_overlap_transforms(&plan->settings, 1);
     return frames_to_fill(pass) / BFLY_FILLED_PER_FRAME + pass->stage_cost;
 }
 
 int64_t bfly_pass_cost_left(const bfly_pass *pass)
 {
     int64_t left = bfly_pass_frames_left(pass);
-    if (pass->extent.whole && !fills_late(pass))
-        return left + (pass->clip_frames ? left / pass->clip_frames * completion_cost(pass) : 0);
+    if (pass->extent.whole && !fills_late(pass)) {
+        int64_t clips_left =
+            (pass->frame_count - pass->next_frame) / BFLY_MAX(pass->clip_frames, 1);
+        return left + clips_left * completion_cost(pass);
+    }
     int64_t filled = frames_to_fill(pass) ? late_frames_left(pass) : 0;
     return left + filled / BFLY_FILLED_PER_FRAME + late_stage_cost(pass);
 }
 
 bfly_slice bfly_pass_slice(bfly_pass *pass, int64_t most)
 {
-    int64_t left = bfly_pass_frames_left(pass);
+    int64_t left = pass->frame_count - pass->next_frame;
+    most *= pass->frame_span;
     bfly_slice slice = {pass, pass->next_frame, .count = left};
     if (slice.first == 0) /* later, other slices' threads may be reading it */
         pass->is_cut = left > most && pass->clip_frames > most;
     if (pass->is_cut) {
         most = BFLY_MIN(most, pass->clip_frames - slice.first % pass->clip_frames);
     } else if (left > pass->clip_frames) {
-        int64_t clip_cost = pass->clip_frames + completion_cost(pass);
+        int64_t clip_cost = pass->clip_frames + completion_cost(pass) * pass->frame_span;
         most = BFLY_MAX(most / clip_cost, 1) * pass->clip_frames;
     }
     slice.count = BFLY_MIN(left, most);

@@ -60,6 +60,7 @@ struct bfly_pass {
 
     /* The frames to compute, counted through all the clips. They stop at the first of each clip
      * that lies wholly in its padding, since the rest equal that one. */
+    int32_t frame_span;  /* of those that one transform gives: 1, or where they are samples a hop */
     int64_t clip_frames; /* of each clip; the last may have fewer */
     int64_t frame_count;
     int64_t next_frame;  /* those before it have been handed out */
@@ -90,10 +91,16 @@ static inline bfly_status bfly_pass_prepare(bfly_pass *pass, bfly_error *error)
     return pass->kind->prepare(pass, error);
 }
 
+/* So many of a pass's own frames as those of a transform, which costs and limits are counted in. */
+static inline int64_t bfly_pass_transforms(const bfly_pass *pass, int64_t count)
+{
+    return pass->frame_span > 1 ? (count + pass->frame_span - 1) / pass->frame_span : count;
+}
+
 /* Of a prepared pass. */
 static inline int64_t bfly_pass_frames_left(const bfly_pass *pass)
 {
-    return pass->frame_count - pass->next_frame;
+    return bfly_pass_transforms(pass, pass->frame_count - pass->next_frame);
 }
 
 /* What is left of a prepared pass, in frames' worth of time. */

@@ -1,8 +1,10 @@
 #include "core/engine/request.h"
 
+#include <inttypes.h>
 #include <string.h>
 
 #include "core/base/limits.h"
+#include "core/base/outputs.h"
 
 bfly_status bfly_audio_format_check(const bfly_audio_format *audio, bool rows, bfly_pcm *pcm,
                                     bfly_error *error)
@@ -24,9 +26,11 @@ bfly_status bfly_audio_format_check(const bfly_audio_format *audio, bool rows, b
                          "there is no channel %u, counting from 1: the audio has %u",
                          audio->channel, channels);
     if (audio->format == BFLY_C64 && (!rows || channels != 1))
-        return BFLY_FAIL(error, BFLY_INVALID, "complex values must be FFT rows of one channel");
+        return BFLY_FAIL(
+            error, BFLY_INVALID,
+            "complex values must be FFT rows of one channel, or an inverse STFT's spectrum");
     *pcm = (bfly_pcm){(bfly_format)audio->format, (int32_t)audio->rate, (int32_t)channels,
-                      (int32_t)audio->channel};
+                      .channel = (int32_t)audio->channel};
     return BFLY_OK;
 }
 
@@ -35,6 +39,37 @@ bfly_status bfly_row_length_check(uint32_t row_length, bfly_error *error)
     if (row_length > BFLY_MAX_N_FFT)
         return BFLY_FAIL(error, BFLY_TOO_LARGE, "frames of %u values are over the limit of %d",
                          row_length, BFLY_MAX_N_FFT);
+    return BFLY_OK;
+}
+
+bfly_status bfly_input_check(const bfly_settings *settings, const bfly_pcm *pcm,
+                             uint64_t asked_length, bfly_error *error)
+{
+    bool inverts = bfly_outputs_have(settings->outputs, BFLY_TAKES_SPECTRA);
+    if (inverts && pcm->format != BFLY_C64)
+        return BFLY_FAIL(error, BFLY_INVALID,
+                         "an inverse STFT's spectrum must be complex, in the format c64");
+    if (!inverts && pcm->format == BFLY_C64 &&
+        !bfly_outputs_have(settings->outputs, BFLY_TAKES_ROWS))
+        return BFLY_FAIL(error, BFLY_INVALID,
+                         "only an FFT takes complex values, or an inverse STFT");
+    if (asked_length && !inverts)
+        return BFLY_FAIL(error, BFLY_INVALID, "only an inverse STFT takes a length");
+    if (asked_length > BFLY_MAX_START_SAMPLE)
+        return BFLY_FAIL(error, BFLY_TOO_LARGE,
+                         "a length of %" PRIu64 " samples is over the limit of %" PRId64,
+                         asked_length, BFLY_MAX_START_SAMPLE);
+    return BFLY_OK;
+}
+
+bfly_status bfly_whole_frames_check(const bfly_pcm *pcm, int64_t count, bfly_error *error)
+{
+    if (pcm->bins && count % pcm->bins)
+        return BFLY_FAIL(
+            error, BFLY_INVALID,
+            "a spectrum of %" PRId64
+            " values is not a whole number of frames of %d bins; give the n-fft that made it",
+            count, pcm->bins);
     return BFLY_OK;
 }
 

@@ -11,11 +11,19 @@ typedef struct bfly_audio_format {
     uint32_t format, rate, channels, channel;
 } bfly_audio_format;
 
-/* Ready-made `rows` may leave out their rate. */
+/* `rows` are ready-made frames or a spectrum, which may be complex. The former need no rate. */
 bfly_status bfly_audio_format_check(const bfly_audio_format *audio, bool rows, bfly_pcm *pcm,
                                     bfly_error *error);
 
 bfly_status bfly_row_length_check(uint32_t row_length, bfly_error *error);
+
+/* Whether the settings take such input. `asked_length` is 0, or the samples wanted of a spectrum.
+ */
+bfly_status bfly_input_check(const bfly_settings *settings, const bfly_pcm *pcm,
+                             uint64_t asked_length, bfly_error *error);
+
+/* Refuses a spectrum that ends inside a frame. `pcm` is a conversion's. */
+bfly_status bfly_whole_frames_check(const bfly_pcm *pcm, int64_t count, bfly_error *error);
 
 typedef struct bfly_resolution {
     bfly_settings settings;

@@ -113,7 +113,7 @@ bfly_status bfly_runner_compute(bfly_runner *runner, bfly_format format, const v
 {
     const bfly_extractor *extractor = &runner->extractor;
     bfly_pcm pcm = {format, extractor->plan->settings.rate, .channels = 1};
-    bfly_clips clips = {bfly_extractor_conversion(extractor, &pcm), samples, 1, length, false};
+    bfly_clips clips = {bfly_extractor_conversion(extractor, &pcm), samples, 1, .length = length};
     bfly_clip_pass pass;
     bfly_clip_pass_start(&pass, extractor, &clips, result);
     size_t done_count = 0;

@@ -4,6 +4,9 @@
 #include <math.h>
 #include <stdlib.h>
 
+#include "core/base/limits.h"
+#include "core/engine/request.h"
+#include "core/frontend/overlap.h"
 #include "core/plan/welch.h"
 
 /* The sum of a frame's scaled samples stays below this, so its square is well within float32. */
@@ -26,7 +29,7 @@ static double frames_of_converted(const bfly_settings *settings, double count)
         count = fmin(count, (double)clip_length);
     return ceil(clip_length
                     ? count * (double)bfly_frame_count(settings, clip_length) / (double)clip_length
-                    : count / settings->hop);
+                    : count / bfly_input_hop(settings));
 }
 
 /* The result's frames for so many of the kernels', where those are whole clips. */
@@ -39,6 +42,8 @@ static int64_t frames_of_clips(const bfly_settings *settings, int64_t frame_coun
 static double result_frames_of(const bfly_plan *plan, double frames)
 {
     int64_t clip_length = bfly_settings_clip_length(&plan->settings);
+    if (plan->synthesis.decoder)
+        return frames * plan->settings.hop;
     if (!clip_length)
         return ceil(frames / plan->chain.stride);
     int64_t clip_frames = bfly_frame_count(&plan->settings, clip_length);
@@ -56,6 +61,10 @@ bfly_chunk_sizes bfly_chunk_sizes_of(const bfly_extractor *extractor,
     double floats = (double)bfly_conversion_length(conversion, count);
     if (!bfly_chain_is_in_place(&plan->chain))
         floats += frames * plan->chain.input_width;
+    if (conversion->pcm.format == BFLY_C64)
+        floats *= 2;
+    if (plan->synthesis.decoder)
+        frames = bfly_overlap_transforms(&plan->settings, results);
     return (bfly_chunk_sizes){frames, bfly_chain_cost(&plan->chain, frames, results),
                               results * extractor->frame_floats * sizeof(float),
                               floats * sizeof(float)};
@@ -90,10 +99,11 @@ bool bfly_stream_needs_clip_mode(const bfly_extractor *extractor)
            !bfly_settings_clip_length(&extractor->plan->settings);
 }
 
-bfly_status bfly_stream_check(const bfly_extractor *extractor, const bfly_stream_start *start,
-                              bfly_error *error)
+bfly_status bfly_stream_check(const bfly_extractor *extractor, const bfly_pcm *pcm,
+                              const bfly_stream_start *start, bfly_error *error)
 {
     const bfly_settings *settings = &extractor->plan->settings;
+    BFLY_TRY(bfly_input_check(settings, pcm, start->asked_length, error));
     bool sums = bfly_outputs_have(settings->outputs, BFLY_SUMS_POWERS);
     if (sums && bfly_settings_clip_length(settings))
         return BFLY_FAIL(error, BFLY_UNSUPPORTED,
@@ -110,7 +120,8 @@ bfly_status bfly_stream_check(const bfly_extractor *extractor, const bfly_stream
 }
 
 bfly_stream_sizes bfly_stream_sizes_of(const bfly_extractor *extractor,
-                                       const bfly_conversion *conversion)
+                                       const bfly_conversion *conversion,
+                                       const bfly_stream_start *start)
 {
     const bfly_settings *settings = &extractor->plan->settings;
     double backlog = (double)bfly_feed_backlog(settings, conversion);
@@ -119,7 +130,10 @@ bfly_stream_sizes bfly_stream_sizes_of(const bfly_extractor *extractor,
     const bfly_chain *chain = &extractor->plan->chain;
     double results = result_frames_of(extractor->plan, frames);
     double stage_bytes = bfly_pass_stage_memory(chain, 1, frames);
-    if (!bfly_settings_clip_length(settings)) {
+    if (extractor->plan->synthesis.decoder) {
+        results += (double)BFLY_MIN(start->asked_length, BFLY_MAX_STREAM_EXCESS);
+        backlog *= conversion->pcm.format == BFLY_C64 ? 2 : 1;
+    } else if (!bfly_settings_clip_length(settings)) {
         /* What the stages still owe then comes too, and the most padding that they can add. */
         int64_t owed = (int64_t)frames + bfly_flow_delay(chain) + settings->frames_multiple;
         results = (double)bfly_chain_frames(settings, owed + chain->stride - 1);
@@ -205,7 +219,8 @@ bfly_status bfly_stream_state_open(bfly_stream_state *self, const bfly_extractor
     *self = (bfly_stream_state){.intent = start->intent, .next_frame = start->frame};
     int64_t feed_start = start->frame;
     BFLY_TRY(find_feed_start(extractor->plan, &feed_start, error));
-    BFLY_TRY(bfly_feed_open(&self->feed, settings, conversion, start->sample, feed_start, error));
+    BFLY_TRY(bfly_feed_open(&self->feed, settings, conversion, start->sample, feed_start,
+                            (int64_t)start->asked_length, error));
     if (bfly_stream_needs_clip_mode(extractor))
         self->clip_mode = start->clip_mode;
     bool failed = false;
@@ -228,6 +243,22 @@ void bfly_stream_state_close(bfly_stream_state *self)
     free(self->power_sums);
 }
 
+bfly_status bfly_stream_check_close(const bfly_stream_state *self, int64_t count, bfly_error *error)
+{
+    const bfly_feed *feed = &self->feed;
+    int64_t length = feed->intake.next_output + bfly_intake_room(&feed->intake, count);
+    BFLY_TRY(bfly_whole_frames_check(&feed->intake.conversion.pcm, length, error));
+    int64_t excess =
+        feed->asked_length ? bfly_overlap_excess(&feed->settings, length, feed->asked_length) : 0;
+    if (excess > BFLY_MAX_STREAM_EXCESS)
+        return BFLY_FAIL(error, BFLY_INVALID,
+                         "the length is %" PRId64
+                         " samples past the spectrum's end, and a stream adds at most %d zeros; "
+                         "push the rest of it, or declare a gap",
+                         excess, BFLY_MAX_STREAM_EXCESS);
+    return BFLY_OK;
+}
+
 /* Everything that can refuse a chunk comes before anything that changes its stream. So, unlike a
  * clip, a chunk has its samples checked before the kernel sees them. */
 static bfly_status accept(bfly_chunk_pass *self, bfly_error *error)
@@ -235,9 +266,12 @@ static bfly_status accept(bfly_chunk_pass *self, bfly_error *error)
     bfly_feed *feed = &self->stream->feed;
     const bfly_settings *settings = &feed->settings;
     const bfly_intake *intake = &feed->intake;
-    float limit = (float)(largest_frame_sum / (settings->n_fft * settings->input_scale));
+    double gain = intake->conversion.pcm.bins ? 1 : settings->n_fft * settings->input_scale;
+    float limit = (float)(largest_frame_sum / gain);
     BFLY_TRY(bfly_pcm_check(&intake->conversion.pcm, self->bytes, 0, self->count, limit,
                             intake->next_input + self->gap, error));
+    if (self->close)
+        BFLY_TRY(bfly_stream_check_close(self->stream, self->gap + self->count, error));
     if (self->close && self->stream->power_sums) {
         int64_t length = intake->next_output + bfly_intake_room(intake, self->gap + self->count);
         if (bfly_frame_count(settings, length) == 0)
@@ -370,7 +404,10 @@ void bfly_chunk_pass_warn(const bfly_chunk_pass *self, bfly_warnings *warnings)
     const bfly_pcm *pcm = &intake->conversion.pcm;
     size_t count_before = warnings->count;
     int64_t clip_frames = stream->flow ? feed->next_frame : self->base.extent.frame_count;
-    if (self->close && (feed->next_frame == 0 || stream->next_frame == 0))
+    if (self->close && self->base.extractor->plan->synthesis.decoder)
+        bfly_warn_of_audio_length(warnings, &feed->settings, intake->next_output,
+                                  feed->asked_length);
+    else if (self->close && (feed->next_frame == 0 || stream->next_frame == 0))
         bfly_warn_of_no_frames(warnings, intake->next_output);
     else if (self->close && feed->settings.pad_to && intake->next_output > feed->settings.pad_to)
         bfly_warn_of_cut(warnings, &feed->settings, intake->next_output);

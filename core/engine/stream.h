@@ -28,6 +28,7 @@ typedef struct bfly_stream_start {
     bfly_clip_mode clip_mode;
     int64_t sample, frame; /* zeros, or a resume_sample and the next_frame that went with it */
     bfly_intent intent;
+    uint64_t asked_length; /* not 0: the samples that a spectrum is to give */
 } bfly_stream_start;
 
 /* Upper estimates, in bytes and frames, for reserving memory. */
@@ -42,11 +43,12 @@ typedef struct bfly_stream_sizes {
 bool bfly_stream_needs_clip_mode(const bfly_extractor *extractor);
 
 /* Whether such a stream can be opened. */
-bfly_status bfly_stream_check(const bfly_extractor *extractor, const bfly_stream_start *start,
-                              bfly_error *error);
+bfly_status bfly_stream_check(const bfly_extractor *extractor, const bfly_pcm *pcm,
+                              const bfly_stream_start *start, bfly_error *error);
 
 bfly_stream_sizes bfly_stream_sizes_of(const bfly_extractor *extractor,
-                                       const bfly_conversion *conversion);
+                                       const bfly_conversion *conversion,
+                                       const bfly_stream_start *start);
 
 /* What more input samples come to, on average and rounded up. */
 typedef struct bfly_chunk_sizes {
@@ -65,6 +67,10 @@ bfly_chunk_sizes bfly_stream_held_sizes(const bfly_stream_state *self,
 /* The most frames of the result that a chunk of `count` samples can complete. */
 int64_t bfly_stream_most_frames(const bfly_stream_state *self, const bfly_extractor *extractor,
                                 int64_t count, bool last);
+
+/* Whether it can end after `count` more samples. Its closing chunk checks this too. */
+bfly_status bfly_stream_check_close(const bfly_stream_state *self, int64_t count,
+                                    bfly_error *error);
 
 /* The number of samples in a chunk of `size` bytes. */
 bfly_status bfly_chunk_measure(const bfly_pcm *pcm, uint64_t size, int64_t *count,

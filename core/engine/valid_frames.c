@@ -5,7 +5,7 @@
 bool bfly_has_valid_frames(const bfly_settings *settings)
 {
     return bfly_outputs_have(settings->outputs, BFLY_BY_FRAME) &&
-           !bfly_outputs_have(settings->outputs, BFLY_TAKES_ROWS);
+           !bfly_outputs_have(settings->outputs, BFLY_TAKES_ROWS | BFLY_GIVES_AUDIO);
 }
 
 static int64_t of_clip(const bfly_settings *settings, int64_t length)

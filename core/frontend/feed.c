@@ -4,14 +4,25 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "core/base/formats.h"
 #include "core/base/limits.h"
+#include "core/frontend/overlap.h"
 
 enum {
     SPARE_SAMPLES = 640 /* so that 40 ms at 16 kHz need no allocation, or 100 ms as s16 */
 };
 
+static bool gives_audio(const bfly_settings *settings)
+{
+    return bfly_outputs_have(settings->outputs, BFLY_GIVES_AUDIO);
+}
+
 static int64_t resting_capacity(const bfly_settings *settings)
 {
+    /* The frames over the samples that have yet to be given, and those of the next hop. */
+    if (gives_audio(settings))
+        return (int64_t)((settings->n_fft + settings->win + settings->pad) / settings->hop + 2) *
+               bfly_input_hop(settings);
     int64_t clip_length = bfly_settings_clip_length(settings);
     int32_t held_frames = settings->drop_last + (settings->blank == BFLY_BLANK_LAST);
     int64_t frame_reach = settings->n_fft + settings->pad + settings->lookahead +
@@ -31,6 +42,12 @@ static int64_t first_needed(const bfly_feed *feed, int64_t length)
 {
     const bfly_settings *settings = &feed->settings;
     int64_t clip_length = bfly_settings_clip_length(settings);
+    if (feed->asked_length && feed->next_frame >= feed->asked_length)
+        return length;
+    if (gives_audio(settings))
+        return bfly_overlap_input(settings, length,
+                                  (bfly_range){feed->next_frame, feed->next_frame + 1})
+            .first;
     if (!clip_length)
         return bfly_first_sample_needed(settings, feed->next_frame, length);
     if (settings->pad_to && feed->next_frame > 0)
@@ -75,14 +92,15 @@ static bfly_status refuse_overlap(const bfly_feed *feed, bfly_error *error)
 
 static size_t size_of(const bfly_feed *feed, int64_t count)
 {
-    return (size_t)count * (feed->format == BFLY_S16 ? sizeof(int16_t) : sizeof(float));
+    return (size_t)count * bfly_format_size(feed->format);
 }
 
 static size_t resting_size(const bfly_feed *feed)
 {
     int64_t count = resting_capacity(&feed->settings);
-    return bfly_settings_clip_length(&feed->settings) ? size_of(feed, count)
-                                                      : (size_t)count * sizeof(float);
+    return bfly_settings_clip_length(&feed->settings) || feed->format == BFLY_C64
+               ? size_of(feed, count)
+               : (size_t)count * sizeof(float);
 }
 
 static bfly_status resize(bfly_feed *feed, size_t capacity, bfly_error *error)
@@ -97,13 +115,13 @@ static bfly_status resize(bfly_feed *feed, size_t capacity, bfly_error *error)
 
 bfly_status bfly_feed_open(bfly_feed *feed, const bfly_settings *settings,
                            const bfly_conversion *conversion, int64_t start_sample,
-                           int64_t start_frame, bfly_error *error)
+                           int64_t start_frame, int64_t asked_length, bfly_error *error)
 {
-    bool keeps_s16 = conversion->pcm.format == BFLY_S16 && bfly_conversion_is_empty(conversion);
     *feed = (bfly_feed){
         .settings = *settings,
         .next_frame = start_frame,
-        .format = keeps_s16 ? BFLY_S16 : BFLY_F32,
+        .asked_length = asked_length,
+        .format = bfly_conversion_is_empty(conversion) ? conversion->pcm.format : BFLY_F32,
     };
     BFLY_TRY(check_start(settings, conversion, start_sample, start_frame, error));
     BFLY_TRY(bfly_intake_open(&feed->intake, conversion, start_sample, error));
@@ -130,6 +148,16 @@ static void *end_of_held(const bfly_feed *feed)
     return feed->samples + size_of(feed, held(feed));
 }
 
+/* The frames, from the stream's start, that `length` samples complete. Not for whole clips. */
+static int64_t frames_up_to(const bfly_feed *feed, int64_t length, bool last)
+{
+    const bfly_settings *settings = &feed->settings;
+    if (!gives_audio(settings))
+        return last ? bfly_frame_count(settings, length) : bfly_frames_complete(settings, length);
+    return last ? bfly_overlap_length(settings, length, feed->asked_length)
+                : bfly_overlap_complete(settings, length, feed->asked_length);
+}
+
 int64_t bfly_feed_most_frames(const bfly_feed *feed, int64_t count, bool last)
 {
     const bfly_settings *settings = &feed->settings;
@@ -140,7 +168,7 @@ int64_t bfly_feed_most_frames(const bfly_feed *feed, int64_t count, bool last)
         end = all.frame_count *
               (last ? all.clip_count : BFLY_MIN(all.clip_count, length / all.cut_length));
     } else {
-        end = last ? bfly_frame_count(settings, length) : bfly_frames_complete(settings, length);
+        end = frames_up_to(feed, length, last);
     }
     return BFLY_MAX(end - feed->next_frame, 0);
 }
@@ -181,8 +209,7 @@ static bfly_extent take_clips(const bfly_feed *feed, bool last)
 static bfly_extent take_frames(const bfly_feed *feed, bool last)
 {
     int64_t length = feed->intake.next_output;
-    int64_t end = last ? bfly_frame_count(&feed->settings, length)
-                       : bfly_frames_complete(&feed->settings, length);
+    int64_t end = frames_up_to(feed, length, last);
     return (bfly_extent){
         .signal = {feed->samples, feed->format, feed->first, held(feed),
                    last ? bfly_padded_length(&feed->settings, length) : length},

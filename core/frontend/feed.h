@@ -17,8 +17,9 @@ typedef struct bfly_feed {
     bfly_settings settings;
     bfly_intake intake; /* intake.next_input counts the samples taken */
     int64_t next_frame;
+    int64_t asked_length; /* of an inverse STFT; 0 if there is none */
 
-    bfly_format format; /* S16 if the chunks are, and need no conversion; otherwise F32 */
+    bfly_format format; /* the chunks', if they need no conversion; otherwise F32 */
     char *samples;      /* from `first` to intake.next_output */
     int64_t first;
     size_t capacity; /* bytes */
@@ -31,7 +32,7 @@ int64_t bfly_feed_backlog(const bfly_settings *settings, const bfly_conversion *
  * it; otherwise zeros. */
 bfly_status bfly_feed_open(bfly_feed *feed, const bfly_settings *settings,
                            const bfly_conversion *conversion, int64_t start_sample,
-                           int64_t start_frame, bfly_error *error);
+                           int64_t start_frame, int64_t asked_length, bfly_error *error);
 void bfly_feed_close(bfly_feed *feed);
 
 /* The most frames that a chunk of `count` samples can complete. */

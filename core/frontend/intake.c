@@ -8,6 +8,8 @@
 #include "core/base/limits.h"
 #include "core/cpu/denormals.h"
 
+#include "core/base/outputs.h"
+
 enum {
     BLOCK = 2048,
     MOST_HISTORY = BFLY_MOST_FILTER_TAPS,
@@ -41,6 +43,8 @@ bfly_conversion bfly_conversion_of(const bfly_settings *settings, const bfly_pcm
 {
     bfly_pcm played = *pcm;
     played.rate = bfly_played_rate(settings, pcm->rate);
+    if (bfly_outputs_have(settings->outputs, BFLY_TAKES_SPECTRA))
+        played.bins = bfly_settings_bin_count(settings);
     return (bfly_conversion){played, pcm->rate && settings->rate ? settings->rate : played.rate,
                              filter};
 }

@@ -1,8 +1,10 @@
 #include "core/frontend/overlap.h"
 
+#include <math.h>
+
 static bool takes_spectra(const bfly_settings *settings)
 {
-    return settings->outputs == BFLY_INVERSE_STFT;
+    return bfly_outputs_have(settings->outputs, BFLY_TAKES_SPECTRA);
 }
 
 /* The number of the first frame that starts after `sample`. */
@@ -65,6 +67,12 @@ int64_t bfly_overlap_length(const bfly_settings *settings, int64_t length, int64
         return length;
     return asked ? asked
                  : length_of_frames(settings, bfly_overlap_all_frames(settings, length).end);
+}
+
+double bfly_overlap_transforms(const bfly_settings *settings, double sample_count)
+{
+    double frames = sample_count > 0 ? ceil((sample_count + settings->win - 1) / settings->hop) : 0;
+    return takes_spectra(settings) ? frames : 2 * frames;
 }
 
 int64_t bfly_overlap_complete(const bfly_settings *settings, int64_t length, int64_t asked)

@@ -26,10 +26,21 @@ bfly_range bfly_overlap_input(const bfly_settings *settings, int64_t length, bfl
 /* The samples that a whole input yields. `asked` is 0, or takes the place of a spectrum's own. */
 int64_t bfly_overlap_length(const bfly_settings *settings, int64_t length, int64_t asked);
 
-/* Those that are final once `length` has arrived, however the input goes on. */
+/* The most transforms that it takes to compute a run of so many samples. */
+double bfly_overlap_transforms(const bfly_settings *settings, double sample_count);
+
+/* The samples that are final once `length` has arrived, however the input goes on. */
 int64_t bfly_overlap_complete(const bfly_settings *settings, int64_t length, int64_t asked);
 
 /* How many of the samples that a whole input yields lie past its last frame, and so are zeros. */
 int64_t bfly_overlap_excess(const bfly_settings *settings, int64_t length, int64_t asked);
+
+/* The input from one frame to the next, whatever the output. */
+static inline int32_t bfly_input_hop(const bfly_settings *settings)
+{
+    return bfly_outputs_have(settings->outputs, BFLY_TAKES_SPECTRA)
+               ? bfly_settings_bin_count(settings)
+               : settings->hop;
+}
 
 #endif

@@ -162,6 +162,12 @@ bfly_status bfly_pcm_check(const bfly_pcm *pcm, const void *bytes, int64_t start
         if (fabsf(value) <= limit || !is_used(pcm, i))
             continue;
         int64_t index = index_offset + i / width;
+        if (pcm->bins)
+            return BFLY_FAIL(error, BFLY_INVALID, "bin %" PRId64 " of frame %" PRId64 " is %s",
+                             index % pcm->bins, index / pcm->bins,
+                             isnan(value)   ? "NaN"
+                             : isinf(value) ? "infinite"
+                                            : "so large that the audio would overflow");
         if (isfinite(value))
             return BFLY_FAIL(error, BFLY_INVALID,
                              "sample %" PRId64 " is %g, which would overflow; scale audio to +-1",

@@ -14,6 +14,7 @@ typedef struct bfly_pcm {
     int32_t rate;
     int32_t channels;
     int32_t channel; /* 0 averages them; otherwise the one to take, from 1 */
+    int32_t bins;    /* not 0: they are a spectrum's values, so many to a frame */
 } bfly_pcm;
 
 /* Sums of squares over what was averaged, to notice channels that differ or cancel. */

@@ -177,15 +177,19 @@ static bfly_status compile_tables(bfly_plan *plan, const bfly_checkpoint *checkp
     plan->compression = compile_compression(plan);
     BFLY_TRY(compile_window(plan, tables, error));
     BFLY_TRY(compile_lobe(plan, error));
-    BFLY_TRY(compile_corrections_and_mel(plan, checkpoint, error));
-    if (checkpoint)
-        BFLY_TRY(bfly_network_compile(plan, checkpoint, error));
+    if (bfly_outputs_have(settings->outputs, BFLY_GIVES_AUDIO)) {
+        BFLY_TRY(bfly_synthesis_compile(plan, checkpoint, error));
+    } else {
+        BFLY_TRY(compile_corrections_and_mel(plan, checkpoint, error));
+        if (checkpoint)
+            BFLY_TRY(bfly_network_compile(plan, checkpoint, error));
+    }
 
     for (int32_t row = 0; row < plan->mel.row_count; row++)
         plan->empty_mel_count += plan->mel.rows[row].bin_count == 0;
-    plan->memory = sizeof *plan + plan->tables.size + plan->chain.memory +
-                   (size_t)plan->mel.row_count * sizeof *plan->mel.rows +
-                   (size_t)plan->mel.weight_count * sizeof *plan->mel.weights;
+    plan->memory += sizeof *plan + plan->tables.size + plan->chain.memory +
+                    (size_t)plan->mel.row_count * sizeof *plan->mel.rows +
+                    (size_t)plan->mel.weight_count * sizeof *plan->mel.weights;
     return BFLY_OK;
 }
 
@@ -214,6 +218,8 @@ void bfly_plan_destroy(bfly_plan *plan)
 {
     if (!plan)
         return;
+    bfly_plan_destroy(plan->synthesis.encoder);
+    bfly_plan_destroy(plan->synthesis.decoder);
     bfly_mel_bank_clear(&plan->mel);
     bfly_chain_clear(&plan->chain);
     bfly_arena_clear(&plan->tables);

@@ -33,7 +33,7 @@ void batch_count(const batch *done, device_metrics *metrics)
         const bfly_slice *slice = &done->claims[i].slice;
         if (slice->failed)
             continue;
-        frames += (uint64_t)slice->count;
+        frames += (uint64_t)bfly_pass_transforms(slice->pass, slice->count);
         metrics->read_back_bytes += slice->bytes_read_back;
         sources += slice->count > 0;
     }

@@ -73,8 +73,9 @@ static bfly_status admit(request *self, const bfly_v1_Request *header, bfly_erro
     bool float16 = compute->features.float16;
     bfly_pcm pcm;
     span in, out;
-    bfly_clips clips = {0};
-    BFLY_TRY(features_check_audio(&compute->audio, compute->frame_length != 0, &pcm, error));
+    bfly_clips clips = {.asked_length = compute->length};
+    bool rows = compute->frame_length || features_take_spectra(&compute->features);
+    BFLY_TRY(features_check_audio(&compute->audio, rows, &pcm, error));
     BFLY_TRY(find_spans(self, compute, &pcm, &in, &out, error));
     BFLY_TRY(bfly_clips_measure(&pcm, in.size + self->payload_size, compute->clip_count,
                                 compute->frame_length, &clips, error));

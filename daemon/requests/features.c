@@ -18,6 +18,19 @@ bfly_status features_check_audio(const bfly_v1_Audio *audio, bool rows, bfly_pcm
     return bfly_audio_format_check(&format, rows, pcm, error);
 }
 
+static uint32_t outputs_of(const bfly_v1_Features *features)
+{
+    uint32_t outputs = 0;
+    for (pb_size_t i = 0; i < features->outputs_count; i++)
+        outputs |= (uint32_t)features->outputs[i];
+    return outputs;
+}
+
+bool features_take_spectra(const bfly_v1_Features *features)
+{
+    return bfly_outputs_have(outputs_of(features), BFLY_TAKES_SPECTRA);
+}
+
 static bfly_status find_model(request *self, const char *text, loaded_model **model,
                               bfly_error *error)
 {
@@ -45,6 +58,8 @@ static bfly_status find_model(request *self, const char *text, loaded_model **mo
 static workload estimate(const plan_key *key, const feature_input *input)
 {
     const bfly_settings *settings = &key->settings;
+    if (bfly_outputs_have(settings->outputs, BFLY_GIVES_AUDIO))
+        return (workload){.n_fft = settings->n_fft}; /* A GPU can do none of it. */
     const bfly_checkpoint *model = key->model ? &key->model->checkpoint : NULL;
     int64_t history = input->is_stream ? settings->n_fft : 0;
     bfly_clips clips = {bfly_conversion_of(settings, &input->pcm, NULL), .count = input->clip_count,
@@ -73,12 +88,11 @@ static bfly_status acquire(request *self, const bfly_v1_Features *features,
     if (features->model[0])
         BFLY_TRY(find_model(self, features->model, &key.model, error));
 
-    bfly_settings_request asked = {.preset = features->preset,
+    bfly_settings_request asked = {.outputs = (int32_t)outputs_of(features),
+                                   .preset = features->preset,
                                    .overrides = features->settings,
                                    .input_rate = input->pcm.rate,
                                    .row_length = input->row_length};
-    for (pb_size_t i = 0; i < features->outputs_count; i++)
-        asked.outputs |= (int32_t)features->outputs[i];
     bfly_request_use_model(&asked, key.model ? &key.model->checkpoint : NULL);
     bfly_resolution resolved;
     BFLY_TRY(bfly_resolve_cached(&self->service->resolutions, &asked, &resolved, error));

@@ -10,6 +10,8 @@
 bfly_status features_check_audio(const bfly_v1_Audio *audio, bool rows, bfly_pcm *pcm,
                                  bfly_error *error);
 
+bool features_take_spectra(const bfly_v1_Features *features);
+
 /* What a request brings, as far as its settings and its device depend on it. */
 typedef struct feature_input {
     bfly_pcm pcm;       /* the rate may be 0 if there is no audio, or with a row_length */

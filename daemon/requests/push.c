@@ -8,6 +8,7 @@
 
 #include "core/base/formats.h"
 #include "core/base/half.h"
+#include "core/frontend/overlap.h"
 #include "daemon/requests/features.h"
 #include "daemon/requests/regions.h"
 #include "daemon/requests/stream.h"
@@ -186,7 +187,9 @@ static bfly_status count_load(chunk *made, const bfly_v1_Chunk *asked, const chu
     double samples = (double)needs->count + (double)asked->gap;
     if (asked->abort || asked->close || samples == 0)
         return BFLY_OK;
-    double rate = made->stream->conversion.pcm.rate / made->stream->state.feed.settings.speed;
+    const bfly_settings *settings = &made->stream->state.feed.settings;
+    double rate = made->stream->conversion.pcm.rate / settings->speed * bfly_input_hop(settings) /
+                  settings->hop;
     call_chunk next = {
         .arrival_ns = made->push->request->arrival_ns,
         .duration_ns = (uint64_t)(1e9 * samples / rate),

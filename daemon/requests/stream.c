@@ -177,9 +177,9 @@ typedef struct opening {
 
 static bfly_stream_start start_of(const request *self, const bfly_v1_OpenStream *open)
 {
-    return (bfly_stream_start){(bfly_clip_mode)open->clip_mode,
-                               (int64_t)BFLY_MIN(open->start_sample, INT64_MAX),
-                               (int64_t)BFLY_MIN(open->start_frame, INT64_MAX), self->intent};
+    return (bfly_stream_start){
+        (bfly_clip_mode)open->clip_mode, (int64_t)BFLY_MIN(open->start_sample, INT64_MAX),
+        (int64_t)BFLY_MIN(open->start_frame, INT64_MAX), self->intent, open->length};
 }
 
 /* Whether a short chunk always takes little time: it never ends a segment or a block of soxr's. */
@@ -233,11 +233,12 @@ static bfly_status admit(request *self, const bfly_v1_Request *header, bfly_erro
         .clip_count = 1, .length = open->audio.rate / TYPICAL_CHUNKS_A_SECOND, .is_stream = true};
     self->session->live_share = 0;
     BFLY_TRY(check_room(self, open->stream, error));
-    BFLY_TRY(features_check_audio(&open->audio, false, &input.pcm, error));
+    BFLY_TRY(features_check_audio(&open->audio, features_take_spectra(&open->features), &input.pcm,
+                                  error));
     BFLY_TRY(features_admit(self, &open->features, &input, error));
     const bfly_extractor *extractor = &self->plan->cpu;
     bfly_stream_start start = start_of(self, open);
-    BFLY_TRY(bfly_stream_check(extractor, &start, error));
+    BFLY_TRY(bfly_stream_check(extractor, &input.pcm, &start, error));
     if (!list_is_empty(&self->session->streams) && crowds_the_cache(self)) {
         bfly_error_set(error, BFLY_OVERLOADED,
                        "open streams hold too many different settings and models for this "
@@ -246,7 +247,7 @@ static bfly_status admit(request *self, const bfly_v1_Request *header, bfly_erro
     }
 
     bfly_conversion conversion = bfly_extractor_conversion(extractor, &input.pcm);
-    bfly_stream_sizes sizes = bfly_stream_sizes_of(extractor, &conversion);
+    bfly_stream_sizes sizes = bfly_stream_sizes_of(extractor, &conversion, &start);
     BFLY_TRY(features_check_size(self->shard, &self->plan->key.settings, sizes.backlog_frames, 0,
                                  sizes.backlog_bytes, error));
     BFLY_TRY(features_check_stages(self->shard, sizes.backlog_cost, error));

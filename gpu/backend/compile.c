@@ -141,9 +141,11 @@ static bfly_gpu_tables scalars_of(const bfly_plan *plan)
     };
 }
 
-/* The setting that the kernels have no step for; NULL if there is none. */
+/* The output or setting that the kernels have no step for; NULL if there is none. */
 static const char *missing_step(const bfly_settings *settings)
 {
+    if (bfly_outputs_have(settings->outputs, BFLY_GIVES_AUDIO))
+        return bfly_output_kind_of(settings->outputs)->noun;
     if (settings->dither > 0)
         return "dither";
     if (settings->detrend == BFLY_DETREND_LINEAR)

@@ -41,9 +41,13 @@ static pacing plan_pacing(const extraction *job, const bfly_description *descrip
     int32_t played_rate = bfly_played_rate(settings, (int32_t)job->request.rate);
     double growth = (double)description->rate / played_rate;
     double frame_size = (double)description->width * (double)bfly_format_size(description->format);
+    if (bfly_outputs_have(job->request.outputs, BFLY_GIVES_AUDIO))
+        frame_size *= description->hop;
     double cost = fmax(sample_size, growth * fmax(sizeof(float), frame_size / description->hop));
     double limit = (double)bfly_server_of(job->run->client)->max_payload / 2;
-    double chunk = job->run->texts[FLAG_CHUNK] ? job->run->numbers[FLAG_CHUNK] : CHUNK_SIZE / cost;
+    double chunk = job->run->texts[FLAG_CHUNK]
+                       ? job->run->numbers[FLAG_CHUNK] * fmax(1, (double)job->input.row_length)
+                       : CHUNK_SIZE / cost;
     chunk = fmax(1, fmin(chunk, limit / cost));
 
     return (pacing){
@@ -238,6 +242,8 @@ static void set_shape(extraction *job, const bfly_description *description, bool
         uint64_t frames = size / BFLY_MAX(width * bfly_format_size(description->format), 1);
         uint64_t each = description->segment_frames;
         *result = (bfly_array){NULL, size, description->format, 2, {frames, width}};
+        if (bfly_outputs_have(job->request.outputs, BFLY_GIVES_AUDIO))
+            result->rank = 1;
         if (segmented && each > 0)
             *result =
                 (bfly_array){NULL, size, description->format, 3, {frames / each, each, width}};

@@ -80,6 +80,7 @@ bfly_status extract(invocation *run, bfly_output output, const table_layout *tab
     extraction_task task = {.output = output, .path = run->operands[0], .name = name};
     if (run->texts[FLAG_OUTPUT])
         BFLY_TRY(array_target_from_flags(run, &task.target, error));
+    task.target.transpose &= output != BFLY_INVERSE_STFT; /* It describes the input. */
     const char *mode = run->texts[FLAG_CLIP_MODE];
     bool wants_deferred = mode && strcasecmp(mode, "deferred") == 0;
     task.target.may_be_live = bfly_outputs_have(output, BFLY_BY_FRAME) &&

@@ -251,8 +251,12 @@ static bfly_status open_input(extraction *job, bfly_error *error)
     wanted.form = task->form;
     wanted.copy = job->whole.descriptor >= 0 ? &job->whole : task->copy;
     wanted.joined = task->joined;
-    wanted.as_numbers = bfly_outputs_have(task->output, BFLY_TAKES_ROWS);
+    bool is_spectrum = task->output == BFLY_INVERSE_STFT;
+    wanted.as_numbers = is_spectrum || bfly_outputs_have(task->output, BFLY_TAKES_ROWS);
+    wanted.transposed = is_spectrum && job->run->texts[FLAG_TRANSPOSE];
     BFLY_TRY(input_open(&job->input, &wanted, error));
+    if (is_spectrum)
+        return BFLY_OK;
     BFLY_TRY(extraction_settle_shape(job, error));
     BFLY_TRY(check_input(job->run, &job->input, task->output, error));
     if (task->start > 0 || task->end > 0)
@@ -325,6 +329,8 @@ static bfly_status extract_once(extraction *job, bfly_error *error)
 {
     BFLY_TRY(open_input(job, error));
     BFLY_TRY(make_request(job, error));
+    if (job->task->output == BFLY_INVERSE_STFT)
+        return extract_spectrum(job, error);
     job->notes.of_rows =
         job->input.row_length || bfly_outputs_have(job->task->output, BFLY_TAKES_ROWS);
     return job->notes.of_rows ? extract_rows(job, error) : extract_audio(job, error);

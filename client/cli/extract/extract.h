@@ -1,4 +1,4 @@
-/* The path that mel, spectrum, fft, welch and peaks share: input -> daemon -> array. */
+/* The path that mel, spectrum, istft and the like share: input -> daemon -> array. */
 #ifndef BFLY_CLIENT_CLI_EXTRACT_EXTRACT_H
 #define BFLY_CLIENT_CLI_EXTRACT_EXTRACT_H
 
@@ -92,6 +92,9 @@ void extraction_close(extraction *job);
 
 /* Audio: as one clip if it is short, and otherwise as a stream. */
 bfly_status extract_audio(extraction *job, bfly_error *error);
+
+/* A complex spectrum, whose values go as audio's samples do. */
+bfly_status extract_spectrum(extraction *job, bfly_error *error);
 
 /* The rows of an array: ready-made frames, FFT rows, or clips for Welch. */
 bfly_status extract_rows(extraction *job, bfly_error *error);

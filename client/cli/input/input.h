@@ -56,6 +56,7 @@ typedef struct input_request {
     joined_cache *joined;    /* may be NULL */
     uint32_t raw_channels;
     bool as_numbers; /* for an array: see pcm_encoding */
+    bool transposed; /* for an array: its columns are read as rows */
     bool any_rank;   /* for an array: axes of 1 are dropped, and leading ones are joined */
 } input_request;
 

@@ -59,8 +59,8 @@ static bfly_status reorder(audio_input *input, bfly_error *error)
     size_t size = input->length * value_size;
     if (size > BFLY_DEFAULT_MAX_PAYLOAD)
         return BFLY_FAIL(error, BFLY_TOO_LARGE,
-                         "it is too large to read in Fortran order; save it after "
-                         "numpy.ascontiguousarray()");
+                         "it is too large to read in Fortran order, or transposed; save it the "
+                         "right way round, after numpy.ascontiguousarray()");
     BFLY_TRY(source_peek(source, source->position + size, error));
     if (source->held < source->position + size)
         return BFLY_FAIL(error, BFLY_INVALID, "it is truncated: its header declares %zu bytes",
@@ -98,5 +98,9 @@ bfly_status npy_open(audio_input *input, const input_request *request, bfly_erro
     if (by_columns && input->batch > 1)
         return BFLY_FAIL(error, BFLY_INVALID,
                          "it is a batch in Fortran order; save one item of it");
+    if (request->transposed && input->row_length && input->length) {
+        input->row_length = input->length / input->row_length;
+        by_columns = !by_columns;
+    }
     return by_columns && input->row_length && input->length ? reorder(input, error) : BFLY_OK;
 }

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "core/base/formats.h"
+#include "core/base/outputs.h"
 #include "core/base/safetensors.h"
 
 enum {
@@ -51,6 +52,7 @@ static const array_format formats[] = {
     {.name = "ark", .encode = encode_ark, .is_archive = true},
     {.name = "csv", .encode = encode_csv, .is_whole = is_whole_csv, .is_text = true},
     {.name = "png", .encode = encode_picture, .is_whole = is_whole_picture, .is_picture = true},
+    {.name = "wav", .encode = encode_wav, .is_audio = true},
     {.name = "f32", .is_whole = is_whole_bare},
     {.name = "raw", .is_whole = is_whole_bare, .holds_float16 = true},
 };
@@ -93,8 +95,12 @@ bfly_status array_format_choose(invocation *run, const char *path, const array_f
                           "cannot write %s as '%s'; the extension or --format is one of %s",
                           run->texts[FLAG_OUTPUT], name, known);
     }
-    /* Those are the commands that take audio. */
-    if ((*format)->is_picture && !(run->command->flags & FLAG_BIT(RAW)))
+    bool takes_audio = run->command->flags & FLAG_BIT(RAW);
+    bool gives_audio = bfly_outputs_have(run->command->outputs, BFLY_GIVES_AUDIO);
+    if ((*format)->is_audio && !gives_audio)
+        return FAIL_USAGE(run, error, "cannot write %s as 'wav': only istft and filter give audio",
+                          run->texts[FLAG_OUTPUT]);
+    if ((*format)->is_picture && (!takes_audio || gives_audio))
         return FAIL_USAGE(run, error, "%s draws no picture; mel, spectrum, welch and peaks do",
                           run->command->name);
     if ((*format)->is_picture && run->texts[FLAG_TRANSPOSE])

@@ -41,7 +41,7 @@ bfly_status finished_array_read(const finished_array *array, uint64_t row, float
 
 /* A failure to write may be left in `target`'s error flag. */
 typedef bfly_status array_encoder(const finished_array *array, FILE *target, bfly_error *error);
-array_encoder encode_ark, encode_csv, encode_picture, encode_safetensors;
+array_encoder encode_ark, encode_csv, encode_picture, encode_safetensors, encode_wav;
 
 /* What encode_ark() puts before the values. It does not read them. */
 array_encoder encode_ark_head;
@@ -65,10 +65,11 @@ typedef struct array_format {
     size_t header_size;
     void (*write_header)(const bfly_array *shape, char *header);
     array_encoder *encode;
-    array_checker *is_whole; /* NULL for an archive */
+    array_checker *is_whole; /* NULL for an archive, and for audio */
     bool holds_float16;
     bool is_text;
     bool is_picture;
+    bool is_audio;
     bool is_archive; /* it holds real matrices, and files of it can be joined end to end */
 } array_format;
 

@@ -188,9 +188,11 @@ static PyObject *measure(PyObject *module, PyObject *arguments)
     bfly_engine *engine = NULL;
     unsigned long long size = 0;
     unsigned long long padded_frames = 0;
-    if (!PyArg_ParseTuple(arguments, "O&KK", to_engine, &engine, &size, &padded_frames))
+    unsigned long long length = 0;
+    if (!PyArg_ParseTuple(arguments, "O&KK|K", to_engine, &engine, &size, &padded_frames, &length))
         return NULL;
-    bfly_engine_call call = {.struct_size = sizeof call, .padded_frames = padded_frames};
+    bfly_engine_call call = {
+        .struct_size = sizeof call, .padded_frames = padded_frames, .length = length};
     bfly_engine_shape shape;
     bfly_error error;
     if (bfly_engine_measure(engine, size, &call, &shape, &error) != BFLY_OK)
@@ -215,11 +217,13 @@ static PyObject *compute(PyObject *module, PyObject *arguments)
     PyObject *arrays = NULL;
     unsigned long long padded_frames = 0;
     unsigned long long deadline_ms = 0;
+    unsigned long long length = 0;
     session unlocked = {0};
-    if (!PyArg_ParseTuple(arguments, "O&O!KKO!", to_engine, &engine, &PyTuple_Type, &arrays,
-                          &padded_frames, &deadline_ms, &PyList_Type, &unlocked.warnings))
+    if (!PyArg_ParseTuple(arguments, "O&O!KKO!|K", to_engine, &engine, &PyTuple_Type, &arrays,
+                          &padded_frames, &deadline_ms, &PyList_Type, &unlocked.warnings, &length))
         return NULL;
-    unlocked.call = (bfly_engine_call){.padded_frames = padded_frames, .deadline_ms = deadline_ms};
+    unlocked.call = (bfly_engine_call){
+        .padded_frames = padded_frames, .deadline_ms = deadline_ms, .length = length};
 
     size_t count = (size_t)PyTuple_Size(arrays) / 2;
     Py_buffer *buffers = PyMem_Calloc(2 * count + 1, sizeof *buffers);
@@ -267,11 +271,13 @@ static PyObject *open_stream(PyObject *module, PyObject *arguments)
     PyObject *engine_capsule = NULL;
     bfly_engine *engine = NULL;
     bfly_clip_mode clip_mode = BFLY_CLIP_UNSET;
+    unsigned long long length = 0;
     session unlocked = {0};
-    if (!PyArg_ParseTuple(arguments, "OIO!", &engine_capsule, &clip_mode, &PyList_Type,
-                          &unlocked.warnings) ||
+    if (!PyArg_ParseTuple(arguments, "OIO!|K", &engine_capsule, &clip_mode, &PyList_Type,
+                          &unlocked.warnings, &length) ||
         !to_engine(engine_capsule, &engine))
         return NULL;
+    unlocked.call.length = length;
     bfly_engine_stream *stream = NULL;
     bfly_error error;
     begin(&unlocked);

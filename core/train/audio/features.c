@@ -51,7 +51,7 @@ static bfly_status start_stream(bfly_feature_reader *self, bfly_error *error)
     const bfly_extractor *extractor = &self->runner.extractor;
     bfly_conversion conversion = bfly_extractor_conversion(extractor, &self->clip->pcm);
     bfly_stream_start start = {.clip_mode = BFLY_CLIP_DEFERRED};
-    BFLY_TRY(bfly_stream_check(extractor, &start, error));
+    BFLY_TRY(bfly_stream_check(extractor, &conversion.pcm, &start, error));
     return bfly_stream_state_open(&self->stream, extractor, &conversion, &start, error);
 }
 

@@ -76,7 +76,7 @@ START_TEST(bad_options_are_refused)
 {
     ASSERT_REFUSED(options.struct_size = sizeof(void *), BFLY_INVALID, "struct_size");
     ASSERT_REFUSED(options.output = BFLY_PSD | BFLY_PEAKS, BFLY_INVALID, "one output");
-    ASSERT_REFUSED(options.output = 64, BFLY_INVALID, "outputs must be");
+    ASSERT_REFUSED(options.output = 256, BFLY_INVALID, "outputs must be");
     ASSERT_REFUSED(options.format = 0, BFLY_INVALID, "format");
     ASSERT_REFUSED(options.format = BFLY_C64, BFLY_INVALID, "complex");
     ASSERT_REFUSED(options.channels = 65, BFLY_TOO_LARGE, "channels");

@@ -84,7 +84,7 @@ static int64_t run_in_slices(bfly_runner *runner, const float *samples, int64_t 
 {
     const bfly_extractor *extractor = &runner->extractor;
     bfly_pcm pcm = {BFLY_F32, RATE, .channels = 1};
-    bfly_clips clips = {{pcm, RATE, NULL}, (const uint8_t *)samples, clip_count, length, false};
+    bfly_clips clips = {{pcm, RATE, NULL}, (const uint8_t *)samples, clip_count, .length = length};
     bfly_clip_pass clip;
     bfly_pass *pass = &clip.base;
     bfly_clip_pass_start(&clip, extractor, &clips, result);
@@ -179,7 +179,8 @@ START_TEST(long_padding_is_filled_in_steps)
 
     memcpy(samples + PADDED, samples, PADDED * sizeof(float));
     bfly_pcm pcm = {BFLY_F32, RATE, .channels = 1};
-    bfly_clips clips = {{pcm, RATE, NULL}, (const uint8_t *)samples, CLIPS, PADDED, true};
+    bfly_clips clips = {
+        {pcm, RATE, NULL}, (const uint8_t *)samples, CLIPS, PADDED, .has_axis = true};
     bfly_clip_pass clip;
     bfly_pass *pass = &clip.base;
     bfly_clip_pass_start(&clip, extractor, &clips, got);
@@ -220,7 +221,7 @@ START_TEST(a_steep_ratio_is_resampled_beforehand_in_steps)
     static const int16_t silence[2 * BFLY_STEP_SAMPLES];
     bfly_pcm pcm = {BFLY_S16, rate, .channels = 1};
     bfly_clips clips = {bfly_extractor_conversion(&extractor, &pcm), (const uint8_t *)silence, 1,
-                        BFLY_COUNT(silence), false};
+                        .length = BFLY_COUNT(silence)};
     bfly_clip_pass clip;
     bfly_clip_pass_start(&clip, &extractor, &clips, NULL);
     ASSERT_OK(bfly_pass_prepare(&clip.base, &test_error));

@@ -61,8 +61,8 @@ static bool frames_match(const bfly_settings *settings, const bfly_extent *exten
 static const char *stream_clip(const bfly_settings *settings, const bfly_signal *clip,
                                uint64_t *seed, bfly_feed *feed)
 {
-    bfly_conversion conversion = {{BFLY_F32, 100, 1, 0}, 100, NULL};
-    bool failed = bfly_feed_open(feed, settings, &conversion, 0, 0, &test_error);
+    bfly_conversion conversion = {{BFLY_F32, 100, .channels = 1}, 100, NULL};
+    bool failed = bfly_feed_open(feed, settings, &conversion, 0, 0, 0, &test_error);
     bfly_signal padded = *clip;
     padded.length = bfly_padded_length(settings, clip->length);
     int64_t sent = 0;
@@ -86,7 +86,7 @@ static const char *stream_clip(const bfly_settings *settings, const bfly_signal 
             int64_t sample = bfly_feed_resume_sample(feed);
             int64_t frame = feed->next_frame;
             bfly_feed_close(feed);
-            failed = bfly_feed_open(feed, settings, &conversion, sample, frame, &test_error);
+            failed = bfly_feed_open(feed, settings, &conversion, sample, frame, 0, &test_error);
         }
     }
     if (failed)

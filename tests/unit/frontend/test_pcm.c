@@ -7,7 +7,7 @@
 static float decode_one(bfly_format format, const void *bytes)
 {
     float value = NAN;
-    bfly_pcm_decode(&(bfly_pcm){format, 8000, 1, 0}, bytes, 1, &value, NULL);
+    bfly_pcm_decode(&(bfly_pcm){format, 8000, .channels = 1}, bytes, 1, &value, NULL);
     return value;
 }
 
@@ -39,7 +39,7 @@ START_TEST(channels_are_averaged_or_chosen)
     float stereo[] = {0.5F, 0.25F, -1, 0};
     float out[2];
     bfly_mix_energy energy = {0};
-    bfly_pcm pcm = {BFLY_F32, 8000, 2, 0};
+    bfly_pcm pcm = {BFLY_F32, 8000, .channels = 2};
     bfly_pcm_decode(&pcm, stereo, 2, out, &energy);
     ck_assert(out[0] == 0.375F && out[1] == -0.5F && !bfly_mix_cancels(&pcm, &energy));
 
@@ -56,7 +56,7 @@ END_TEST
 START_TEST(only_a_channel_in_use_can_be_at_fault)
 {
     float stereo[] = {0, 0, NAN, 0, 0, 1e30F};
-    bfly_pcm pcm = {BFLY_F32, 8000, 2, 0};
+    bfly_pcm pcm = {BFLY_F32, 8000, .channels = 2};
     ASSERT_FAILS(bfly_pcm_check(&pcm, stereo, 0, 3, FLT_MAX, 100, &test_error), BFLY_INVALID,
                  "sample 101 is NaN");
     pcm.channel = 2;

@@ -22,7 +22,8 @@ static bfly_status create(int kind, const int32_t rates[2], bfly_polyphase **fil
 
 static bfly_conversion conversion_of(int pair, int kind)
 {
-    bfly_conversion made = {{BFLY_F32, rate_pairs[pair][0], 1, 0}, rate_pairs[pair][1], NULL};
+    bfly_conversion made = {
+        {BFLY_F32, rate_pairs[pair][0], .channels = 1}, rate_pairs[pair][1], NULL};
     if (kind != BFLY_RESAMPLER_HQ)
         ASSERT_OK(create(kind, rate_pairs[pair], &made.filter));
     return made;

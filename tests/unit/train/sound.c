@@ -102,7 +102,7 @@ const sound *sound_at_half_rate(const sound *clean)
 bfly_train_clip sound_clip(const sound *audio, const char *name, bfly_clip_role role)
 {
     return (bfly_train_clip){
-        name, role, {BFLY_F32, audio->rate, 1, 0}, audio->samples, audio->count};
+        name, role, {BFLY_F32, audio->rate, .channels = 1}, audio->samples, audio->count};
 }
 
 static float *features_of(const bfly_settings *settings, const bfly_checkpoint *model,

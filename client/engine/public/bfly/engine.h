@@ -72,7 +72,7 @@ typedef struct bfly_engine_description {
     uint32_t rate; /* at which features are computed */
     uint32_t n_fft;
     uint32_t hop;
-    uint32_t width; /* values in a frame; 0 for PSD and peaks */
+    uint32_t width; /* values in a frame; 1 for audio, and 0 for PSD and peaks */
     bool clip_wide; /* whether a stream must choose a clip mode */
 } bfly_engine_description;
 
@@ -128,6 +128,9 @@ typedef struct bfly_engine_call {
     uint64_t padded_frames;
     uint64_t deadline_ms;             /* clips only, for all of them together; 0 is none */
     bfly_engine_stopper *should_stop; /* clips only; may be NULL */
+    /* Not 0: BFLY_INVERSE_STFT gives this many samples, for each clip or the stream being opened.
+     */
+    uint64_t length;
 } bfly_engine_call;
 
 typedef struct bfly_engine_clip {

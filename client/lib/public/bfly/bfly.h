@@ -144,7 +144,8 @@ typedef struct bfly_request {
     uint64_t start_sample; /* these two continue a stream of another process, from the */
     uint64_t start_frame;  /* resume_sample and the next frame of its last bfly_frames */
 
-    uint64_t flags; /* BFLY_REQUEST_ bits */
+    uint64_t flags;  /* BFLY_REQUEST_ bits */
+    uint64_t length; /* not 0: BFLY_INVERSE_STFT gives this many samples */
 } bfly_request;
 
 /* What produced a result. No text is NULL. */
@@ -171,7 +172,7 @@ typedef struct bfly_description {
     uint32_t rate;        /* at which features are computed */
     uint32_t n_fft;
     uint32_t hop;
-    uint32_t width;     /* values in a mel or spectrum frame; 0 for only PSD and peaks */
+    uint32_t width;     /* values in a frame; 1 for audio, and 0 for only PSD and peaks */
     bfly_format format; /* of those values */
     uint32_t peak_count;
     uint64_t segment_frames;       /* with segment or pad-to, the frames in each segment */

@@ -28,7 +28,7 @@ from ._errors import (
 )
 from ._extractor import Extractor
 from ._extractor_stream import ExtractorStream
-from ._functions import create_model, fft, mel, peaks, spectrum, welch
+from ._functions import create_model, fft, filter, istft, mel, peaks, spectrum, welch
 from ._records import Chunk, Description, Job, Model, Origin, Result
 
 __version__ = "0.1.0"
@@ -65,6 +65,8 @@ __all__ = [
     "connect",
     "create_model",
     "fft",
+    "filter",
+    "istft",
     "mel",
     "peaks",
     "spectrum",

@@ -35,6 +35,7 @@ from ._pushes import push_one
 from ._records import Chunk, Result, result_from
 from ._session import Session
 from ._shared import SMALLEST, Region, result_offset
+from ._spectra import ISTFT_DOCSTRING, spectra_of
 from ._streams import StreamState
 from ._wanted import Wanted, audio_message
 from ._wire import Call, bytes_of
@@ -101,6 +102,7 @@ class Batch:
         compute = request.compute
         compute.features.CopyFrom(features)
         compute.audio.CopyFrom(audio_message(clip.audio))
+        compute.frame_length, compute.length = clip.bins, clip.length
         size = clip.size
         region = yield from self._regions.take_for(link, request, clip)
         if not region:
@@ -141,7 +143,9 @@ class Batch:
     def _stream(self, link: Link, index: int) -> Steps[None]:
         clip = self._clips[index]
         audio = audio_message(clip.audio)
-        opening = pb.OpenStream(audio=audio, clip_mode=pb.CLIP_MODE_DEFERRED, pin_model=True)
+        opening = pb.OpenStream(
+            audio=audio, clip_mode=pb.CLIP_MODE_DEFERRED, pin_model=True, length=clip.length
+        )
         state = StreamState(self._wanted, opening, 1, self._deadline_ms)
         try:
             yield from state.open(link)
@@ -208,3 +212,27 @@ mel = _clip_operation("mel")
 spectrum = _clip_operation("spectrum")
 welch = _clip_operation("welch")
 peaks = _clip_operation("peaks")
+filter = _clip_operation("filter")
+
+
+def istft(
+    session: Session,
+    /,
+    spectrum: Any,
+    *,
+    rate: int,
+    length: int | None = None,
+    preset: str | None = None,
+    model: ModelLike = None,
+    device: str | None = None,
+    dtype: DTypeLike | None = None,
+    deadline: float | None = None,
+    **settings: Setting,
+) -> Steps[Result | list[Result]]:
+    clips = spectra_of(spectrum, rate, False, length)
+    wanted = Wanted.of(pb.OUTPUT_INVERSE_STFT, preset, model, device, settings, dtype)
+    results = yield from Batch(session, wanted, clips, milliseconds(deadline)).run()
+    return results if is_list(spectrum) else results[0]
+
+
+istft.__doc__ = ISTFT_DOCSTRING + "\n    `deadline` is in seconds, for each request."

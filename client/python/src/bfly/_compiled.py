@@ -96,7 +96,7 @@ class Compiled:
                 "from the top of its source tree (pip install .), or else use bfly.connect()"
             )
         self.engine = native.create(*definition, audio, frame_length)
-        self.flags = definition.flags
+        self.output, self.flags = definition.output, definition.flags
         self._facts = facts = native.describe(self.engine)
         self.origin = Origin(
             facts["settings_hash"],

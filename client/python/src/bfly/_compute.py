@@ -31,7 +31,7 @@ Outcome = tuple[list[str], Error | None]  # warnings, and what stopped the rest
 
 
 def _run(tasks: list[Task], padded_frames: int, end: float | None) -> Outcome:
-    """The tasks share their `compiled`."""
+    """The tasks share their `compiled`, and their clips' `length`."""
     arrays: list[NDArray[Any]] = []
     for _, clip, result in tasks:
         arrays += converted(clip.samples, clip.audio.format), result
@@ -39,8 +39,8 @@ def _run(tasks: list[Task], padded_frames: int, end: float | None) -> Outcome:
     if end is not None and deadline_ms <= 0:
         return [], DeadlineError(tasks[0].clip.label + LATE)
     noted: list[tuple[int, str]] = []
-    engine = tasks[0].compiled.engine
-    failure = native.compute(engine, tuple(arrays), padded_frames, deadline_ms, noted)
+    engine, length = tasks[0].compiled.engine, tasks[0].clip.length
+    failure = native.compute(engine, tuple(arrays), padded_frames, deadline_ms, noted, length)
     warnings = [tasks[index].clip.label + text for index, text in noted] if noted else []
     if not failure:
         return warnings, None

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from ._channels import join_channels, split_channels
-from ._compiled import Compiled, Definition, native
+from ._compiled import TRANSPOSE, Compiled, Definition, native
 from ._compute import Task, compute, compute_ready, end_after
 from ._errors import Error, InvalidError
 from ._extractor_stream import ExtractorStream
@@ -31,6 +31,7 @@ from ._inputs import (
 )
 from ._messages import DTYPES, pb
 from ._records import Description, Result
+from ._spectra import length_of, spectra_of
 
 KEPT_FORMATS = 16  # of audio, that one extractor stays compiled for
 READY_FORMATS = {DTYPES[format]: format for format in (pb.FORMAT_F32, pb.FORMAT_S16, pb.FORMAT_S32)}
@@ -44,6 +45,8 @@ class Extractor:
     `model` is the path or the bytes of a checkpoint. `transpose` gives [mels, frames], and `dtype`
     may be float16. `settings` override the preset's, as in n_fft=512. `window`, `bank`
     and `statistics` may be arrays or paths.
+
+    For "istft" the clips are complex spectra, which with `transpose` are [bins, frames].
     """
 
     def __init__(
@@ -90,6 +93,17 @@ class Extractor:
             self._formats[audio, frame_length] = compiled
         return compiled
 
+    def _clips(
+        self, audio: Any, rate: int, axis: int | None, channel: Channel, length: int | None = None
+    ) -> list[Clip]:
+        if self._definition.output != pb.OUTPUT_INVERSE_STFT:
+            if length is not None:
+                raise InvalidError("only an inverse STFT takes a length")
+            return clips_of(audio, rate, axis, channel)
+        if axis is not None or channel is not None:
+            raise InvalidError("a spectrum has no channels; give a list of spectra")
+        return spectra_of(audio, rate, bool(self._definition.flags & TRANSPOSE), length)
+
     def describe(self, *, rate: int | None = None) -> Description:
         """What its arguments come to. `rate` is the audio's, for settings that keep it."""
         audio = AudioFormat(pb.FORMAT_F32, whole(rate or 0, "rate"), 1, 0)
@@ -103,6 +117,7 @@ class Extractor:
         rate: int,
         channel_axis: int | None = None,
         channel: Channel = None,
+        length: int | None = None,
         threads: int = 1,
         deadline: float | None = None,
     ) -> list[Result]: ...
@@ -115,6 +130,7 @@ class Extractor:
         rate: int,
         channel_axis: int | None = None,
         channel: Channel = None,
+        length: int | None = None,
         threads: int = 1,
         deadline: float | None = None,
     ) -> Result: ...
@@ -126,6 +142,7 @@ class Extractor:
         rate: int,
         channel_axis: int | None = None,
         channel: Channel = None,
+        length: int | None = None,
         threads: int = 1,
         deadline: float | None = None,
     ) -> Result | list[Result]:
@@ -136,21 +153,21 @@ class Extractor:
             known = self._formats.get(((format, rate, 1, 0), 0)) if rate else None
             if (
                 known
-                and channel is deadline is None
+                and channel is deadline is length is None
                 and threads == 1
                 and (flags := audio.flags).c_contiguous
                 and flags.aligned
             ):
                 return compute_ready(known, audio)
 
-        clips = clips_of(audio, rate, channel_axis, channel)
+        clips = self._clips(audio, rate, channel_axis, channel, length)
         limits = whole(threads, "threads", 1), end_after(deadline)
         tasks: list[Task] = []
         results = []
         for clip in split_channels(clips) if is_each(channel) else clips:
             try:
-                compiled = self._compiled(clip.audio)
-                axes, kind, _ = native.measure(compiled.engine, clip.size, 0)
+                compiled = self._compiled(clip.audio, clip.bins)
+                axes, kind, _ = native.measure(compiled.engine, clip.size, 0, clip.length)
             except Error as error:
                 compute(tasks, *limits)  # An earlier clip may fail too.
                 raise _labelled(clip, error) from None
@@ -178,7 +195,7 @@ class Extractor:
         if not isinstance(clips, Iterable):
             raise InvalidError(f"a batch is a list of clips; this is {type(clips).__name__}")
         clips = list(clips)
-        given = clips_of(clips, rate, channel_axis, channel)
+        given = self._clips(clips, rate, channel_axis, channel)
         limits = whole(threads, "threads", 1), end_after(deadline)
         if not given:
             raise InvalidError("a batch needs at least one clip")
@@ -194,14 +211,14 @@ class Extractor:
         measured = []
         for clip in given:
             try:
-                compiled = self._compiled(clip.audio)
+                compiled = self._compiled(clip.audio, clip.bins)
                 measured.append((compiled, native.measure(compiled.engine, clip.size, 0)[2]))
             except Error as error:
                 earlier = clips[: len(measured) // step]  # One of those may fail too.
                 self(earlier, rate=rate, channel_axis=channel_axis, channel=channel)
                 raise _labelled(clip, error) from None
         description = compiled.description()
-        if float(description.settings["segment"]):
+        if float(description.settings.get("segment", 0)):
             raise InvalidError("segment takes one clip at a time; call the extractor with the list")
 
         lengths = np.array([count for _, count in measured], np.int64)
@@ -221,15 +238,17 @@ class Extractor:
         channels: int = 1,
         channel_axis: int | None = None,
         channel: int | None = None,
+        length: int | None = None,
     ) -> ExtractorStream:
         """Opens a stream, which gives the whole clip's frames however its audio is cut.
 
         Presets with a step over the whole clip, such as "whisper", need a `clip_mode`. The `format`
         "f32" takes any array of samples, and the others only their own type; bytes are read as it.
+        An "istft" stream takes complex [frames, bins], and may have a `length`.
         """
-        audio = stream_format(format, rate, channels, channel)
+        audio = stream_format(self._definition.output, format, rate, channels, channel)
         mode = choice(clip_mode, "clip_mode", CLIP_MODES)
-        return ExtractorStream(self._compiled(audio), audio, mode, channel_axis)
+        return ExtractorStream(self._compiled(audio), audio, mode, channel_axis, length_of(length))
 
 
 def _labelled(clip: Clip, error: Error) -> Error:

@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 from ._compiled import FLOAT16, TRANSPOSE, Compiled, native
 from ._errors import BrokenStreamError, ConflictError, Error, warn
 from ._inputs import (
+    AUDIO_OUTPUTS,
     AudioFormat,
     as_array,
     check_first_chunk,
@@ -20,6 +21,7 @@ from ._inputs import (
 )
 from ._messages import pb
 from ._records import Description, Result
+from ._spectra import chunk_values
 
 CLOSE, RESET = 1, 2  # as in <bfly/engine.h>
 
@@ -28,16 +30,22 @@ class ExtractorStream:
     """From Extractor.stream, for one thread at a time. Leaving its `with` block aborts it."""
 
     def __init__(
-        self, compiled: Compiled, audio: AudioFormat, clip_mode: int, channel_axis: int | None
+        self,
+        compiled: Compiled,
+        audio: AudioFormat,
+        clip_mode: int,
+        channel_axis: int | None,
+        length: int = 0,
     ):
         self._compiled, self._audio, self._channel_axis = compiled, audio, channel_axis
-        self._width = compiled.description().width
+        # Audio has no rows to finish.
+        self._width = 0 if compiled.output in AUDIO_OUTPUTS else compiled.description().width
         self._deferred = bool(clip_mode == pb.CLIP_MODE_DEFERRED and self._width)
         self._next_sample = self._next_frame = 0
         self._closed, self._breakage = False, ""
         self._in_use = threading.Lock()
         noted: list[tuple[int, str]] = []
-        self._stream = native.open_stream(compiled.engine, clip_mode, noted)
+        self._stream = native.open_stream(compiled.engine, clip_mode, noted, length)
         for _, warning in noted:
             warn(warning)
 
@@ -92,7 +100,12 @@ class ExtractorStream:
         format, _, channels, _ = self._audio
         if not self._next_sample:
             check_first_chunk(audio)
-        samples = converted(chunk_samples(audio, format, channels, self._channel_axis), format)
+        if format == pb.FORMAT_C64:
+            transposed = bool(self._compiled.flags & TRANSPOSE)
+            samples = chunk_values(audio, self._compiled.origin.n_fft, transposed)
+        else:
+            samples = chunk_samples(audio, format, channels, self._channel_axis)
+        samples = converted(samples, format)
         most, kind, _ = native.measure_chunk(self._stream, samples.nbytes, gap, flags)
         result = self._compiled.empty(most, kind)
         noted: list[tuple[int, str]] = []

@@ -10,6 +10,7 @@ from ._inputs import check_first_chunk, chunk_samples, converted, whole
 from ._messages import Message, pb
 from ._push_header import add_chunk
 from ._records import Origin, Result
+from ._spectra import chunk_values
 from ._streams import Layout, StreamState
 from ._wire import bytes_of
 
@@ -19,7 +20,7 @@ SMALL_SIZE = 1 << 16  # bytes of a chunk that is copied at once, so its buffer c
 def _samples(audio: Any, layout: Layout, channel_axis: int | None) -> bytes | NDArray[Any]:
     """A small chunk as it will be sent, or a large one as [samples, channels], yet to convert."""
     kind = type(audio)
-    if kind is np.ndarray:
+    if kind is np.ndarray and not layout.takes_spectra:
         is_plain = audio.ndim == 1 == layout.channels and audio.dtype == layout.dtype
         if is_plain and audio.nbytes <= SMALL_SIZE:
             raw: bytes = audio.tobytes()
@@ -28,7 +29,10 @@ def _samples(audio: Any, layout: Layout, channel_axis: int | None) -> bytes | ND
         audio = raw = bytes(audio)
         if len(raw) <= SMALL_SIZE and not len(raw) % layout.sample_size:
             return raw
-    samples = chunk_samples(audio, layout.format, layout.channels, channel_axis)
+    if layout.takes_spectra:
+        samples = chunk_values(audio, layout.n_fft)
+    else:
+        samples = chunk_samples(audio, layout.format, layout.channels, channel_axis)
     if len(samples) * layout.sample_size <= SMALL_SIZE:
         return converted(samples, layout.format).tobytes()
     return samples
@@ -114,7 +118,7 @@ class Feed:
         state, layout = self.state, self.state.layout
         self._advanced, self.in_flight, self.refusals = True, False, 0
         count = frames_size // layout.frame_size if frames_size else 0
-        values = Result((count, layout.width), layout.frame_dtype, data)
+        values = Result((count, *layout.frame_shape), layout.frame_dtype, data)
         if self.piece_size < self.rest_size:
             self._pass_piece(values, result.next_sample)
             return

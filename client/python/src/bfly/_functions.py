@@ -25,11 +25,12 @@ from ._inputs import (
 )
 from ._messages import pb
 from ._records import Result
+from ._spectra import ISTFT_DOCSTRING
 from ._tables import is_table, split_tables
 
 
 class ClipFunction(Protocol):
-    """The type of mel, spectrum, welch and peaks."""
+    """The type of mel, spectrum, welch, peaks and filter."""
 
     @overload
     def __call__(
@@ -63,6 +64,44 @@ class ClipFunction(Protocol):
         transpose: bool = False,
         dtype: DTypeLike | None = None,
         threads: int = 1,
+        deadline: float | None = None,
+        **settings: Setting,
+    ) -> Result: ...
+
+
+class InverseFunction(Protocol):
+    """The type of istft."""
+
+    @overload
+    def __call__(
+        self,
+        spectrum: list[Any] | tuple[Any, ...],
+        *,
+        rate: int,
+        length: int | None = None,
+        preset: str | None = None,
+        model: ModelLike = None,
+        device: str | None = None,
+        transpose: bool = False,
+        threads: int = 1,
+        dtype: DTypeLike | None = None,
+        deadline: float | None = None,
+        **settings: Setting,
+    ) -> list[Result]: ...
+
+    @overload
+    def __call__(
+        self,
+        spectrum: ArrayLike,
+        *,
+        rate: int,
+        length: int | None = None,
+        preset: str | None = None,
+        model: ModelLike = None,
+        device: str | None = None,
+        transpose: bool = False,
+        threads: int = 1,
+        dtype: DTypeLike | None = None,
         deadline: float | None = None,
         **settings: Setting,
     ) -> Result: ...
@@ -157,6 +196,34 @@ mel = _clip_function("mel")
 spectrum = _clip_function("spectrum")
 welch = _clip_function("welch")
 peaks = _clip_function("peaks")
+filter = _clip_function("filter")
+
+
+def _istft(
+    spectrum: Any,
+    *,
+    rate: int,
+    length: int | None = None,
+    preset: str | None = None,
+    model: ModelLike = None,
+    device: str | None = None,
+    transpose: bool = False,
+    threads: int = 1,
+    dtype: DTypeLike | None = None,
+    deadline: float | None = None,
+    **settings: Setting,
+) -> Any:
+    output = pb.OUTPUT_INVERSE_STFT
+    extractor = _extractor(output, preset, model, device, transpose, dtype, settings=settings)
+    return extractor(spectrum, rate=rate, length=length, threads=threads, deadline=deadline)
+
+
+_istft.__name__ = _istft.__qualname__ = "istft"
+_istft.__doc__ = f"""{ISTFT_DOCSTRING}
+
+    It computes in this process. With `transpose` a spectrum is [bins, frames], as torch has it.
+    """
+istft = cast(InverseFunction, _istft)
 
 
 def fft(

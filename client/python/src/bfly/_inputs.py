@@ -18,7 +18,7 @@ from ._records import Model
 Table = NDArray[Any] | list[Any] | str | os.PathLike[str] | bytes
 Setting = str | int | float | bool | Table | None
 ModelLike = str | Model | os.PathLike[str] | bytes | None
-Output = Literal["mel", "spectrum", "welch", "peaks"]
+Output = Literal["mel", "spectrum", "welch", "peaks", "istft", "filter"]
 Channel = int | Literal["each"] | None
 ClipMode = Literal["deferred", "running"] | None
 StreamFormat = Literal["f32", "s16", "s32", "mulaw", "alaw"]
@@ -28,7 +28,10 @@ OUTPUTS = {
     "spectrum": pb.OUTPUT_SPECTRUM,
     "welch": pb.OUTPUT_PSD,
     "peaks": pb.OUTPUT_PEAKS,
+    "istft": pb.OUTPUT_INVERSE_STFT,
+    "filter": pb.OUTPUT_FILTER,
 }
+AUDIO_OUTPUTS = pb.OUTPUT_INVERSE_STFT, pb.OUTPUT_FILTER  # Their results have the one axis.
 FORMATS = {
     "f32": pb.FORMAT_F32,
     "s16": pb.FORMAT_S16,
@@ -193,6 +196,8 @@ class Clip(NamedTuple):
     samples: NDArray[Any]  # [samples, channels], not yet converted
     audio: AudioFormat
     label: str  # to put before its errors and warnings
+    bins: int = 0  # not 0: the samples are a spectrum of [frames, bins]
+    length: int = 0  # not 0: of the audio that is wanted of that
 
     @property
     def size(self) -> int:
@@ -232,6 +237,7 @@ def clip_docstring(output: str) -> str:
         "spectrum": "The spectrum of each frame, as [frames, n_fft/2 + 1].",
         "welch": "Welch's power spectral density, as float32 [n_fft/2 + 1].",
         "peaks": "The strongest Welch bins, as float32 [k, 2] of (bin, power).",
+        "filter": "The audio through a model's encoder, mask and decoder, as float32 [samples].",
     }
     return f"""{summary[output]} A list of clips gives a list of results.
 
@@ -250,13 +256,14 @@ def fft_rows(rows: Any) -> tuple[NDArray[Any], int]:
 
 
 def stream_format(
-    format: StreamFormat, rate: int, channels: int, channel: int | None
+    output: int, format: StreamFormat, rate: int, channels: int, channel: int | None
 ) -> AudioFormat:
     if is_each(channel):
         raise InvalidError("a stream has one result: open one for each channel")
-    return audio_format(
-        choice(format, "format", FORMATS), rate, whole(channels, "channels", 1), channel
-    )
+    number = choice(format, "format", FORMATS)
+    if output == pb.OUTPUT_INVERSE_STFT and number == pb.FORMAT_F32:
+        number = pb.FORMAT_C64
+    return audio_format(number, rate, whole(channels, "channels", 1), channel)
 
 
 def check_first_chunk(audio: Any) -> None:

@@ -22,7 +22,7 @@ Many_co = TypeVar("Many_co", covariant=True)
 
 
 class ClipCall(Protocol[One_co, Many_co]):
-    """The type of a client's mel, spectrum, welch and peaks."""
+    """The type of a client's mel, spectrum, welch, peaks and filter."""
 
     @overload
     def __call__(
@@ -51,6 +51,40 @@ class ClipCall(Protocol[One_co, Many_co]):
         device: str | None = None,
         channel_axis: int | None = None,
         channel: Channel = None,
+        dtype: DTypeLike | None = None,
+        deadline: float | None = None,
+        **settings: Setting,
+    ) -> One_co: ...
+
+
+class InverseCall(Protocol[One_co, Many_co]):
+    """The type of a client's istft."""
+
+    @overload
+    def __call__(
+        self,
+        spectrum: list[Any] | tuple[Any, ...],
+        *,
+        rate: int,
+        length: int | None = None,
+        preset: str | None = None,
+        model: ModelLike = None,
+        device: str | None = None,
+        dtype: DTypeLike | None = None,
+        deadline: float | None = None,
+        **settings: Setting,
+    ) -> Many_co: ...
+
+    @overload
+    def __call__(
+        self,
+        spectrum: ArrayLike,
+        *,
+        rate: int,
+        length: int | None = None,
+        preset: str | None = None,
+        model: ModelLike = None,
+        device: str | None = None,
         dtype: DTypeLike | None = None,
         deadline: float | None = None,
         **settings: Setting,
@@ -93,11 +127,32 @@ class ClipMethod:
         def __get__(self, client: object, owner: type) -> Any: ...
 
 
+class InverseMethod:
+    """The same for istft."""
+
+    def __init__(self, operation: Callable[..., Steps[Result | list[Result]]]):
+        self.operation = operation
+
+    if TYPE_CHECKING:
+
+        @overload
+        def __get__(self, client: Client, owner: type) -> InverseCall[Result, list[Result]]: ...
+        @overload
+        def __get__(
+            self, client: AsyncClient, owner: type
+        ) -> InverseCall[Later[Result], Later[list[Result]]]: ...
+        @overload
+        def __get__(self, client: None, owner: type) -> Callable[..., Any]: ...
+        def __get__(self, client: object, owner: type) -> Any: ...
+
+
 class Methods(BaseClient):
     mel = ClipMethod(_clips.mel)
     spectrum = ClipMethod(_clips.spectrum)
     welch = ClipMethod(_clips.welch)
     peaks = ClipMethod(_clips.peaks)
+    istft = InverseMethod(_clips.istft)
+    filter = ClipMethod(_clips.filter)
     fft = Method(_rows.fft)
     from_frames = Method(_rows.from_frames)
     filters = Method(_descriptions.filters)
@@ -134,5 +189,5 @@ class Methods(BaseClient):
         """A program's own subclass gives no `wrap`, and inherits the wrapped methods."""
         super().__init_subclass__()
         for name, method in vars(Methods).items():
-            if wrap and isinstance(method, Method | ClipMethod):
+            if wrap and isinstance(method, Method | ClipMethod | InverseMethod):
                 setattr(cls, name, wrap(method.operation))

@@ -38,10 +38,14 @@ class ResultSize(NamedTuple):
     per_sample: float
 
     @classmethod
-    def of(cls, description: Message, rate: int) -> "ResultSize":
+    def of(cls, description: Message, rate: int, output: int) -> "ResultSize":
         settings = settings_from(description.settings)
         frame_size = description.width * DTYPES[description.format].itemsize
         played_rate = rate * float(settings.get("speed", 1))
+        if output == pb.OUTPUT_INVERSE_STFT:  # Its clip's samples are frames.
+            return cls(description.n_fft * frame_size, description.hop * frame_size)
+        if output == pb.OUTPUT_FILTER:
+            return cls(frame_size, frame_size * description.rate / rate)
         if not description.segment_frames:
             zeros = sum(int(settings.get(name, 0)) for name in ("min-samples", "pad-multiple"))
             edge_frames = (2 * int(settings["pad"]) + zeros) // description.hop + 2
@@ -136,7 +140,8 @@ class Regions:
         description = link.check(call, label, warns=False).reply.description
         if len(self._result_sizes) == REMEMBERED_SIZES:
             del self._result_sizes[next(iter(self._result_sizes))]
-        size = self._result_sizes[key] = ResultSize.of(description, describe.rate)
+        output = describe.features.outputs[0]
+        size = self._result_sizes[key] = ResultSize.of(description, describe.rate, output)
         return size
 
     def _take(self, link: Link, least: int) -> Steps[Region | None]:

@@ -7,6 +7,7 @@ from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from ._errors import BrokenStreamError, ConflictError, InvalidError
 from ._inputs import (
+    AUDIO_OUTPUTS,
     CLIP_MODES,
     OUTPUTS,
     ClipMode,
@@ -24,6 +25,7 @@ from ._link import Link, Steps
 from ._messages import DTYPES, Message, pb
 from ._records import Description, Result, ValidFrames, description_from, valid_frames_of
 from ._session import Session
+from ._spectra import length_of
 from ._wanted import Wanted, audio_message
 
 PUSH_SIZE = 4 << 20  # bytes of samples in one push, unless the daemon takes less
@@ -32,19 +34,22 @@ PUSH_SIZE = 4 << 20  # bytes of samples in one push, unless the daemon takes les
 class Layout:
     """What every push needs to know of an open stream. Messages are slow to read each time."""
 
-    def __init__(self, audio: Message, model: str, description: Message, max_payload: int):
+    def __init__(self, audio: Message, features: Message, description: Message, max_payload: int):
         self.format: int = audio.format
         self.channels: int = audio.channels
+        self.takes_spectra: bool = audio.format == pb.FORMAT_C64
+        self.n_fft: int = description.n_fft
         self.dtype = DTYPES[audio.format]
         self.sample_size = self.dtype.itemsize * self.channels  # Every size is in bytes.
         self.push_size = min(PUSH_SIZE, max_payload)
         self.piece_size = max(1, self.push_size // self.sample_size) * self.sample_size
 
         self.width: int = description.width
+        self.frame_shape = () if features.outputs[0] in AUDIO_OUTPUTS else (self.width,)
         self.frame_dtype = DTYPES[description.format if self.width else pb.FORMAT_F32]
         self.frame_size = self.frame_dtype.itemsize * self.width
         self.has_segments = bool(description.segment_frames)
-        origin = description.origin
+        origin, model = description.origin, features.model
         # Streams that agree in this get the same origins.
         self.plan = (
             f"{origin.settings_hash} {model} {origin.model_hash} {origin.device} {audio.rate}"
@@ -113,8 +118,8 @@ class StreamState:
             opened.release()
         self.description, self.next_sample, self.breakage = description, self.resume_sample, ""
         self._hold_model()
-        model, max_payload = self.wanted.features.model, link.wire.welcome.max_payload
-        self.layout = Layout(self.opening.audio, model, description, max_payload)
+        features, max_payload = self.wanted.features, link.wire.welcome.max_payload
+        self.layout = Layout(self.opening.audio, features, description, max_payload)
 
     def _hold_model(self) -> None:
         """Names a fixed model by its hash from now on, as versions differ between machines."""
@@ -183,6 +188,7 @@ def open_stream(
     channels: int = 1,
     channel_axis: int | None = None,
     channel: int | None = None,
+    length: int | None = None,
     dtype: DTypeLike | None = None,
     deadline: float | None = None,
     **settings: Setting,
@@ -192,11 +198,14 @@ def open_stream(
     Presets with a step over the whole clip, such as "whisper", need a `clip_mode`. The `format`
     "f32" takes any array of samples, and the others only their own type; bytes are read as it.
     `dtype` may be float16, though a deferred stream's frames have 32 bits until they are finished.
+    An "istft" stream takes complex [frames, bins], and may have a `length`.
     """
     wanted = Wanted.of(choice(output, "output", OUTPUTS), preset, model, device, settings, dtype)
-    audio = audio_message(stream_format(format, rate, channels, channel))
+    audio = audio_message(stream_format(OUTPUTS[output], format, rate, channels, channel))
     mode = choice(clip_mode, "clip_mode", CLIP_MODES)
-    opening = pb.OpenStream(audio=audio, clip_mode=mode, pin_model=pin_model)
+    opening = pb.OpenStream(
+        audio=audio, clip_mode=mode, pin_model=pin_model, length=length_of(length)
+    )
     state = StreamState(wanted, opening, channel_axis, milliseconds(deadline))
     yield from session.attempt(state.open)
     return state
@@ -257,8 +266,8 @@ class BaseStream:
     def finish(self, frames: ArrayLike) -> Result:
         """Turns a closed, deferred stream's frames into the whole clip's. Others' stay the same."""
         description = self._state.description
-        is_pairs = description.format == pb.FORMAT_C32
-        values = as_array(frames) if is_pairs else stream_frames(frames, description.width)
+        has_rows = description.format != pb.FORMAT_C32 and self._state.layout.frame_shape
+        values = stream_frames(frames, description.width) if has_rows else as_array(frames)
         if self._state.deferred:
             values = self._state.finish(values)
         return Result._of(values, self.description.origin)

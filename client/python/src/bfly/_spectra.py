@@ -1,0 +1,63 @@
+"""Checks the spectra that an inverse STFT is given, for the clients and the engine alike."""
+
+from typing import Any
+
+from numpy.typing import NDArray
+
+from ._errors import InvalidError
+from ._inputs import Clip, as_array, audio_format, chunk_samples, is_list, whole
+from ._messages import pb
+
+ISTFT_DOCSTRING = """Audio from a complex spectrum of [frames, n_fft/2 + 1], as float32 [samples].
+    A list of spectra gives a list of results.
+
+    Give the `preset` and `settings` that made it, and the audio's `rate`. As in torch.istft,
+    `length` cuts the audio or pads it with zeros. A `model` lends its decoder's twiddles."""
+
+
+def length_of(length: int | None) -> int:
+    """0 stands for None."""
+    return 0 if length is None else whole(length, "length", 1, bits=53)
+
+
+def _frames(spectrum: Any, transposed: bool) -> NDArray[Any]:
+    values = as_array(spectrum)
+    if values.dtype.kind != "c":
+        raise InvalidError(
+            f"the spectrum must be complex, not {values.dtype!s:.80}: powers and magnitudes have "
+            'lost their phase, so make it with kind="complex"'
+        )
+    values = values.T if transposed else values
+    if values.ndim != 2 or not values.shape[1]:
+        raise InvalidError(
+            f"a spectrum is an array of [frames, bins], not of shape {values.shape}; "
+            "give list(spectra) for a batch"
+        )
+    return values
+
+
+def spectra_of(spectra: Any, rate: int, transposed: bool, length: int | None) -> list[Clip]:
+    """Those of a list, or the one."""
+    stored, asked = audio_format(pb.FORMAT_C64, rate, 1, None), length_of(length)
+    clips = []
+    for index, each in enumerate(spectra if is_list(spectra) else (spectra,)):
+        label = f"spectrum {index}: " if is_list(spectra) else ""
+        try:
+            frames = _frames(each, transposed)
+        except InvalidError as error:
+            raise InvalidError(f"{label}{error}") from None
+        clips.append(Clip(frames, stored, label, whole(frames.shape[1], "a frame's bins"), asked))
+    return clips
+
+
+def chunk_values(chunk: Any, n_fft: int, transposed: bool = False) -> NDArray[Any]:
+    """As [values, 1], which a stream takes as it takes [samples, channels]."""
+    if chunk is None or isinstance(chunk, bytes | bytearray | memoryview):
+        return chunk_samples(chunk, pb.FORMAT_C64, 1, None)
+    frames = _frames(chunk, transposed)
+    if frames.shape[1] != n_fft // 2 + 1:
+        raise InvalidError(
+            f"the spectrum's frames have {frames.shape[1]} bins, but n-fft={n_fft} gives "
+            f"{n_fft // 2 + 1}"
+        )
+    return frames.reshape(-1, 1)

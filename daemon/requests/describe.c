@@ -53,8 +53,12 @@ static void answer(waiter *filled)
 {
     describe_state *state = CONTAINER_OF(filled, describe_state, filled);
     request *self = state->request;
-    struct iovec payload = {state->matrix, matrix_size(&self->plan->key.settings)};
-    request_send(self, features_describe(self, state->float16), &payload, state->matrix != NULL);
+    const bfly_settings *settings = &self->plan->key.settings;
+    struct iovec payload = {state->matrix, matrix_size(settings)};
+    bfly_v1_Reply *reply = features_describe(self, state->float16);
+    if (state->matrix) /* Clients take this for its rows, whatever the stages make of the bands. */
+        reply->body.description.width = (uint32_t)settings->n_mels;
+    request_send(self, reply, &payload, state->matrix != NULL);
 }
 
 static bfly_status start(request *self, const bfly_v1_Request *header, bfly_error *error)

@@ -278,3 +278,8 @@ def test_an_overflow_in_a_stage_is_refused(client):
 def test_cut_frames_are_warned_of(client):
     with pytest.warns(bfly.DaemonWarning, match="from 98 frames to the frames-to of 50"):
         client.mel(noise_clip(RATE), **BANDS, frames_to=50)
+
+
+def test_the_filters_are_the_same_whatever_follows_them(client):
+    for chain in ({"n_mfcc": 40}, {"energy": "raw", "stack": 2}):
+        assert same_bits(client.filters(**BANDS, **chain), client.filters(**BANDS))

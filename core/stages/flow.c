@@ -194,16 +194,18 @@ void bfly_flow_destroy(bfly_flow *flow)
     free(flow);
 }
 
-/* Its first station has no room yet. */
+/* Its stations have no room yet. */
 static bfly_flow *create(const bfly_chain *chain, bfly_span_mode mode, int64_t block, int64_t frame)
 {
     bfly_flow *flow = calloc(1, fixed_size(chain, mode));
     if (!flow)
         return NULL;
     *flow = (bfly_flow){mode, block, frame, .finite = true, .count = chain->count};
-    bool failed = false;
-    if (first_output(&chain->steps[chain->count - 1], frame) < frame)
-        failed = !(flow->spare = calloc((size_t)block * (size_t)chain->width, sizeof(float)));
+    if (first_output(&chain->steps[chain->count - 1], frame) < frame &&
+        !(flow->spare = calloc((size_t)block * (size_t)chain->width, sizeof(float)))) {
+        free(flow);
+        return NULL;
+    }
 
     char *room = (char *)flow + header_size(chain);
     for (size_t i = chain->count; i-- > 0;) {
@@ -218,18 +220,15 @@ static bfly_flow *create(const bfly_chain *chain, bfly_span_mode mode, int64_t b
             station *later = self + 1;
             later->first = later->end = self->next;
         }
-        failed |= i > 0 && !resize(self, step, resting_capacity(step, block));
     }
-    if (failed)
-        bfly_flow_destroy(flow);
-    return failed ? NULL : flow;
+    return flow;
 }
 
 /* Of the steps that hold the clip, once it has `end` frames. None changes the number before them.
  */
-static bool grow_held(bfly_flow *flow, const bfly_chain *chain, size_t from, int64_t end)
+static bool grow_held(bfly_flow *flow, const bfly_chain *chain, int64_t end)
 {
-    for (size_t i = from; i < chain->count; i++) {
+    for (size_t i = 0; i < chain->count; i++) {
         station *self = &flow->stations[i];
         int64_t needed = end - self->first;
         if (holds(flow->mode, &chain->steps[i]) && needed > self->capacity &&
@@ -249,16 +248,31 @@ bfly_flow *bfly_flow_of_clip(const bfly_chain *chain, const float *frames, int64
     flow->stations->values = (float *)frames;
     flow->stations->end = frame_count;
     flow->stations->closed = true;
-    if (grow_held(flow, chain, 1, frame_count))
-        return flow;
-    bfly_flow_destroy(flow);
-    return NULL;
+    for (size_t i = 1; i < chain->count; i++) {
+        const bfly_chain_step *step = &chain->steps[i];
+        int64_t capacity = frame_count = bfly_stage_outputs(step - 1, frame_count);
+        if (!holds(flow->mode, step))
+            capacity = BFLY_MIN(capacity, resting_capacity(step, flow->block));
+        if (!resize(&flow->stations[i], step, BFLY_MAX(capacity, 1))) {
+            bfly_flow_destroy(flow);
+            return NULL;
+        }
+    }
+    return flow;
 }
 
 bfly_flow *bfly_flow_of_stream(const bfly_chain *chain, bfly_span_mode mode, int64_t frame)
 {
     int64_t block = mode == BFLY_SPAN_HOLDS ? clip_block(chain) : STREAM_BLOCK_FRAMES;
-    return create(chain, mode, chain->sole ? CLIP_BLOCK_FLOATS : block, frame);
+    bfly_flow *flow = create(chain, mode, chain->sole ? CLIP_BLOCK_FLOATS : block, frame);
+    for (size_t i = 1; flow && i < chain->count; i++) {
+        const bfly_chain_step *step = &chain->steps[i];
+        if (!resize(&flow->stations[i], step, resting_capacity(step, block))) {
+            bfly_flow_destroy(flow);
+            return NULL;
+        }
+    }
+    return flow;
 }
 
 bool bfly_flow_reserve(bfly_flow *flow, const bfly_chain *chain, int64_t count, bool last,
@@ -274,7 +288,7 @@ bool bfly_flow_reserve(bfly_flow *flow, const bfly_chain *chain, int64_t count, 
         self->end += count;
         return true;
     }
-    if (!grow_held(flow, chain, 0, self->end + count))
+    if (!grow_held(flow, chain, self->end + count))
         return false;
     make_room(self, step, count);
     int64_t needed = self->end - self->first + count;

@@ -32,9 +32,11 @@ static table_line line_at(const extraction *job, const table_layout *table, size
     float bin = 0;
     float power = 0;
     table->line(row, index % lines, &bin, &power);
-    size_t rows = BFLY_MAX(total_lines(job, table) / lines / BFLY_MAX(job->channel, 1), 1);
-    return (table_line){index / lines / rows, index / lines % rows, bin,
-                        (double)bin * job->rate / job->n_fft, power};
+    size_t place = index / lines;
+    bool has_rows = job->result.rank > table->row_rank + (job->channel > 0);
+    size_t rows = has_rows ? job->result.shape[job->channel > 0] : 1;
+    return (table_line){place / rows, place % rows, bin, (double)bin * job->rate / job->n_fft,
+                        power};
 }
 
 static bool is_whole(double bin)

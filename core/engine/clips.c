@@ -173,6 +173,7 @@ bfly_clip_sizes bfly_clips_sizes(const bfly_settings *settings, const bfly_clips
     bfly_chain_lay_out(settings, &chain);
     sizes.stage_cost = bfly_chain_cost(
         &chain, sizes.frames, count * (double)bfly_chain_frames(settings, extent.frame_count));
+    sizes.stage_cost += count * bfly_chain_clip_cost(&chain, (double)extent.frame_count);
     sizes.scratch_bytes += bfly_pass_stage_memory(&chain, count, (double)extent.frame_count);
     if (!bfly_conversion_is_empty(&clips->conversion))
         sizes.scratch_bytes +=

@@ -45,6 +45,7 @@ bfly_status bfly_pass_set_extent(bfly_pass *pass, const bfly_extent *extent, bfl
 
     if (flows_by_clip(pass)) {
         size_t floats = (size_t)bfly_extent_frames(extent) * (size_t)chain->input_width;
+        pass->stage_cost += (int64_t)bfly_chain_clip_cost(chain, (double)extent->frame_count);
         pass->leaves_padding = false;
         pass->bands = malloc(floats * sizeof(float) + 1);
         if (!pass->bands)
@@ -99,7 +100,8 @@ static int64_t late_frames_left(const bfly_pass *pass)
 /* Clips, or the one chunk, that have yet to flow through the stages after the last slice. */
 static int64_t late_flows_left(const bfly_pass *pass)
 {
-    bool is_late = flows_by_clip(pass) ? fills_late(pass) : pass->flow != NULL;
+    bool is_late =
+        flows_by_clip(pass) ? fills_late(pass) && pass->result_frames > 0 : pass->flow != NULL;
     return is_late && !pass->not_finite ? pass->extent.clip_count - pass->next_staged : 0;
 }
 

@@ -51,6 +51,17 @@ static double result_frames_of(const bfly_plan *plan, double frames)
                 (double)BFLY_MAX(clip_frames, 1));
 }
 
+/* With that of each whole clip among the frames, if they come as such. */
+static double stage_cost_of(const bfly_plan *plan, double frames, double results)
+{
+    double cost = bfly_chain_cost(&plan->chain, frames, results);
+    int64_t clip_length = bfly_settings_clip_length(&plan->settings);
+    if (!clip_length)
+        return cost;
+    double clip_frames = fmax((double)bfly_frame_count(&plan->settings, clip_length), 1);
+    return cost + frames / clip_frames * bfly_chain_clip_cost(&plan->chain, clip_frames);
+}
+
 bfly_chunk_sizes bfly_chunk_sizes_of(const bfly_extractor *extractor,
                                      const bfly_conversion *conversion, int64_t count)
 {
@@ -65,7 +76,7 @@ bfly_chunk_sizes bfly_chunk_sizes_of(const bfly_extractor *extractor,
         floats *= 2;
     if (plan->synthesis.decoder)
         frames = bfly_overlap_transforms(&plan->settings, results);
-    return (bfly_chunk_sizes){frames, bfly_chain_cost(&plan->chain, frames, results),
+    return (bfly_chunk_sizes){frames, stage_cost_of(plan, frames, results),
                               results * extractor->frame_floats * sizeof(float),
                               floats * sizeof(float)};
 }
@@ -144,7 +155,8 @@ bfly_stream_sizes bfly_stream_sizes_of(const bfly_extractor *extractor,
         .state =
             backlog * sizeof(float) + (double)bfly_conversion_state_size(conversion) + stage_bytes,
         .backlog_frames = frames,
-        .backlog_cost = bfly_chain_cost(chain, frames, results),
+        .backlog_cost = bfly_chain_cost(chain, frames, results) +
+                        bfly_chain_clip_cost(chain, frames + (double)bfly_flow_delay(chain)),
         .backlog_bytes =
             (results * extractor->frame_floats + (double)closing_floats(extractor, mode)) *
             sizeof(float),
@@ -331,7 +343,11 @@ static bfly_status prepare(bfly_pass *pass, bfly_error *error)
         bfly_flow_reset(flow, chain);
     pass->flow = flow;
     pass->power_sums = self->stream->power_sums;
-    return bfly_pass_set_extent(pass, &extent, error);
+    BFLY_TRY(bfly_pass_set_extent(pass, &extent, error));
+    if (self->close && self->stream->holds_clip) /* however few of its frames frames-to keeps */
+        pass->stage_cost =
+            (int64_t)bfly_chain_cost(chain, (double)feed->next_frame, (double)pass->result_frames);
+    return BFLY_OK;
 }
 
 static bfly_status write_closing(bfly_chunk_pass *self, bfly_error *error)

@@ -12,8 +12,9 @@ static const bfly_stage *const stages[] = {
 _Static_assert(BFLY_COUNT(stages) <= BFLY_MAX_STEPS, "a chain has room for them all");
 
 enum {
-    COST_OF_VALUE = 4,  /* reading, writing and checking one */
-    WIDEST_VECTOR = 64, /* bytes */
+    COST_OF_VALUE = 4,   /* reading, writing and checking one */
+    COST_OF_WEIGHT = 32, /* working one out, in doubles */
+    WIDEST_VECTOR = 64,  /* bytes */
 };
 
 static void add_step(bfly_chain *chain, const bfly_stage *stage, const bfly_settings *settings)
@@ -82,6 +83,20 @@ double bfly_chain_cost(const bfly_chain *chain, double input_count, double outpu
     for (size_t i = 0; i < chain->count; i++) {
         frame_count /= chain->steps[i].shape.stride;
         cost += frame_count * chain->steps[i].shape.cost;
+    }
+    return cost / BFLY_COST_OF_FRAME;
+}
+
+/* Near an end, a step that weighs its neighbours cannot use its table, and works out another. */
+double bfly_chain_clip_cost(const bfly_chain *chain, double frame_count)
+{
+    if (bfly_chain_is_in_place(chain))
+        return 0;
+    double cost = BFLY_COST_OF_FRAME;
+    for (size_t i = 0; i < chain->count; i++) {
+        const bfly_stage_shape *shape = &chain->steps[i].shape;
+        double reach = shape->table_size ? shape->after : 0;
+        cost += BFLY_MIN(frame_count, 2 * reach) * reach * reach * COST_OF_WEIGHT;
     }
     return cost / BFLY_COST_OF_FRAME;
 }

@@ -48,6 +48,9 @@ static inline bool bfly_chain_ends_with_finisher(const bfly_chain *chain)
  * That of a chain that works in place is too little to count. */
 double bfly_chain_cost(const bfly_chain *chain, double input_count, double output_count);
 
+/* What each clip of `frame_count` adds to that, for its flow and its two ends. */
+double bfly_chain_clip_cost(const bfly_chain *chain, double frame_count);
+
 /* ---- The shapes of results ---- */
 
 /* The frames in the result of a clip for which the kernels give `frame_count`. */

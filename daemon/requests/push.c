@@ -39,7 +39,8 @@ typedef struct chunk {
 
 typedef struct push {
     request *request;
-    float *pooled; /* room for the frames of small chunks */
+    float *pooled;      /* room for the frames of small chunks */
+    double reply_bytes; /* with a held clip's, once it is its close's turn */
     size_t unfinished;
     size_t count;
     chunk chunks[];
@@ -236,6 +237,8 @@ static bfly_status admit(request *self, const bfly_v1_Request *header, bfly_erro
             check_chunk(self, each, needs[i].totals, &needs[i], &made->work.error);
         else if (count_load(made, each, &needs[i], count) == BFLY_OK)
             fill_pass(made, each, &needs[i], bytes, pooled);
+        if (made->pass.stream && !made->pass.stream->holds_clip)
+            state->reply_bytes += needs[i].reply_bytes + made->stream->backlog_reply;
         live_count += made->most_live_ns > 0;
         bytes += each->size;
         pooled += needs[i].pooled_floats;
@@ -416,6 +419,13 @@ static bfly_status hold_clip(chunk *next, bfly_error *error)
                          "would be over the max_payload of %" PRIu64
                          "; raise that, set segment, or use the running clip mode",
                          here->config.max_payload);
+    double reply_bytes = next->push->reply_bytes + held.result_bytes;
+    if (next->pass.close && reply_bytes > (double)here->config.max_payload)
+        return BFLY_FAIL(
+            error, BFLY_TOO_LARGE,
+            "with the other chunks' frames, this stream's are over the max_payload of %" PRIu64
+            "; close fewer at a time",
+            here->config.max_payload);
     BFLY_TRY(features_check_stages(here, held.stage_cost, error));
     uint64_t size = (uint64_t)(held.scratch_bytes + held.result_bytes);
     if (size > target->held_size) {
@@ -426,6 +436,7 @@ static bfly_status hold_clip(chunk *next, bfly_error *error)
         target->held_size = size;
     }
     if (next->pass.close) {
+        next->push->reply_bytes = reply_bytes;
         next->work.cost += (int64_t)held.stage_cost;
         next->work.brief &= next->work.cost <= WORK_BRIEF_COST;
     }

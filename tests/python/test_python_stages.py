@@ -8,7 +8,7 @@ import bfly
 import numpy as np
 import pytest
 from harness.files import same_bits, voice
-from harness.wire import noise_clip
+from harness.wire import features, noise_clip, pb
 
 RATE = 16000
 LENGTHS = [0, 399, 400, 560, 900, 2000, 6000, 16000]
@@ -283,3 +283,33 @@ def test_cut_frames_are_warned_of(client):
 def test_the_filters_are_the_same_whatever_follows_them(client):
     for chain in ({"n_mfcc": 40}, {"energy": "raw", "stack": 2}):
         assert same_bits(client.filters(**BANDS, **chain), client.filters(**BANDS))
+
+
+def test_each_clips_stages_count_as_work(start_daemon):
+    client = start_daemon(max_work=10**7).connect()
+    tiny = "n-fft=16 win=16 hop=16 n-mels=1 deltas=2"
+    for settings, count, length in ((tiny, 10**4, 1), (tiny + " delta-window=99", 100, 16)):
+        samples, wanted = noise_clip(count * length), features("kaldi", settings=settings)
+        client.compute(samples[:160], wanted).ok()
+        answer = client.compute(samples, wanted, clip_count=count)
+        answer.expect(pb.STATUS_TOO_LARGE, "after the logarithm")
+
+
+def test_held_clips_that_close_together_stay_within_one_replys_limit(start_daemon, connect):
+    daemon = start_daemon(max_payload="128KiB")
+    wire, wanted = daemon.connect(), features("kaldi", settings="normalize=mean stack=2")
+    for number in (1, 2):
+        wire.open_stream(number, wanted, clip_mode=pb.CLIP_MODE_DEFERRED).ok()
+        for _ in range(2):
+            wire.push(number, noise_clip(20000)).ok()
+    closes = [(number, noise_clip(0), {"close": True}) for number in (1, 2)]
+    first, second = wire.receive_push(wire.send_push(closes))
+    assert second.status == pb.STATUS_TOO_LARGE and not second.closed
+    assert same_bits(wire.push(2, noise_clip(0), close=True).ok().frames, first.ok().frames)
+
+
+@pytest.mark.parametrize("padding", [{"frames_to": 3000}, {"frames_multiple": 3000, "stack": 7}])
+def test_shared_memory_has_room_for_padding_frames(client, monkeypatch, padding):
+    sent = []
+    monkeypatch.setattr("bfly._shared.Regions.note_payload", lambda *call: sent.append(call))
+    assert client.mel(noise_clip(RATE), **BANDS, **padding).nbytes > 900_000 and not sent

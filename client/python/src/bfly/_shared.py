@@ -50,6 +50,11 @@ class ResultSize(NamedTuple):
             zeros = sum(int(settings.get(name, 0)) for name in ("min-samples", "pad-multiple"))
             edge_frames = (2 * int(settings["pad"]) + zeros) // description.hop + 2
             edge_frames += int(settings.get("round-frames", 0))
+            # Padding frames are counted before they are stacked.
+            stride = description.hop // int(settings["hop"])
+            edge_frames += -(-int(settings.get("frames-multiple", 0)) // stride)
+            if count := int(settings.get("frames-to", 0)):
+                return cls(-(-count // stride) * frame_size, 0)
             return cls(
                 edge_frames * frame_size,
                 frame_size * description.rate / description.hop / played_rate,

@@ -8,6 +8,7 @@
 #include <bfly/bfly.h>
 
 #include "client/cli/flags.h"
+#include "core/base/checkpoint.h"
 #include "core/base/train_options.h"
 
 enum {
@@ -45,6 +46,9 @@ struct invocation {
     bool wrong_usage;
 
     bfly_client *client; /* once connected; main() disconnects it */
+    /* What each connection is lent. It is read once, since a pipe has nothing more to give and a
+     * file or a name may change. Copies of an invocation share it, and main() clears it. */
+    bfly_checkpoint lent_model;
     char uploaded_model[BFLY_UPLOAD_NAME_SIZE];
 };
 

@@ -69,19 +69,11 @@ bfly_status daemon_connect(invocation *run, daemon_need need, bfly_error *error)
     return status;
 }
 
-/* Packed, because the daemon does not parse the huge headers of the scalar layout. */
-static bfly_status pack_model(const invocation *run, bfly_client *client, void **bytes,
-                              size_t *size, bfly_error *error)
+static bfly_status read_lent_model(invocation *run, bfly_client *client, bfly_error *error)
 {
-    bfly_checkpoint model = {0};
-    const char *name = run->texts[FLAG_MODEL];
-    bfly_status status = name ? checkpoint_fetch(client, name, &model, error) : BFLY_OK;
-    if (status == BFLY_OK && tables_are_given(run))
-        status = tables_add(run, false, &model, error);
-    if (status == BFLY_OK)
-        status = bfly_checkpoint_encode(&model, BFLY_LAYOUT_PACKED, bytes, size, error);
-    bfly_checkpoint_clear(&model);
-    return status;
+    if (run->texts[FLAG_MODEL])
+        BFLY_TRY(checkpoint_fetch(client, run->texts[FLAG_MODEL], &run->lent_model, error));
+    return tables_are_given(run) ? tables_add(run, false, &run->lent_model, error) : BFLY_OK;
 }
 
 bfly_status daemon_lend_model(invocation *run, bfly_client *client, bfly_error *error)
@@ -89,9 +81,12 @@ bfly_status daemon_lend_model(invocation *run, bfly_client *client, bfly_error *
     const char *name = run->texts[FLAG_MODEL];
     if (!tables_are_given(run) && !(name && checkpoint_is_path(name)))
         return BFLY_OK;
+    if (!bfly_checkpoint_exists(&run->lent_model))
+        BFLY_TRY(read_lent_model(run, client, error));
+    /* Packed, because the daemon does not parse the huge headers of the scalar layout. */
     void *bytes = NULL;
     size_t size = 0;
-    BFLY_TRY(pack_model(run, client, &bytes, &size, error));
+    BFLY_TRY(bfly_checkpoint_encode(&run->lent_model, BFLY_LAYOUT_PACKED, &bytes, &size, error));
     bfly_status status = bfly_model_upload(client, bytes, size, run->uploaded_model, error);
     free(bytes);
     if (status != BFLY_OK)

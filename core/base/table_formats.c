@@ -1,5 +1,6 @@
 #include "core/base/table_formats.h"
 
+#include <jansson.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -13,6 +14,8 @@ enum {
     MAX_TEXT_VALUES = 2 * (BFLY_MAX_STATISTICS + 1),
     MAX_WORD = 256,
 };
+
+#define SAVE_STATISTICS "save the means and deviations with numpy.save(), as [2, columns]"
 
 /* What is left of a file. */
 typedef struct cursor {
@@ -258,8 +261,6 @@ static bfly_status read_mvn(cursor *at, bfly_table_file *file, bfly_error *error
 
 static bfly_status read_kaldi(cursor *at, bfly_table_file *file, bfly_error *error)
 {
-    SKIP(at, "\xef\xbb\xbf");
-    skip_spaces(at);
     cursor start = *at;
     char word[MAX_WORD];
     if (*take_word(at, word) == '<')
@@ -271,18 +272,57 @@ static bfly_status read_kaldi(cursor *at, bfly_table_file *file, bfly_error *err
     file->format = BFLY_FILE_KALDI;
     if (SKIP(at, "\0B"))
         BFLY_TRY(read_binary_matrix(at, file, error));
-    else if (SKIP(at, "[") && !SKIP(at, "[") && word[0] != '{')
+    else if (SKIP(at, "[") && !SKIP(at, "["))
         BFLY_TRY(read_text_matrix(at, file, error));
     else
         return BFLY_FAIL(error, BFLY_INVALID,
-                         "it is not a .npy file, a Kaldi matrix or an am.mvn; save the means and "
-                         "deviations with numpy.save(), as [2, columns]");
+                         "it is not a .npy file, a Kaldi matrix or an am.mvn; " SAVE_STATISTICS);
     skip_spaces(at);
     if (left(at))
         return BFLY_FAIL(error, BFLY_INVALID,
                          "it goes on after its first matrix; if those are speakers' statistics, "
                          "add them up with Kaldi's matrix-sum");
     return BFLY_OK;
+}
+
+/* ---- WeNet's global_cmvn ---- */
+
+static bfly_status take_sums(json_t *object, bfly_table_file *file, bfly_error *error)
+{
+    json_t *rows[2];
+    double count = 0;
+    if (json_unpack(object, "{so so sF}", "mean_stat", &rows[0], "var_stat", &rows[1], "frame_num",
+                    &count) != 0)
+        return BFLY_FAIL(
+            error, BFLY_INVALID,
+            "it is JSON without WeNet's mean_stat, var_stat and frame_num; " SAVE_STATISTICS);
+    size_t columns = json_array_size(rows[0]);
+    if (columns == 0 || json_array_size(rows[1]) != columns)
+        return BFLY_FAIL(error, BFLY_INVALID, "it has %zu values in mean_stat, and %zu in var_stat",
+                         columns, json_array_size(rows[1]));
+    file->format = BFLY_FILE_KALDI;
+    file->shape = (bfly_shape){2, {2, columns + 1}};
+    BFLY_TRY(allocate(file, 2 * (columns + 1), error));
+    file->values[columns] = count;
+    for (size_t row = 0; row < 2; row++)
+        for (size_t i = 0; i < columns; i++)
+            if (json_unpack(json_array_get(rows[row], i), "F",
+                            &file->values[row * (columns + 1) + i]) != 0)
+                return BFLY_FAIL(error, BFLY_INVALID, "it has no number at index %zu of %s", i,
+                                 row ? "var_stat" : "mean_stat");
+    return BFLY_OK;
+}
+
+static bfly_status read_json(const cursor *at, bfly_table_file *file, bfly_error *error)
+{
+    json_error_t cause;
+    json_t *object = json_loadb((const char *)at->next, left(at), JSON_DECODE_INT_AS_REAL, &cause);
+    if (!object)
+        return BFLY_FAIL(error, BFLY_INVALID, "its JSON is malformed on line %d: %s", cause.line,
+                         cause.text);
+    bfly_status status = take_sums(object, file, error);
+    json_decref(object);
+    return status;
 }
 
 bfly_status bfly_table_file_read(const bfly_table_source *source, bool any_format,
@@ -300,9 +340,8 @@ bfly_status bfly_table_file_read(const bfly_table_source *source, bool any_forma
     if (SKIP(&probe, BFLY_NPY_MAGIC))
         return read_npy(&at, file, error);
     if (SKIP(&probe, "PK\3\4"))
-        return BFLY_FAIL(error, BFLY_INVALID,
-                         "it is a zip archive, as .npz and .pt files are; save the one array "
-                         "with numpy.save()");
+        return BFLY_FAIL(error, BFLY_INVALID, "it is a zip archive, as .npz and .pt files are; %s",
+                         any_format ? SAVE_STATISTICS : "save the one array with numpy.save()");
     if (SKIP(&probe, "version https://git-lfs"))
         return BFLY_FAIL(error, BFLY_INVALID,
                          "it is a Git LFS pointer; fetch the file itself with git lfs pull");
@@ -311,5 +350,8 @@ bfly_status bfly_table_file_read(const bfly_table_source *source, bool any_forma
                          "it is not a .npy file; save the array with numpy.save()");
     if (SKIP(&probe, "\xff\xfe") || SKIP(&probe, "\xfe\xff"))
         return BFLY_FAIL(error, BFLY_INVALID, "it is text in UTF-16; save it as UTF-8");
-    return read_kaldi(&at, file, error);
+    SKIP(&at, "\xef\xbb\xbf");
+    skip_spaces(&at);
+    return left(&at) && *at.next == '{' ? read_json(&at, file, error)
+                                        : read_kaldi(&at, file, error);
 }

@@ -1,5 +1,6 @@
-/* The files that tables come in, read as they are: NumPy's, Kaldi's matrices, and the network of
- * two layers that FunASR calls am.mvn. Messages call the file "it". Any thread may call these. */
+/* The files that tables come in, read as they are: NumPy's, Kaldi's matrices, WeNet's JSON, and the
+ * network of two layers that FunASR calls am.mvn. Messages call the file "it". Any thread may call
+ * these. */
 #ifndef BFLY_CORE_BASE_TABLE_FORMATS_H
 #define BFLY_CORE_BASE_TABLE_FORMATS_H
 
@@ -9,7 +10,7 @@
 
 typedef enum bfly_table_format {
     BFLY_FILE_ARRAY, /* .npy, or a caller's floats */
-    BFLY_FILE_KALDI, /* a matrix */
+    BFLY_FILE_KALDI, /* a matrix of sums, which WeNet's become too */
     BFLY_FILE_MVN,   /* a row of shifts, and one of scales */
 } bfly_table_format;
 

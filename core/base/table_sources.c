@@ -7,6 +7,8 @@
 #include "core/base/table_formats.h"
 
 static const double least_kaldi_variance = 1e-20; /* as apply-cmvn has it */
+/* Of a mean's square: how far below zero the rounding of float sums might take a variance. */
+static const double variance_slack = 0.01;
 
 static bool fits_a_float(double value)
 {
@@ -70,6 +72,8 @@ static column_step step_of_column(const bfly_table_file *file, size_t column)
     double count = values[width - 1];
     double mean = values[column] / count;
     double variance = rows == 2 ? values[width + column] / count - mean * mean : 1;
+    if (variance < -variance_slack * mean * mean)
+        return (column_step){-mean, NAN};
     return (column_step){-mean, 1 / sqrt(fmax(variance, least_kaldi_variance))};
 }
 
@@ -107,10 +111,19 @@ static bfly_status take_statistics(const bfly_table_file *file, bfly_tables *tab
     BFLY_TRY(allocate(tables, BFLY_TABLE_SCALES, &row, error));
     for (size_t column = 0; column < row.sizes[0]; column++) {
         column_step step = step_of_column(file, column);
+        if (isnan(step.scale))
+            return BFLY_FAIL(
+                error, BFLY_INVALID,
+                "column %zu has a negative variance, so its rows are not sums and "
+                "sums of squares; to subtract only the means, give the first row alone",
+                column);
         if (!fits_a_float(step.scale))
             return BFLY_FAIL(error, BFLY_INVALID,
-                             "column %zu has a deviation of %g, which nothing can be divided by",
-                             column, 1 / step.scale);
+                             "column %zu has a deviation of %g, which nothing can be divided by%s",
+                             column, 1 / step.scale,
+                             file->format == BFLY_FILE_ARRAY && column + 1 == row.sizes[0]
+                                 ? "; a .npy file holds means and deviations, not Kaldi's sums"
+                                 : "");
         tables->values[BFLY_TABLE_SHIFTS][column] = (float)step.shift;
         tables->values[BFLY_TABLE_SCALES][column] = (float)step.scale;
     }

@@ -174,6 +174,10 @@ static bfly_status derive_front_end(const bfly_train_request *request, char *set
         .model_tables = request->start_tables,
     };
     bool gathers = options->kind == BFLY_TRAIN_CMVN;
+    if (gathers && strcasestr(settings, "statistics=supplied"))
+        return BFLY_FAIL(error, BFLY_INVALID,
+                         "cmvn gathers statistics, and takes none; to store a file of them, use "
+                         "bfly model create");
     if (gathers) /* Any that the start has are replaced, so they need not fit. */
         front_end.model_tables.statistics = 0;
     BFLY_TRY(bfly_settings_resolve(&front_end, &options->front_end, error));

@@ -44,6 +44,11 @@ def mvn(shifts, scales):
     ).encode()
 
 
+def wenet(**changes):
+    sums = {"mean_stat": list(SUMS[0, :-1]), "var_stat": list(SUMS[1, :-1]), "frame_num": 64}
+    return json.dumps(sums | changes).encode()
+
+
 def awkward_bank(n_fft, seed=0):
     """Dense, negative, empty and narrow rows, in no order, and some at the very ends."""
     bins = n_fft // 2 + 1
@@ -135,6 +140,8 @@ STATISTICS = {
     "kaldi text archive": b"global " + kaldi_text(SUMS),
     "kaldi doubles": kaldi_binary(SUMS),
     "kaldi floats in an archive": b"global " + kaldi_binary(SUMS.astype(np.float32)),
+    "wenet": wenet(),
+    "wenet from Windows": b"\xef\xbb\xbf" + wenet().replace(b" ", b"\r\n"),
     "mvn": mvn(-MEANS, 1 / DEVIATIONS),
     "mvn from Windows": b"\xef\xbb\xbf" + mvn(-MEANS, 1 / DEVIATIONS).replace(b"\n", b"\r\n"),
 }
@@ -150,6 +157,21 @@ def test_statistics_are_read_in_every_form(extract, save):
     save("cmvn", kaldi_text(SUMS[:1]))
     result = extract(wav(AUDIO), f"{KALDI} --statistics cmvn")
     np.testing.assert_array_equal(result, raw - np.float32(MEANS))
+
+
+def test_a_table_is_read_once_so_it_may_be_a_pipe(bfly, daemon, save, tmp_path):
+    clips = [f"{i}.wav" for i in range(40)]
+    for clip in clips:
+        save(clip, wav(AUDIO))
+    bank = npy(np.abs(awkward_bank(512)))
+    piped = ("--preset", "kaldi", "--bank", "/dev/stdin", "--connect", daemon.address)
+    bfly("mel", *clips, *piped, "--jobs", 4, "-o", "out/", input=bank)
+    assert {np.load(path).shape[1] for path in tmp_path.glob("out/*.npy")} == {7}
+
+    train = ("train", "cmvn", "--input", clips[0], "--name", "own", "--wait", *piped)
+    assert b"Gathered 7 columns" in bfly(*train, "--init", "exact", input=bank).stdout
+    save("am.mvn", STATISTICS["mvn"])
+    assert b"takes none" in bfly(*train, "--statistics", "am.mvn", input=bank, status=2).stderr
 
 
 REFUSALS = [
@@ -181,7 +203,13 @@ REFUSALS = [
     ("--statistics", mvn(MEANS, [1, np.inf, 1, 1]), "inf at [1,1]"),
     ("--statistics", mvn(MEANS, [1, 1]), "4 shifts, but 2 scales"),
     ("--statistics", mvn(MEANS, MEANS).split(b"<Rescale>")[0], "no <Rescale>"),
-    ("--statistics", b'{"mean_stat": [1, 2]}', "not a .npy file, a Kaldi matrix or an am.mvn"),
+    ("--statistics", kaldi_text(SUMS * [[1], [0]]), "column 0 has a negative variance"),
+    ("--statistics", npy(SUMS), "not Kaldi's sums"),
+    ("--statistics", b'{"mean_stat": [1, 2]}', "without WeNet's"),
+    ("--statistics", wenet()[:-1], "JSON is malformed"),
+    ("--statistics", wenet(var_stat=[1]), "4 values in mean_stat, and 1 in var_stat"),
+    ("--statistics", wenet(var_stat=[1, None, 1, 1]), "index 1 of var_stat"),
+    ("--statistics", b"1 2\n3 4\n", "not a .npy file, a Kaldi matrix or an am.mvn"),
     ("--statistics", b"PK\3\4", ".npz"),
 ]
 

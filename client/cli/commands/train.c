@@ -1,5 +1,4 @@
 #include <inttypes.h>
-#include <string.h>
 
 #include "client/cli/commands/model.h"
 #include "client/cli/jobs/jobs.h"
@@ -11,12 +10,12 @@ static bfly_status check_usage(invocation *run, const char *text, bfly_train_opt
 {
     bfly_train_request request = {run->command->training->name, .options = text};
     BFLY_TRY(model_check_name(run, run->texts[FLAG_NAME], error));
-    bfly_checkpoint lent = {0};
-    bfly_status status = tables_are_given(run) ? tables_add(run, false, &lent, error) : BFLY_OK;
-    if (!strstr(text, "init=")) /* Otherwise they are not all, and the daemon checks. */
-        request.start_tables = lent.tables.sizes;
-    bfly_checkpoint_clear(&lent);
-    BFLY_TRY(status);
+    /* Only for the start: with a model, the flags' tables are not all, and the daemon checks. */
+    *options = (bfly_train_options){0};
+    bfly_train_options_resolve(&request, options, NULL);
+    if (tables_are_given(run) && options->start != BFLY_START_MODEL)
+        BFLY_TRY(tables_add(run, false, &run->lent_model, error));
+    request.start_tables = run->lent_model.tables.sizes;
     if (bfly_train_options_resolve(&request, options, error) != BFLY_OK)
         return FAIL_USAGE(run, error, "%s", error->message);
     return job_check_out(run, error);

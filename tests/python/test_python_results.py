@@ -1,6 +1,7 @@
 """float16, a result for each channel, and valid frames: through a daemon and in-process."""
 
 import asyncio
+import pickle
 
 import bfly
 import numpy as np
@@ -85,6 +86,92 @@ def test_the_asyncio_client_has_both(shared_daemon, client):
             return await other.mel(THREE, dtype=np.float16, **options)
 
     assert same_bits(asyncio.run(compute()), halved(client.mel(THREE, **options)))
+
+
+def streamed(stream, samples):
+    parts = [stream.push(chunk) for chunk in np.array_split(samples, 7)] + [stream.close()]
+    return stream.finish(np.concatenate(parts)) if stream.description.width else parts[-1]
+
+
+@pytest.mark.parametrize(("output", "settings"), CASES)
+def test_a_stream_in_float16_has_the_clips_bits(client, output, settings):
+    want = halved(getattr(client, output)(voice(), rate=16000, **settings))
+    stream = client.stream(output, rate=16000, clip_mode="deferred", dtype=np.float16, **settings)
+    got = streamed(stream, voice())
+    assert same_bits(got, want.reshape(-1, 80) if "segment" in settings else want)
+
+
+def test_one_push_holds_frames_of_both_types_and_odd_sizes(client):
+    options = {"rate": 16000, "preset": "kaldi", "n_mels": 23}
+    want = client.mel(voice(400), **options)
+    streams = [client.stream(dtype=each, **options) for each in ("float16", None, "float16")]
+    first, second, third = client.push({stream: voice(400) for stream in streams}).values()
+    assert same_bits(first, halved(want))
+    assert same_bits(second, want)
+    assert same_bits(third, first)
+
+
+@pytest.mark.parametrize(
+    ("output", "settings"),
+    [
+        ("spectrum", {"input_scale": 100}),
+        ("welch", {"input_scale": 1e4}),
+        ("mel", {"preset": "librosa", "divisor": 1e-4}),
+    ],
+)
+def test_a_stream_refuses_what_overflows_float16(client, output, settings):
+    stream = client.stream(output, rate=16000, clip_mode="deferred", dtype=np.float16, **settings)
+    with pytest.raises(bfly.Error, match="overflows float16"):
+        streamed(stream, voice())
+
+
+def kaldi_frames(length):
+    return 1 + (length - 400) // 160
+
+
+@pytest.mark.parametrize(
+    ("settings", "frames", "valid"),
+    [
+        ({}, 49, kaldi_frames(8123)),
+        ({"pad_to": 16000}, 98, kaldi_frames(8123)),
+        ({"pad_to": 4000}, 23, kaldi_frames(4000)),
+        ({"pad_multiple": 8000}, 98, kaldi_frames(8123)),
+        ({"frames_to": 64}, 64, kaldi_frames(8123)),
+        ({"frames_multiple": 32, "stack": 2}, 32, kaldi_frames(8123) // 2),
+        ({"segment": 0.2, "frames_to": 20}, 20, [18, 18, kaldi_frames(8123 - 6400)]),
+    ],
+)
+@pytest.mark.filterwarnings("ignore:.*cut")
+def test_valid_frames(way, settings, frames, valid):
+    result = way.mel(voice(), rate=16000, preset="kaldi", **settings)
+    assert result.shape[-2] == frames
+    assert np.array_equal(result.valid_frames, valid)
+    assert np.array_equal(pickle.loads(pickle.dumps(result)).valid_frames, valid)
+    assert result[1:].valid_frames is None
+
+    if way is bfly:
+        stream = bfly.Extractor(preset="kaldi", **settings).stream(rate=16000)
+    else:
+        stream = way.stream(rate=16000, preset="kaldi", **settings)
+    assert stream.valid_frames is None
+    streamed(stream, voice())
+    assert np.array_equal(stream.valid_frames, valid)
+
+
+@pytest.mark.in_process
+def test_a_batch_gives_each_clips_valid_frames():
+    extractor = bfly.Extractor(preset="kaldi", pad_to=16000)
+    values, lengths = extractor.batch([voice(1000), voice()], rate=16000)
+    assert list(lengths) == [98, 98]
+    assert list(values.valid_frames) == [kaldi_frames(1000), kaldi_frames(8123)]
+
+
+def test_a_clip_too_large_for_one_request_keeps_its_form(start_daemon, connect, client):
+    small = connect(start_daemon(max_payload="1M"))
+    options = {"rate": 16000, "segment": 3, "kind": "complex", "dtype": np.float16}
+    got, want = (each.spectrum(voice(200_000), **options) for each in (small, client))
+    assert same_bits(got, want)
+    assert list(got.valid_frames) == list(want.valid_frames) == [372] * 4 + [59]
 
 
 @pytest.mark.slow

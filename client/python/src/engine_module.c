@@ -45,7 +45,9 @@ static PyObject *shape_object(const bfly_engine_shape *shape)
         if (!axis || PyTuple_SetItem(axes, i, axis) != 0)
             Py_CLEAR(axes);
     }
-    return Py_BuildValue("NiK", axes, shape->type, (unsigned long long)shape->frame_count);
+    return Py_BuildValue("Ni(KKK)", axes, shape->type, (unsigned long long)shape->frame_count,
+                         (unsigned long long)shape->valid_frames,
+                         (unsigned long long)shape->last_valid_frames);
 }
 
 /* ---- Calls without the GIL ---- */

@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from ._errors import InvalidError, NotFoundError, UnsupportedError
-from ._inputs import AudioFormat, ModelLike, Setting, is_float16, model_of, settings_text
-from ._records import Description, Origin, Result, settings_from
+from ._inputs import OUTPUTS, AudioFormat, ModelLike, Setting, is_float16, model_of, settings_text
+from ._records import Description, Origin, Result, ValidFrames, settings_from, valid_frames_of
 from ._tables import Tables, split_tables
 
 if TYPE_CHECKING:
@@ -98,6 +98,8 @@ class Compiled:
         self.engine = native.create(*definition, audio, frame_length)
         self.output, self.flags = definition.output, definition.flags
         self._facts = facts = native.describe(self.engine)
+        self.has_valid_frames = self.output in (OUTPUTS["mel"], OUTPUTS["spectrum"])
+        self.is_segmented = bool(float(settings_from(facts["settings"]).get("segment", 0)))
         self.origin = Origin(
             facts["settings_hash"],
             "",
@@ -113,6 +115,19 @@ class Compiled:
         facts = self._facts
         settings = settings_from(facts["settings"])
         return Description(self.origin, settings, facts["hop"], facts["width"], facts["clip_wide"])
+
+    def valid_frames(self, segment_count: int, counts: "native.Counts") -> ValidFrames:
+        """Without the setting segment, `segment_count` may be anything."""
+        if not self.has_valid_frames:
+            return None
+        return valid_frames_of(segment_count if self.is_segmented else None, *counts[1:])
+
+    def for_clip(self, size: int, length: int = 0) -> Result:
+        """The result of a clip of `size` bytes, yet to be computed."""
+        axes, kind, counts = native.measure(self.engine, size, 0, length)
+        result = self.empty(axes, kind)
+        result.valid_frames = self.valid_frames(axes[0], counts)
+        return result
 
     def empty(self, axes: tuple[int, ...], kind: int) -> Result:
         result = Result(axes, TYPES[kind])

@@ -58,8 +58,7 @@ def _report(outcome: Outcome) -> None:
 
 def compute_ready(compiled: Compiled, samples: NDArray[Any]) -> Result:
     """One clip whose samples need no conversion, with as little else as can be."""
-    axes, kind, _ = native.measure(compiled.engine, samples.nbytes, 0)
-    result = compiled.empty(axes, kind)
+    result = compiled.for_clip(samples.nbytes)
     noted: list[tuple[int, str]] = []
     failure = native.compute(compiled.engine, (samples, result), 0, 0, noted)
     if noted or failure:

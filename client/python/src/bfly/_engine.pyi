@@ -9,7 +9,8 @@ from numpy.typing import NDArray
 
 Engine = NewType("Engine", object)
 Stream = NewType("Stream", object)
-Shape: TypeAlias = tuple[tuple[int, ...], int, int]  # axes, type, frame count
+Counts: TypeAlias = tuple[int, int, int]  # frame_count, valid_frames, last_valid_frames
+Shape: TypeAlias = tuple[tuple[int, ...], int, Counts]  # axes, type, counts
 Warnings: TypeAlias = list[tuple[int, str]]  # a call adds (clip, message) for each
 
 def create(

@@ -167,11 +167,10 @@ class Extractor:
         for clip in split_channels(clips) if is_each(channel) else clips:
             try:
                 compiled = self._compiled(clip.audio, clip.bins)
-                axes, kind, _ = native.measure(compiled.engine, clip.size, 0, clip.length)
+                results.append(compiled.for_clip(clip.size, clip.length))
             except Error as error:
                 compute(tasks, *limits)  # An earlier clip may fail too.
                 raise _labelled(clip, error) from None
-            results.append(compiled.empty(axes, kind))
             tasks.append(Task(compiled, clip, results[-1]))
         compute(tasks, *limits)
         if is_each(channel):
@@ -221,12 +220,14 @@ class Extractor:
         if float(description.settings.get("segment", 0)):
             raise InvalidError("segment takes one clip at a time; call the extractor with the list")
 
-        lengths = np.array([count for _, count in measured], np.int64)
+        lengths = np.array([counts[0] for _, counts in measured], np.int64)
         padded_frames = int(lengths.max()) if description.width else 0
         axes, kind, _ = native.measure(compiled.engine, given[-1].size, padded_frames)
         values = compiled.empty((*axes_before, *axes), kind)
         rows = zip(measured, given, np.asarray(values).reshape(len(given), *axes), strict=True)
         compute([Task(each, clip, row) for (each, _), clip, row in rows], *limits, padded_frames)
+        if compiled.has_valid_frames:
+            values.valid_frames = np.array([counts[2] for _, counts in measured[::step]], np.int64)
         return values, lengths[::step].copy()
 
     def stream(

@@ -19,8 +19,8 @@ from ._inputs import (
     stream_frames,
     whole,
 )
-from ._messages import pb
-from ._records import Description, Result
+from ._messages import DTYPES, pb
+from ._records import Description, Result, ValidFrames
 from ._spectra import chunk_values
 
 CLOSE, RESET = 1, 2  # as in <bfly/engine.h>
@@ -42,6 +42,7 @@ class ExtractorStream:
         self._width = 0 if compiled.output in AUDIO_OUTPUTS else compiled.description().width
         self._deferred = bool(clip_mode == pb.CLIP_MODE_DEFERRED and self._width)
         self._next_sample = self._next_frame = 0
+        self._valid_frames: ValidFrames = None
         self._closed, self._breakage = False, ""
         self._in_use = threading.Lock()
         noted: list[tuple[int, str]] = []
@@ -65,6 +66,19 @@ class ExtractorStream:
     def next_frame(self) -> int:
         """Frames given so far."""
         return self._next_frame
+
+    @property
+    def valid_frames(self) -> ValidFrames:
+        """Once it is closed, as for a clip's Result."""
+        return self._valid_frames
+
+    def _segment_count(self) -> int:
+        """Of those given so far, if there are any. The shortest clip has one segment's frames."""
+        if not self._compiled.is_segmented:
+            return 0
+        size = DTYPES[self._audio.format].itemsize * self._audio.channels
+        segment_frames = native.measure(self._compiled.engine, size, 0)[2][0]
+        return self._next_frame // max(segment_frames, 1)
 
     def push(self, audio: ArrayLike | bytes, *, gap: int = 0, reset: bool = False) -> Result:
         """The frames that this audio completes, which may be none.
@@ -112,7 +126,7 @@ class ExtractorStream:
         # Should the caller not get these frames, the stream must not go on past them.
         self._breakage = "a push was interrupted"
         try:
-            axes, _, count = native.push(self._stream, samples, gap, flags, result, noted)
+            axes, _, counts = native.push(self._stream, samples, gap, flags, result, noted)
         except Error as error:
             self._breakage = "" if native.is_open(self._stream) else str(error)
             if self._breakage:
@@ -124,7 +138,9 @@ class ExtractorStream:
         for _, warning in noted:
             warn(warning)
         self._next_sample += gap + len(samples)
-        self._next_frame += count
+        self._next_frame += counts[0]
+        if flags & CLOSE:
+            self._valid_frames = self._compiled.valid_frames(self._segment_count(), counts)
         self._closed, self._breakage = bool(flags & CLOSE), ""
         return result
 

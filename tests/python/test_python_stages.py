@@ -308,8 +308,11 @@ def test_held_clips_that_close_together_stay_within_one_replys_limit(start_daemo
     assert same_bits(wire.push(2, noise_clip(0), close=True).ok().frames, first.ok().frames)
 
 
-@pytest.mark.parametrize("padding", [{"frames_to": 3000}, {"frames_multiple": 3000, "stack": 7}])
-def test_shared_memory_has_room_for_padding_frames(client, monkeypatch, padding):
+@pytest.mark.parametrize(
+    "padding",
+    [{"frames_to": 3000}, {"frames_multiple": 3000, "stack": 7}, {"min_samples": 480_000}],
+)
+def test_shared_memory_has_room_for_padding(client, monkeypatch, padding):
     sent = []
     monkeypatch.setattr("bfly._shared.Regions.note_payload", lambda *call: sent.append(call))
     assert client.mel(noise_clip(RATE), **BANDS, **padding).nbytes > 900_000 and not sent

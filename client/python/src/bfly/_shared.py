@@ -47,13 +47,13 @@ class ResultSize(NamedTuple):
         if output == pb.OUTPUT_FILTER:
             return cls(frame_size, frame_size * description.rate / rate)
         if not description.segment_frames:
-            zeros = sum(int(settings.get(name, 0)) for name in ("min-samples", "pad-multiple"))
+            zeros = sum(int(settings.get(name, 0)) for name in ("min_samples", "pad_multiple"))
             edge_frames = (2 * int(settings["pad"]) + zeros) // description.hop + 2
-            edge_frames += int(settings.get("round-frames", 0))
+            edge_frames += int(settings.get("round_frames", 0))
             # Padding frames are counted before they are stacked.
             stride = description.hop // int(settings["hop"])
-            edge_frames += -(-int(settings.get("frames-multiple", 0)) // stride)
-            if count := int(settings.get("frames-to", 0)):
+            edge_frames += -(-int(settings.get("frames_multiple", 0)) // stride)
+            if count := int(settings.get("frames_to", 0)):
                 return cls(-(-count // stride) * frame_size, 0)
             return cls(
                 edge_frames * frame_size,

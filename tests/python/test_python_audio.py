@@ -82,6 +82,13 @@ def test_the_settings_that_made_a_spectrum_undo_it(way, settings):
     assert again.shape == spectrum.shape
 
 
+def test_a_spectrum_may_be_pairs_as_in_float16(way):
+    pairs = way.spectrum(noise_clip(256), kind="complex", dtype=np.float16, **CENTRED)
+    audio = way.istft(pairs.astype(np.float32).view(np.complex64)[..., 0], **CENTRED)
+    assert same_bits(way.istft(pairs, **CENTRED), audio)
+    assert same_bits(streamed(way.stream("istft", **CENTRED), pairs, 0, 3), audio)
+
+
 def test_a_sample_under_no_window_is_zero(way):
     samples = noise_clip(256)
     with pytest.warns(match="first sample"):

@@ -27,6 +27,14 @@ def test_the_flags_that_made_a_spectrum_undo_it(extract, spectrum):
         assert same_bits(extract(layout, f"{ISTFT} --length 2005 --transpose"), audio)
 
 
+def test_a_spectrum_may_be_pairs_as_in_float16(extract):
+    pairs = extract(wav(VOICE), f"spectrum --kind complex {FRAMING} --float16")
+    audio = extract(pairs.astype(np.float32).view(np.complex64)[..., 0], ISTFT)
+    assert same_bits(extract(pairs, ISTFT), audio)
+    assert same_bits(extract(pairs.swapaxes(0, 1).astype("f4"), f"{ISTFT} --transpose"), audio)
+    assert "one clip of one channel" in extract.refusal(pairs[None], ISTFT)
+
+
 def test_a_long_spectrum_goes_as_a_stream(bfly, extract, spectrum, start_daemon, tmp_path):
     whole = extract(np.tile(spectrum, (8, 1)), ISTFT)
     small = start_daemon(max_payload="64KiB")

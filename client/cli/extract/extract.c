@@ -251,11 +251,11 @@ static bfly_status open_input(extraction *job, bfly_error *error)
     wanted.form = task->form;
     wanted.copy = job->whole.descriptor >= 0 ? &job->whole : task->copy;
     wanted.joined = task->joined;
-    bool is_spectrum = task->output == BFLY_INVERSE_STFT;
-    wanted.as_numbers = is_spectrum || bfly_outputs_have(task->output, BFLY_TAKES_ROWS);
-    wanted.transposed = is_spectrum && job->run->texts[FLAG_TRANSPOSE];
+    wanted.is_spectrum = task->output == BFLY_INVERSE_STFT;
+    wanted.as_numbers = wanted.is_spectrum || bfly_outputs_have(task->output, BFLY_TAKES_ROWS);
+    wanted.transposed = wanted.is_spectrum && job->run->texts[FLAG_TRANSPOSE];
     BFLY_TRY(input_open(&job->input, &wanted, error));
-    if (is_spectrum)
+    if (wanted.is_spectrum)
         return BFLY_OK;
     BFLY_TRY(extraction_settle_shape(job, error));
     BFLY_TRY(check_input(job->run, &job->input, task->output, error));

@@ -55,9 +55,10 @@ typedef struct input_request {
     const pcm_encoding *raw; /* NULL unless it has no header */
     joined_cache *joined;    /* may be NULL */
     uint32_t raw_channels;
-    bool as_numbers; /* for an array: see pcm_encoding */
-    bool transposed; /* for an array: its columns are read as rows */
-    bool any_rank;   /* for an array: axes of 1 are dropped, and leading ones are joined */
+    bool as_numbers;  /* for an array: see pcm_encoding */
+    bool is_spectrum; /* for an array: a last axis of (re, im) makes its values complex */
+    bool transposed;  /* for an array: its columns are read as rows */
+    bool any_rank;    /* for an array: axes of 1 are dropped, and leading ones are joined */
 } input_request;
 
 /* Follows --raw and --channels. */

@@ -20,6 +20,22 @@ static bfly_status take_type(const bfly_npy_header *header, pcm_encoding *encodi
     return scaled || encoding->as_numbers ? BFLY_OK : bfly_npy_refuse_type(header, error);
 }
 
+/* float16 has no complex type, so such a spectrum is stored as pairs. */
+static bfly_status join_pairs(bfly_npy_header *header, bfly_error *error)
+{
+    if (header->rank < 3)
+        return BFLY_OK;
+    if (header->rank > 3 || header->axes[2] != 2 || header->letter != 'f' || header->fortran_order)
+        return BFLY_FAIL(error, BFLY_INVALID,
+                         "it has %zu dimensions, but a spectrum is complex [frames, bins], or "
+                         "floats of [frames, bins, 2] in C order; save one clip of one channel",
+                         header->rank);
+    header->rank = 2;
+    header->letter = 'c';
+    header->value_size *= 2;
+    return BFLY_OK;
+}
+
 static bfly_status take_shape(const bfly_npy_header *header, bool any_rank, audio_input *input,
                               bfly_error *error)
 {
@@ -92,6 +108,8 @@ bfly_status npy_open(audio_input *input, const input_request *request, bfly_erro
 
     input->kind = INPUT_ARRAY;
     input->encoding.as_numbers = request->as_numbers;
+    if (request->is_spectrum)
+        BFLY_TRY(join_pairs(&header, error));
     BFLY_TRY(take_type(&header, &input->encoding, error));
     BFLY_TRY(take_shape(&header, request->any_rank, input, error));
     bool by_columns = header.fortran_order;

@@ -2,14 +2,15 @@
 
 from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
 
 from ._errors import InvalidError
-from ._inputs import Clip, as_array, audio_format, chunk_samples, is_list, whole
+from ._inputs import Clip, as_array, audio_format, chunk_samples, converted, is_list, whole
 from ._messages import pb
 
 ISTFT_DOCSTRING = """Audio from a complex spectrum of [frames, n_fft/2 + 1], as float32 [samples].
-    A list of spectra gives a list of results.
+    It may have floats and a last axis of (re, im). A list of spectra gives a list of results.
 
     Give the `preset` and `settings` that made it, and the audio's `rate`. As in torch.istft,
     `length` cuts the audio or pads it with zeros. A `model` lends its decoder's twiddles."""
@@ -22,6 +23,8 @@ def length_of(length: int | None) -> int:
 
 def _frames(spectrum: Any, transposed: bool) -> NDArray[Any]:
     values = as_array(spectrum)
+    if values.dtype.kind == "f" and values.shape[2:] == (2,):  # as a spectrum in float16 is
+        values = converted(values, pb.FORMAT_F32).view(np.complex64)[..., 0]
     if values.dtype.kind != "c":
         raise InvalidError(
             f"the spectrum must be complex, not {values.dtype!s:.80}: powers and magnitudes have "

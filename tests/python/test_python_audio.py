@@ -89,6 +89,13 @@ def test_a_spectrum_may_be_pairs_as_in_float16(way):
     assert same_bits(streamed(way.stream("istft", **CENTRED), pairs, 0, 3), audio)
 
 
+@pytest.mark.in_process
+def test_a_clip_mode_makes_no_difference_to_audio():
+    extractor, samples = bfly.Extractor("filter", n_fft=64, dtype=np.float16), noise_clip(300)
+    stream = extractor.stream(rate=16000, clip_mode="deferred")
+    assert same_bits(stream.finish(stream.close(samples)), extractor(samples, rate=16000))
+
+
 def test_a_sample_under_no_window_is_zero(way):
     samples = noise_clip(256)
     with pytest.warns(match="first sample"):

@@ -40,7 +40,8 @@ class ExtractorStream:
         self._compiled, self._audio, self._channel_axis = compiled, audio, channel_axis
         # Audio has no rows to finish.
         self._width = 0 if compiled.output in AUDIO_OUTPUTS else compiled.description().width
-        self._deferred = bool(clip_mode == pb.CLIP_MODE_DEFERRED and self._width)
+        clip_mode = clip_mode if self._width else pb.CLIP_MODE_UNSET
+        self._deferred = bool(clip_mode == pb.CLIP_MODE_DEFERRED)
         self._next_sample = self._next_frame = 0
         self._valid_frames: ValidFrames = None
         self._closed, self._breakage = False, ""

@@ -17,7 +17,7 @@ static int64_t of_clip(const bfly_settings *settings, int64_t length)
 
 bfly_valid_counts bfly_valid_counts_of(const bfly_settings *settings, int64_t length)
 {
-    if (!bfly_has_valid_frames(settings) || length == 0)
+    if (!bfly_has_valid_frames(settings) || (length == 0 && !settings->min_samples))
         return (bfly_valid_counts){0};
     if (settings->segment == 0) {
         int64_t count = of_clip(settings, length);

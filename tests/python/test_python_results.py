@@ -158,6 +158,19 @@ def test_valid_frames(way, settings, frames, valid):
     assert np.array_equal(stream.valid_frames, valid)
 
 
+@pytest.mark.parametrize("length", [0, 1])
+def test_what_min_samples_adds_is_valid(way, length):
+    result = way.mel(voice()[:length], rate=16000, preset="kaldi", min_samples=1000)
+    assert result.valid_frames == len(result) == kaldi_frames(1000)
+
+
+def test_ready_made_frames_are_valid_however_many_requests_they_take(start_daemon, connect):
+    small = connect(start_daemon(max_payload="64KiB"))
+    for count in (3, 300):
+        rows = np.zeros((count, 64), np.float32)
+        assert small.from_frames(rows, output="spectrum").valid_frames == count
+
+
 @pytest.mark.in_process
 def test_a_batch_gives_each_clips_valid_frames():
     extractor = bfly.Extractor(preset="kaldi", pad_to=16000)

@@ -56,7 +56,10 @@ def _compute(
             parts.append(result_from(call.reply.result, call.payload))
             if (origin := parts[0].origin).model_name:  # one version for all the rows
                 compute.features.model = f"{origin.model_name}@{origin.model_hash}"
-        return parts[0] if len(parts) == 1 else Result._of(np.concatenate(parts), parts[0].origin)
+        if len(parts) == 1:
+            return parts[0]
+        valid_frames = None if parts[0].valid_frames is None else len(rows)
+        return Result._of(np.concatenate(parts), parts[0].origin, valid_frames)
 
     return session.attempt(operation)
 

@@ -116,3 +116,21 @@ def test_calibration_trains_through_tables_and_keeps_them(start_daemon, connect)
     np.testing.assert_allclose(served, bfly.mel(clean, **KALDI, **tables), atol=1e-3)
     measured = client.evaluate_model("own", **audio, rate=16000)
     assert measured["held_out_error"] < 0.5 < 11 < measured["no_model_error"]
+
+
+def test_training_takes_a_bank_in_any_order_with_negative_weights(start_daemon, connect):
+    client, clean = connect(start_daemon()), noise_clip(40_000)
+    bank = np.zeros((4, 257))
+    bank[0, 220:] = bank[1, 193:220] = bank[2, 40:80] = bank[3, 1:40] = 1
+    bank[3, 50:95] = -0.9  # outweighs the rest of its row
+    low_pass = np.kaiser(101, 14) * np.sinc(np.arange(-50, 51) / 2) / 2
+    muffled = np.convolve(clean, low_pass, "same")
+
+    def train(kind, **audio):
+        job = client.train(kind, name=kind, bank=bank, steps=4, **audio, **KALDI)
+        return client.show_job(client.wait_for_job(job))["report"]
+
+    (lost,) = train("calibrate", inputs=[muffled], targets=[clean])["unrecovered_bands"]
+    assert [lost[key] for key in ("last_band", "low_hz", "high_hz")] == [1, 6000, 8000]
+    assert train("prune", inputs=[clean])["butterflies"] == 9 * 256
+    assert client.mel(clean, rate=16000, model="prune").shape == (248, 4)

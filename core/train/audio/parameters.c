@@ -32,7 +32,7 @@ static void spread(const bfly_mel_bank *bank, const double *band_values, float e
     for (int32_t band = 0; band < bank->row_count; band++) {
         const bfly_mel_row *row = &bank->rows[band];
         for (int32_t i = 0; i < row->bin_count; i++) {
-            float weight = bank->weights[row->first_weight + i];
+            float weight = fabsf(bank->weights[row->first_weight + i]);
             bins->values[row->first_bin + i] += weight * (float)band_values[band];
             weights[row->first_bin + i] += weight;
         }
@@ -61,7 +61,7 @@ static void guess_biases(bfly_tuner *tuner)
     for (int32_t band = 0; band < bank->row_count; band++) {
         double weight = 1e-30;
         for (int32_t i = 0; i < bank->rows[band].bin_count; i++)
-            weight += bank->weights[bank->rows[band].first_weight + i];
+            weight += fabsf(bank->weights[bank->rows[band].first_weight + i]);
         double level = bfly_mean_level(&corpus->sums[BFLY_ROLE_TARGET], band);
         logs[band] =
             log_per_decibel * (corpus->decibels * (level - 10 * log10(weight)) - bias_depth);

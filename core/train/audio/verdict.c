@@ -97,7 +97,7 @@ static bool is_capped(const bfly_mel_bank *bank, int32_t band, const float *mask
     double near_cap = pow(10, (max_gain - 0.5) / 20);
     double balance = 0;
     for (int32_t i = 0; mask && i < row->bin_count; i++) {
-        double weight = bank->weights[row->first_weight + i];
+        double weight = fabsf(bank->weights[row->first_weight + i]);
         balance += mask[2 * (size_t)(row->first_bin + i)] >= near_cap ? weight : -weight;
     }
     return balance > 0;
@@ -122,6 +122,23 @@ static bool is_lost(const bfly_verdict *verdict, const bfly_corpus *corpus, int3
            lost_error[corpus->needs.pairing] / (verdict->capped[band] ? 3 : 1);
 }
 
+/* A supplied bank has no fmax, and its rows may be in any order. */
+static void find_frequencies(const bfly_corpus *corpus, bfly_lost_bands *lost)
+{
+    const bfly_settings *settings = &corpus->settings;
+    int32_t first = INT32_MAX;
+    int32_t end = 0;
+    for (int32_t band = lost->first; band < lost->end; band++) {
+        const bfly_mel_row *row = &bfly_corpus_bank(corpus)->rows[band];
+        first = row->bin_count ? BFLY_MIN(row->first_bin, first) : first;
+        end = BFLY_MAX(row->first_bin + row->bin_count, end);
+    }
+    double bin_hz = (double)settings->rate / settings->n_fft;
+    double highest = settings->bank == BFLY_BANK_SUPPLIED ? settings->rate / 2.0 : settings->fmax;
+    lost->low_hz = round(bin_hz * BFLY_MAX(BFLY_MIN(first, end) - 1, 0));
+    lost->high_hz = round(fmin(bin_hz * end, highest));
+}
+
 bool bfly_verdict_next_lost(const bfly_verdict *verdict, const bfly_corpus *corpus,
                             bfly_lost_bands *lost)
 {
@@ -141,11 +158,7 @@ bool bfly_verdict_next_lost(const bfly_verdict *verdict, const bfly_corpus *corp
         lost->error += verdict->after.bands[band] / (lost->end - lost->first);
         lost->capped |= verdict->capped[band];
     }
-    const bfly_mel_row *rows = bfly_corpus_bank(corpus)->rows;
-    const bfly_mel_row *last = &rows[lost->end - 1];
-    double bin_hz = (double)settings->rate / settings->n_fft;
-    lost->low_hz = round(bin_hz * BFLY_MAX(rows[lost->first].first_bin - 1, 0));
-    lost->high_hz = round(fmin(bin_hz * (last->first_bin + last->bin_count), settings->fmax));
+    find_frequencies(corpus, lost);
     return true;
 }
 

@@ -10,6 +10,7 @@
 #include "core/fftw/rows.h"
 #include "daemon/compute/placement.h"
 #include "daemon/requests/uploads.h"
+#include "gpu/missing_step.h"
 
 bfly_status features_check_audio(const bfly_v1_Audio *audio, bool rows, bfly_pcm *pcm,
                                  bfly_error *error)
@@ -58,7 +59,7 @@ static bfly_status find_model(request *self, const char *text, loaded_model **mo
 static workload estimate(const plan_key *key, const feature_input *input)
 {
     const bfly_settings *settings = &key->settings;
-    if (bfly_outputs_have(settings->outputs, BFLY_GIVES_AUDIO))
+    if (bfly_gpu_missing_step(settings))
         return (workload){.n_fft = settings->n_fft}; /* A GPU can do none of it. */
     const bfly_checkpoint *model = key->model ? &key->model->checkpoint : NULL;
     int64_t history = input->is_stream ? settings->n_fft : 0;

@@ -6,6 +6,7 @@
 #include "gpu/backend/program.h"
 #include "gpu/backend/tables.h"
 #include "gpu/backend/twiddles.h"
+#include "gpu/missing_step.h"
 
 enum {
     POINTS_PER_THREAD = 8,     /* where a block has one frame */
@@ -141,23 +142,11 @@ static bfly_gpu_tables scalars_of(const bfly_plan *plan)
     };
 }
 
-/* The output or setting that the kernels have no step for; NULL if there is none. */
-static const char *missing_step(const bfly_settings *settings)
-{
-    if (bfly_outputs_have(settings->outputs, BFLY_GIVES_AUDIO))
-        return bfly_output_kind_of(settings->outputs)->noun;
-    if (settings->dither > 0)
-        return "dither";
-    if (settings->detrend == BFLY_DETREND_LINEAR)
-        return "detrend=linear";
-    return settings->pad_with == BFLY_PAD_WITH_REPEATS ? "pad-with=repeats" : NULL;
-}
-
 bfly_status bfly_cuda_compile(bfly_device *device, const bfly_plan *plan, bfly_program **program,
                               bfly_error *error)
 {
     bfly_cuda_device *cuda = (bfly_cuda_device *)device;
-    const char *missing = missing_step(&plan->settings);
+    const char *missing = bfly_gpu_missing_step(&plan->settings);
     if (missing)
         return BFLY_FAIL(error, BFLY_UNSUPPORTED, "the GPU's kernels do not have %s", missing);
     BFLY_TRY(bfly_gpu_enter(&cuda->gpu, error));

@@ -122,6 +122,13 @@ bfly_status bfly_stream_check(const bfly_extractor *extractor, const bfly_pcm *p
     if (sums && (start->sample || start->frame))
         return BFLY_FAIL(error, BFLY_UNSUPPORTED, "a Welch stream cannot be taken up part-way");
     BFLY_TRY(bfly_welch_check_band(settings, error));
+    int64_t clip_length = bfly_settings_clip_length(settings);
+    int64_t clip_frames = clip_length ? bfly_frame_count(settings, clip_length) : 0;
+    if (clip_frames > 0 && bfly_chain_frames(settings, clip_frames) == 0)
+        return BFLY_FAIL(error, BFLY_INVALID,
+                         "a clip of %" PRId64 " frames is too short for one stack of %d; raise "
+                         "segment or pad-to",
+                         clip_frames, settings->stack);
     bool chosen = start->clip_mode == BFLY_CLIP_DEFERRED || start->clip_mode == BFLY_CLIP_RUNNING;
     if (bfly_stream_needs_clip_mode(extractor) && !chosen)
         return BFLY_FAIL(error, BFLY_INVALID,

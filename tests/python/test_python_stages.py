@@ -316,3 +316,8 @@ def test_shared_memory_has_room_for_padding(client, monkeypatch, padding):
     sent = []
     monkeypatch.setattr("bfly._shared.Regions.note_payload", lambda *call: sent.append(call))
     assert client.mel(noise_clip(RATE), **BANDS, **padding).nbytes > 900_000 and not sent
+
+
+def test_a_stream_of_segments_that_could_give_no_stack_is_refused(client):
+    with pytest.raises(bfly.InvalidError, match="3 frames is too short for one stack of 4"):
+        client.stream(rate=RATE, preset="kaldi", segment=0.05, stack=4)

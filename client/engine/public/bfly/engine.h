@@ -71,7 +71,7 @@ typedef struct bfly_engine_description {
     const char *kernel;
     uint32_t rate; /* at which features are computed */
     uint32_t n_fft;
-    uint32_t hop;
+    uint32_t hop;   /* samples between the result's frames, which stacking multiplies */
     uint32_t width; /* values in a frame; 1 for audio, and 0 for PSD and peaks */
     bool clip_wide; /* whether a stream must choose a clip mode */
 } bfly_engine_description;

@@ -171,7 +171,7 @@ typedef struct bfly_description {
     const char *settings; /* resolved; compare them by the origin's settings_hash */
     uint32_t rate;        /* at which features are computed */
     uint32_t n_fft;
-    uint32_t hop;
+    uint32_t hop;       /* samples between the result's frames, which stacking multiplies */
     uint32_t width;     /* values in a frame; 1 for audio, and 0 for only PSD and peaks */
     bfly_format format; /* of those values */
     uint32_t peak_count;

@@ -65,7 +65,7 @@ class Description:
 
     origin: Origin
     settings: dict[str, str]  # resolved, by their keyword names
-    hop: int
+    hop: int  # samples between the result's frames, which stacking multiplies
     width: int  # values in a frame; 0 for Welch and peaks
     clip_wide: bool  # whether a stream needs a clip_mode
 

@@ -111,10 +111,6 @@ static bfly_status gather(const bfly_settings_request *request, bfly_draft *draf
                              bfly_output_kind_of(request->outputs)->noun);
         bfly_setting_set(setting, settings, setting->neutral);
     }
-    BFLY_TRY(bfly_draft_take_tables(draft, &request->model_tables, takes_model_front_end(request),
-                                    error));
-    if (bfly_outputs_have(request->outputs, BFLY_USES_BANK) && settings->n_mels == 0)
-        return refuse_preset(NULL, BFLY_MEL, error);
     return BFLY_OK;
 }
 
@@ -390,6 +386,10 @@ static bfly_status derive(const bfly_settings_request *request, bfly_settings *s
     bfly_settings original;
     BFLY_TRY(gather(request, &draft, &original, error));
     BFLY_TRY(resolve_durations(request, &draft, &original, error));
+    BFLY_TRY(bfly_draft_take_tables(&draft, &request->model_tables, takes_model_front_end(request),
+                                    error));
+    if (bfly_outputs_have(request->outputs, BFLY_USES_BANK) && settings->n_mels == 0)
+        return refuse_preset(NULL, BFLY_MEL, error);
 
     bool rows_only = bfly_outputs_have(request->outputs, BFLY_TAKES_ROWS);
     if (rows_only && !request->row_length)

@@ -109,6 +109,14 @@ def test_a_bank_is_the_same_however_it_was_saved(extract, save):
         np.testing.assert_array_equal(extract(wav(AUDIO), f"{PLAIN} --bank bank.npy"), expected)
 
 
+def test_a_bank_fits_the_size_that_durations_come_to(extract, save):
+    save("bank.npy", awkward_bank(200).T)
+    words = f"{PLAIN} --feature-rate 8000 --bank bank.npy"
+    expected = extract(wav(AUDIO), f"{words} --n-fft 200")
+    for duration in "--win 25ms", "--n-fft 25ms":
+        np.testing.assert_array_equal(extract(wav(AUDIO), f"{words} {duration}"), expected)
+
+
 def test_a_window_serves_spectra_and_scales_welch(extract, save):
     window = np.random.default_rng(2).uniform(0, 1, 400)
     save("window.npy", window[:, None])

@@ -6,8 +6,8 @@
 #include <unistd.h>
 
 #include "client/cli/command.h"
-#include "client/cli/suggest.h"
 #include "core/base/settings_text.h"
+#include "core/base/suggest.h"
 
 enum {
     MAX_FLAG_NAME = 64,
@@ -137,11 +137,11 @@ static bfly_status take_long(parser *state, const char *word, bfly_error *error)
     char name[MAX_FLAG_NAME];
     bfly_text_copy(name, BFLY_MIN(sizeof name, length + 1), word);
 
-    suggestion best = {.typed = name, .prefix = "--"};
+    bfly_suggestion best = {.typed = name, .prefix = "--"};
     for (flag_id id = 0; id < FLAG_COUNT; id++) {
         if (strcmp(name, flag_table[id].name) == 0)
             return take_flag(state, id, value, error);
-        suggestion_consider(&best, flag_table[id].name);
+        bfly_suggestion_consider(&best, flag_table[id].name);
     }
     for (size_t row = 0; row < bfly_setting_count; row++) {
         const bfly_setting *setting = &bfly_setting_table[row];
@@ -149,7 +149,7 @@ static bfly_status take_long(parser *state, const char *word, bfly_error *error)
             return take_setting(state, setting, value, error);
         if (setting->type == BFLY_SETTING_SWITCH && !value && negates(name, setting->name))
             return take_setting(state, setting, "off", error);
-        suggestion_consider(&best, setting->name);
+        bfly_suggestion_consider(&best, setting->name);
     }
     for (size_t row = 0; row < bfly_train_option_count; row++) {
         const bfly_train_option *option = &bfly_train_option_table[row];
@@ -157,7 +157,7 @@ static bfly_status take_long(parser *state, const char *word, bfly_error *error)
             return take_option(state, row, value, error);
         if (option->type == BFLY_OPTION_SWITCH && !value && negates(name, option->name))
             return take_option(state, row, "off", error);
-        suggestion_consider(&best, option->name);
+        bfly_suggestion_consider(&best, option->name);
     }
     return BFLY_FAIL(error, BFLY_INVALID, "there is no flag --%s%s", name, best.text);
 }
@@ -200,8 +200,8 @@ static bfly_status find_command(const parser *state, size_t *used, bfly_error *e
     invocation *run = state->run;
     const char *first = state->words[0];
     const char *second = state->words[1];
-    suggestion best = {.typed = first, .prefix = ""};
-    suggestion best_in_group = {.typed = second, .prefix = ""};
+    bfly_suggestion best = {.typed = first, .prefix = ""};
+    bfly_suggestion best_in_group = {.typed = second, .prefix = ""};
     for (size_t i = 0; i < command_count; i++) {
         const char *name = command_table[i]->name;
         const char *rest = command_in_group(command_table[i], first);
@@ -213,11 +213,11 @@ static bfly_status find_command(const parser *state, size_t *used, bfly_error *e
         if (rest)
             run->group = first;
         if (rest && second)
-            suggestion_consider(&best_in_group, rest);
+            bfly_suggestion_consider(&best_in_group, rest);
         char head[MAX_FLAG_NAME];
         bfly_text_copy(head, strcspn(name, " ") + 1, name);
-        suggestion_consider(&best, head);
-        suggestion_consider(&best, name);
+        bfly_suggestion_consider(&best, head);
+        bfly_suggestion_consider(&best, name);
     }
     if (!run->group)
         return BFLY_FAIL(error, BFLY_INVALID, "there is no command '%s'%s", first, best.text);

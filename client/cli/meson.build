@@ -7,7 +7,6 @@ command_sources = files(
   'help.c',
   'print.c',
   'progress.c',
-  'suggest.c',
   'commands/client.c',
   'commands/diagnose.c',
   'commands/fft.c',

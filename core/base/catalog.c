@@ -60,6 +60,17 @@ static json_t *outputs_json(int32_t outputs)
     return list;
 }
 
+static json_t *split_json(const char *text, const char *separator)
+{
+    json_t *list = json_array();
+    while (text && *text) {
+        const char *end = strstr(text, separator);
+        json_array_append_new(list, json_stringn(text, end ? (size_t)(end - text) : strlen(text)));
+        text = end ? end + strlen(separator) : NULL;
+    }
+    return list;
+}
+
 json_t *bfly_preset_json(const bfly_preset *preset, const bfly_settings *resolved)
 {
     json_t *values = json_object();
@@ -71,8 +82,9 @@ json_t *bfly_preset_json(const bfly_preset *preset, const bfly_settings *resolve
     char hash[BFLY_SETTINGS_HASH_SIZE];
     bfly_settings_hash(resolved, hash);
     /* The hash of the others depends on the input's rate. */
-    return json_pack("{ss ss ss ss? so}", "name", preset->name, "command",
-                     bfly_preset_command(preset), "summary", preset->summary, "settings_hash",
+    return json_pack("{ss ss ss ss so ss? so}", "name", preset->name, "command",
+                     bfly_preset_command(preset), "group", preset->group, "summary",
+                     preset->summary, "models", split_json(preset->models, ", "), "settings_hash",
                      resolved->rate ? hash : NULL, "settings", values);
 }
 
@@ -82,12 +94,7 @@ static json_t *setting_json(const bfly_setting *setting)
                                         [BFLY_SETTING_REAL] = "real",
                                         [BFLY_SETTING_CHOICE] = "choice",
                                         [BFLY_SETTING_SWITCH] = "switch"};
-    json_t *words = json_array();
-    for (const char *word = setting->words; word && *word;) {
-        size_t length = strcspn(word, "|");
-        json_array_append_new(words, json_stringn(word, length));
-        word += length + (word[length] == '|');
-    }
+    json_t *words = split_json(setting->words, "|");
     bool is_number = setting->type == BFLY_SETTING_INTEGER || setting->type == BFLY_SETTING_REAL;
     return json_pack("{ss ss so so* so* so ss}", "name", setting->name, "type",
                      types[setting->type], "outputs", outputs_json(setting->outputs), "minimum",

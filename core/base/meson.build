@@ -28,6 +28,7 @@ base_sources = files(
   'settings_text.c',
   'sized.c',
   'status.c',
+  'suggest.c',
   'table_formats.c',
   'table_sources.c',
   'tables.c',

@@ -13,6 +13,7 @@
 #include "core/base/settings_stages.h"
 #include "core/base/settings_supplied.h"
 #include "core/base/settings_text.h"
+#include "core/base/suggest.h"
 
 enum {
     PAD_HALF = -1,
@@ -33,20 +34,20 @@ static bool preset_fits(const bfly_preset *preset, int32_t outputs)
            (bfly_outputs_have(outputs, BFLY_GIVES_AUDIO) ? BFLY_SPECTRUM : outputs);
 }
 
+/* There are too many for a message to list. */
 static bfly_status refuse_preset(const char *name, int32_t outputs, bfly_error *error)
 {
-    char names[256] = "";
-    size_t length = 0;
-    for (size_t i = 0; i < bfly_preset_count && length < sizeof names; i++)
-        if (preset_fits(&bfly_preset_table[i], outputs))
-            length += (size_t)snprintf(names + length, sizeof names - length, "%s%s",
-                                       length ? ", " : "", bfly_preset_table[i].name);
     if (is_empty(name))
         return BFLY_FAIL(error, BFLY_INVALID,
-                         "mel needs a preset, or a model that records one; the presets are %s",
-                         names);
-    return BFLY_FAIL(error, BFLY_INVALID, "there is no preset \"%.64s\" for %s%s%s", name,
-                     bfly_output_kind_of(outputs)->noun, length ? "; the presets are " : "", names);
+                         "mel needs a preset, such as whisper or kaldi, or a model that records "
+                         "one; `bfly presets` lists them");
+    bfly_suggestion best = {.typed = name, .prefix = ""};
+    for (size_t i = 0; i < bfly_preset_count; i++)
+        if (preset_fits(&bfly_preset_table[i], outputs))
+            bfly_suggestion_consider(&best, bfly_preset_table[i].name);
+    return BFLY_FAIL(error, BFLY_INVALID,
+                     "there is no preset \"%.64s\" for %s%s `bfly presets` lists them", name,
+                     bfly_output_kind_of(outputs)->noun, *best.text ? best.text : ";");
 }
 
 static bool takes_model_front_end(const bfly_settings_request *request)

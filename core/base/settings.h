@@ -15,8 +15,10 @@ typedef enum bfly_preset_channels {
 
 typedef struct bfly_preset {
     const char *name;
-    int32_t outputs; /* the outputs that it can be asked for */
+    int32_t outputs;   /* the outputs that it can be asked for */
+    const char *group; /* the same pointer in all its rows */
     const char *summary;
+    const char *models; /* that use it, separated by ", " */
     const char *settings;
     bfly_preset_channels channels;
 } bfly_preset;

@@ -35,6 +35,9 @@ def test_its_settings_are_those_that_the_daemon_takes(catalog, shared_daemon):
     assert "minimum" not in settings["window"]
     for word in settings["window"]["words"]:
         answer = describe(client, "kaldi", pb.OUTPUT_MEL, f"window={word}")
+        if word == "supplied":
+            assert "needs that table" in answer.expect(pb.STATUS_INVALID).message
+            continue
         assert f"window={word}" in answer.ok().description.settings.split()
 
     hop = settings["hop"]

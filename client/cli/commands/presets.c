@@ -2,8 +2,8 @@
 
 #include "client/cli/command.h"
 #include "client/cli/print.h"
-#include "client/cli/suggest.h"
 #include "core/base/catalog.h"
+#include "core/base/suggest.h"
 
 static void print_settings(const bfly_settings *settings)
 {
@@ -24,16 +24,19 @@ static void print_row(const bfly_preset *preset, const bfly_settings *settings)
         snprintf(rate, sizeof rate, "%d", settings->rate);
         snprintf(mels, sizeof mels, "%d", settings->n_mels);
     }
-    printf("%-12s %-9s %5s %5d %5d %4d %4s  %s\n", preset->name, bfly_preset_command(preset), rate,
-           settings->n_fft, settings->win, settings->hop, mels, preset->summary);
+    if (preset == bfly_preset_table || preset->group != preset[-1].group)
+        printf("\n%s\n", preset->group);
+    printf("  %-16s %-8s %5s %5d %5d %4d %4s  %s\n", preset->name, bfly_preset_command(preset),
+           rate, settings->n_fft, settings->win, settings->hop, mels,
+           *preset->models ? preset->models : preset->summary);
 }
 
 /* All of them in brief, or those called `name` in full; into `list` if it is not NULL. */
 static bfly_status show_presets(const char *name, json_t *list, bfly_error *error)
 {
     if (!name && !list)
-        printf("%-12s %-9s %5s %5s %5s %4s %4s  %s\n", "preset", "command", "rate", "n-fft", "win",
-               "hop", "mels", "as used by");
+        printf("  %-16s %-8s %5s %5s %5s %4s %4s  %s\n", "preset", "command", "rate", "n-fft",
+               "win", "hop", "mels", "as used by");
     for (size_t i = 0; i < bfly_preset_count; i++) {
         const bfly_preset *preset = &bfly_preset_table[i];
         if (name && strcasecmp(name, preset->name) != 0)
@@ -44,6 +47,8 @@ static bfly_status show_presets(const char *name, json_t *list, bfly_error *erro
             json_array_append_new(list, bfly_preset_json(preset, &settings));
         } else if (name) {
             printf("%s, for %s: %s\n", preset->name, bfly_preset_command(preset), preset->summary);
+            if (*preset->models)
+                printf("Used by %s\n", preset->models);
             print_settings(&settings);
         } else {
             print_row(preset, &settings);
@@ -54,11 +59,11 @@ static bfly_status show_presets(const char *name, json_t *list, bfly_error *erro
 
 static bfly_status check_name(invocation *run, const char *name, bfly_error *error)
 {
-    suggestion best = {.typed = name, .prefix = ""};
+    bfly_suggestion best = {.typed = name, .prefix = ""};
     for (size_t i = 0; i < bfly_preset_count; i++) {
         if (strcasecmp(name, bfly_preset_table[i].name) == 0)
             return BFLY_OK;
-        suggestion_consider(&best, bfly_preset_table[i].name);
+        bfly_suggestion_consider(&best, bfly_preset_table[i].name);
     }
     return FAIL_USAGE(run, error, "there is no preset '%s'%s", name, best.text);
 }

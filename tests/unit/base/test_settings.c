@@ -68,7 +68,7 @@ static const struct {
     int32_t outputs;
     const char *preset, *overrides, *cause;
 } refusals[] = {
-    {BFLY_MEL, "wisper", "", "whisper, whisper-128"},
+    {BFLY_MEL, "wisper", "", "for mel; did you mean whisper? `bfly presets` lists them"},
     {BFLY_MEL, "", "", "needs a preset"},
     {BFLY_MEL, "scipy", "", "no preset \"scipy\" for mel"},
     {BFLY_MEL | BFLY_PSD, "kaldi", "", "outputs"},

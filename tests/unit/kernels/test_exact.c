@@ -55,11 +55,17 @@ START_TEST(transforms_rows_both_ways)
 
 START_TEST(matches_every_mel_preset)
 {
+    /* The engine does these, around the kernels. */
+    static const char kernels_only[] =
+        "pad-to=0 min-samples=0 pad-multiple=0 round-frames=0 blank=none energy=none pcen=0 "
+        "lookahead=0 pad-side=both n-mfcc=0 deltas=0 frames-to=0 frames-multiple=0 stack=1";
     test_rig rig = rig_open(_i);
     for (size_t i = 0; i < bfly_preset_count; i++) {
         if (!(bfly_preset_table[i].outputs & BFLY_MEL))
             continue;
-        rig_compile(&rig, BFLY_MEL, bfly_preset_table[i].name, NULL, " ");
+        rig_compile(&rig, BFLY_MEL, bfly_preset_table[i].name, NULL, "%s", kernels_only);
+        if (rig.settings.mel_sides > BFLY_SIDES_MEL) /* The reference has no such bank. */
+            continue;
         rig_check(&rig, rig_noise(&rig, BFLY_S16, 36 * rig.settings.hop + 77), MEL_BOUND);
     }
     rig_close(&rig);

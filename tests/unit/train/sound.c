@@ -3,6 +3,7 @@
 #include <math.h>
 #include <stdlib.h>
 
+#include "core/base/settings_stages.h"
 #include "core/cpu/cpu.h"
 #include "core/engine/runner.h"
 #include "core/fftw/rows.h"
@@ -125,9 +126,14 @@ static float *features_of(const bfly_settings *settings, const bfly_checkpoint *
 double feature_error(const char *preset, const bfly_checkpoint *model, const sound *input,
                      const sound *target)
 {
-    bfly_settings_request request = {BFLY_MEL, preset, .overrides = "feature-rate=16000 fmax=0"};
+    bfly_settings_request request = {BFLY_MEL, preset,
+                                     .overrides = "feature-rate=16000 fmax=0 pad-to=0 blank=none"};
     bfly_settings settings;
     ASSERT_OK(bfly_settings_resolve(&request, &settings, &test_error));
+    /* The error is that of the bands, as normalised, whatever is made of them afterwards. */
+    int32_t normalize = settings.normalize;
+    bfly_settings_drop_stages(&settings);
+    settings.normalize = normalize;
     if (settings.log == BFLY_LOG_NONE) {
         settings.log = BFLY_LOG_LN;
         settings.log_floor = 1e-10;

@@ -1,4 +1,4 @@
-#include "client/cli/suggest.h"
+#include "core/base/suggest.h"
 
 #include <ctype.h>
 #include <stdio.h>
@@ -29,7 +29,7 @@ static size_t edit_distance(const char *a, size_t a_length, const char *b, size_
     return cost[a_length][b_length];
 }
 
-void suggestion_consider(suggestion *best, const char *known)
+void bfly_suggestion_consider(bfly_suggestion *best, const char *known)
 {
     size_t typed_length = strlen(best->typed);
     size_t known_length = strlen(known);

@@ -61,7 +61,7 @@ def test_the_printed_command_reproduces_a_change(
     bfly("mel", audio, "--preset", preset, *flags, "--transpose", "-o", "want.npy", *aim)
     want = np.load(tmp_path / "want.npy")
     verdict, _, command, *_ = diagnose(want, audio=audio).stdout.splitlines()
-    assert verdict == f"Match: {preset} with " + " ".join(flag[2:] for flag in flags)
+    assert verdict.endswith(f": {preset} with " + " ".join(flag[2:] for flag in flags))
     bfly(*shlex.split(command)[1:], *aim)
     assert np.array_equal(np.load(tmp_path / "bfly.npy"), want)
 

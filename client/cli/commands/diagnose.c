@@ -45,13 +45,13 @@ static char *command_line(const invocation *run, const finding *best, json_t *ov
             put_override(line, flag_table[repeated[i]].name, run->texts[repeated[i]]);
     if (best->found.channel)
         fprintf(line, " --channel %" PRIu32, best->found.channel - 1);
-    put_override(line, "preset", best->preset);
+    put_override(line, "preset", best->preset->name);
     const char *name = NULL;
     json_t *value = NULL;
     json_object_foreach (overrides, name, value) {
         put_override(line, name, json_string_value(value));
     }
-    fprintf(line, "%s -o bfly.npy", best->found.view->transposed ? " --transpose" : "");
+    fprintf(line, "%s -o bfly.npy", best->found.view->matrix->transposed ? " --transpose" : "");
     fclose(line);
     return text;
 }
@@ -59,18 +59,20 @@ static char *command_line(const invocation *run, const finding *best, json_t *ov
 static json_t *notes_on(const evidence *given, const finding *best)
 {
     const bfly_settings *settings = &best->found.settings;
-    int64_t padding = best->found.view->frames - best->frames;
+    int64_t padding = best->found.view->matrix->rows - best->rows;
     json_t *notes = json_array();
     if (given->batch > 1)
         json_array_append_new(notes, json_sprintf("Only the first of the batch's %" PRIu64
                                                   " items was compared.",
                                                   given->batch));
     if (padding > 0)
-        json_array_append_new(notes,
-                              json_sprintf("The features end in %" PRId64
-                                           " constant frame%s of padding, which bfly does not add.",
-                                           padding, padding > 1 ? "s" : ""));
-    if (settings->pad_to && settings->pad_to < length_at(given, settings->rate))
+        json_array_append_new(
+            notes, json_sprintf("The features end in %" PRId64
+                                " constant frame%s of padding, which this command does not add.",
+                                padding, padding > 1 ? "s" : ""));
+    int64_t length = length_at(given, settings->rate);
+    if ((settings->pad_to && settings->pad_to < length) ||
+        (settings->frames_to && settings->frames_to < bfly_frame_count(settings, length)))
         json_array_append_new(notes,
                               json_string("The features cover only the start of the audio."));
     if (best->highest == 0)
@@ -88,38 +90,48 @@ static json_t *notes_on(const evidence *given, const finding *best)
     return notes;
 }
 
-static json_t *finding_json(const evidence *given, const finding *best)
+static json_t *finding_json(const evidence *given, const finding *best, json_t *rivals)
 {
     json_t *overrides = json_from_settings(best->overrides);
     char *command = command_line(given->run, best, overrides);
-    json_t *json =
-        json_pack("{sb ss so sb so sf sf sI so}", "match", best->matches, "preset", best->preset,
-                  "overrides", overrides, "transpose", best->found.view->transposed, "command",
-                  command ? json_from_text(command) : NULL, "largest_error", best->largest_error,
-                  "mean_error", best->mean_error, "frames", (json_int_t)best->frames, "notes",
-                  notes_on(given, best));
+    json_t *json = json_pack("{sb sb sO ss so sb so sf sf sI so}", "match", best->matches,
+                             "certain", best->matches && json_array_size(rivals) == 0, "rivals",
+                             rivals, "preset", best->preset->name, "overrides", overrides,
+                             "transpose", best->found.view->matrix->transposed, "command",
+                             command ? json_from_text(command) : NULL, "largest_error",
+                             best->largest_error, "mean_error", best->mean_error, "frames",
+                             (json_int_t)best->rows, "notes", notes_on(given, best));
     free(command);
     return json;
 }
 
 static void print_finding(const finding *best, const json_t *json)
 {
-    const char *verdict = best->matches                ? "Match:"
+    const json_t *rivals = json_object_get(json, "rivals");
+    const char *verdict = json_array_size(rivals)      ? "Fits, but this audio cannot confirm it:"
+                          : best->matches              ? "Match:"
                           : best->misfit < near_misfit ? "No match. This comes close:"
                                                        : "No match. The closest is far off:";
-    printf("%s %s%s%s\n\n    %s\n\n", verdict, best->preset, *best->overrides ? " with " : "",
+    printf("%s %s%s%s\n\n    %s\n\n", verdict, best->preset->name, *best->overrides ? " with " : "",
            best->overrides, text_at(json, "command"));
-    printf("Over %" PRId64 " frames of %d mels, the error is %.2g on average and %.2g at most.\n",
-           best->frames, best->found.view->mels, best->mean_error, best->largest_error);
+    printf("Over %" PRId64 " frames of %d values, the error is %.2g on average and %.2g at most.\n",
+           best->rows, best->found.view->matrix->columns, best->mean_error, best->largest_error);
+    for (size_t i = 0; i < json_array_size(rivals); i++) {
+        const json_t *rival = json_array_get(rivals, i);
+        printf("It cannot tell %s from %s. That needs %s.\n", text_at(rival, "found"),
+               text_at(rival, "rival"), text_at(rival, "needs"));
+    }
     const json_t *notes = json_object_get(json, "notes");
     for (size_t i = 0; i < json_array_size(notes); i++)
         puts(json_string_value(json_array_get(notes, i)));
 }
 
-static bfly_status report(const evidence *given, const finding *best, bfly_error *error)
+static bfly_status report(const evidence *given, const finding *best, json_t *rivals,
+                          bfly_error *error)
 {
     const invocation *run = given->run;
-    json_t *json = best->found.view ? finding_json(given, best) : json_pack("{sb}", "match", false);
+    json_t *json =
+        best->found.view ? finding_json(given, best, rivals) : json_pack("{sb}", "match", false);
     if (run->texts[FLAG_JSON] || !json) {
         BFLY_TRY(print_json(json, error));
     } else {
@@ -148,8 +160,12 @@ static bfly_status run_diagnose(invocation *run, bfly_error *error)
         status = daemon_connect(run, DAEMON_ANY, error);
     if (status == BFLY_OK)
         status = diagnose(&given, &best, error);
+    json_t *rivals = json_array();
+    if (status == BFLY_OK && best.matches)
+        status = list_rivals(&given, &best, rivals, error);
     if (status == BFLY_OK)
-        status = report(&given, &best, error);
+        status = report(&given, &best, rivals, error);
+    json_decref(rivals);
     evidence_clear(&given);
     return status;
 }

@@ -32,4 +32,17 @@ double excess_error(const evidence *given, const bfly_settings *settings, double
 
 double misfit_demerit(double misfit);
 
+/* How far a feature moves when the logarithm of its energy does by 1. Those without a logarithm
+ * have no one such number, and give 0. */
+double feature_slope(const bfly_settings *settings);
+
+/* What a lifter multiplies an MFCC by. */
+double lifter_weight(const bfly_settings *settings, int32_t term);
+
+/* What an input scale is raised to in the energy. */
+double scale_exponent(const bfly_settings *settings);
+
+/* The preferred value, a well-known one, or else the shortest decimal that lies so near. */
+double snap(double value, double tolerance, double preferred);
+
 #endif

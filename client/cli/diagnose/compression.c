@@ -12,31 +12,10 @@ typedef struct fitting {
     line_sample sample;
     fitted_line line;
     double tolerance; /* how far a number may be rounded, as a natural logarithm of energy */
-    const char *name;
+    const known_preset *known;
     bfly_settings preset;
     finding best;
 } fitting;
-
-/* The preset's value, a well-known one, or else the shortest decimal that lies so near. */
-static double snap(double value, double tolerance, double preferred)
-{
-    const double known[] = {preferred, 0, 1, 32768, 0x1p-15, 0x1p-23, 0x1p-24, 0x1p-52};
-    for (size_t i = 0; i < BFLY_COUNT(known); i++)
-        if (fabs(value - known[i]) <= tolerance)
-            return known[i];
-    char text[32];
-    for (int digits = 1; digits < 9; digits++) {
-        snprintf(text, sizeof text, "%.*g", digits, value);
-        if (fabs(strtod(text, NULL) - value) <= tolerance)
-            break;
-    }
-    return strtod(text, NULL);
-}
-
-static double scale_exponent(const bfly_settings *settings)
-{
-    return settings->kind == BFLY_KIND_POWER ? 2 : 1;
-}
 
 static double compress(const bfly_settings *settings, double energy)
 {
@@ -83,11 +62,11 @@ static void consider(fitting *fit, bfly_settings settings)
     if (!(demerit < room) || !settle_settings(&settings))
         return;
     char text[BFLY_SETTINGS_TEXT_SIZE];
-    demerit += find_overrides(fit->name, &settings, text);
+    demerit += find_overrides(fit->known, &settings, text);
     if (demerit < fit->best.demerit) {
         fit->best.demerit = demerit;
         fit->best.found.settings = settings;
-        fit->best.preset = fit->name;
+        fit->best.preset = fit->known;
     }
 }
 
@@ -103,8 +82,9 @@ static bool is_repeat(const double *values, size_t index)
 static double extreme_tolerance(const fitting *fit)
 {
     const line_sample *sample = &fit->sample;
-    return 5 * fit->tolerance +
-           fit->given->rounding * (fabs(sample->lowest) + fabs(sample->highest)) / fit->line.slope;
+    return 5 * fit->tolerance + fit->given->features.rounding *
+                                    (fabs(sample->lowest) + fabs(sample->highest)) /
+                                    fit->line.slope;
 }
 
 static void try_clamps(fitting *fit, bfly_settings settings)
@@ -112,8 +92,14 @@ static void try_clamps(fitting *fit, bfly_settings settings)
     const double ranges[] = {[BFLY_SPAN_FRAME] = fit->sample.widest_frame,
                              [BFLY_SPAN_CLIP] = fit->sample.highest - fit->sample.lowest};
     consider(fit, settings);
-    if (settings.normalize)
+    if (settings.normalize) {
+        settings.clamp = fit->preset.clamp;
+        settings.clamp_range =
+            fit->preset.clamp_range * log_unit(settings.log) / log_unit(fit->preset.log);
+        if (settings.clamp)
+            consider(fit, settings);
         return;
+    }
     for (settings.clamp = BFLY_SPAN_FRAME; settings.clamp <= BFLY_SPAN_CLIP; settings.clamp++) {
         settings.clamp_range =
             snap(ranges[settings.clamp] * settings.divisor,
@@ -181,7 +167,10 @@ static void try_scales(fitting *fit, bfly_settings settings)
 static void try_preset(fitting *fit, bfly_settings settings)
 {
     if (fit->sample.per_band) {
-        settings.normalize = BFLY_NORMALIZE_PER_MEL;
+        if (settings.normalize == BFLY_NORMALIZE_MEAN)
+            settings.log = fit->line.slope > 2      ? BFLY_LOG_DB
+                           : fit->line.slope > 0.66 ? BFLY_LOG_LN
+                                                    : BFLY_LOG_LOG10;
         try_floors(fit, settings);
         settings.input_scale = 32768;
         try_floors(fit, settings);
@@ -206,10 +195,15 @@ bfly_status fit_compression(const comparison *pair, finding *fitted, bfly_error 
     BFLY_TRY(sample_take(pair, &fit.sample, error));
     fit.line = fit_line(&fit.sample);
     fit.tolerance = fmin(2e-5 + fit.line.residual / 2, 0.2);
-    for (size_t row = 0; row < bfly_preset_count && isfinite(fit.line.residual); row++) {
-        fit.name = bfly_preset_table[row].name;
-        if (preset_settings(row, &fit.preset))
-            try_preset(&fit, pair->front->settings);
+    const known_preset *nearest[NEAREST_PRESETS];
+    find_nearest_presets(pair->front, nearest);
+    for (size_t i = 0; i < NEAREST_PRESETS && isfinite(fit.line.residual); i++) {
+        bfly_settings settings = pair->front->settings;
+        add_stages(pair->front->view, &settings);
+        follow_resampler(fit.given, nearest[i], &settings);
+        fit.known = nearest[i];
+        fit.preset = nearest[i]->settings;
+        try_preset(&fit, settings);
     }
     if (fit.best.preset)
         *fitted = fit.best;

@@ -5,6 +5,9 @@
  * the logarithm, scale and floors need not be known. Those are then solved for. Last, the daemon
  * computes the whole clip with the result, and only that comparison can declare a match.
  *
+ * Stacking, deltas and normalising are read from the features beforehand. A DCT or PCEN is not
+ * monotonic, so a candidate that has one is searched with all its steps up to there.
+ *
  * Everything here belongs to the main thread. */
 #ifndef BFLY_CLIENT_CLI_DIAGNOSE_DIAGNOSE_H
 #define BFLY_CLIENT_CLI_DIAGNOSE_DIAGNOSE_H
@@ -12,11 +15,17 @@
 #include "client/cli/diagnose/comparison.h"
 #include "client/cli/diagnose/evidence.h"
 
+typedef struct known_preset {
+    const char *name;
+    bfly_settings settings;
+    double demerit; /* far less than an override's */
+} known_preset;
+
 typedef struct finding {
     candidate found; /* without a view, there is none */
-    const char *preset;
+    const known_preset *preset;
     char overrides[BFLY_SETTINGS_TEXT_SIZE];
-    int64_t frames; /* that were compared; the features' others are padding */
+    int64_t rows; /* that were compared; the features' others are padding */
     double largest_error, mean_error;
     double highest; /* of the features */
     double misfit;  /* the mean error beyond rounding, as a natural logarithm of energy */
@@ -27,17 +36,64 @@ typedef struct finding {
 /* Gives a match, or else the closest that there is. */
 bfly_status diagnose(evidence *given, finding *best, bfly_error *error);
 
-/* ---- Presets: presets.c ---- */
+/* ---- The parts of settings: parts.c ---- */
 
-/* False if that row of bfly_preset_table is not for mel. */
-bool preset_settings(size_t row, bfly_settings *settings);
+extern const int32_t peers_resamplers[3];
 
 /* Derives what follows from a change. False if the settings are not valid. */
 bool settle_settings(bfly_settings *settings);
 
+/* The values in a frame before any deltas and stacking. */
+int32_t own_width(const bfly_settings *settings);
+
+/* And after them. */
+int32_t row_width(const bfly_settings *settings);
+
+/* The audio's length at a rate. */
+int64_t length_at(const evidence *given, int32_t rate);
+
+/* The frames that this audio gives, before the stages and after them. */
+int64_t own_frames(const evidence *given, const bfly_settings *settings);
+int64_t row_count(const evidence *given, const bfly_settings *settings);
+
+/* Leaves out what pads or cuts the samples. */
+void strip_lengths(bfly_settings *settings);
+
+/* Leaves out all from the deltas on. */
+void strip_later_stages(bfly_settings *settings);
+
+/* Leaves only the front end, and a natural logarithm that hides nothing. */
+void strip_compression(bfly_settings *settings);
+
+/* Gives them the deltas, normalising and stacking of the view. */
+void add_stages(const feature_view *view, bfly_settings *settings);
+
+/* A preset's settings, with the candidate's front end and its view's stages. Not settled. */
+bfly_settings with_front_end(const bfly_settings *preset, const candidate *front);
+
+/* ---- Presets: presets.c ---- */
+
+enum {
+    NEAREST_PRESETS = 6
+};
+
+/* Those for mel, in turn. NULL comes before the first and after the last. */
+const known_preset *next_preset(const known_preset *after);
+
+/* False if the result is not valid. */
+bool preset_with(const known_preset *preset, const char *overrides, bfly_settings *settings);
+
+/* Those that with_front_end() changes least, the nearest first. */
+void find_nearest_presets(const candidate *front, const known_preset *nearest[NEAREST_PRESETS]);
+
+/* Takes the preset's resampler, if this audio needs none. */
+void follow_resampler(const evidence *given, const known_preset *preset, bfly_settings *settings);
+
+bfly_setting_rows differing_rows(const bfly_settings *one, const bfly_settings *another);
+
 /* Writes the fewest overrides that make `wanted` of a preset, and returns their demerit: about one
  * for each, and a little more for long numbers. */
-double find_overrides(const char *preset, const bfly_settings *wanted,
+double find_overrides(const known_preset *preset, const bfly_settings *wanted,
                       char text[BFLY_SETTINGS_TEXT_SIZE]);
 
 /* No more than that, and quicker. */
@@ -45,15 +101,18 @@ double least_overrides(const bfly_settings *preset, const bfly_settings *wanted)
 
 /* ---- Trials: trial.c ---- */
 
-/* The audio's length at a rate. */
-int64_t length_at(const evidence *given, int32_t rate);
-
-/* Leaves only the front end, and a natural logarithm that hides nothing. */
-void strip_compression(bfly_settings *settings);
-
 /* `*reply` is NULL if the daemon refuses these settings. */
+bfly_status trial_request(evidence *given, bfly_request request, const bfly_settings *tried,
+                          const void *samples, size_t size, bfly_reply **reply, bfly_error *error);
+
+/* The same for the start of the user's audio. */
 bfly_status trial_compute(evidence *given, const candidate *tried, int64_t sample_count,
                           bfly_reply **reply, bfly_error *error);
+
+/* The whole clip through settings without later stages. The result lasts until the next call, and
+ * has no `logs` if the daemon refuses or there are no frames. */
+bfly_status trial_logs(evidence *given, const candidate *front, comparison *pair,
+                       bfly_error *error);
 
 /* Sets its disorder, which is infinite if it cannot be judged. */
 bfly_status trial_disorder(evidence *given, candidate *tried, bfly_error *error);
@@ -61,7 +120,7 @@ bfly_status trial_disorder(evidence *given, candidate *tried, bfly_error *error)
 /* ---- Changes to try: moves.c ---- */
 
 enum {
-    MOST_CANDIDATES = 512
+    MOST_CANDIDATES = 2048
 };
 
 typedef struct candidate_list {
@@ -73,24 +132,38 @@ typedef void move_lister(const evidence *given, const candidate *from, candidate
 
 /* These add to the list. */
 void list_seeds(const evidence *given, const feature_view *view, candidate_list *list);
+move_lister list_timings;      /* one change to when the frames are */
 move_lister list_usual_values; /* one change, to a value that people choose */
 move_lister list_nudges;       /* one number, a little up or down */
 move_lister list_leaps;        /* changes that may pay only after others have followed */
 
-/* ---- What follows the front end: compression.c and verdict.c ---- */
+/* ---- What follows the front end: compression.c, cepstrum.c, measure.c and verdict.c ---- */
 
 /* Fills in `found` and `preset`, or leaves `fitted` alone if the two have nothing in common. */
 bfly_status fit_compression(const comparison *pair, finding *fitted, bfly_error *error);
+
+/* The logarithm, lifter and input scale that bring a candidate's MFCCs nearest to the features. */
+bfly_settings fit_cepstrum(const comparison *pair);
+
+/* Computes whole settings for the whole clip, and fills in the errors. If the result has not the
+ * features' shape, it gives no `rows`. */
+bfly_status measure(evidence *given, finding *tried, bfly_error *error);
 
 /* Completes a front end in each way that gives the features' length, and keeps what beats `best`.
  */
 bfly_status judge_front_end(evidence *given, const candidate *front, finding *best,
                             bfly_error *error);
 
-/* The same for each preset as it is. */
+/* The same for each preset, as it is and with the views' stages. */
 bfly_status judge_presets(evidence *given, finding *best, bfly_error *error);
 
 /* Drops the overrides that make no difference to this audio. */
 bfly_status simplify(evidence *given, finding *best, bfly_error *error);
+
+/* ---- What the audio leaves open: rivals.c ---- */
+
+/* For a match, adds an object to `list` for each rival: other settings that match too, but would
+ * give other features of other audio. It has `found`, `rival`, and the audio that it `needs`. */
+bfly_status list_rivals(evidence *given, const finding *best, json_t *list, bfly_error *error);
 
 #endif

@@ -59,16 +59,16 @@ static void ignore_band_floors(line_sample *sample)
 bfly_status sample_take(const comparison *pair, line_sample *sample, bfly_error *error)
 {
     const feature_view *view = pair->front->view;
-    *sample = (line_sample){.mels = (size_t)view->mels,
-                            .per_band = view->normalized,
+    *sample = (line_sample){.mels = (size_t)view->width,
+                            .per_band = view->normalize != BFLY_NORMALIZE_NONE,
                             .lowest = INFINITY,
                             .highest = -INFINITY};
     value_range logs = {INFINITY, -INFINITY};
     double deepest = 0;
     int64_t telling[3] = {0};
     for (int64_t frame = 0; frame < pair->frames; frame++) {
-        value_range own = range_of(pair->logs + frame * view->mels, sample->mels);
-        value_range wanted = range_of(view->values + frame * view->mels, sample->mels);
+        value_range own = range_of(pair->logs + frame * view->width, sample->mels);
+        value_range wanted = range_of(view->values + frame * view->width, sample->mels);
         telling[0] = own.least < logs.least ? frame : telling[0];
         telling[1] = own.most - own.least > deepest ? frame : telling[1];
         telling[2] = wanted.least < sample->lowest ? frame : telling[2];
@@ -132,10 +132,12 @@ static fitted_line fit_with_offset(line_sample *sample, double offset)
         sample->points[i].x = log(sample->points[i].energy + offset);
     fitted_line line = fit_points(sample, 0, 1);
     if (sample->per_band) {
-        line.residual = 0;
-        for (size_t mel = 0; mel < sample->mels; mel++)
-            line.residual +=
-                fmin(fit_points(sample, mel, sample->mels).residual, 1) / (double)sample->mels;
+        line.residual = line.slope = 0;
+        for (size_t mel = 0; mel < sample->mels; mel++) {
+            fitted_line band = fit_points(sample, mel, sample->mels);
+            line.residual += fmin(band.residual, 1) / (double)sample->mels;
+            line.slope += band.slope / (double)sample->mels;
+        }
     }
     line.offset = offset;
     return line;

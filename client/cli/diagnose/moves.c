@@ -75,8 +75,8 @@ static hop_list likely_hops(const evidence *given, const feature_view *view, int
 {
     const double units[] = {256, rate / 200.0, 100, 64, rate / 1000.0, 10};
     double length = (double)length_at(given, rate);
-    double most = length / (double)BFLY_MAX(view->live_frames - 4, 1) + 1;
-    double least = (length - fmin(length / 2, rate / 8.0)) / (double)(view->frames + 1);
+    double most = length / (double)BFLY_MAX(view->live_frames - 3 - view->stack, 1) + 1;
+    double least = (length - fmin(length / 2, rate / 8.0)) / (double)(view->frames + view->stack);
     /* A constant tail that is most of the features is padding, and a shorter one may be silence. */
     int64_t frames = 2 * view->live_frames < view->frames ? view->live_frames - 1 : view->frames;
     double estimate = length / ((double)frames - 0.5);
@@ -100,20 +100,55 @@ static void add_with_likely_hops(const evidence *given, const candidate *from, c
         add(list, resized(from, from->settings.n_fft, from->settings.win, likely.hops[i]));
 }
 
+static bool frames_alike(const bfly_settings *one, const bfly_settings *another)
+{
+    return one->rate == another->rate && one->n_fft == another->n_fft && one->win == another->win &&
+           one->align == another->align && one->edges == another->edges &&
+           one->pad == another->pad && !one->n_mfcc == !another->n_mfcc;
+}
+
+static bool is_plainest_of_its_framing(const known_preset *preset)
+{
+    for (const known_preset *other = NULL; (other = next_preset(other));)
+        if (frames_alike(&other->settings, &preset->settings) &&
+            (other->demerit == preset->demerit ? other < preset : other->demerit < preset->demerit))
+            return false;
+    return true;
+}
+
+/* The search cannot see what the clip's length brings, and the verdict puts it back. */
+static candidate seed_from(const evidence *given, const feature_view *view, bfly_settings settings)
+{
+    strip_lengths(&settings);
+    strip_later_stages(&settings);
+    if (!settings.n_mfcc && settings.pcen == 0)
+        strip_compression(&settings);
+    settings.n_mels = settings.n_mfcc ? BFLY_MAX(settings.n_mels, view->width) : view->width;
+    settings.n_mfcc = settings.n_mfcc ? view->width : 0;
+    if (settings.rate == (int32_t)given->audio.rate)
+        settings.resampler = BFLY_RESAMPLER_HQ;
+    return (candidate){.settings = settings, .view = view};
+}
+
 void list_seeds(const evidence *given, const feature_view *view, candidate_list *list)
 {
-    for (size_t row = 0; row < bfly_preset_count; row++) {
-        candidate seed = {.view = view};
-        if (!preset_settings(row, &seed.settings))
-            continue;
-        strip_compression(&seed.settings);
-        seed.settings.n_mels = view->mels;
+    for (const known_preset *preset = NULL; (preset = next_preset(preset));) {
+        candidate seed = seed_from(given, view, preset->settings);
         add(list, seed);
-        add_with_likely_hops(given, &seed, list);
-        if (seed.settings.rate != (int32_t)given->audio.rate) {
-            seed = at_rate(&seed, (int32_t)given->audio.rate);
+        if (!is_plainest_of_its_framing(preset)) {
+            int32_t hop = likely_hops(given, view, seed.settings.rate).hops[0];
+            add(list, resized(&seed, seed.settings.n_fft, seed.settings.win, hop));
+        } else {
             add_with_likely_hops(given, &seed, list);
+            if (seed.settings.rate != (int32_t)given->audio.rate) {
+                seed = at_rate(&seed, (int32_t)given->audio.rate);
+                add_with_likely_hops(given, &seed, list);
+            }
         }
+        bfly_settings cepstral = preset->settings;
+        cepstral.n_mfcc = view->width;
+        if (!preset->settings.n_mfcc && cepstral.log && view->width < cepstral.n_mels)
+            add(list, seed_from(given, view, cepstral));
     }
 }
 
@@ -123,6 +158,7 @@ static void list_framings(const candidate *from, candidate_list *list)
     candidate next = *from;
     for (int turn = 0; turn <= is_short; turn++) {
         next.settings.align = from->settings.align ^ turn;
+        next.settings.pad_side = BFLY_PAD_BOTH;
         for (int32_t edges = BFLY_EDGES_NONE; edges <= BFLY_EDGES_MIRROR; edges++) {
             next.settings.edges = edges;
             ADD_WITH(list, &next, pad, next.settings.n_fft / 2);
@@ -197,7 +233,8 @@ static void list_shapes(const candidate *from, candidate_list *list)
         ADD_WITH(list, from, window, window);
     ADD_WITH(list, from, kind, !from->settings.kind);
     ADD_WITH(list, from, mel_scale, !from->settings.mel_scale);
-    ADD_WITH(list, from, mel_sides, !from->settings.mel_sides);
+    for (int32_t sides = BFLY_SIDES_HZ; sides <= BFLY_SIDES_SYMMETRIC; sides++)
+        ADD_WITH(list, from, mel_sides, sides);
 }
 
 static void list_emphases(const candidate *from, candidate_list *list)
@@ -213,10 +250,47 @@ static void list_emphases(const candidate *from, candidate_list *list)
     ADD_WITH(list, from, detrend, !from->settings.detrend);
 }
 
+/* The DCT mixes the bands, so for MFCCs all that comes before it shows in their order. */
+static void list_cepstra(const candidate *from, candidate_list *list)
+{
+    static const int32_t band_counts[] = {20, 23, 24, 26, 30, 32, 40, 48, 60, 64, 80, 96, 128};
+    static const double floors[] = {0x1p-52, 1e-10, 0x1p-23, 1e-5, 1};
+    const bfly_settings *now = &from->settings;
+    for (size_t i = 0; i < BFLY_COUNT(band_counts); i++)
+        ADD_WITH(list, from, n_mels, band_counts[i]);
+    ADD_WITH(list, from, n_mels, now->n_mfcc);
+    ADD_WITH(list, from, mel_norm, !now->mel_norm);
+    ADD_WITH(list, from, input_scale, now->input_scale == 1 ? 32768 : 1);
+    ADD_WITH(list, from, lifter, now->lifter > 0 ? 0 : 22); /* which makes some terms negative */
+    ADD_WITH(list, from, lifter_from, !now->lifter_from);
+    for (int32_t energy = BFLY_ENERGY_NONE; energy <= BFLY_ENERGY_SPECTRUM; energy++)
+        ADD_WITH(list, from, energy, energy);
+
+    candidate next = *from;
+    next.settings.clamp = now->clamp ? BFLY_SPAN_NONE : BFLY_SPAN_CLIP;
+    ADD_WITH(list, &next, clamp_range, snap(8 * M_LN10 * log_unit(now->log), 1e-9, 0));
+    next.settings = *now;
+    next.settings.log_offset = 0;
+    for (size_t i = 0; i < BFLY_COUNT(floors); i++)
+        ADD_WITH(list, &next, log_floor, floors[i]);
+    next.settings.clamp = BFLY_SPAN_NONE;
+    next.settings.log_floor = 0;
+    ADD_WITH(list, &next, log_offset, 1e-6);
+}
+
+void list_timings(const evidence *given, const candidate *from, candidate_list *list)
+{
+    list_framings(from, list);
+    list_rates(given, from, list);
+    add_with_likely_hops(given, from, list);
+}
+
 void list_usual_values(const evidence *given, const candidate *from, candidate_list *list)
 {
     static const double epsilons[] = {0, 1e-9, 1e-6};
     list_framings(from, list);
+    if (from->settings.n_mfcc)
+        list_cepstra(from, list);
     list_shapes(from, list);
     list_band_edges(from, list);
     list_window_lengths(from, list);
@@ -226,6 +300,9 @@ void list_usual_values(const evidence *given, const candidate *from, candidate_l
     add_with_likely_hops(given, from, list);
     for (size_t i = 0; i < BFLY_COUNT(epsilons); i++)
         ADD_WITH(list, from, magnitude_epsilon, epsilons[i]);
+    for (size_t i = 0; i < BFLY_COUNT(peers_resamplers); i++)
+        if (from->settings.rate != (int32_t)given->audio.rate)
+            ADD_WITH(list, from, resampler, peers_resamplers[i]);
     candidate next = *from;
     for (next.channel = 0; given->audio.channels > 1 &&
                            next.channel <= BFLY_MIN(given->audio.channels, MOST_CHANNELS);
@@ -247,6 +324,8 @@ void list_nudges(const evidence *given, const candidate *from, candidate_list *l
             int32_t n_fft = now->n_fft + step;
             add(list, resized(from, n_fft, now->win == now->n_fft ? n_fft : now->win, now->hop));
             add(list, resized(from, now->n_fft, now->win, now->hop + step));
+            if (now->n_mfcc)
+                ADD_WITH(list, from, n_mels, now->n_mels + step);
             ADD_WITH(list, from, preemphasis, (round(now->preemphasis * 100) + step) / 100);
         }
     }

@@ -1,11 +1,18 @@
 /* Saying any settings as a preset and overrides. */
+#include <assert.h>
 #include <math.h>
 #include <string.h>
 
 #include "client/cli/diagnose/diagnose.h"
 #include "core/base/settings_text.h"
 
+enum {
+    MOST_PRESETS = 128,
+};
+
 static const double digit_demerit = 0.02;
+static const double setting_demerit =
+    0.004; /* of each that a preset has, so the plainer wins a tie */
 
 static bool resolve(const char *preset, const char *overrides, bfly_settings *settings)
 {
@@ -13,29 +20,73 @@ static bool resolve(const char *preset, const char *overrides, bfly_settings *se
     return bfly_settings_resolve(&request, settings, NULL) == BFLY_OK;
 }
 
-bool preset_settings(size_t row, bfly_settings *settings)
+bfly_setting_rows differing_rows(const bfly_settings *one, const bfly_settings *another)
 {
-    return bfly_preset_table[row].outputs & BFLY_MEL &&
-           resolve(bfly_preset_table[row].name, NULL, settings);
+    bfly_setting_rows rows = 0;
+    for (size_t row = 0; row < bfly_setting_count; row++)
+        if (bfly_setting_get(&bfly_setting_table[row], one) !=
+            bfly_setting_get(&bfly_setting_table[row], another))
+            rows |= (bfly_setting_rows)1 << row;
+    return rows;
 }
 
-bool settle_settings(bfly_settings *settings)
+static int count_rows(bfly_setting_rows rows)
 {
-    if (settings->edges == BFLY_EDGES_NONE || settings->edges == BFLY_EDGES_MIRROR)
-        settings->pad = 0;
-    if (settings->preemphasis == 0)
-        settings->preemphasis_span = BFLY_SPAN_NONE;
-    if (settings->kind != BFLY_KIND_MAGNITUDE)
-        settings->magnitude_epsilon = 0;
-    if (settings->clamp == BFLY_SPAN_NONE)
-        settings->clamp_range = 0;
-    if (settings->log == BFLY_LOG_NONE)
-        settings->log_floor = settings->log_offset = 0;
-    if (settings->win < 1 || settings->hop < 1)
-        return false;
-    char text[BFLY_SETTINGS_TEXT_SIZE];
-    bfly_settings_format(settings, text);
-    return resolve(NULL, text, settings);
+    return __builtin_popcountll((uint64_t)rows) + __builtin_popcountll((uint64_t)(rows >> 64));
+}
+
+const known_preset *next_preset(const known_preset *after)
+{
+    static known_preset presets[MOST_PRESETS + 1]; /* up to one without a name */
+    for (size_t row = 0, count = 0; !after && !presets[count].name && row < bfly_preset_count;
+         row++) {
+        const bfly_preset *preset = &bfly_preset_table[row];
+        known_preset *known = &presets[count];
+        assert(count < MOST_PRESETS);
+        if (!(preset->outputs & BFLY_MEL) || !resolve(preset->name, NULL, &known->settings))
+            continue;
+        bfly_settings neutral = bfly_settings_neutral(BFLY_MEL);
+        known->name = preset->name;
+        known->demerit = setting_demerit * count_rows(differing_rows(&neutral, &known->settings));
+        count++;
+    }
+    const known_preset *next = after ? after + 1 : presets;
+    return next->name ? next : NULL;
+}
+
+bool preset_with(const known_preset *preset, const char *overrides, bfly_settings *settings)
+{
+    return resolve(preset->name, overrides, settings);
+}
+
+void find_nearest_presets(const candidate *front, const known_preset *nearest[NEAREST_PRESETS])
+{
+    double distances[NEAREST_PRESETS] = {0};
+    size_t count = 0;
+    for (const known_preset *preset = NULL; (preset = next_preset(preset));) {
+        bfly_settings changed = with_front_end(&preset->settings, front);
+        changed.resampler = preset->settings.resampler;
+        double distance = preset->demerit + count_rows(differing_rows(&preset->settings, &changed));
+        size_t place = count;
+        count += count < NEAREST_PRESETS;
+        for (; place > 0 && distance < distances[place - 1]; place--) {
+            if (place < NEAREST_PRESETS) {
+                distances[place] = distances[place - 1];
+                nearest[place] = nearest[place - 1];
+            }
+        }
+        if (place < NEAREST_PRESETS) {
+            distances[place] = distance;
+            nearest[place] = preset;
+        }
+    }
+    assert(count == NEAREST_PRESETS);
+}
+
+void follow_resampler(const evidence *given, const known_preset *preset, bfly_settings *settings)
+{
+    if (settings->rate == (int32_t)given->audio.rate)
+        settings->resampler = preset->settings.resampler;
 }
 
 static double write_rows(bfly_setting_rows rows, const bfly_settings *wanted, char *text)
@@ -56,16 +107,6 @@ static double write_rows(bfly_setting_rows rows, const bfly_settings *wanted, ch
     return demerit;
 }
 
-static bfly_setting_rows differing_rows(const bfly_settings *one, const bfly_settings *another)
-{
-    bfly_setting_rows rows = 0;
-    for (size_t row = 0; row < bfly_setting_count; row++)
-        if (bfly_setting_get(&bfly_setting_table[row], one) !=
-            bfly_setting_get(&bfly_setting_table[row], another))
-            rows |= (bfly_setting_rows)1 << row;
-    return rows;
-}
-
 double least_overrides(const bfly_settings *preset, const bfly_settings *wanted)
 {
     bfly_settings chosen = *wanted; /* without those that may follow from others */
@@ -79,20 +120,18 @@ double least_overrides(const bfly_settings *preset, const bfly_settings *wanted)
         chosen.log_floor = preset->log_floor;
         chosen.log_offset = preset->log_offset;
     }
-    bfly_setting_rows rows = differing_rows(preset, &chosen);
-    return __builtin_popcountll((uint64_t)rows) + __builtin_popcountll((uint64_t)(rows >> 64));
+    return count_rows(differing_rows(preset, &chosen));
 }
 
 /* Some settings follow others: one may then need no override although it differs from the preset's,
  * or need one although it does not. */
-double find_overrides(const char *preset, const bfly_settings *wanted,
+double find_overrides(const known_preset *preset, const bfly_settings *wanted,
                       char text[BFLY_SETTINGS_TEXT_SIZE])
 {
-    bfly_settings got;
-    resolve(preset, NULL, &got);
+    bfly_settings got = preset->settings;
     bfly_setting_rows rows = differing_rows(&got, wanted);
     write_rows(rows, wanted, text);
-    if (!resolve(preset, text, &got))
+    if (!preset_with(preset, text, &got))
         return INFINITY;
     rows |= differing_rows(&got, wanted);
     for (size_t row = 0; row < bfly_setting_count; row++) {
@@ -100,8 +139,8 @@ double find_overrides(const char *preset, const bfly_settings *wanted,
         if (fewer == rows)
             continue;
         write_rows(fewer, wanted, text);
-        if (resolve(preset, text, &got) && !differing_rows(&got, wanted))
+        if (preset_with(preset, text, &got) && !differing_rows(&got, wanted))
             rows = fewer;
     }
-    return write_rows(rows, wanted, text);
+    return preset->demerit + write_rows(rows, wanted, text);
 }

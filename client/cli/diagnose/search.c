@@ -21,6 +21,8 @@ static const double promising = 3e-4;
 static const double near = 0.003;
 /* Past this, no front end that was tried has much to do with the features. */
 static const double hopeless = 0.4;
+/* Past this, the frames are not even at the right times, so nothing else is worth changing. */
+static const double unrelated = 0.55;
 
 typedef struct search {
     evidence *given;
@@ -89,6 +91,10 @@ static bfly_status descend(search *state, move_lister *list_moves, candidate *at
 /* Usual values come first, so that odd numbers do not get to make up for a wrong choice. */
 static bfly_status follow(search *state, candidate at, bfly_error *error)
 {
+    if (at.disorder > unrelated)
+        BFLY_TRY(descend(state, list_timings, &at, error));
+    if (at.disorder > unrelated)
+        return judge_if_closer(state, &at, error);
     for (;;) {
         BFLY_TRY(descend(state, list_usual_values, &at, error));
         BFLY_TRY(judge_if_closer(state, &at, error));
@@ -125,8 +131,8 @@ static bfly_status follow_best(search *state, size_t count, double passed_over, 
 static bfly_status run_search(search *state, bfly_error *error)
 {
     evidence *given = state->given;
-    for (size_t i = 0; i < given->view_count; i++)
-        list_seeds(given, &given->views[i], &state->starts);
+    for (size_t i = 0; i < given->features.view_count; i++)
+        list_seeds(given, &given->features.views[i], &state->starts);
     BFLY_TRY(follow_best(state, SEEDS_FOLLOWED, -1, error));
     while (!is_over(state) && state->closest.disorder < hopeless) {
         candidate before = state->closest;
@@ -144,7 +150,7 @@ bfly_status diagnose(evidence *given, finding *best, bfly_error *error)
     *best = (finding){.demerit = INFINITY};
     BFLY_TRY(judge_presets(given, best, error));
     if (best->matches)
-        return BFLY_OK;
+        return simplify(given, best, error);
     search *state = calloc(1, sizeof *state);
     if (!state)
         return BFLY_FAIL_MEMORY(error);

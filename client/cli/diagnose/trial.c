@@ -7,36 +7,17 @@ enum {
     LEAST_SCORED_FRAMES = 4,
 };
 
-static const double least_energy = 1e-30;
 static const double largest_step = 6; /* so that an empty band does not outweigh the rest */
 
-int64_t length_at(const evidence *given, int32_t rate)
-{
-    return (given->sample_count * rate + given->audio.rate - 1) / given->audio.rate;
-}
-
-void strip_compression(bfly_settings *settings)
-{
-    settings->input_scale = settings->divisor = 1;
-    settings->log = BFLY_LOG_LN;
-    settings->log_floor = least_energy;
-    settings->log_offset = settings->clamp_range = settings->shift = 0;
-    settings->clamp = BFLY_SPAN_NONE;
-    settings->normalize = BFLY_NORMALIZE_NONE;
-}
-
-bfly_status trial_compute(evidence *given, const candidate *tried, int64_t sample_count,
-                          bfly_reply **reply, bfly_error *error)
+bfly_status trial_request(evidence *given, bfly_request request, const bfly_settings *tried,
+                          const void *samples, size_t size, bfly_reply **reply, bfly_error *error)
 {
     char settings[BFLY_SETTINGS_TEXT_SIZE];
-    bfly_settings_format(&tried->settings, settings);
-    bfly_request request = given->audio;
+    bfly_settings_format(tried, settings);
     request.settings = settings;
-    request.channel = tried->channel;
     given->trial_count++;
     *reply = NULL;
-    bfly_status status = bfly_compute(given->run->client, &request, given->samples,
-                                      (size_t)sample_count * given->sample_size, reply, error);
+    bfly_status status = bfly_compute(given->run->client, &request, samples, size, reply, error);
     if (status == BFLY_OK && !bfly_reply_array(*reply, BFLY_MEL)) {
         bfly_reply_free(*reply);
         *reply = NULL;
@@ -49,21 +30,63 @@ bfly_status trial_compute(evidence *given, const candidate *tried, int64_t sampl
     return is_refusal ? BFLY_OK : status;
 }
 
-/* The steps down, where the features only go up, as a share of the values' spread. */
-static double disorder_of(const feature_view *view, const float *logs, int64_t frames)
+bfly_status trial_compute(evidence *given, const candidate *tried, int64_t sample_count,
+                          bfly_reply **reply, bfly_error *error)
 {
+    bfly_request request = given->audio;
+    request.channel = tried->channel;
+    return trial_request(given, request, &tried->settings, given->samples,
+                         (size_t)sample_count * given->sample_size, reply, error);
+}
+
+bfly_status trial_logs(evidence *given, const candidate *front, comparison *pair, bfly_error *error)
+{
+    if (!given->logs || given->logs_channel != front->channel ||
+        differing_rows(&given->logs_settings, &front->settings)) {
+        bfly_reply_free(given->logs);
+        given->logs_settings = front->settings;
+        given->logs_channel = front->channel;
+        BFLY_TRY(trial_compute(given, front, given->sample_count, &given->logs, error));
+    }
+    const bfly_array *logs = given->logs ? bfly_reply_array(given->logs, BFLY_MEL) : NULL;
+    *pair = (comparison){given, front, NULL, 0};
+    if (logs && logs->shape[0] > 0 && logs->shape[1] == (uint64_t)own_width(&front->settings)) {
+        pair->logs = logs->values;
+        pair->frames = (int64_t)logs->shape[0];
+    }
+    return BFLY_OK;
+}
+
+/* MFCCs come in many units and shrink from term to term, so each is measured by its own spread. */
+static double column_unit(const feature_view *view, const float *column, int64_t frames)
+{
+    double sum = 0;
+    double squares = 0;
+    for (int64_t frame = 0; frame < frames; frame++) {
+        sum += column[frame * view->width];
+        squares += pow(column[frame * view->width], 2);
+    }
+    double variance = (squares - sum * sum / (double)frames) / (double)frames;
+    return variance > 0 ? sqrt(variance) : 1;
+}
+
+/* The steps down, where the features only go up, as a share of the values' spread. */
+static double disorder_of(const candidate *tried, const float *logs, int64_t frames)
+{
+    const feature_view *view = tried->view;
     double falls = 0;
     double spread = 0;
-    for (int32_t mel = 0; mel < view->mels; mel++) {
+    for (int32_t mel = 0; mel < view->width; mel++) {
         const int32_t *order = view->order + (size_t)mel * (view->excerpt_frames + 1);
+        double unit = tried->settings.n_mfcc ? column_unit(view, logs + mel, frames) : 1;
         double last = -INFINITY;
         double sum = 0;
         double count = 0;
         for (const int32_t *frame = order; *frame >= 0; frame++) {
             if (*frame >= frames)
                 continue;
-            double value = logs[(size_t)*frame * view->mels + mel];
-            double fall = last - value;
+            double value = logs[(size_t)*frame * view->width + mel];
+            double fall = (last - value) / unit;
             falls += BFLY_MIN(BFLY_MAX(fall, 0), largest_step);
             last = value;
             sum += value;
@@ -72,8 +95,8 @@ static double disorder_of(const feature_view *view, const float *logs, int64_t f
         double band_spread = 0;
         for (const int32_t *frame = order; *frame >= 0; frame++) {
             double deviation =
-                *frame < frames ? fabs(logs[(size_t)*frame * view->mels + mel] - sum / count) : 0;
-            band_spread += BFLY_MIN(deviation, largest_step);
+                *frame < frames ? fabs(logs[(size_t)*frame * view->width + mel] - sum / count) : 0;
+            band_spread += BFLY_MIN(deviation / unit, largest_step);
         }
         spread += band_spread;
         /* A band that is constant here, and not in the features, is as bad as an unrelated one. */
@@ -93,15 +116,18 @@ static bfly_status score(evidence *given, candidate *tried, bfly_error *error)
     int64_t margin = settings->n_fft / settings->hop + 1;
     int64_t whole = bfly_frame_count(settings, length_at(given, settings->rate));
     int64_t frames = BFLY_MIN(view->excerpt_frames, whole - (margin + 1) / 2);
-    if (whole + margin + 2 < view->live_frames * 9 / 10 || frames < LEAST_SCORED_FRAMES)
+    if (whole + margin + 1 + view->stack < view->live_frames * 9 / 10 ||
+        frames < LEAST_SCORED_FRAMES)
         return BFLY_OK;
     int64_t wanted = (frames + margin + 2) * settings->hop * given->audio.rate / settings->rate;
+    if (settings->clamp == BFLY_SPAN_CLIP)
+        wanted = given->sample_count;
     bfly_reply *reply = NULL;
     BFLY_TRY(trial_compute(given, tried, BFLY_MIN(wanted, given->sample_count), &reply, error));
     const bfly_array *logs = reply ? bfly_reply_array(reply, BFLY_MEL) : NULL;
-    if (logs)
+    if (logs && logs->shape[1] == (uint64_t)view->width)
         tried->disorder =
-            disorder_of(view, logs->values, BFLY_MIN(frames, (int64_t)logs->shape[0]));
+            disorder_of(tried, logs->values, BFLY_MIN(frames, (int64_t)logs->shape[0]));
     bfly_reply_free(reply);
     return BFLY_OK;
 }
@@ -110,7 +136,8 @@ bfly_status trial_disorder(evidence *given, candidate *tried, bfly_error *error)
 {
     char key[BFLY_SETTINGS_HASH_SIZE + 32];
     bfly_settings_hash(&tried->settings, key);
-    sprintf(key + BFLY_SETTINGS_HASH_SIZE - 1, " %u %d", tried->channel, tried->view->transposed);
+    sprintf(key + BFLY_SETTINGS_HASH_SIZE - 1, " %u %td", tried->channel,
+            tried->view - given->features.views);
     const json_t *known = json_object_get(given->disorders, key);
     tried->disorder = json_is_real(known) ? json_real_value(known) : INFINITY;
     if (known)

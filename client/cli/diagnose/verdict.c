@@ -1,112 +1,174 @@
-/* Whole settings against the whole clip. */
+/* Completes front ends and presets into whole settings, and keeps the best. */
 #include <math.h>
+#include <stdlib.h>
 
 #include "client/cli/diagnose/diagnose.h"
 #include "core/base/settings_text.h"
 
-/* These are natural logarithms of energy: 1e-4 is 0.0004 dB. */
-static const double most_misfit = 1e-4, most_excess = 0.02; /* of a match: mean, and any one */
-
 static const double padding_demerit = 1.5;
+static const double worth_refining = 1; /* a misfit */
 
-static void measure(const comparison *pair, const float *got, finding *result)
+static void name_it(finding *tried)
 {
-    const feature_view *view = pair->front->view;
-    double errors = 0;
-    double excesses = 0;
-    double worst = 0;
-    result->largest_error = 0;
-    result->highest = -INFINITY;
-    for (int64_t first = 0; first < pair->frames * view->mels; first += view->mels) {
-        float peak = -INFINITY;
-        for (int64_t i = first; i < first + view->mels; i++)
-            peak = BFLY_MAX(peak, pair->logs[i]);
-        for (int64_t i = first; i < first + view->mels; i++) {
-            double error = fabs((double)got[i] - view->values[i]);
-            double noise =
-                error > 0 ? rounding_noise(&pair->front->settings, pair->logs[i], peak) : 0;
-            double excess =
-                excess_error(pair->given, &result->found.settings, got[i], view->values[i], noise);
-            errors += error;
-            excesses += excess;
-            worst = BFLY_MAX(worst, excess);
-            result->largest_error = BFLY_MAX(result->largest_error, error);
-            result->highest = BFLY_MAX(result->highest, view->values[i]);
-        }
-    }
-    result->frames = pair->frames;
-    result->mean_error = errors / (double)(pair->frames * view->mels);
-    result->misfit = excesses / (double)(BFLY_MIN(pair->frames, view->live_frames) * view->mels);
-    result->matches = result->misfit <= most_misfit && worst <= most_excess;
-    result->demerit = misfit_demerit(result->misfit) + (result->found.channel > 0) +
-                      find_overrides(result->preset, &result->found.settings, result->overrides) +
-                      (pair->frames < view->frames ? padding_demerit : 0);
+    tried->demerit = misfit_demerit(tried->misfit) + (tried->found.channel > 0) +
+                     (tried->rows < tried->found.view->matrix->rows ? padding_demerit : 0) +
+                     find_overrides(tried->preset, &tried->found.settings, tried->overrides);
 }
 
-static int64_t frame_count(const evidence *given, const bfly_settings *settings)
+static void keep_if_better(const finding *tried, finding *best)
 {
-    return bfly_frame_count(settings,
-                            settings->pad_to ? settings->pad_to : length_at(given, settings->rate));
+    if (tried->matches == best->matches ? tried->demerit < best->demerit : tried->matches)
+        *best = *tried;
 }
 
-static bool has_frames(const bfly_reply *reply, int64_t frames)
-{
-    return reply && bfly_reply_array(reply, BFLY_MEL)->shape[0] == (uint64_t)frames;
-}
-
-/* Without a preset, `tried` is a front end, and its compression is fitted first. */
 static bfly_status judge(evidence *given, finding tried, finding *best, bfly_error *error)
 {
-    candidate front = tried.found;
-    strip_compression(&front.settings);
-    comparison pair = {given, &front, NULL, frame_count(given, &front.settings)};
-    if (pair.frames < front.view->live_frames || pair.frames > front.view->frames ||
-        front.view->live_frames == 0)
+    follow_resampler(given, tried.preset, &tried.found.settings);
+    if (!settle_settings(&tried.found.settings))
         return BFLY_OK;
-    bfly_reply *logs = NULL;
-    bfly_reply *got = NULL;
-    bfly_status status = trial_compute(given, &front, given->sample_count, &logs, error);
-    pair.logs = has_frames(logs, pair.frames) ? bfly_reply_array(logs, BFLY_MEL)->values : NULL;
-    if (pair.logs && !tried.preset)
-        status = fit_compression(&pair, &tried, error);
-    if (pair.logs && tried.preset)
-        status = trial_compute(given, &tried.found, given->sample_count, &got, error);
-    if (pair.logs && has_frames(got, pair.frames)) {
-        measure(&pair, bfly_reply_array(got, BFLY_MEL)->values, &tried);
-        if (tried.matches == best->matches ? tried.demerit < best->demerit : tried.matches)
-            *best = tried;
+    BFLY_TRY(measure(given, &tried, error));
+    if (tried.rows && (tried.matches || misfit_demerit(tried.misfit) < best->demerit)) {
+        name_it(&tried);
+        if (isfinite(tried.demerit))
+            keep_if_better(&tried, best);
     }
-    bfly_reply_free(logs);
-    bfly_reply_free(got);
-    return status;
+    return BFLY_OK;
 }
 
-/* As it is, and with the audio padded or cut to the roundest length that gives the features'. */
+#define JUDGE_WITH(given, own, field, value, error)                                                \
+    do {                                                                                           \
+        finding changed = *(own);                                                                  \
+        changed.found.settings.field = (value);                                                    \
+        if (!(own)->matches && (own)->found.settings.field != (value))                             \
+            BFLY_TRY(judge(given, changed, own, error));                                           \
+    } while (0)
+
+/* Choices that differ too little to show before all else is right. */
+static bfly_status refine(evidence *given, finding *own, bfly_error *error)
+{
+    static const int32_t deviations[] = {BFLY_NORMALIZE_PER_MEL, BFLY_NORMALIZE_DEVIATION};
+    const bfly_settings *settings = &own->found.settings;
+    bool is_resampled = settings->rate != (int32_t)given->audio.rate;
+    bool is_scaled = settings->normalize && settings->normalize != BFLY_NORMALIZE_MEAN;
+    for (size_t i = 0; i < BFLY_COUNT(peers_resamplers) && is_resampled; i++)
+        JUDGE_WITH(given, own, resampler, peers_resamplers[i], error);
+    for (int32_t kind = 0; kind <= BFLY_DELTA_SAVITZKY_GOLAY && settings->deltas; kind++)
+        JUDGE_WITH(given, own, delta_kind, kind, error);
+    for (size_t i = 0; i < BFLY_COUNT(deviations) && is_scaled; i++)
+        JUDGE_WITH(given, own, normalize, deviations[i], error);
+    if (settings->energy)
+        JUDGE_WITH(given, own, energy_floor, 1, error);
+    return BFLY_OK;
+}
+
+/* A short run of constant frames is taken for padding to a round number. One such frame is more
+ * likely a masked one, and is left out. */
+static void pad_frames(const evidence *given, const feature_view *view, bfly_settings *settings)
+{
+    static const int32_t multiples[] = {128, 100, 64, 32, 16, 8, 4, 2};
+    int64_t own = own_frames(given, settings);
+    if (row_count(given, settings) == view->matrix->rows || own < view->live_frames ||
+        own + (view->stack == 1) >= view->frames)
+        return;
+    settings->frames_to = (int32_t)view->frames;
+    settings->frames_multiple = 0;
+    for (size_t i = 0; i < BFLY_COUNT(multiples) && settings->frames_to; i++) {
+        if (view->frames % multiples[i] == 0 && view->frames - own < multiples[i]) {
+            settings->frames_multiple = multiples[i];
+            settings->frames_to = 0;
+        }
+    }
+    double fill = view->values[view->frames * view->width - 1];
+    double tolerance = fabs(fill) * fmax(given->features.rounding, 1e-5);
+    settings->shift_fill =
+        fill != 0 && fabs(fill - settings->shift / settings->divisor) <= tolerance;
+    settings->frame_fill =
+        settings->shift_fill ? 0 : snap(fill, fabs(fill) * given->features.rounding / 2, 0);
+}
+
+static bfly_status judge_whole(evidence *given, finding tried, finding *best, bfly_error *error)
+{
+    finding own = {.demerit = INFINITY};
+    pad_frames(given, tried.found.view, &tried.found.settings);
+    BFLY_TRY(judge(given, tried, &own, error));
+    if (own.rows && own.misfit < worth_refining)
+        BFLY_TRY(refine(given, &own, error));
+    keep_if_better(&own, best);
+    return BFLY_OK;
+}
+
+/* `front` has no later stages. Unless it ends in a DCT or PCEN, it has no compression either. */
+static bfly_status judge_fitted(evidence *given, finding front, finding *best, bfly_error *error)
+{
+    const feature_view *view = front.found.view;
+    const bfly_settings *settings = &front.found.settings;
+    int64_t frames = own_frames(given, settings);
+    if (frames + view->stack <= view->live_frames || frames >= view->frames + view->stack)
+        return BFLY_OK;
+    comparison pair;
+    BFLY_TRY(trial_logs(given, &front.found, &pair, error));
+    if (!pair.logs)
+        return BFLY_OK;
+    pair.frames = BFLY_MIN(pair.frames, view->frames);
+    finding fitted = front;
+    if (settings->n_mfcc || settings->pcen > 0) {
+        const known_preset *nearest[NEAREST_PRESETS];
+        find_nearest_presets(&front.found, nearest);
+        fitted.preset = nearest[0];
+        if (settings->n_mfcc)
+            fitted.found.settings = fit_cepstrum(&pair);
+        add_stages(view, &fitted.found.settings);
+    } else {
+        BFLY_TRY(fit_compression(&pair, &fitted, error));
+    }
+    return fitted.preset ? judge_whole(given, fitted, best, error) : BFLY_OK;
+}
+
+/* As it is, and with the audio padded or cut to the roundest length that gives the features'.
+ * Without a preset, `tried` is a front end, and the rest is fitted. */
 static bfly_status judge_lengths(evidence *given, finding tried, finding *best, bfly_error *error)
 {
+    bfly_status (*complete)(evidence *, finding, finding *, bfly_error *) =
+        tried.preset ? judge_whole : judge_fitted;
     bfly_settings *settings = &tried.found.settings;
-    int64_t wanted = tried.found.view->frames;
-    BFLY_TRY(judge(given, tried, best, error));
-    int64_t own = frame_count(given, settings);
-    bool is_padded = tried.found.view->live_frames < wanted || settings->normalize;
-    if (own == wanted || (own < wanted && !is_padded && own + 1 == wanted))
+    const feature_view *view = tried.found.view;
+    BFLY_TRY(complete(given, tried, best, error));
+    int64_t wanted = view->frames;
+    int64_t own = own_frames(given, settings);
+    bool is_padded = view->live_frames < wanted || settings->normalize;
+    if (llabs(own - wanted) < view->stack || (!is_padded && own + 1 == wanted) ||
+        settings->stack > view->stack)
         return BFLY_OK;
     int64_t length = wanted * settings->hop;
     int64_t span = settings->align == BFLY_ALIGN_LEFT ? settings->win : settings->n_fft;
     const int64_t lengths[] = {(length + settings->rate / 2) / settings->rate * settings->rate,
                                length, length - settings->hop + span - 2 * (int64_t)settings->pad};
+    strip_lengths(settings);
     for (size_t i = 0; i < BFLY_COUNT(lengths); i++) {
         settings->pad_to = (int32_t)BFLY_MIN(lengths[i], INT32_MAX);
-        if (lengths[i] > 0 && frame_count(given, settings) == wanted)
-            return judge(given, tried, best, error);
+        if (lengths[i] <= 0 || llabs(own_frames(given, settings) - wanted) >= view->stack)
+            continue;
+        BFLY_TRY(complete(given, tried, best, error));
+        settings->pad_with = BFLY_PAD_WITH_REPEATS;
+        bool may_repeat =
+            !best->matches && 2 * own <= wanted + 2 && view->live_frames > 3 * own / 2;
+        return may_repeat ? complete(given, tried, best, error) : BFLY_OK;
     }
     return BFLY_OK;
 }
 
-/* The search leaves open what its score cannot see: the bands' norm, and the clip's end. */
+/* The search leaves open what its score cannot see: the bands' norm, and the clip's end. A nearby
+ * preset may have the rest already. */
 bfly_status judge_front_end(evidence *given, const candidate *front, finding *best,
                             bfly_error *error)
 {
+    const known_preset *nearest[NEAREST_PRESETS];
+    find_nearest_presets(front, nearest);
+    for (size_t i = 0; i < NEAREST_PRESETS; i++) {
+        finding tried = {.found = *front, .preset = nearest[i]};
+        tried.found.settings = with_front_end(&nearest[i]->settings, front);
+        BFLY_TRY(judge_whole(given, tried, best, error));
+    }
     bool is_padded = front->settings.pad > 0;
     for (int variant = 0; variant < (is_padded ? 8 : 4); variant++) {
         finding tried = {.found = *front};
@@ -127,42 +189,59 @@ bfly_status judge_front_end(evidence *given, const candidate *front, finding *be
     return BFLY_OK;
 }
 
-bfly_status judge_presets(evidence *given, finding *best, bfly_error *error)
+/* Without `is_changed`, only the presets that have the features' very shape. */
+static bfly_status judge_view(evidence *given, const feature_view *view, bool is_changed,
+                              finding *best, bfly_error *error)
 {
-    for (const feature_view *view = given->views; view < given->views + given->view_count; view++) {
-        for (size_t row = 0; row < bfly_preset_count; row++) {
-            finding tried = {.found.view = view, .preset = bfly_preset_table[row].name};
-            if (preset_settings(row, &tried.found.settings) &&
-                tried.found.settings.n_mels == view->mels)
-                BFLY_TRY(judge_lengths(given, tried, best, error));
-        }
+    bool is_first = view == given->features.views || view[-1].matrix != view->matrix;
+    for (const known_preset *preset = NULL; (preset = next_preset(preset));) {
+        finding tried = {.found = {preset->settings, view}, .preset = preset};
+        if (!is_changed && is_first && row_width(&preset->settings) == view->matrix->columns)
+            BFLY_TRY(judge(given, tried, best, error));
+        add_stages(view, &tried.found.settings);
+        if (is_changed && own_width(&preset->settings) == view->width)
+            BFLY_TRY(judge_lengths(given, tried, best, error));
     }
     return BFLY_OK;
 }
 
-static bfly_status try_without_overrides(evidence *given, const bfly_settings *preset,
-                                         finding *best, bfly_error *error)
+bfly_status judge_presets(evidence *given, finding *best, bfly_error *error)
 {
-    for (size_t row = 0; row < bfly_setting_count; row++) {
-        const bfly_setting *setting = &bfly_setting_table[row];
-        finding tried = *best;
-        double value = bfly_setting_get(setting, preset);
-        if (value == bfly_setting_get(setting, &tried.found.settings))
-            continue;
-        bfly_setting_set(setting, &tried.found.settings, value);
-        if (tried.found.settings.n_mels == tried.found.view->mels &&
-            settle_settings(&tried.found.settings))
-            BFLY_TRY(judge(given, tried, best, error));
-    }
+    const feature_set *set = &given->features;
+    for (size_t i = 0; i < set->view_count; i++)
+        BFLY_TRY(judge_view(given, &set->views[i], false, best, error));
+    if (best->matches && best->rows + 1 >= best->found.view->matrix->rows)
+        return BFLY_OK;
+    for (size_t i = 0; i < set->view_count; i++)
+        BFLY_TRY(judge_view(given, &set->views[i], true, best, error));
     return BFLY_OK;
+}
+
+static void choose_preset(const evidence *given, finding *best)
+{
+    for (const known_preset *preset = NULL; (preset = next_preset(preset));) {
+        finding tried = *best;
+        tried.preset = preset;
+        follow_resampler(given, preset, &tried.found.settings);
+        double least = least_overrides(&preset->settings, &tried.found.settings);
+        if (misfit_demerit(tried.misfit) + least < best->demerit) {
+            name_it(&tried);
+            keep_if_better(&tried, best);
+        }
+    }
 }
 
 bfly_status simplify(evidence *given, finding *best, bfly_error *error)
 {
-    for (size_t row = 0; row < bfly_preset_count; row++) {
-        bfly_settings preset;
-        if (bfly_preset_table[row].name == best->preset && preset_settings(row, &preset))
-            return try_without_overrides(given, &preset, best, error);
+    choose_preset(given, best);
+    for (size_t row = 0; row < bfly_setting_count; row++) {
+        const bfly_setting *setting = &bfly_setting_table[row];
+        finding tried = *best;
+        double value = bfly_setting_get(setting, &best->preset->settings);
+        if (value == bfly_setting_get(setting, &tried.found.settings))
+            continue;
+        bfly_setting_set(setting, &tried.found.settings, value);
+        BFLY_TRY(judge(given, tried, best, error));
     }
     return BFLY_OK;
 }

@@ -1,5 +1,6 @@
 """The programs of 0.1.0 and of today work with each other's daemons, and give the bits of 0.1.0."""
 
+import numpy as np
 import pytest
 from harness.callers import (
     Case,
@@ -10,10 +11,11 @@ from harness.callers import (
     preset_cases,
     python_caller,
 )
-from harness.checkpoints import checkpoint
+from harness.checkpoints import checkpoint, pack
 from harness.daemon import daemon_starter
 from harness.files import voice
 from harness.versions import version
+from harness.wire import features, pb
 
 pytestmark = pytest.mark.slow
 
@@ -90,3 +92,30 @@ def test_running_streams_have_the_released_bits(caller, daemons, cases, released
         clip_wide = [case for case in cases if case.describe(released).clip_wide]
     expected = released_command(daemons["released"], CLIPS["long"], clip_wide, "running")
     assert_same_results(caller(daemons[name], CLIPS["long"], clip_wide, "running"), expected)
+
+
+def test_the_release_refuses_tables_and_leaves_them_stored(start_daemon, home):
+    def start(name):
+        return start_daemon(program=version(name).bflyd, state_dir=home / "kept", gpus="off")
+
+    clip = CLIPS["short"]
+    tables, plain = features("kaldi", model="tables"), features("kaldi", model="plain")
+    daemon = start("today")
+    with daemon.connect() as client:
+        client.import_model("tables", pack({"window": np.ones(400, np.float32)})).ok()
+        client.import_model("plain", pack({"freq_mask": np.ones(1024, np.float32)})).ok()
+        exported = client.call(export_model={"model": "tables"}).ok().payload
+        expected = client.compute(clip, tables).ok().payload
+    daemon.stop()
+
+    daemon = start("released")
+    with daemon.connect() as client:
+        client.import_model("again", exported).expect(pb.STATUS_UNSUPPORTED, "format 2")
+        refusal = client.compute(clip, tables)
+        assert refusal.status != pb.STATUS_OK and "format 2" in refusal.message
+        client.compute(clip, plain).ok()
+        assert len(client.list_models()) == 2
+    daemon.stop()
+
+    with start("today").connect() as client:
+        assert client.compute(clip, tables).ok().payload == expected

@@ -37,7 +37,11 @@ def read_speech(folder: Path, speaker_count: int, utterance_count: int) -> list[
             samples, rate = soundfile.read(path)
             if rate != RATE or samples.ndim != 1:
                 raise SystemExit(f"{path} is not mono audio at {RATE} Hz")
-            utterances.append(Utterance(path.stem, samples, texts.get(path.stem, ""), index % 2 == 1))
+            utterances.append(
+                Utterance(path.stem, samples, texts.get(path.stem, ""), index % 2 == 1)
+            )
     if not utterances:
-        raise SystemExit(f"{folder} holds no SPEAKER/CHAPTER/*.flac, as LibriSpeech/test-other does")
+        raise SystemExit(
+            f"{folder} holds no SPEAKER/CHAPTER/*.flac, as LibriSpeech/test-other does"
+        )
     return utterances

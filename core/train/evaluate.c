@@ -4,7 +4,7 @@
 
 #include "core/cpu/cpu.h"
 #include "core/fftw/rows.h"
-#include "core/train/audio/verdict.h"
+#include "core/train/audio/response.h"
 #include "core/train/run.h"
 #include "core/train/train.h"
 #include "core/train/transform_errors.h"
@@ -55,10 +55,15 @@ static bfly_status evaluate_audio(evaluation *work, const bfly_checkpoint *model
     for (bool ready = false; !ready;)
         BFLY_TRY(bfly_corpus_build(&work->corpus, &ready, error));
     BFLY_TRY(bfly_verdict_reach(&work->verdict, &work->corpus, model, options->max_gain, error));
+    bfly_filter_fit fit = {0};
+    if (needs.pairing != BFLY_UNCHANGED)
+        BFLY_TRY(bfly_filter_fit_find(&fit, &work->corpus, &work->verdict, model, options->max_gain,
+                                      error));
 
     json_t *object = json_pack("{so ss}", "held_out_error",
                                bfly_json_number(work->verdict.after.mean), "error_unit", "dB");
     json_object_update_new(object, bfly_verdict_to_json(&work->verdict, &work->corpus));
+    json_object_update_new(object, bfly_filter_fit_to_json(&fit));
     return bfly_json_finish(object, json, error);
 }
 

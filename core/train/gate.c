@@ -9,6 +9,8 @@ bfly_status bfly_train_gate(const bfly_train_options *options, const bfly_train_
     double candidate = scores->candidate;
     if (!isfinite(candidate))
         return BFLY_FAIL(error, BFLY_CONFLICT, "its held-out error is not finite");
+    if (scores->objection)
+        return BFLY_FAIL(error, BFLY_CONFLICT, "%s", scores->objection);
     if (options->kind == BFLY_TRAIN_CMVN) /* Nothing fits a corpus better than its own. */
         return BFLY_OK;
     if (options->max_error > 0 && candidate > options->max_error)

@@ -6,6 +6,7 @@ train_sources = files(
   'audio/layout.c',
   'audio/loss.c',
   'audio/parameters.c',
+  'audio/response.c',
   'audio/tracks.c',
   'audio/tuner.c',
   'audio/verdict.c',

@@ -64,5 +64,6 @@ json_t *bfly_run_report(const bfly_train_run *run)
         worst = fmax(worst, run->final_errors[i]);
     json_t *device =
         json_pack("{ss ss}", "device", run->device->name, "device_detail", run->device->detail);
-    return join(summarise(run, worst), device);
+    json_t *report = join(summarise(run, worst), device);
+    return run->recipe->findings ? join(report, run->recipe->findings(run->work)) : report;
 }

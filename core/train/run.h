@@ -40,6 +40,9 @@ typedef struct bfly_recipe {
 
     /* A new object of the kind's own results so far, or NULL if there is no memory. */
     json_t *(*results)(void *work);
+
+    /* More of them, for the report but not for a model's record, and so its hash. May be NULL. */
+    json_t *(*findings)(void *work);
 } bfly_recipe;
 
 /* Events that are due, in the order of their delivery. */
@@ -72,6 +75,7 @@ struct bfly_train_run {
     /* What the latest event points to */
     bfly_checkpoint model;
     char text[BFLY_NOTE_SIZE];
+    char objection[BFLY_NOTE_SIZE]; /* which `export` may write */
 };
 
 void bfly_run_note(bfly_train_run *run, const char *format, ...) BFLY_PRINTF(2);

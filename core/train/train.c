@@ -133,6 +133,7 @@ static bfly_status deliver_model(bfly_train_run *run, bfly_model_role role, int3
     bfly_train_outline(options, run->start, index, model);
     if (run->start)
         BFLY_TRY(bfly_tables_copy(&model->tables, &run->start->tables, error));
+    run->objection[0] = '\0';
     BFLY_TRY(run->recipe->export(run->work, index, model, error));
 
     bfly_error cause;
@@ -151,6 +152,7 @@ static bfly_status deliver_model(bfly_train_run *run, bfly_model_role role, int3
     event->type = BFLY_TRAIN_MODEL;
     event->model = model;
     event->role = role;
+    event->objection = run->objection[0] ? run->objection : NULL;
     if (options->kind == BFLY_TRAIN_MULTI)
         snprintf(event->suffix, sizeof event->suffix, "-%d", model->n_fft);
     if (role == BFLY_MODEL_FINAL)

@@ -58,6 +58,7 @@ typedef struct bfly_train_event {
     char suffix[16];       /* to append to the job's name: "-256" from `multi`, otherwise empty */
     const char *phase;     /* for BFLY_MODEL_PHASE: "encoder", "decoder" or "joint" */
     double held_out_error; /* as bfly_train_measure() gives it */
+    const char *objection; /* why it is likely to hurt, whatever that error; or NULL */
 } bfly_train_event;
 
 bfly_status bfly_train_create(const bfly_train_setup *setup, bfly_train_run **run,
@@ -88,7 +89,8 @@ bfly_status bfly_train_measure(bfly_train_run *run, int32_t n_fft, const bfly_ch
 typedef struct bfly_train_scores {
     double candidate;
     double no_model;
-    double active; /* infinite if no version is active */
+    double active;         /* infinite if no version is active */
+    const char *objection; /* the event's */
 } bfly_train_scores;
 
 /* The promotion gate: BFLY_OK if the candidate may go live, or BFLY_CONFLICT with the reason. */

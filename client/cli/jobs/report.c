@@ -56,6 +56,10 @@ static void print_audio_errors(const json_t *report, const char *which)
     if (cut != 0)
         printf(": %.1f%% %s", 100 * fabs(cut), cut > 0 ? "less" : "more");
     puts(".");
+    if (has_number(report, "explained_error"))
+        printf("With no model, %.1f dB is from a fixed filter, which can be corrected, and %.1f dB "
+               "is not.\n",
+               number_at(report, "explained_error"), number_at(report, "unexplained_error"));
 }
 
 /* The phases of one model, or the sizes and schedules that `multi` compares. */

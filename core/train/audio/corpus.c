@@ -1,5 +1,6 @@
 #include "core/train/audio/corpus.h"
 
+#include <float.h>
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
@@ -135,9 +136,35 @@ void bfly_level_sums_add(bfly_level_sums *total, const bfly_settings *settings, 
     for (int64_t frame = 0; frame < frame_count; frame++, levels += settings->n_mels) {
         if (is_silence(settings, levels))
             continue;
-        for (int32_t band = 0; band < settings->n_mels; band++)
+        for (int32_t band = 0; band < settings->n_mels; band++) {
             total->sums[band] += levels[band];
+            total->squares[band] += (double)levels[band] * levels[band];
+        }
         total->count++;
+    }
+}
+
+static void add_slopes(bfly_corpus *corpus, const bfly_excerpt *excerpt, int64_t frame_count)
+{
+    int64_t stride = corpus->settings.n_mels;
+    bfly_slope *slope = corpus->slopes + (excerpt - corpus->excerpts);
+    for (int64_t band = 0; band < stride; band++, slope += corpus->excerpt_count) {
+        double mean = 0; /* of the target */
+        double own_mean = 0;
+        double variation = 0;
+        double covariation = 0;
+        for (int64_t frame = 0; frame < frame_count; frame++) {
+            double power = exp(M_LN10 / 10 * corpus->target_levels[frame * stride + band]);
+            double own_power = exp(M_LN10 / 10 * corpus->levels[frame * stride + band]);
+            double step = power - mean;
+            mean += step / (double)(frame + 1);
+            own_mean += (own_power - own_mean) / (double)(frame + 1);
+            variation += step * (power - mean);
+            covariation += step * (own_power - own_mean);
+        }
+        if (variation > 0)
+            *slope = (bfly_slope){(float)fmin(fmax(covariation / variation, 0), FLT_MAX),
+                                  (float)pow(variation, 0.25)};
     }
 }
 
@@ -222,13 +249,18 @@ static bfly_status load(bfly_corpus *corpus, const bfly_excerpt *excerpt, bfly_e
     if (track->partner)
         BFLY_TRY(read_levels(corpus, excerpt, track->partner, corpus->target_levels, error));
     BFLY_TRY(read_levels(corpus, excerpt, track->clip, corpus->levels, error));
+    if (corpus->slopes)
+        add_slopes(corpus, excerpt, frame_count);
 
     /* Unpaired targets only define the goal, so none of them is held out. */
     bool input = track->clip->role == BFLY_ROLE_INPUT;
-    if (!input || (!excerpt->held_out && corpus->needs.pairing != BFLY_UNPAIRED))
+    bool summed = !excerpt->held_out || corpus->needs.held_out == 1;
+    if (!input || (summed && corpus->needs.pairing != BFLY_UNPAIRED))
         bfly_level_sums_add(&corpus->sums[BFLY_ROLE_TARGET], settings, target_levels, frame_count);
     if (!input)
         return BFLY_OK;
+    if (summed)
+        bfly_level_sums_add(&corpus->sums[BFLY_ROLE_INPUT], settings, corpus->levels, frame_count);
     if (excerpt->held_out) {
         for (int64_t frame = 0; frame < frame_count; frame++)
             corpus->held_out_sound +=
@@ -240,7 +272,6 @@ static bfly_status load(bfly_corpus *corpus, const bfly_excerpt *excerpt, bfly_e
     }
 
     bool finite = true; /* as its levels were */
-    bfly_level_sums_add(&corpus->sums[BFLY_ROLE_INPUT], settings, corpus->levels, frame_count);
     BFLY_TRY(bfly_runner_compute(&corpus->spectrum_runner, BFLY_F32, corpus->samples,
                                  excerpt->length, corpus->spectra, &finite, error));
     add_rows(corpus, target_levels, (size_t)frame_count);

@@ -27,11 +27,17 @@ typedef struct bfly_excerpt {
     float *samples, *target_levels; /* of a held-out input */
 } bfly_excerpt;
 
-/* Each band's level, summed over the frames that are not digital silence. */
+/* Each band's level and its square, summed over the frames that are not digital silence. */
 typedef struct bfly_level_sums {
-    double sums[BFLY_MAX_MELS];
+    double sums[BFLY_MAX_MELS], squares[BFLY_MAX_MELS];
     int64_t count;
 } bfly_level_sums;
+
+/* Of an excerpt's power in one band against its target's, by least squares. */
+typedef struct bfly_slope {
+    float slope;
+    float weight; /* grows with how much the target varies; 0 if it does not */
+} bfly_slope;
 
 /* One row for each training frame. */
 typedef struct bfly_rows {
@@ -56,7 +62,8 @@ typedef struct bfly_corpus {
     size_t excerpt_count;
     int64_t training_length, held_out_length; /* of the inputs */
     bfly_rows rows;
-    bfly_level_sums sums[2]; /* by role: of the inputs for training, and of their targets */
+    bfly_level_sums sums[2]; /* by role: of the inputs for training (or else all), and targets */
+    bfly_slope *slopes;      /* if paired: for each band, one for each excerpt, in any order */
     int64_t held_out_sound;  /* frames that are not digital silence */
 
     /* For building it; `levels` also for measuring */

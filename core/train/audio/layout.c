@@ -130,6 +130,11 @@ static bool allocate_room(bfly_corpus *corpus)
     corpus->levels = allocate(corpus, most_frames * band_count, &failed);
     corpus->target_levels = allocate(corpus, most_frames * band_count, &failed);
     corpus->spectra = allocate(corpus, row_count ? most_frames * 2 * bin_count : 0, &failed);
+    if (corpus->needs.pairing == BFLY_PAIRED) {
+        corpus->slopes = bfly_arena_array(&corpus->arena, band_count * corpus->excerpt_count,
+                                          sizeof *corpus->slopes);
+        failed |= !corpus->slopes;
+    }
     return !failed;
 }
 

@@ -180,7 +180,7 @@ bfly_status bfly_tuner_measure(void *tuner, int32_t n_fft, const bfly_checkpoint
 {
     (void)n_fft;
     bfly_band_errors errors;
-    BFLY_TRY(bfly_corpus_measure(&((bfly_tuner *)tuner)->corpus, model, &errors, error));
+    BFLY_TRY(bfly_corpus_measure(&((bfly_tuner *)tuner)->corpus, model, NULL, &errors, error));
     *result = errors.mean;
     return BFLY_OK;
 }

@@ -46,8 +46,16 @@ static void add_differences(const bfly_corpus *corpus, const float *levels, cons
     }
 }
 
-static bfly_status measure_with(bfly_corpus *corpus, bfly_runner *runner, bfly_band_errors *errors,
-                                bfly_error *error)
+static void cut_levels(bfly_corpus *corpus, const double *cuts, int64_t frame_count)
+{
+    float *level = corpus->levels;
+    for (int64_t frame = 0; frame < frame_count; frame++)
+        for (int32_t band = 0; band < corpus->settings.n_mels; band++)
+            *level++ -= (float)(cuts[band] / corpus->decibels);
+}
+
+static bfly_status measure_with(bfly_corpus *corpus, bfly_runner *runner, const double *cuts,
+                                bfly_band_errors *errors, bfly_error *error)
 {
     const bfly_settings *settings = &corpus->settings;
     bool unpaired = corpus->needs.pairing == BFLY_UNPAIRED;
@@ -60,6 +68,8 @@ static bfly_status measure_with(bfly_corpus *corpus, bfly_runner *runner, bfly_b
         int64_t frame_count = bfly_frame_count(settings, excerpt->length);
         BFLY_TRY(bfly_runner_compute(runner, BFLY_F32, excerpt->samples, excerpt->length,
                                      corpus->levels, &finite, error));
+        if (cuts)
+            cut_levels(corpus, cuts, frame_count);
         if (unpaired) {
             bfly_level_sums_add(&totals, settings, corpus->levels, frame_count);
         } else {
@@ -79,14 +89,14 @@ static bfly_status measure_with(bfly_corpus *corpus, bfly_runner *runner, bfly_b
 }
 
 bfly_status bfly_corpus_measure(bfly_corpus *corpus, const bfly_checkpoint *model,
-                                bfly_band_errors *errors, bfly_error *error)
+                                const double *cuts, bfly_band_errors *errors, bfly_error *error)
 {
     bfly_runner runner;
     bfly_checkpoint joined = bfly_corpus_model(corpus, model);
     bfly_status status =
         bfly_runner_open(&runner, corpus->device, &corpus->settings, &joined, error);
     if (status == BFLY_OK)
-        status = measure_with(corpus, &runner, errors, error);
+        status = measure_with(corpus, &runner, cuts, errors, error);
     bfly_runner_close(&runner);
     return status;
 }
@@ -107,8 +117,8 @@ bfly_status bfly_verdict_reach(bfly_verdict *verdict, bfly_corpus *corpus,
                                const bfly_checkpoint *model, double max_gain, bfly_error *error)
 {
     if (!verdict->reached)
-        BFLY_TRY(bfly_corpus_measure(corpus, NULL, &verdict->before, error));
-    BFLY_TRY(bfly_corpus_measure(corpus, model, &verdict->after, error));
+        BFLY_TRY(bfly_corpus_measure(corpus, NULL, NULL, &verdict->before, error));
+    BFLY_TRY(bfly_corpus_measure(corpus, model, NULL, &verdict->after, error));
     for (int32_t band = 0; band < corpus->settings.n_mels; band++)
         verdict->capped[band] = is_capped(bfly_corpus_bank(corpus), band,
                                           model->tensors[BFLY_TENSOR_FREQ_MASK], max_gain);

@@ -10,9 +10,9 @@ typedef struct bfly_band_errors {
     double bands[BFLY_MAX_MELS];
 } bfly_band_errors;
 
-/* `model` may be NULL. */
+/* `model` may be NULL. So may `cuts`, the dB by which each band of its output is turned down. */
 bfly_status bfly_corpus_measure(bfly_corpus *corpus, const bfly_checkpoint *model,
-                                bfly_band_errors *errors, bfly_error *error);
+                                const double *cuts, bfly_band_errors *errors, bfly_error *error);
 
 /* A zeroed one has not been reached. */
 typedef struct bfly_verdict {

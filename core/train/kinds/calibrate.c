@@ -3,16 +3,19 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "core/train/audio/response.h"
 #include "core/train/audio/tuner.h"
 #include "core/train/stopping.h"
 
 static const double rate_fall = 0.01;
+static const double notable_error = 1; /* dB */
 
 typedef struct calibration {
     bfly_tuner tuner;
     bfly_stopping stopping;
     bool converged;
-    float *ones; /* the mask that changes nothing */
+    float *ones;         /* the mask that changes nothing */
+    bfly_filter_fit fit; /* of the model that the tuner's verdict is on */
 } calibration;
 
 static bfly_status open_calibration(void *opened, bfly_train_run *run, bfly_error *error)
@@ -49,6 +52,36 @@ static bfly_status choose(calibration *work, bfly_checkpoint *view, bfly_error *
     return BFLY_OK;
 }
 
+static bfly_status find_fit(calibration *work, const bfly_checkpoint *model, bfly_error *error)
+{
+    bfly_tuner *tuner = &work->tuner;
+    return bfly_filter_fit_find(&work->fit, &tuner->corpus, &tuner->verdict, model,
+                                tuner->trainee.run->options->max_gain, error);
+}
+
+/* The fit is not saved. A run that is restored after its end must still report it. */
+static bfly_status prepare(void *opened, bool *ready, bfly_error *error)
+{
+    calibration *work = opened;
+    BFLY_TRY(bfly_tuner_prepare(&work->tuner, ready, error));
+    if (!*ready || !work->tuner.trainee.run->outbox.finished)
+        return BFLY_OK;
+    bfly_checkpoint view;
+    BFLY_TRY(choose(work, &view, error));
+    return find_fit(work, &view, error);
+}
+
+static void note_unexplained(const calibration *work)
+{
+    const bfly_filter_fit *fit = &work->fit;
+    if (fit->unexplained > fmax(fit->explained, notable_error))
+        bfly_run_note(work->tuner.trainee.run,
+                      "a fixed filter explains only %.1f dB of the %.1f dB between the inputs and "
+                      "the targets; the rest is noise, echoes, lost bands or the like, which "
+                      "calibration cannot take out",
+                      fit->explained, fit->explained + fit->unexplained);
+}
+
 static void note_lost_bands(const bfly_tuner *tuner)
 {
     char list[BFLY_NOTE_SIZE / 2] = "";
@@ -81,6 +114,8 @@ static bfly_status conclude(calibration *work, bfly_error *error)
     if (view.tensors[BFLY_TENSOR_FREQ_MASK] == work->ones)
         bfly_run_note(run, "nothing that was learned beats no model on the held-out audio, so the "
                            "result changes nothing");
+    BFLY_TRY(find_fit(work, &view, error));
+    note_unexplained(work);
     note_lost_bands(tuner);
     bfly_run_finish(run);
     return BFLY_OK;
@@ -111,7 +146,15 @@ static bfly_status export(void *opened, int32_t index, bfly_checkpoint *model, b
     calibration *work = opened;
     bfly_checkpoint view;
     BFLY_TRY(choose(work, &view, error));
-    return bfly_tuner_export(&work->tuner, &view, model, error);
+    BFLY_TRY(bfly_tuner_export(&work->tuner, &view, model, error));
+    BFLY_TRY(find_fit(work, model, error));
+    bfly_train_run *run = work->tuner.trainee.run;
+    if (bfly_filter_fit_is_harmful(&work->fit, work->tuner.corpus.needs.pairing))
+        snprintf(run->objection, sizeof run->objection,
+                 "it is likely to hurt recognition, since it distorts the speech by %.1f dB to "
+                 "offset noise or echoes, and undoes only %.1f dB of a fixed filter",
+                 work->fit.distortion, work->fit.straightened);
+    return BFLY_OK;
 }
 
 static json_t *results(void *opened)
@@ -122,14 +165,20 @@ static json_t *results(void *opened)
     return object;
 }
 
+static json_t *findings(void *opened)
+{
+    return bfly_filter_fit_to_json(&((const calibration *)opened)->fit);
+}
+
 const bfly_recipe bfly_recipe_calibrate = {
     .work_size = sizeof(calibration),
     .open = open_calibration,
     .close = bfly_tuner_close,
     .persist = persist,
-    .prepare = bfly_tuner_prepare,
+    .prepare = prepare,
     .advance = advance,
     .export = export,
     .measure = bfly_tuner_measure,
     .results = results,
+    .findings = findings,
 };

@@ -105,7 +105,7 @@ bfly_status child_offer(const child *self, bfly_train_run *run, const bfly_train
                    .final = event->role == BFLY_MODEL_FINAL,
                    .error = event->held_out_error},
     };
-    bfly_train_scores scores = {.candidate = event->held_out_error};
+    bfly_train_scores scores = {.candidate = event->held_out_error, .objection = event->objection};
     BFLY_TRY(spec_model_name(&self->input.spec, event->suffix, made.result.name, error));
     BFLY_TRY(bfly_train_measure(run, event->model->n_fft, NULL, &scores.no_model, error));
     BFLY_TRY(

@@ -1,0 +1,139 @@
+/* In a band, an input's power is the target's times the filter's gain, plus whatever was added. So
+ * the slope of one against the other is the filter's, however much noise there is. Powers are used
+ * rather than a cross-spectrum, whose phase a codec or two drifting clocks would scramble.
+ *
+ * A gain undoes the filter, wholly or in part, if it lies between the filter's inverse and the gain
+ * that the passband needs. Any distance outside that range is distortion. */
+#include "core/train/audio/response.h"
+
+#include <math.h>
+#include <stdlib.h>
+
+#include "core/train/run.h"
+
+/* Distortion is let pass up to this many dB, and beyond that up to a share of what is straightened.
+ * Unrelated sets differ by more even without a channel. */
+static const double slight_distortion[] = {[BFLY_PAIRED] = 1, [BFLY_UNPAIRED] = 3};
+static const double distortion_share = 0.5;
+
+/* A band's loud frames are this many deviations above its mean level. */
+static const double loud_deviations = 2;
+
+typedef struct response {
+    double inverse[BFLY_MAX_MELS]; /* the gain in dB that undoes the filter in each band */
+    double passband;               /* the same, where most of the sound comes through */
+} response;
+
+static int compare_slopes(const void *first, const void *second)
+{
+    float a = ((const bfly_slope *)first)->slope;
+    float b = ((const bfly_slope *)second)->slope;
+    return (a > b) - (a < b);
+}
+
+/* The weighted median over the excerpts. A band that no target has is taken to be unchanged. */
+static double median_slope(bfly_corpus *corpus, int32_t band)
+{
+    bfly_slope *slopes = corpus->slopes + (size_t)band * corpus->excerpt_count;
+    qsort(slopes, corpus->excerpt_count, sizeof *slopes, compare_slopes);
+    double total = 0;
+    for (size_t i = 0; i < corpus->excerpt_count; i++)
+        total += slopes[i].weight;
+    double below = 0;
+    for (size_t i = 0; total > 0 && i < corpus->excerpt_count; i++) {
+        below += slopes[i].weight;
+        if (2 * below >= total)
+            return slopes[i].slope;
+    }
+    return 1;
+}
+
+static double loud_level(const bfly_level_sums *total, int32_t band)
+{
+    double mean = bfly_mean_level(total, band);
+    double variance = total->squares[band] / (double)BFLY_MAX(total->count, 1) - mean * mean;
+    return mean + loud_deviations * sqrt(fmax(variance, 0));
+}
+
+/* Without pairs there is no slope. Loud frames are then compared, which noise changes least. */
+static void estimate_response(bfly_corpus *corpus, double max_gain, response *filter)
+{
+    double weighted = 0;
+    double total = 0;
+    for (int32_t band = 0; band < corpus->settings.n_mels; band++) {
+        double target = loud_level(&corpus->sums[BFLY_ROLE_TARGET], band);
+        double change = corpus->needs.pairing == BFLY_PAIRED
+                            ? 10 * log10(fmax(median_slope(corpus, band), 1e-30))
+                            : loud_level(&corpus->sums[BFLY_ROLE_INPUT], band) - target;
+        filter->inverse[band] = fmin(-corpus->decibels * change, max_gain);
+        double power = pow(10, corpus->decibels * (target + change) / 10);
+        weighted += power * filter->inverse[band];
+        total += power;
+    }
+    filter->passband = total > 0 ? weighted / total : 0;
+}
+
+/* In dB, for a flat spectrum. */
+static double band_gain(const bfly_mel_bank *bank, int32_t band, const bfly_checkpoint *model)
+{
+    const bfly_mel_row *row = &bank->rows[band];
+    const float *mask = model->tensors[BFLY_TENSOR_FREQ_MASK];
+    const float *scale = model->tensors[BFLY_TENSOR_DENOISE_SCALE];
+    double power = 0;
+    double total = 0;
+    for (int32_t part = 0; part < 2 * row->bin_count; part++) {
+        size_t at = 2 * (size_t)row->first_bin + (size_t)part;
+        double gain = (double)(mask ? mask[at] : 1) * (scale ? scale[at] : 1);
+        double weight = fabsf(bank->weights[row->first_weight + part / 2]);
+        power += weight * gain * gain;
+        total += weight;
+    }
+    return total > 0 ? 10 * log10(fmax(power / total, 1e-30)) : NAN;
+}
+
+bfly_status bfly_filter_fit_find(bfly_filter_fit *fit, bfly_corpus *corpus,
+                                 const bfly_verdict *verdict, const bfly_checkpoint *model,
+                                 double max_gain, bfly_error *error)
+{
+    int32_t band_count = corpus->settings.n_mels;
+    response filter;
+    estimate_response(corpus, max_gain, &filter);
+
+    *fit = (bfly_filter_fit){0};
+    double excess[BFLY_MAX_MELS] = {0};
+    /* A front end that normalises each band takes any gain out again. */
+    for (int32_t band = 0; !corpus->normalized && band < band_count; band++) {
+        double gain = band_gain(bfly_corpus_bank(corpus), band, model);
+        if (isnan(gain))
+            continue;
+        double least = fmin(filter.inverse[band], filter.passband);
+        double most = fmax(filter.inverse[band], filter.passband);
+        double called_for = fmin(fmax(gain, least), most);
+        excess[band] = gain - called_for;
+        fit->straightened += fabs(called_for - filter.passband) / band_count;
+        fit->distortion += fabs(excess[band]) / band_count;
+    }
+
+    bfly_band_errors left;
+    BFLY_TRY(bfly_corpus_measure(corpus, model, excess, &left, error));
+    for (int32_t band = 0; band < band_count; band++)
+        fit->explained += fmax(verdict->before.bands[band] - left.bands[band], 0) / band_count;
+    fit->unexplained = fmax(verdict->before.mean - fit->explained, 0);
+    fit->found = true;
+    return BFLY_OK;
+}
+
+bool bfly_filter_fit_is_harmful(const bfly_filter_fit *fit, bfly_pairing pairing)
+{
+    return fit->distortion > fmax(slight_distortion[pairing], distortion_share * fit->straightened);
+}
+
+json_t *bfly_filter_fit_to_json(const bfly_filter_fit *fit)
+{
+    if (!fit->found)
+        return json_object();
+    return json_pack("{so so so so}", "explained_error", bfly_json_number(fit->explained),
+                     "unexplained_error", bfly_json_number(fit->unexplained), "straightened",
+                     bfly_json_number(fit->straightened), "distortion",
+                     bfly_json_number(fit->distortion));
+}

@@ -1,0 +1,28 @@
+/* The fixed filter that lies between a corpus's targets and its inputs, and how much of a model's
+ * work is the undoing of it. Noise and late echoes also raise a band's level, and a model that
+ * turns the band down to make up for them lowers the log-mel error, but bends the speech. */
+#ifndef BFLY_CORE_TRAIN_AUDIO_RESPONSE_H
+#define BFLY_CORE_TRAIN_AUDIO_RESPONSE_H
+
+#include "core/train/audio/verdict.h"
+
+/* All in dB, as means over the bands. A zeroed one has not been found. */
+typedef struct bfly_filter_fit {
+    bool found;
+    double explained, unexplained; /* the two parts of the held-out error of no model */
+    double straightened;           /* how much of the filter's shape the model's gains take out */
+    double distortion;             /* how far they go where the filter does not call for it */
+} bfly_filter_fit;
+
+/* `verdict` is that on `model`, and the corpus has targets. */
+bfly_status bfly_filter_fit_find(bfly_filter_fit *fit, bfly_corpus *corpus,
+                                 const bfly_verdict *verdict, const bfly_checkpoint *model,
+                                 double max_gain, bfly_error *error);
+
+/* Whether the model bends speech so far, beside what it repairs, that it is likely to hurt. */
+bool bfly_filter_fit_is_harmful(const bfly_filter_fit *fit, bfly_pairing pairing);
+
+/* A new object, which is empty until it is found; NULL if there is no memory. */
+struct json_t *bfly_filter_fit_to_json(const bfly_filter_fit *fit);
+
+#endif

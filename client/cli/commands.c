@@ -23,6 +23,7 @@
     ROW(model_eval)                                                                                \
     ROW(model_activate)                                                                            \
     ROW(model_rollback)                                                                            \
+    ROW(model_bypass)                                                                              \
     ROW(model_merge)                                                                               \
     ROW(model_pin)                                                                                 \
     ROW(model_unpin)                                                                               \

@@ -94,6 +94,7 @@ bfly_status bfly_model_apply(bfly_client *client, bfly_model_change change, cons
         [BFLY_MODEL_PIN] = bfly_v1_Request_pin_model_tag,
         [BFLY_MODEL_UNPIN] = bfly_v1_Request_unpin_model_tag,
         [BFLY_MODEL_DELETE] = bfly_v1_Request_delete_model_tag,
+        [BFLY_MODEL_BYPASS] = bfly_v1_Request_bypass_model_tag,
     };
     bfly_reply_clear(reply);
     if ((size_t)change >= BFLY_COUNT(tags) || !tags[change])

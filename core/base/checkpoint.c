@@ -1,4 +1,4 @@
-/* Checking, merging and freeing checkpoints in memory. */
+/* Checking, merging, bypassing and freeing checkpoints in memory. */
 #include "core/base/checkpoint.h"
 
 #include <math.h>
@@ -125,6 +125,35 @@ bfly_status bfly_checkpoint_merge(const bfly_checkpoint *encoder, const bfly_che
     if (status != BFLY_OK)
         bfly_checkpoint_clear(merged);
     return status;
+}
+
+/* A checkpoint has a size only through its tensors, so a mask of ones stands in for them. */
+static bfly_status make_transform_exact(bfly_checkpoint *checkpoint, bfly_error *error)
+{
+    for (bfly_tensor tensor = 0; tensor < BFLY_TENSOR_COUNT; tensor++) {
+        free(checkpoint->tensors[tensor]);
+        checkpoint->tensors[tensor] = NULL;
+    }
+    checkpoint->gate_threshold = 0.5;
+    size_t length = bfly_tensor_length(BFLY_TENSOR_FREQ_MASK, checkpoint->n_fft);
+    float *mask = checkpoint->tensors[BFLY_TENSOR_FREQ_MASK] = malloc(length * sizeof *mask);
+    if (!mask)
+        return BFLY_FAIL_MEMORY(error);
+    for (size_t i = 0; i < length; i++)
+        mask[i] = 1;
+    return BFLY_OK;
+}
+
+bfly_status bfly_checkpoint_bypass(bfly_checkpoint *checkpoint, bfly_error *error)
+{
+    if (!has_tensors(checkpoint))
+        return BFLY_FAIL(error, BFLY_CONFLICT,
+                         "the model has no correction to bypass: its window, bank or statistics "
+                         "are part of its front end");
+    BFLY_TRY(make_transform_exact(checkpoint, error));
+    free(checkpoint->training);
+    checkpoint->training = strdup("{\"kind\":\"bypass\"}");
+    return checkpoint->training ? BFLY_OK : BFLY_FAIL_MEMORY(error);
 }
 
 void bfly_checkpoint_clear(bfly_checkpoint *checkpoint)

@@ -54,6 +54,11 @@ bfly_status bfly_checkpoint_hash(const bfly_checkpoint *checkpoint, char hash[BF
 bfly_status bfly_checkpoint_merge(const bfly_checkpoint *encoder, const bfly_checkpoint *decoder,
                                   bfly_checkpoint *merged, bfly_error *error);
 
+/* Takes out all that corrects the audio, and keeps what clients rely on: the size, front end,
+ * purpose, window, bank and statistics. BFLY_CONFLICT if it has nothing else. After a failure it
+ * can only be cleared. */
+bfly_status bfly_checkpoint_bypass(bfly_checkpoint *checkpoint, bfly_error *error);
+
 /* Frees what it holds and zeroes it. Accepts a zeroed or half-built one. */
 void bfly_checkpoint_clear(bfly_checkpoint *checkpoint);
 

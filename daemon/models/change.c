@@ -26,6 +26,7 @@ static bool failed(const model_change *change)
 static bool activates(const model_change *change)
 {
     return change->kind == CHANGE_ACTIVATE || change->kind == CHANGE_ROLLBACK ||
+           change->kind == CHANGE_BYPASS ||
            (change->kind == CHANGE_IMPORT && change->flags & STORE_ACTIVATE);
 }
 
@@ -207,6 +208,29 @@ static bfly_status acquire_plans(model_change *change, bfly_error *error)
 
 /* ---- Validate ---- */
 
+/* An ordinary version, so that streams, restarts, backups and older daemons need know nothing of
+ * it. One that is already stored is used again. */
+static bfly_status load_bypass(model_change *change, store *from, bfly_error *error)
+{
+    store_version current;
+    BFLY_TRY(store_find_current(from, change->name.name, &current, error));
+    BFLY_TRY(model_read(from, &current, &change->checkpoint, error));
+    BFLY_TRY(bfly_checkpoint_bypass(&change->checkpoint, error));
+
+    bfly_model_name same = change->name;
+    BFLY_TRY(bfly_checkpoint_hash(&change->checkpoint, same.hash, &(size_t){0}, error));
+    store_version stored;
+    bfly_checkpoint intact = {0};
+    bool reusable = store_find(from, &same, &stored, NULL) == BFLY_OK && !stored.disabled &&
+                    model_read(from, &stored, &intact, &(bfly_error){0}) == BFLY_OK;
+    bfly_checkpoint_clear(&intact);
+    if (reusable)
+        change->version = stored;
+    change->kind = reusable ? CHANGE_ACTIVATE : CHANGE_IMPORT;
+    change->flags = STORE_ACTIVATE;
+    return BFLY_OK;
+}
+
 static bfly_status load(model_change *change, store *from, bfly_error *error)
 {
     if (change->kind == CHANGE_IMPORT) {
@@ -214,6 +238,8 @@ static bfly_status load(model_change *change, store *from, bfly_error *error)
         return store_check_add(from, change->name.name, &change->checkpoint, change->flags, error);
     }
     BFLY_TRY(store_lock(from, error));
+    if (change->kind == CHANGE_BYPASS)
+        return load_bypass(change, from, error);
     BFLY_TRY(change->kind == CHANGE_ROLLBACK
                  ? store_rollback_target(from, change->name.name, &change->version, error)
                  : store_find(from, &change->name, &change->version, error));

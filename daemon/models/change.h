@@ -18,6 +18,7 @@ typedef enum change_kind {
     CHANGE_IMPORT,
     CHANGE_ACTIVATE,
     CHANGE_ROLLBACK,
+    CHANGE_BYPASS, /* becomes an import or an activation, once its checkpoint is made */
     CHANGE_PIN,
     CHANGE_UNPIN,
     CHANGE_DELETE,

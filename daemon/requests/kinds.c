@@ -18,7 +18,7 @@ extern const request_kind list_models_kind, show_model_kind, export_model_kind;
 
 /* model_changes.c */
 extern const request_kind import_model_kind, activate_model_kind, rollback_model_kind,
-    pin_model_kind, unpin_model_kind, delete_model_kind;
+    pin_model_kind, unpin_model_kind, delete_model_kind, bypass_model_kind;
 
 /* job_draft.c and job_submit.c */
 extern const request_kind draft_job_kind, add_job_audio_kind, submit_job_kind;
@@ -56,6 +56,7 @@ const request_kind *const request_kinds[METRICS_MAX_REQUEST_KINDS] = {
     [bfly_v1_Request_pin_model_tag] = &pin_model_kind,
     [bfly_v1_Request_unpin_model_tag] = &unpin_model_kind,
     [bfly_v1_Request_delete_model_tag] = &delete_model_kind,
+    [bfly_v1_Request_bypass_model_tag] = &bypass_model_kind,
     [bfly_v1_Request_draft_job_tag] = &draft_job_kind,
     [bfly_v1_Request_add_job_audio_tag] = &add_job_audio_kind,
     [bfly_v1_Request_submit_job_tag] = &submit_job_kind,

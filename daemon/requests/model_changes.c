@@ -23,6 +23,10 @@ static bfly_status read_change(const bfly_v1_Request *header, model_change *chan
         change->kind = CHANGE_ROLLBACK;
         BFLY_TRY(bfly_model_name_check(header->body.rollback_model.model, error));
         return model_parse_stored(header->body.rollback_model.model, &change->name, error);
+    case bfly_v1_Request_bypass_model_tag:
+        change->kind = CHANGE_BYPASS;
+        BFLY_TRY(bfly_model_name_check(header->body.bypass_model.model, error));
+        return model_parse_stored(header->body.bypass_model.model, &change->name, error);
     case bfly_v1_Request_activate_model_tag:
         change->kind = CHANGE_ACTIVATE;
         return model_parse_stored(header->body.activate_model.model, &change->name, error);
@@ -78,6 +82,7 @@ enum {
 const request_kind import_model_kind = CHANGE_KIND("import_model", CHANGE | REQUEST_CHECKPOINT);
 const request_kind activate_model_kind = CHANGE_KIND("activate_model", CHANGE);
 const request_kind rollback_model_kind = CHANGE_KIND("rollback_model", CHANGE);
+const request_kind bypass_model_kind = CHANGE_KIND("bypass_model", CHANGE);
 const request_kind pin_model_kind = CHANGE_KIND("pin_model", CHANGE);
 const request_kind unpin_model_kind = CHANGE_KIND("unpin_model", CHANGE);
 const request_kind delete_model_kind = CHANGE_KIND("delete_model", CHANGE);

@@ -183,6 +183,6 @@ bfly_status store_rollback_target(store *self, const char *name, store_version *
     BFLY_TRY(store_find_current(self, name, target, error));
     return BFLY_FAIL(error, BFLY_CONFLICT,
                      "model \"%s\" has no previously active version to roll back to; choose one "
-                     "with `bfly model activate %s@VERSION`",
-                     name, name);
+                     "with `bfly model activate %s@VERSION`, or none with `bfly model bypass %s`",
+                     name, name, name);
 }

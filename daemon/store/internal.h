@@ -36,10 +36,6 @@ bfly_status store_select(store *self, const catalog_query *query, store_version 
 /* Reads the row of `version` again. BFLY_NOT_FOUND if it has been deleted. */
 bfly_status store_refresh(store *self, store_version *version, bfly_error *error);
 
-/* The version that stands for a name: its active one, or else its newest. */
-bfly_status store_find_current(store *self, const char *name, store_version *found,
-                               bfly_error *error);
-
 /* Makes `version` active, inside the caller's transaction. */
 bfly_status store_switch(store *self, const store_version *version, bfly_error *error);
 

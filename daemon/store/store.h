@@ -38,6 +38,10 @@ bfly_status store_take_back(store *self, bfly_error *error);
 bfly_status store_find(store *self, const bfly_model_name *model, store_version *found,
                        bfly_error *error);
 
+/* The version that stands for a name: its active one, or else its newest. */
+bfly_status store_find_current(store *self, const char *name, store_version *found,
+                               bfly_error *error);
+
 /* The packed checkpoint of a version that was found, which the caller frees. A file that is missing
  * or fails its hash gives BFLY_CORRUPT and disables the versions made of it, until it is restored
  * or the same checkpoint is added again. */

@@ -42,6 +42,9 @@ def test_the_registry(start_daemon, connect, home):
         client.import_model(checkpoint(1), name=f"copy{number}")
     assert len({str(model) for model in client.models()}) == 41
     assert client.models("net") == [first]
+    assert client.bypass_model("net").active
+    row = noise_clip(64)
+    assert abs(client.fft(row, model="net") - client.fft(row)).max() < 1e-5
 
 
 def test_model_files_are_uploaded_as_often_as_needed(client, home):

@@ -34,6 +34,16 @@ def assert_gives_the_recorded_results(client, model):
         np.testing.assert_allclose(values.view("f4").ravel(), RECORDED["every-part"][name], 0, 1e-5)
 
 
+def test_a_stored_name_can_be_bypassed_and_brought_back(start_daemon, home):
+    state = shutil.copytree(FIXTURES / "state", home / "old")
+    client = start_daemon(state_dir=state).connect()
+    before = transform(client, "mic").array()
+    client.call(bypass_model={"model": "mic"}).ok()
+    np.testing.assert_allclose(transform(client, "mic").array(), transform(client, "").array(), 1e-6)
+    client.call(rollback_model={"model": "mic"}).ok()
+    assert np.array_equal(transform(client, "mic").array(), before)
+
+
 @pytest.mark.parametrize("layout", ["packed", "scalar"])
 def test_a_checkpoint_keeps_its_hash_and_its_results(client, layout):
     data = (FIXTURES / f"{layout}.safetensors").read_bytes()

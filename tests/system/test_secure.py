@@ -15,7 +15,7 @@ ADMIN_REQUESTS = [
     {"import_model": {"name": "m"}, "payload": bytes(100_000)},
     *(
         {f"{verb}_model": {"model": "m@1"}}
-        for verb in ("activate", "rollback", "pin", "unpin", "delete")
+        for verb in ("activate", "rollback", "bypass", "pin", "unpin", "delete")
     ),
 ]
 NOBODY, SOME_GROUP = 65534, 64999

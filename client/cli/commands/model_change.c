@@ -1,4 +1,4 @@
-/* The five model commands that are one request each. */
+/* The model commands that are one request each. */
 #include "client/cli/commands/model.h"
 
 static bfly_status change(invocation *run, bfly_model_change kind, const char *done,
@@ -29,6 +29,8 @@ CHANGE_COMMAND(activate, BFLY_MODEL_ACTIVATE, "Activated", "NAME@VERSION", "hand
                "Serve this version to those who ask for its name");
 CHANGE_COMMAND(rollback, BFLY_MODEL_ROLLBACK, "Rolled back to", "NAME", "handset",
                "Activate the version that was active before");
+CHANGE_COMMAND(bypass, BFLY_MODEL_BYPASS, "Now serving no correction, as", "NAME", "handset",
+               "Roll a name back to no correction at all");
 CHANGE_COMMAND(pin, BFLY_MODEL_PIN, "Pinned", "NAME[@VERSION]", "handset@2",
                "Keep a version when old ones are removed");
 CHANGE_COMMAND(unpin, BFLY_MODEL_UNPIN, "Unpinned", "NAME[@VERSION]", "handset@2",

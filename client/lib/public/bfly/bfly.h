@@ -341,6 +341,7 @@ typedef enum bfly_model_change {
     BFLY_MODEL_PIN = 3,
     BFLY_MODEL_UNPIN = 4,
     BFLY_MODEL_DELETE = 5,
+    BFLY_MODEL_BYPASS = 6, /* Activate a version of the name that corrects nothing. */
 } bfly_model_change;
 
 /* Makes a checkpoint of your own window, filter bank or statistics, to upload or import. The caller

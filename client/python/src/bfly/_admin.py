@@ -162,6 +162,7 @@ activate_model = _model_change("activate_model", "Makes NAME@VERSION the active 
 rollback_model = _model_change(
     "rollback_model", "Returns NAME to the version that was active before."
 )
+bypass_model = _model_change("bypass_model", "Activates a version of NAME that corrects nothing.")
 pin_model = _model_change("pin_model", "Protects a version from deletion.")
 unpin_model = _model_change("unpin_model", "Lets a version be deleted again.")
 delete_model = _model_change("delete_model", "Deletes NAME@VERSION, or every version of NAME.")

@@ -172,6 +172,7 @@ class Methods(BaseClient):
     import_model = Method(_admin.import_model)
     activate_model = Method(_admin.activate_model)
     rollback_model = Method(_admin.rollback_model)
+    bypass_model = Method(_admin.bypass_model)
     pin_model = Method(_admin.pin_model)
     unpin_model = Method(_admin.unpin_model)
     delete_model = Method(_admin.delete_model)

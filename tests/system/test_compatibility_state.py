@@ -37,11 +37,13 @@ def assert_gives_the_recorded_results(client, model):
 def test_a_stored_name_can_be_bypassed_and_brought_back(start_daemon, home):
     state = shutil.copytree(FIXTURES / "state", home / "old")
     client = start_daemon(state_dir=state).connect()
-    before = transform(client, "mic").array()
+    before = transform(client, "mic", 16).array()
     client.call(bypass_model={"model": "mic"}).ok()
-    np.testing.assert_allclose(transform(client, "mic").array(), transform(client, "").array(), 1e-6)
+    np.testing.assert_allclose(
+        transform(client, "mic", 16).array(), transform(client, "", 16).array(), 1e-6
+    )
     client.call(rollback_model={"model": "mic"}).ok()
-    assert np.array_equal(transform(client, "mic").array(), before)
+    assert np.array_equal(transform(client, "mic", 16).array(), before)
 
 
 @pytest.mark.parametrize("layout", ["packed", "scalar"])

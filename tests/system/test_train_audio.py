@@ -59,6 +59,21 @@ def test_calibrate_then_serve_and_measure(run, daemon, client, pairs, save):
     assert len(json.loads(run("job", "list", "--json").stdout)) == 1
 
 
+def test_noise_is_told_from_a_filter_and_activates_nothing(run, client, save):
+    clean = speech()
+    noisy = (clean + np.random.default_rng(9).normal(0, 2000, len(clean))).astype("<i2")
+    files = ["--input", save("noisy.wav", noisy), "--target", save("clean.wav", clean)]
+    said = run(*CALIBRATE, *files).stdout
+    assert "% less" in said and "a fixed filter explains only 0." in said
+    assert "It was not activated: it is likely to hurt" in said
+    assert [each.active for each in client.list_models("m")] == [False]
+
+    measured = json.loads(run("model", "eval", "m@1", *files, "--json").stdout)
+    assert measured["explained_error"] < measured["unexplained_error"] / 10
+    assert measured["distortion"] > 3
+    assert "Stored and activated m@2" in run(*CALIBRATE, *files, "--force").stdout
+
+
 def test_files_pair_whatever_their_format_and_others_are_passed_over(run, pairs, save, tmp_path):
     def trained(*flags):
         done = run(*CALIBRATE, *FOLDERS, "--json", *flags)
@@ -171,5 +186,5 @@ def test_unrelated_recordings_are_no_pair_unless_the_user_insists(run, client, s
     save("clean/one.wav", speech(seed=2))
     assert "--unpaired" in run(*CALIBRATE, *FOLDERS, status=1).stderr
     assert client.list_models() == []
-    run(*CALIBRATE, *FOLDERS, "--max-delay", 0)
-    assert "1 of the 1 pairs" in run("model", "eval", "m", *FOLDERS, status=1).stderr
+    assert "likely to hurt" in run(*CALIBRATE, *FOLDERS, "--max-delay", 0).stdout
+    assert "1 of the 1 pairs" in run("model", "eval", "m@1", *FOLDERS, status=1).stderr

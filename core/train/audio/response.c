@@ -101,6 +101,7 @@ bfly_status bfly_filter_fit_find(bfly_filter_fit *fit, bfly_corpus *corpus,
 
     *fit = (bfly_filter_fit){0};
     double excess[BFLY_MAX_MELS] = {0};
+    double mean_change = 0;
     /* A front end that normalises each band takes any gain out again. */
     for (int32_t band = 0; !corpus->normalized && band < band_count; band++) {
         double gain = band_gain(bfly_corpus_bank(corpus), band, model);
@@ -112,7 +113,10 @@ bfly_status bfly_filter_fit_find(bfly_filter_fit *fit, bfly_corpus *corpus,
         excess[band] = gain - called_for;
         fit->straightened += fabs(called_for - filter.passband) / band_count;
         fit->distortion += fabs(excess[band]) / band_count;
+        mean_change += fabs(gain) / band_count;
     }
+    /* Clipping looks like a loss of level, but gains that leave it alone add no harm. */
+    fit->distortion = fmin(fit->distortion, mean_change);
 
     bfly_band_errors left;
     BFLY_TRY(bfly_corpus_measure(corpus, model, excess, &left, error));

@@ -28,6 +28,7 @@ static void take_model(job *j, const bfly_train_event *event)
     *taken = (delivery){
         .role = event->role, .step = event->progress.step, .error = event->held_out_error};
     bfly_text_copy(taken->label, sizeof taken->label, event->phase ? event->phase : event->suffix);
+    taken->objected = event->objection;
     j->result = taken;
 
     void *bytes = NULL;

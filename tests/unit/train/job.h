@@ -17,6 +17,7 @@ typedef struct delivery {
     char label[16]; /* its phase, or its suffix */
     int64_t step;
     double error;
+    bool objected;
 } delivery;
 
 typedef struct job {

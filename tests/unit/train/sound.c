@@ -84,6 +84,31 @@ const sound *sound_delayed(const sound *clean, int64_t delay, float gain)
     return out;
 }
 
+/* Four echoes that each repeat, and fall by 60 dB in about a second. */
+const sound *sound_reverberant(const sound *clean)
+{
+    static const int64_t delays[] = {523, 659, 811, 977};
+    sound *out = sound_like(clean);
+    *out = *clean;
+    for (size_t each = 0; each < BFLY_COUNT(delays); each++) {
+        sound *echo = sound_like(clean);
+        for (int64_t i = delays[each]; i < out->count; i++) {
+            int64_t before = i - delays[each];
+            echo->samples[i] = 0.4F * clean->samples[before] + 0.75F * echo->samples[before];
+            out->samples[i] += echo->samples[i];
+        }
+    }
+    return out;
+}
+
+const sound *sound_clipped(const sound *clean, float peak)
+{
+    sound *out = sound_like(clean);
+    for (int64_t i = 0; i < out->count; i++)
+        out->samples[i] = fminf(fmaxf(clean->samples[i], -peak), peak);
+    return out;
+}
+
 const sound *sound_at_half_rate(const sound *clean)
 {
     const int reach = 63;

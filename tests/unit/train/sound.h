@@ -20,6 +20,8 @@ const sound *sound_voice(uint64_t seed, int64_t syllable_length);
 const sound *sound_handset(const sound *clean); /* weak below 300 Hz and above 3400 Hz */
 const sound *sound_noisy(const sound *clean, double decibels_down);
 const sound *sound_delayed(const sound *clean, int64_t delay, float gain);
+const sound *sound_reverberant(const sound *clean);
+const sound *sound_clipped(const sound *clean, float peak);
 const sound *sound_at_half_rate(const sound *clean);
 void sounds_free(void);
 

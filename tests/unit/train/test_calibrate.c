@@ -55,6 +55,7 @@ START_TEST(every_preset_is_calibrated)
         ck_assert_double_ge(cut, 0);
     else
         ck_assert_msg(cut > 0.9, "%s: %g", preset->name, cut);
+    ck_assert_msg(!j.result->objected, "%s", preset->name);
     ck_assert(!j.result->model.tensors[BFLY_TENSOR_ENCODER_TWIDDLES]);
     ck_assert(strstr(j.result->model.front_end, "feature-rate=16000"));
     finish(&j);
@@ -156,6 +157,7 @@ START_TEST(gains_are_capped)
     for (int i = 0; i < 2 * 400; i++)
         highest = fmaxf(highest, j.result->model.tensors[BFLY_TENSOR_FREQ_MASK][i]);
     ck_assert(highest > 9 && highest <= 10);
+    ck_assert(!j.result->objected);
     ck_assert(json_is_true(json_object_get(highest_lost_bands(&j), "gain_capped")));
     finish(&j);
 }
@@ -206,6 +208,92 @@ START_TEST(unrelated_sets_match_in_the_mean)
     }
     ASSERT_OK(job_run(&j));
     ck_assert_double_gt(error_cut(&j, sound_handset), 0.8);
+    ck_assert(!j.result->objected);
+    finish(&j);
+}
+END_TEST
+
+static const sound *noisy(const sound *clean)
+{
+    return sound_noisy(clean, 5);
+}
+
+static const sound *quiet_and_noisy(const sound *clean)
+{
+    return sound_delayed(noisy(clean), 0, 0.1F);
+}
+
+static const sound *very_noisy_handset(const sound *clean)
+{
+    return noisy(sound_handset(clean));
+}
+
+static const sound *hissing_handset(const sound *clean)
+{
+    return sound_noisy(sound_handset(clean), 45);
+}
+
+static const sound *clipped(const sound *clean)
+{
+    return sound_clipped(clean, 0.03F);
+}
+
+static const struct {
+    channel *through;
+    const char *preset;
+    bool harmful;
+    double least_share, most_share; /* of the error, that a filter explains */
+} troubles[] = {
+    {sound_handset, "kaldi", false, 0.9, 1},
+    {faint, "whisper", false, 0.99, 1},
+    {hissing_handset, "kaldi", false, 0.5, 0.95},
+    {sound_at_half_rate, "whisper", false, 0.3, 1},
+    {clipped, "kaldi", false, 0, 0.2},
+    {noisy, "kaldi", true, 0, 0.05},
+    {noisy, "hifigan", true, 0, 0.05},
+    {noisy, "nemo", false, 0, 0.2},
+    {quiet_and_noisy, "kaldi", true, 0.3, 0.8},
+    {very_noisy_handset, "whisper", true, 0, 0.3},
+    {sound_reverberant, "whisper", true, 0, 0.4},
+};
+
+START_TEST(what_is_no_filter_is_reported_and_objected_to)
+{
+    job j = calibration(troubles[_i].preset, "", troubles[_i].through, troubles[_i].through);
+    ASSERT_OK(job_run(&j));
+    double whole = number_in(j.report, "no_model_error");
+    double share = number_in(j.report, "explained_error") / whole;
+    ck_assert_double_eq_tol(number_in(j.report, "unexplained_error"), (1 - share) * whole, 1e-6);
+    ck_assert_msg(share >= troubles[_i].least_share && share <= troubles[_i].most_share, "%g",
+                  share);
+    ck_assert_int_eq(j.result->objected, troubles[_i].harmful);
+    ck_assert_int_eq(strstr(j.notes, "a fixed filter explains only") != NULL, share < 0.5);
+    finish(&j);
+}
+END_TEST
+
+/* Noise comes with no filter, so all that the gains do is distortion. */
+START_TEST(distortion_is_the_gain_that_no_filter_calls_for)
+{
+    job j = calibration("kaldi", "swap-every=100", noisy, noisy);
+    j.resume_every = 1000;
+    ASSERT_OK(job_run(&j));
+    bfly_checkpoint gains = j.result->model;
+    gains.tensors[BFLY_TENSOR_DENOISE_BIAS] = NULL;
+    const sound *hiss = sound_noisy(sound_voice(STRANGER, SYLLABLE), -20);
+    ck_assert_double_eq_tol(number_in(j.report, "distortion"),
+                            10 * M_LOG10E * feature_error("kaldi", &gains, hiss, hiss), 1);
+    ck_assert_double_lt(number_in(j.report, "straightened"), 1);
+    ck_assert(j.models[0].role == BFLY_MODEL_INTERMEDIATE && j.models[0].objected);
+    finish(&j);
+}
+END_TEST
+
+START_TEST(noise_is_objected_to_without_a_search_for_delays)
+{
+    job j = calibration("whisper", _i ? "unpaired=on" : "max-delay=0", noisy, noisy);
+    ASSERT_OK(job_run(&j));
+    ck_assert(j.result->objected);
     finish(&j);
 }
 END_TEST
@@ -259,5 +347,9 @@ TEST_SUITE(calibrate)
     tcase_add_test(tests, the_result_is_never_worse_than_no_model);
     tcase_add_test(tests, twiddles_learn_on_request_and_a_model_goes_on);
     tcase_add_test(tests, unrelated_sets_match_in_the_mean);
+    tcase_add_loop_test(tests, what_is_no_filter_is_reported_and_objected_to, 0,
+                        BFLY_COUNT(troubles));
+    tcase_add_test(tests, distortion_is_the_gain_that_no_filter_calls_for);
+    tcase_add_loop_test(tests, noise_is_objected_to_without_a_search_for_delays, 0, 2);
     tcase_add_test(tests, evaluation_gives_the_served_error_in_decibels);
 }

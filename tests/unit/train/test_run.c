@@ -166,15 +166,19 @@ static bfly_status gate(bfly_train_kind kind, double max_error, bfly_train_score
 START_TEST(the_gate_follows_each_kinds_rule)
 {
     typedef bfly_train_scores scores;
-    ASSERT_OK(gate(BFLY_TRAIN_FFT, 0, (scores){0.5, 1e-7, INFINITY}));
-    ASSERT_OK(gate(BFLY_TRAIN_FFT, 0.5, (scores){0.5, 1e-7, 0.5}));
-    ASSERT_FAILS(gate(BFLY_TRAIN_FFT, 0, (scores){0.5, 1e-7, 0.4}), BFLY_CONFLICT, "active");
-    ASSERT_FAILS(gate(BFLY_TRAIN_FFT, 0.1, (scores){0.5, 1e-7, 0.6}), BFLY_CONFLICT, "max-error");
-    ASSERT_FAILS(gate(BFLY_TRAIN_FFT, 0, (scores){NAN, 1e-7, INFINITY}), BFLY_CONFLICT, "finite");
-    ASSERT_OK(gate(BFLY_TRAIN_CALIBRATE, 0, (scores){2, 3, INFINITY}));
-    ASSERT_FAILS(gate(BFLY_TRAIN_CALIBRATE, 0, (scores){4, 3, 5}), BFLY_CONFLICT, "no model");
-    ASSERT_OK(gate(BFLY_TRAIN_PRUNE, 1, (scores){0.9, 0, 0.1}));
-    ASSERT_FAILS(gate(BFLY_TRAIN_PRUNE, 1, (scores){1.1, 0, 2}), BFLY_CONFLICT, "1.1 dB");
+    ASSERT_OK(gate(BFLY_TRAIN_FFT, 0, (scores){0.5, 1e-7, INFINITY, NULL}));
+    ASSERT_OK(gate(BFLY_TRAIN_FFT, 0.5, (scores){0.5, 1e-7, 0.5, NULL}));
+    ASSERT_FAILS(gate(BFLY_TRAIN_FFT, 0, (scores){0.5, 1e-7, 0.4, NULL}), BFLY_CONFLICT, "active");
+    ASSERT_FAILS(gate(BFLY_TRAIN_FFT, 0.1, (scores){0.5, 1e-7, 0.6, NULL}), BFLY_CONFLICT,
+                 "max-error");
+    ASSERT_FAILS(gate(BFLY_TRAIN_FFT, 0, (scores){NAN, 1e-7, INFINITY, NULL}), BFLY_CONFLICT,
+                 "finite");
+    ASSERT_OK(gate(BFLY_TRAIN_CALIBRATE, 0, (scores){2, 3, INFINITY, NULL}));
+    ASSERT_FAILS(gate(BFLY_TRAIN_CALIBRATE, 0, (scores){4, 3, 5, NULL}), BFLY_CONFLICT, "no model");
+    ASSERT_FAILS(gate(BFLY_TRAIN_CALIBRATE, 0, (scores){2, 3, 5, "it hurts"}), BFLY_CONFLICT,
+                 "hurts");
+    ASSERT_OK(gate(BFLY_TRAIN_PRUNE, 1, (scores){0.9, 0, 0.1, NULL}));
+    ASSERT_FAILS(gate(BFLY_TRAIN_PRUNE, 1, (scores){1.1, 0, 2, NULL}), BFLY_CONFLICT, "1.1 dB");
 }
 END_TEST
 

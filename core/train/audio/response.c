@@ -19,6 +19,9 @@ static const double distortion_share = 0.5;
 /* A band's loud frames are this many deviations above its mean level. */
 static const double loud_deviations = 2;
 
+/* Other voices, with no noise, keep at least this share of a band's deviation. */
+static const double least_kept_deviation = 0.8;
+
 typedef struct response {
     double inverse[BFLY_MAX_MELS]; /* the gain in dB that undoes the filter in each band */
     double passband;               /* the same, where most of the sound comes through */
@@ -48,25 +51,35 @@ static double median_slope(bfly_corpus *corpus, int32_t band)
     return 1;
 }
 
-static double loud_level(const bfly_level_sums *total, int32_t band)
+static double deviation(const bfly_level_sums *total, int32_t band)
 {
     double mean = bfly_mean_level(total, band);
-    double variance = total->squares[band] / (double)BFLY_MAX(total->count, 1) - mean * mean;
-    return mean + loud_deviations * sqrt(fmax(variance, 0));
+    return sqrt(fmax(total->squares[band] / (double)BFLY_MAX(total->count, 1) - mean * mean, 0));
 }
 
-/* Without pairs there is no slope. Loud frames are then compared, which noise changes least. */
+/* Without pairs there is no slope. A filter moves a band's mean level and keeps its deviation,
+ * while noise fills the pauses, and so lifts the mean further than it does the loud frames. */
+static double unpaired_change(const bfly_corpus *corpus, int32_t band)
+{
+    const bfly_level_sums *input = &corpus->sums[BFLY_ROLE_INPUT];
+    const bfly_level_sums *target = &corpus->sums[BFLY_ROLE_TARGET];
+    double narrowing = least_kept_deviation * deviation(target, band) - deviation(input, band);
+    return bfly_mean_level(input, band) - bfly_mean_level(target, band) -
+           loud_deviations * fmax(narrowing, 0);
+}
+
 static void estimate_response(bfly_corpus *corpus, double max_gain, response *filter)
 {
     double weighted = 0;
     double total = 0;
     for (int32_t band = 0; band < corpus->settings.n_mels; band++) {
-        double target = loud_level(&corpus->sums[BFLY_ROLE_TARGET], band);
+        const bfly_level_sums *targets = &corpus->sums[BFLY_ROLE_TARGET];
+        double loud = bfly_mean_level(targets, band) + loud_deviations * deviation(targets, band);
         double change = corpus->needs.pairing == BFLY_PAIRED
                             ? 10 * log10(fmax(median_slope(corpus, band), 1e-30))
-                            : loud_level(&corpus->sums[BFLY_ROLE_INPUT], band) - target;
+                            : unpaired_change(corpus, band);
         filter->inverse[band] = fmin(-corpus->decibels * change, max_gain);
-        double power = pow(10, corpus->decibels * (target + change) / 10);
+        double power = pow(10, corpus->decibels * (loud + change) / 10);
         weighted += power * filter->inverse[band];
         total += power;
     }

@@ -109,6 +109,14 @@ const sound *sound_clipped(const sound *clean, float peak)
     return out;
 }
 
+const sound *sound_with_pauses(const sound *clean)
+{
+    sound *out = sound_like(clean);
+    for (int64_t i = 0; i < out->count; i++)
+        out->samples[i] = clean->samples[i] * (i / (SOUND_RATE / 4) % 3 == 1 ? 0.01F : 1);
+    return out;
+}
+
 const sound *sound_at_half_rate(const sound *clean)
 {
     const int reach = 63;

@@ -22,6 +22,7 @@ const sound *sound_noisy(const sound *clean, double decibels_down);
 const sound *sound_delayed(const sound *clean, int64_t delay, float gain);
 const sound *sound_reverberant(const sound *clean);
 const sound *sound_clipped(const sound *clean, float peak);
+const sound *sound_with_pauses(const sound *clean); /* 40 dB down for a third of the time */
 const sound *sound_at_half_rate(const sound *clean);
 void sounds_free(void);
 

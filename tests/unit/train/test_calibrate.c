@@ -292,8 +292,13 @@ END_TEST
 START_TEST(noise_is_objected_to_without_a_search_for_delays)
 {
     job j = calibration("whisper", _i ? "unpaired=on" : "max-delay=0", noisy, noisy);
+    const sound *voice = sound_with_pauses(sound_voice(1, SYLLABLE));
+    bool has_noise = _i < 2;
+    clips[0] = sound_clip(voice, "a", BFLY_ROLE_TARGET);
+    clips[1] = sound_clip(has_noise ? noisy(voice) : faint(voice), "a", BFLY_ROLE_INPUT);
+    j.data.clip_count = 2;
     ASSERT_OK(job_run(&j));
-    ck_assert(j.result->objected);
+    ck_assert_int_eq(j.result->objected, has_noise);
     finish(&j);
 }
 END_TEST
@@ -350,6 +355,6 @@ TEST_SUITE(calibrate)
     tcase_add_loop_test(tests, what_is_no_filter_is_reported_and_objected_to, 0,
                         BFLY_COUNT(troubles));
     tcase_add_test(tests, distortion_is_the_gain_that_no_filter_calls_for);
-    tcase_add_loop_test(tests, noise_is_objected_to_without_a_search_for_delays, 0, 2);
+    tcase_add_loop_test(tests, noise_is_objected_to_without_a_search_for_delays, 0, 3);
     tcase_add_test(tests, evaluation_gives_the_served_error_in_decibels);
 }

@@ -26,6 +26,7 @@ static void add_to(flow *from, work *item, int extractor, int64_t clips, int64_t
     bfly_pass *pass = &passes[count++ % BFLY_COUNT(passes)];
     *pass = (bfly_pass){.extractor = &extractors[extractor],
                         .prepared = true,
+                        .frame_span = 1,
                         .extent = {.clip_count = clips, .frame_count = frames},
                         .clip_frames = frames,
                         .frame_count = clips * frames};

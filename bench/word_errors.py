@@ -74,11 +74,12 @@ class Product:
     def features(self, samples: Samples, model: str | None, streamed: bool) -> Samples:
         if not streamed:
             return self.client.mel(samples, rate=RATE, preset=PRESET, pad_to=WINDOW, model=model)
+        # With pad_to a stream would wait for the whole clip, so a gap pads it instead.
         with self.client.stream(
-            rate=RATE, preset=PRESET, pad_to=WINDOW, model=model, clip_mode="deferred"
+            rate=RATE, preset=PRESET, model=model, clip_mode="deferred"
         ) as stream:
             frames = [stream.push(samples[at : at + CHUNK]) for at in range(0, len(samples), CHUNK)]
-            frames.append(stream.close())
+            frames += [stream.push(samples[:0], gap=WINDOW - len(samples)), stream.close()]
         return stream.finish(np.concatenate(frames))
 
 

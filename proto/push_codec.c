@@ -9,7 +9,7 @@
 #include "core/base/limits.h"
 #include "core/base/status.h"
 
-static_assert(bfly_v1_Push_size == 13696 && bfly_v1_Pushed_size == 20167,
+static_assert(bfly_v1_Push_size == 13696 && bfly_v1_Pushed_size == 20935,
               "a field that is added to these messages must be written here too");
 
 enum {
@@ -106,6 +106,7 @@ static uint8_t *put_result(uint8_t *out, const bfly_v1_ChunkResult *result)
     if (result->has_valid_frames)
         out = put_varint(put_key(out, bfly_v1_ChunkResult_valid_frames_tag, PB_WT_VARINT),
                          result->valid_frames);
+    out = put_number(out, bfly_v1_ChunkResult_gains_size_tag, result->gains_size);
     return close_field(content, out);
 }
 

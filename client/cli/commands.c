@@ -30,6 +30,7 @@
     ROW(model_push)                                                                                \
     ROW(model_delete)                                                                              \
     ROW(train_calibrate)                                                                           \
+    ROW(train_equalize)                                                                            \
     ROW(train_cmvn)                                                                                \
     ROW(train_prune)                                                                               \
     ROW(train_fft)                                                                                 \

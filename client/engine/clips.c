@@ -22,6 +22,7 @@ typedef struct member {
     size_t computed_size;  /* bytes, as the engine computes it */
     bfly_engine_shape shape;
     char *result;
+    float *gains; /* or NULL */
 } member;
 
 static size_t members_per_clip(const bfly_engine *engine)
@@ -156,7 +157,21 @@ typedef struct progress {
     bfly_watch watch;
     const bfly_engine_clip *clips;
     size_t count, done_count; /* members */
+    size_t gain_count;        /* of the members that have been admitted */
 } progress;
+
+static bfly_status place_gains(progress *self, member *clip, bfly_error *error)
+{
+    clip->gains = NULL;
+    if (!self->call.gains)
+        return BFLY_OK;
+    size_t rows = clip->segment_count < 0 ? 1 : (size_t)clip->segment_count;
+    size_t count = rows * self->engine->description.band_count;
+    BFLY_TRY(bfly_engine_check_gains(self->engine, &self->call, self->gain_count + count, error));
+    clip->gains = memset(self->call.gains + self->gain_count, 0, count * sizeof(float));
+    self->gain_count += count;
+    return BFLY_OK;
+}
 
 static bfly_status run_group(progress *self, const member *group, size_t count, bfly_error *error)
 {
@@ -174,6 +189,7 @@ static bfly_status run_group(progress *self, const member *group, size_t count, 
         void *target = staged ? self->workspace->staging + offset : group[i].result;
         bfly_clip_pass_start(&passes[i], &engine->extractor, &group[i].clips, target);
         passes[i].base.leaves_padding = staged;
+        passes[i].base.gains = group[i].gains;
         passes[i].intent = engine->intent;
         bases[i] = &passes[i].base;
     }
@@ -210,6 +226,8 @@ static bfly_status run_groups(progress *self, bfly_error *error)
             size_t index = self->done_count + count, each = members_per_clip(self->engine);
             status = admit(self->engine, &self->clips[index / each], index % each, &self->call,
                            &group[count], error);
+            if (status == BFLY_OK)
+                status = place_gains(self, &group[count], error);
             if (status != BFLY_OK)
                 break;
             frames +=

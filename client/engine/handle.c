@@ -26,6 +26,18 @@ bfly_status bfly_engine_read_call(const bfly_engine_call *given, bfly_engine_cal
     return given ? BFLY_SIZED_COPY(call, given, should_stop, error) : BFLY_OK;
 }
 
+bfly_status bfly_engine_check_gains(const bfly_engine *engine, const bfly_engine_call *call,
+                                    size_t count, bfly_error *error)
+{
+    if (!call->gains)
+        return BFLY_OK;
+    BFLY_TRY(bfly_gains_check(&engine->extractor.plan->settings, error));
+    if (count > call->gains_size / sizeof(float))
+        return BFLY_FAIL(error, BFLY_INVALID, "the gains need at least %zu bytes, but have %zu",
+                         count * sizeof(float), call->gains_size);
+    return BFLY_OK;
+}
+
 void bfly_engine_warn(const bfly_engine_call *call, size_t clip, const bfly_warnings *warnings)
 {
     for (size_t i = 0; call->warn && i < warnings->count; i++)
@@ -169,6 +181,7 @@ static void describe(bfly_engine *engine)
         .hop = (uint32_t)bfly_extractor_hop(&engine->extractor),
         .width = (uint32_t)bfly_result_frame(settings).columns,
         .clip_wide = bfly_stream_needs_clip_mode(extractor),
+        .band_count = (uint32_t)settings->n_mels,
     };
 }
 

@@ -70,4 +70,8 @@ bfly_status bfly_engine_check_memory(double size, bfly_error *error);
 bfly_status bfly_engine_check_room(const bfly_engine_shape *shape, const void *result,
                                    size_t result_size, bfly_error *error);
 
+/* Whether the call has room for `count` gains, if it asks for any. */
+bfly_status bfly_engine_check_gains(const bfly_engine *engine, const bfly_engine_call *call,
+                                    size_t count, bfly_error *error);
+
 #endif

@@ -196,6 +196,8 @@ bfly_status bfly_engine_stream_push(bfly_engine_stream *stream, const bfly_engin
         return BFLY_FAIL(error, BFLY_INVALID, "the chunk has a size but no samples; give a gap");
     bfly_engine_shape room = shape_of(form_of(stream), matrix_of(stream, most, pass.close), most);
     BFLY_TRY(bfly_engine_check_room(&room, result, result_size, error));
+    BFLY_TRY(bfly_engine_check_gains(stream->engine, &own, stream->engine->description.band_count,
+                                     error));
 
     bfly_workspace *workspace = NULL;
     BFLY_TRY(bfly_workspace_take(stream->engine, &workspace, error));
@@ -207,6 +209,8 @@ bfly_status bfly_engine_stream_push(bfly_engine_stream *stream, const bfly_engin
         stream->stage = pass.close ? STREAM_CLOSED : STREAM_OPEN;
         bfly_warnings warnings;
         warnings.count = 0;
+        if (own.gains)
+            bfly_stream_gains(&stream->state, own.gains);
         bfly_chunk_pass_warn(&pass, &warnings);
         bfly_engine_warn(&own, 0, &warnings);
     } else if (pass.consumed) {

@@ -158,6 +158,12 @@ static bool read_result(bfly_call *call, bfly_v1_Result *result)
         call->reply.valid_frames = (int64_t)result->valid_frames.each;
         call->reply.last_valid_frames = (int64_t)result->valid_frames.last;
     }
+    if (result->has_gains) {
+        if (!read_array(payload_of(call), &result->gains, &call->gains) ||
+            call->gains.format != BFLY_F32)
+            return false;
+        call->reply.gains = &call->gains;
+    }
     bfly_room room = result->shared ? call->result : payload_of(call);
     for (size_t i = 0; i < result->arrays_count; i++) {
         if (!read_array(room, &result->arrays[i], &call->arrays[i]))
@@ -193,7 +199,12 @@ static bool read_pushed(bfly_call *call, bfly_v1_Pushed *pushed)
         chunk->closing = floats_at(payload_of(call), offset, result->closing_size);
         chunk->closing_size = result->closing_size;
         offset += chunk->closing_size;
-        if (!frames->values || !chunk->closing || result->message > pushed->messages_count)
+        const float *gains = floats_at(payload_of(call), offset, result->gains_size);
+        frames->gain_count = result->gains_size / sizeof(float);
+        frames->gains = frames->gain_count ? gains : NULL;
+        offset += result->gains_size;
+        if (!frames->values || !chunk->closing || !gains ||
+            result->message > pushed->messages_count)
             return false;
 
         frames->status = (bfly_status)result->status;

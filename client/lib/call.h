@@ -52,6 +52,7 @@ typedef struct bfly_call {
     const char *warnings[pb_arraysize(bfly_v1_Reply, warnings)];
     bfly_origin origins[pb_arraysize(bfly_v1_Pushed, origins)];
     bfly_array arrays[pb_arraysize(bfly_v1_Result, arrays)];
+    bfly_array gains;
     bfly_description description;
     bfly_call_chunk chunks[];
 } bfly_call;

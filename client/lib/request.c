@@ -16,7 +16,8 @@ bfly_status bfly_field_set(char *field, size_t capacity, const char *text, const
 static bfly_status convert_features(const bfly_request *request, bfly_v1_Features *features,
                                     bfly_error *error)
 {
-    *features = (bfly_v1_Features){.float16 = request->flags & BFLY_REQUEST_FLOAT16};
+    *features = (bfly_v1_Features){.float16 = request->flags & BFLY_REQUEST_FLOAT16,
+                                   .gains = request->flags & BFLY_REQUEST_GAINS};
     for (uint32_t bit = 1; bit != 0 && bit <= request->outputs; bit <<= 1) {
         if (!(request->outputs & bit))
             continue;
@@ -39,7 +40,8 @@ bfly_status bfly_request_convert(const bfly_request *request, bfly_wire_request 
 {
     bfly_request *fields = &converted->fields;
     BFLY_TRY(BFLY_SIZED_COPY(fields, request, start_frame, error));
-    if (fields->flags & ~(uint64_t)(BFLY_REQUEST_FLOAT16 | BFLY_REQUEST_EACH_CHANNEL))
+    if (fields->flags &
+        ~(uint64_t)(BFLY_REQUEST_FLOAT16 | BFLY_REQUEST_EACH_CHANNEL | BFLY_REQUEST_GAINS))
         return BFLY_FAIL(error, BFLY_UNSUPPORTED,
                          "libbfly " BFLY_VERSION " lacks a flag in %#" PRIx64, fields->flags);
     converted->audio = (bfly_v1_Audio){

@@ -146,11 +146,16 @@ static bfly_status make_transform_exact(bfly_checkpoint *checkpoint, bfly_error 
 
 bfly_status bfly_checkpoint_bypass(bfly_checkpoint *checkpoint, bfly_error *error)
 {
-    if (!has_tensors(checkpoint))
+    float *equalizer = checkpoint->tables.values[BFLY_TABLE_EQUALIZER];
+    size_t band_count = (size_t)checkpoint->tables.sizes.equalizer;
+    if (!has_tensors(checkpoint) && !equalizer)
         return BFLY_FAIL(error, BFLY_CONFLICT,
                          "the model has no correction to bypass: its window, bank or statistics "
                          "are part of its front end");
-    BFLY_TRY(make_transform_exact(checkpoint, error));
+    if (has_tensors(checkpoint))
+        BFLY_TRY(make_transform_exact(checkpoint, error));
+    if (equalizer) /* It stays, so that streams keep their settings and their estimates. */
+        memset(equalizer + BFLY_EQUALIZER_MOST_GAIN * band_count, 0, band_count * sizeof(float));
     free(checkpoint->training);
     checkpoint->training = strdup("{\"kind\":\"bypass\"}");
     return checkpoint->training ? BFLY_OK : BFLY_FAIL_MEMORY(error);

@@ -41,7 +41,8 @@
 #define BFLY_MAX_SAFETENSORS_HEADER 100000000     /* JSON that the format allows */
 #define BFLY_MAX_TRAINING_RECORD BFLY_MIB         /* JSON inside that header */
 #define BFLY_MAX_BANK_WEIGHTS (1 << 21)           /* of a supplied bank, zeros included */
-#define BFLY_MAX_STATISTICS (1 << 18)             /* columns; more than any settings give */
+#define BFLY_MAX_LEVEL 300            /* dB, either way, of a band as an equaliser measures it */
+#define BFLY_MAX_STATISTICS (1 << 18) /* columns; more than any settings give */
 #define BFLY_MAX_TABLE_FILE (32 * BFLY_MIB)
 #define BFLY_MAX_MODEL_NAME 64
 #define BFLY_MAX_UPLOADED_MODELS 16 /* per connection */
@@ -56,6 +57,7 @@
 #define BFLY_MAX_TRAINING_SIZES 8          /* of one `multi` job */
 #define BFLY_MAX_TRAINING_CONFIG (64 * BFLY_KIB)
 #define BFLY_MIN_TRAINING_SECONDS 2               /* of input, and of target */
+#define BFLY_MIN_EQUALIZER_SECONDS 10             /* of clean audio to train one on */
 #define BFLY_MAX_TRAINING_SAMPLE (256 * BFLY_MIB) /* of excerpts that a job keeps in memory */
 #define BFLY_MAX_TRAINING_TRACKS 2048             /* files that those excerpts are taken from */
 

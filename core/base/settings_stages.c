@@ -25,6 +25,9 @@ static bfly_status derive_pcen(bfly_draft *draft, bfly_error *error)
 static bfly_status derive_compression(bfly_draft *draft, bfly_error *error)
 {
     bfly_settings *settings = draft->settings;
+    if (settings->log == BFLY_LOG_NONE && settings->equalize)
+        return BFLY_FAIL(error, BFLY_INVALID,
+                         "an equaliser needs a log; set one, or set equalize=off");
     if (settings->log == BFLY_LOG_NONE) {
         BFLY_TRY(bfly_draft_zero(draft, &settings->log_floor, "without a log", error));
         BFLY_TRY(bfly_draft_zero(draft, &settings->log_offset, "without a log", error));
@@ -166,4 +169,5 @@ void bfly_settings_drop_stages(bfly_settings *settings)
     copy_fields(settings, &neutral, offsetof(bfly_settings, pcen), offsetof(bfly_settings, log));
     copy_fields(settings, &neutral, offsetof(bfly_settings, energy_floor),
                 offsetof(bfly_settings, scaling));
+    settings->equalize = false;
 }

@@ -47,6 +47,11 @@ bfly_status bfly_settings_check_shapes(const bfly_settings *settings, const bfly
                          sizes->window > settings->n_fft ? "win and n-fft" : "win");
     if (settings->bank == BFLY_BANK_SUPPLIED && sizes->bank_rows)
         BFLY_TRY(check_bank(settings, sizes, error));
+    if (settings->equalize && sizes->equalizer && sizes->equalizer != settings->n_mels)
+        return BFLY_FAIL(error, BFLY_INVALID,
+                         "the model's equaliser is for %d bands, but n-mels is %d; train one for "
+                         "these settings, or set equalize=off",
+                         sizes->equalizer, settings->n_mels);
     return BFLY_OK;
 }
 
@@ -112,6 +117,11 @@ bfly_status bfly_draft_take_tables(bfly_draft *draft, const bfly_table_sizes *si
         if (*choices[i].field == choices[i].supplied && !choices[i].size && (given || !is_recorded))
             return refuse_missing(choices[i].name, error);
     }
+    bool chose = bfly_draft_gave(draft, &settings->equalize);
+    if (chose && settings->equalize && !sizes->equalizer)
+        return BFLY_FAIL(error, BFLY_INVALID, "equalize needs a model from bfly train equalize");
+    if (!chose && sizes->equalizer && applies("equalize", settings->outputs))
+        settings->equalize = true;
     return settings->bank == BFLY_BANK_SUPPLIED ? take_bank(draft, sizes, error) : BFLY_OK;
 }
 

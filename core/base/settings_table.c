@@ -126,6 +126,8 @@ const bfly_setting bfly_setting_table[] = {
      "p in that"},
     {"pcen-epsilon", REAL(MEL, pcen_epsilon, 1e-18, 1e6), 1e-6, NULL,
      "e in that"},
+    {"equalize", SWITCH(MEL, equalize),
+     "correct the microphone with the model's equaliser; on if it has one"},
     {"clamp", CHOICE(MEL, clamp, "none|frame|clip"),
      "raise values to the maximum of this span, less clamp-range"},
     {"clamp-range", REAL(MEL, clamp_range, 0, 1e30), 0, NULL,

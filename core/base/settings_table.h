@@ -139,7 +139,9 @@ typedef struct bfly_settings {
 
     int32_t blank; /* which mel frames are zeros */
 
-    int32_t unused[1]; /* where a test puts a later release's setting */
+    int32_t equalize; /* with the model's equaliser, if it has one */
+
+    int32_t unused[2]; /* where a test puts a later release's setting */
 } bfly_settings;
 
 typedef enum bfly_setting_type {

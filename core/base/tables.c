@@ -9,10 +9,9 @@
 const char *bfly_table_name(bfly_table table)
 {
     static const char *const names[BFLY_TABLE_COUNT] = {
-        [BFLY_TABLE_WINDOW] = "window",
-        [BFLY_TABLE_BANK] = "bank",
-        [BFLY_TABLE_SHIFTS] = "statistics.shift",
-        [BFLY_TABLE_SCALES] = "statistics.scale",
+        [BFLY_TABLE_WINDOW] = "window",           [BFLY_TABLE_BANK] = "bank",
+        [BFLY_TABLE_SHIFTS] = "statistics.shift", [BFLY_TABLE_SCALES] = "statistics.scale",
+        [BFLY_TABLE_EQUALIZER] = "equalizer",
     };
     return names[table];
 }
@@ -21,6 +20,8 @@ bfly_shape bfly_table_shape(const bfly_table_sizes *sizes, bfly_table table)
 {
     if (table == BFLY_TABLE_BANK)
         return (bfly_shape){2, {(size_t)sizes->bank_rows, (size_t)sizes->bank_columns}};
+    if (table == BFLY_TABLE_EQUALIZER)
+        return (bfly_shape){2, {BFLY_EQUALIZER_ROWS, (size_t)sizes->equalizer}};
     return (bfly_shape){1,
                         {(size_t)(table == BFLY_TABLE_WINDOW ? sizes->window : sizes->statistics)}};
 }
@@ -35,6 +36,13 @@ bfly_status bfly_table_check_shape(bfly_table table, const bfly_shape *shape, bf
 {
     char text[BFLY_SHAPE_TEXT_SIZE];
     bfly_shape_format(shape, text);
+    if (table == BFLY_TABLE_EQUALIZER) {
+        if (shape->rank == 2 && shape->sizes[0] == BFLY_EQUALIZER_ROWS && shape->sizes[1] >= 1 &&
+            shape->sizes[1] <= BFLY_MAX_MELS)
+            return BFLY_OK;
+        return BFLY_FAIL(error, BFLY_INVALID, "has shape %s; it must be [%d, n-mels]", text,
+                         BFLY_EQUALIZER_ROWS);
+    }
     if (table != BFLY_TABLE_BANK) {
         int most = table == BFLY_TABLE_WINDOW ? BFLY_MAX_N_FFT : BFLY_MAX_STATISTICS;
         if (shape->rank == 1 && shape->sizes[0] >= 1 && shape->sizes[0] <= (size_t)most)
@@ -68,6 +76,8 @@ bfly_status bfly_tables_allocate(bfly_tables *tables, bfly_table table, const bf
     } else if (table == BFLY_TABLE_BANK) {
         tables->sizes.bank_rows = first;
         tables->sizes.bank_columns = (int32_t)shape->sizes[1];
+    } else if (table == BFLY_TABLE_EQUALIZER) {
+        tables->sizes.equalizer = (int32_t)shape->sizes[1];
     } else {
         tables->sizes.statistics = first;
     }
@@ -82,6 +92,21 @@ bfly_status bfly_tables_copy(bfly_tables *to, const bfly_tables *from, bfly_erro
         bfly_shape shape = bfly_table_shape(&from->sizes, table);
         BFLY_TRY(bfly_tables_allocate(to, table, &shape, error));
         memcpy(to->values[table], from->values[table], bfly_shape_length(&shape) * sizeof(float));
+    }
+    return BFLY_OK;
+}
+
+static bfly_status check_equalizer(const bfly_tables *tables, bfly_error *error)
+{
+    const float *values = tables->values[BFLY_TABLE_EQUALIZER];
+    int32_t band_count = tables->sizes.equalizer;
+    for (int32_t i = 0; i < BFLY_EQUALIZER_ROWS * band_count; i++) {
+        int least = i / band_count < BFLY_EQUALIZER_TOLERANCE ? -BFLY_MAX_LEVEL : 0;
+        if (values[i] < (float)least || values[i] > BFLY_MAX_LEVEL)
+            return BFLY_FAIL(error, BFLY_INVALID,
+                             "tensor \"%s\" has %g at index %d; it must be from %d to %d dB",
+                             bfly_table_name(BFLY_TABLE_EQUALIZER), values[i], i, least,
+                             BFLY_MAX_LEVEL);
     }
     return BFLY_OK;
 }
@@ -101,7 +126,7 @@ bfly_status bfly_tables_check(const bfly_tables *tables, bfly_error *error)
                                  "tensor \"%s\" has %g at index %zu; it must be finite",
                                  bfly_table_name(table), values[i], i);
     }
-    return BFLY_OK;
+    return check_equalizer(tables, error);
 }
 
 void bfly_tables_clear(bfly_tables *tables)

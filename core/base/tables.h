@@ -1,5 +1,5 @@
-/* A user's own window, filter bank and statistics, as a checkpoint holds them. Tables that are no
- * longer written to may be read from any number of threads. */
+/* A user's own window, filter bank and statistics, and an equaliser, as a checkpoint holds them.
+ * Tables that are no longer written to may be read from any number of threads. */
 #ifndef BFLY_CORE_BASE_TABLES_H
 #define BFLY_CORE_BASE_TABLES_H
 
@@ -8,18 +8,29 @@
 #include "core/base/safetensors.h"
 
 typedef enum bfly_table {
-    BFLY_TABLE_WINDOW, /* [win] */
-    BFLY_TABLE_BANK,   /* [n_mels, bins], or transposed: the settings tell which */
-    BFLY_TABLE_SHIFTS, /* [columns], and y = (x + shift) * scale */
-    BFLY_TABLE_SCALES, /* [columns] */
+    BFLY_TABLE_WINDOW,    /* [win] */
+    BFLY_TABLE_BANK,      /* [n_mels, bins], or transposed: the settings tell which */
+    BFLY_TABLE_SHIFTS,    /* [columns], and y = (x + shift) * scale */
+    BFLY_TABLE_SCALES,    /* [columns] */
+    BFLY_TABLE_EQUALIZER, /* [BFLY_EQUALIZER_ROWS, n_mels] */
     BFLY_TABLE_COUNT,
 } bfly_table;
+
+/* What clean audio is like in each band. All are in dB. */
+enum bfly_equalizer_row {
+    BFLY_EQUALIZER_LEVEL,     /* of its mean power */
+    BFLY_EQUALIZER_MEAN,      /* the mean of its frames' own levels */
+    BFLY_EQUALIZER_TOLERANCE, /* how far it can fall short of that level */
+    BFLY_EQUALIZER_MOST_GAIN,
+    BFLY_EQUALIZER_ROWS,
+};
 
 /* All that settings depend on. Each is 0 where its table is absent. */
 typedef struct bfly_table_sizes {
     int32_t window;
     int32_t bank_rows, bank_columns;
     int32_t statistics;
+    int32_t equalizer; /* bands */
 } bfly_table_sizes;
 
 /* A zeroed one has none. */
@@ -30,7 +41,7 @@ typedef struct bfly_tables {
 
 static inline bool bfly_has_tables(const bfly_table_sizes *sizes)
 {
-    return sizes->window || sizes->bank_rows || sizes->statistics;
+    return sizes->window || sizes->bank_rows || sizes->statistics || sizes->equalizer;
 }
 
 /* Its name as a tensor, such as "statistics.shift". */
@@ -51,7 +62,7 @@ bfly_status bfly_tables_allocate(bfly_tables *tables, bfly_table table, const bf
 /* Copies those that `from` has, in place of any that `to` has. */
 bfly_status bfly_tables_copy(bfly_tables *to, const bfly_tables *from, bfly_error *error);
 
-/* Whether all values are finite, and shifts and scales come together. */
+/* Whether all values are finite and in range, and shifts and scales come together. */
 bfly_status bfly_tables_check(const bfly_tables *tables, bfly_error *error);
 
 void bfly_tables_clear(bfly_tables *tables);

@@ -180,7 +180,14 @@ static bfly_status derive_front_end(const bfly_train_request *request, char *set
                          "bfly model create");
     if (gathers) /* Any that the start has are replaced, so they need not fit. */
         front_end.model_tables.statistics = 0;
+    bool equalizes = options->kind == BFLY_TRAIN_EQUALIZE;
+    if (equalizes)
+        front_end.model_tables.equalizer = 0;
     BFLY_TRY(bfly_settings_resolve(&front_end, &options->front_end, error));
+    if (equalizes && options->front_end.log == BFLY_LOG_NONE)
+        return BFLY_FAIL(error, BFLY_INVALID,
+                         "an equaliser needs a front end with a log, and this one has none");
+    options->front_end.equalize |= equalizes;
     if (gathers)
         options->front_end.statistics = BFLY_STATISTICS_SUPPLIED;
     options->n_fft = options->front_end.n_fft;
@@ -192,9 +199,9 @@ static bfly_status check_audio_kind(const bfly_train_options *options, bfly_erro
     if (options->kind == BFLY_TRAIN_PRUNE && options->max_error == 0)
         return BFLY_FAIL(error, BFLY_INVALID, "prune needs a budget: a max-error above 0 dB");
     bool disturbs = options->start == BFLY_START_RANDOM || options->start == BFLY_START_NOISY;
-    if (disturbs && options->kind == BFLY_TRAIN_CMVN)
-        return BFLY_FAIL(error, BFLY_INVALID, "cmvn starts from exact or a model, not init=%s",
-                         options->init);
+    if (disturbs && bfly_train_kind_makes_table(options->kind))
+        return BFLY_FAIL(error, BFLY_INVALID, "%s starts from exact or a model, not init=%s",
+                         bfly_train_kind_table[options->kind].name, options->init);
     if (disturbs)
         return options->twiddles ? BFLY_OK
                                  : BFLY_FAIL(error, BFLY_INVALID,
@@ -210,7 +217,7 @@ static bfly_status check_size(const bfly_train_options *options, int32_t start_n
     if (start_n_fft && start_n_fft != options->n_fft)
         return BFLY_FAIL(error, BFLY_INVALID, "the model %s is for n-fft=%d, but the job has %d",
                          options->init, start_n_fft, options->n_fft);
-    if (options->kind == BFLY_TRAIN_CMVN)
+    if (bfly_train_kind_makes_table(options->kind))
         return BFLY_OK;
     if ((options->kind != BFLY_TRAIN_CALIBRATE || options->twiddles) &&
         !is_power_of_two(options->n_fft))

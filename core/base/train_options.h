@@ -18,7 +18,8 @@
 /* clang-format off */
 typedef enum bfly_train_kind {
     BFLY_TRAIN_FFT, BFLY_TRAIN_IFFT, BFLY_TRAIN_ENCDEC, BFLY_TRAIN_PHASED, BFLY_TRAIN_MULTI,
-    BFLY_TRAIN_PRUNE, BFLY_TRAIN_CALIBRATE, BFLY_TRAIN_CMVN, BFLY_TRAIN_KIND_COUNT
+    BFLY_TRAIN_PRUNE, BFLY_TRAIN_CALIBRATE, BFLY_TRAIN_CMVN, BFLY_TRAIN_EQUALIZE,
+    BFLY_TRAIN_KIND_COUNT
 } bfly_train_kind;
 enum bfly_train_optimizer { BFLY_OPTIMIZER_SGD, BFLY_OPTIMIZER_ADAM, BFLY_OPTIMIZER_DIAG };
 enum bfly_train_start { BFLY_START_RANDOM, BFLY_START_EXACT, BFLY_START_NOISY, BFLY_START_MODEL };
@@ -31,8 +32,10 @@ enum {
     BFLY_TRAIN_TEXT_SIZE = 2048, /* of all options as text */
     BFLY_TRAIN_VALUE_SIZE = 160, /* of one value as text */
     BFLY_TRAIN_AUTO = -1,        /* a number of steps that the recipe chooses */
+    /* These take no gradient steps: they measure their audio, and make a table of it. */
+    BFLY_TRAIN_TABLE_KINDS = 1 << BFLY_TRAIN_CMVN | 1 << BFLY_TRAIN_EQUALIZE,
     BFLY_TRAIN_AUDIO_KINDS =
-        1 << BFLY_TRAIN_PRUNE | 1 << BFLY_TRAIN_CALIBRATE | 1 << BFLY_TRAIN_CMVN,
+        1 << BFLY_TRAIN_PRUNE | 1 << BFLY_TRAIN_CALIBRATE | BFLY_TRAIN_TABLE_KINDS,
 };
 
 typedef struct bfly_train_options {
@@ -154,6 +157,11 @@ bool bfly_train_option_given(const bfly_train_options *options, const void *fiel
 static inline bool bfly_train_kind_takes_audio(bfly_train_kind kind)
 {
     return BFLY_TRAIN_AUDIO_KINDS >> kind & 1;
+}
+
+static inline bool bfly_train_kind_makes_table(bfly_train_kind kind)
+{
+    return BFLY_TRAIN_TABLE_KINDS >> kind & 1;
 }
 
 /* ---- Shared by the options' own files ---- */

@@ -7,10 +7,11 @@ enum {
     MULTI = 1 << BFLY_TRAIN_MULTI,
     PRUNE = 1 << BFLY_TRAIN_PRUNE,
     CALIBRATE = 1 << BFLY_TRAIN_CALIBRATE,
-    CMVN = 1 << BFLY_TRAIN_CMVN,
+    EQUALIZE = 1 << BFLY_TRAIN_EQUALIZE,
+    TABLE = BFLY_TRAIN_TABLE_KINDS,
     AUDIO = PRUNE | CALIBRATE,
     ROUND_TRIP = 1 << BFLY_TRAIN_ENCDEC | PHASED | MULTI,
-    ANY = ((1 << BFLY_TRAIN_KIND_COUNT) - 1) & ~CMVN, /* that takes gradient steps */
+    ANY = ((1 << BFLY_TRAIN_KIND_COUNT) - 1) & ~TABLE, /* that takes gradient steps */
     STOPS = ANY & ~PRUNE,
     MAX_STEPS = BFLY_MAX_TRAINING_STEPS,
 };
@@ -24,11 +25,11 @@ enum {
 
 /* clang-format off */
 const bfly_train_option bfly_train_option_table[] = {
-    {"preset", TEXT(AUDIO | CMVN, preset, "NAME"), "",
+    {"preset", TEXT(AUDIO | TABLE, preset, "NAME"), "",
      "the front end to train for; by default that of the model in init"},
-    {"init", TEXT(ANY | CMVN, init, "START"), "random",
+    {"init", TEXT(ANY | TABLE, init, "START"), "random",
      "where to start: random, exact, noisy:SIGMA (radians), or a model"},
-    {"n-fft", INTEGER((ANY & ~MULTI) | CMVN, n_fft, BFLY_MIN_N_FFT, BFLY_MAX_N_FFT), "64",
+    {"n-fft", INTEGER((ANY & ~MULTI) | TABLE, n_fft, BFLY_MIN_N_FFT, BFLY_MAX_N_FFT), "64",
      "size of the transform, unless a preset or a model gives it"},
     {"sizes", TEXT(MULTI, sizes_text, "N,N"), "64,256",
      "sizes to train a model for"},
@@ -50,7 +51,7 @@ const bfly_train_option bfly_train_option_table[] = {
      "steps between entries of the loss history"},
     {"swap-every", INTEGER(ANY, swap_every, 0, MAX_STEPS), "0",
      "also offer the model for promotion after every so many steps"},
-    {"max-error", REAL(ANY, max_error, 0, 1e30), "0",
+    {"max-error", REAL(ANY | EQUALIZE, max_error, 0, 1e30), "0",
      "the most held-out error that may go live, in dB for audio; 0 is no limit"},
 
     {"optimizer", CHOICE(ANY, optimizer, "sgd|adam|diag"), "adam",
@@ -88,12 +89,12 @@ const bfly_train_option bfly_train_option_table[] = {
     {"fused", SWITCH(ROUND_TRIP, fused), "on",
      "take both errors in one pass through the encoder"},
 
-    {"held-out", REAL(AUDIO, held_out, 0.01, 0.5), "0.2",
+    {"held-out", REAL(AUDIO | EQUALIZE, held_out, 0.01, 0.5), "0.2",
      "the share of the audio that is kept for measuring"},
     {"twiddles", SWITCH(AUDIO, twiddles), "off",
      "train the twiddles too"},
-    {"max-gain", REAL(AUDIO, max_gain, 0, 120), "40",
-     "the most that the mask may raise a bin, in dB"},
+    {"max-gain", REAL(AUDIO | EQUALIZE, max_gain, 0, 120), "40",
+     "the most that a bin or a band may be raised, in dB"},
     {"unpaired", SWITCH(CALIBRATE, unpaired), "off",
      "match the long-term spectra of two unrelated sets of audio"},
     {"max-delay", REAL(CALIBRATE, max_delay, 0, 60), "2",
@@ -126,6 +127,8 @@ const bfly_train_kind_row bfly_train_kind_table[BFLY_TRAIN_KIND_COUNT] = {
         "dB", "init=exact steps=1500 batch=64 lr=0.03", ""},
     [BFLY_TRAIN_CMVN] = {"cmvn", "Statistics that give a corpus's features mean 0 and deviation 1",
         "relative", "init=exact", ""},
+    [BFLY_TRAIN_EQUALIZE] = {"equalize", "Learns what clean audio is like, to correct any microphone",
+        "dB", "init=exact max-gain=60", ""},
 };
 /* clang-format on */
 

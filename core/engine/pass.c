@@ -239,8 +239,31 @@ bfly_status bfly_slice_task(bfly_slice *slice, int64_t offset, bfly_task *task, 
     return *converted || !pass->converts_late ? BFLY_OK : BFLY_FAIL_MEMORY(error);
 }
 
+static void equalize_clip(const bfly_pass *pass, float *frames, int64_t count)
+{
+    const bfly_chain *chain = chain_of(pass);
+    const bfly_settings *settings = &pass->extractor->plan->settings;
+    if (!chain->equalizer.table || count == 0)
+        return;
+    int64_t clip = (frames - pass->bands) / (pass->extent.frame_count * chain->input_width);
+    /* A last frame that stands for others is padding, even where a mask would count it. */
+    int64_t audio_count = BFLY_MIN(bfly_extent_valid_frames(settings, &pass->extent, clip),
+                                   count - (count < pass->extent.frame_count));
+    bfly_equalize_clip(&chain->equalizer, frames, count, audio_count,
+                       offset_or_null(pass->gains, clip * settings->n_mels));
+}
+
+static void equalize_chunk(bfly_pass *pass)
+{
+    const bfly_equalizer *equalizer = &chain_of(pass)->equalizer;
+    if (pass->estimate && !pass->not_finite)
+        bfly_equalize_stream(equalizer, pass->estimate, pass->bands, pass->extent.frame_count);
+    pass->estimate = NULL;
+}
+
 static void finish_in_place(const bfly_pass *pass, float *frames, int64_t count)
 {
+    equalize_clip(pass, frames, count);
     bfly_finish_in_place(chain_of(pass), frames, count, pass->extent.frame_count - count);
 }
 
@@ -371,6 +394,7 @@ static void run_some_stages(bfly_pass *pass)
 
 void bfly_pass_fill(bfly_pass *pass)
 {
+    equalize_chunk(pass);
     if (late_frames_left(pass) > 0)
         fill_some_padding(pass);
     else if (late_flows_left(pass) > 0)
@@ -379,6 +403,7 @@ void bfly_pass_fill(bfly_pass *pass)
 
 bfly_status bfly_pass_finish(bfly_pass *pass, bfly_error *error)
 {
+    equalize_chunk(pass);
     while (late_frames_left(pass) > 0 || late_flows_left(pass) > 0)
         bfly_pass_fill(pass);
     return pass->no_memory ? BFLY_FAIL_MEMORY(error) : pass->kind->finish(pass, error);

@@ -58,6 +58,9 @@ struct bfly_pass {
     int64_t next_staged; /* the clip */
     int64_t staged_cost; /* of that one, so far */
 
+    bfly_estimate *estimate; /* a stream's, until the chunk's bands have been equalised */
+    float *gains;            /* NULL, or zeros that get the gains of each whole clip */
+
     /* The frames to compute, counted through all the clips. They stop at the first of each clip
      * that lies wholly in its padding, since the rest equal that one. */
     int32_t frame_span;  /* of those that one transform gives: 1, or where they are samples a hop */

@@ -62,6 +62,13 @@ bfly_status bfly_input_check(const bfly_settings *settings, const bfly_pcm *pcm,
     return BFLY_OK;
 }
 
+bfly_status bfly_gains_check(const bfly_settings *settings, bfly_error *error)
+{
+    if (!bfly_outputs_have(settings->outputs, BFLY_USES_BANK))
+        return BFLY_FAIL(error, BFLY_INVALID, "gains are those of mel bands; ask for mel");
+    return BFLY_OK;
+}
+
 bfly_status bfly_whole_frames_check(const bfly_pcm *pcm, int64_t count, bfly_error *error)
 {
     if (pcm->bins && count % pcm->bins)

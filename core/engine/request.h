@@ -22,6 +22,9 @@ bfly_status bfly_row_length_check(uint32_t row_length, bfly_error *error);
 bfly_status bfly_input_check(const bfly_settings *settings, const bfly_pcm *pcm,
                              uint64_t asked_length, bfly_error *error);
 
+/* Whether a caller may ask for the equaliser's gains. */
+bfly_status bfly_gains_check(const bfly_settings *settings, bfly_error *error);
+
 /* Refuses a spectrum that ends inside a frame. `pcm` is a conversion's. */
 bfly_status bfly_whole_frames_check(const bfly_pcm *pcm, int64_t count, bfly_error *error);
 

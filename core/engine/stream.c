@@ -3,6 +3,7 @@
 #include <inttypes.h>
 #include <math.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "core/base/limits.h"
 #include "core/engine/request.h"
@@ -170,6 +171,8 @@ bfly_stream_sizes bfly_stream_sizes_of(const bfly_extractor *extractor,
     };
     if (bfly_outputs_have(settings->outputs, BFLY_SUMS_POWERS))
         sizes.state += (double)bfly_settings_bin_count(settings) * sizeof(double);
+    if (settings->equalize)
+        sizes.state += (double)bfly_estimate_size(settings->n_mels);
     return sizes;
 }
 
@@ -249,6 +252,8 @@ bfly_status bfly_stream_state_open(bfly_stream_state *self, const bfly_extractor
         failed |= !(self->flow = bfly_flow_of_stream(chain, mode, start->frame));
     }
     note_resume_sample(self, chain);
+    if (settings->equalize)
+        failed |= !(self->estimate = bfly_estimate_create(settings->n_mels));
     if (bfly_outputs_have(settings->outputs, BFLY_SUMS_POWERS))
         failed |=
             !(self->power_sums = calloc((size_t)bfly_settings_bin_count(settings), sizeof(double)));
@@ -259,7 +264,17 @@ void bfly_stream_state_close(bfly_stream_state *self)
 {
     bfly_feed_close(&self->feed);
     bfly_flow_destroy(self->flow);
+    free(self->estimate);
     free(self->power_sums);
+}
+
+void bfly_stream_gains(const bfly_stream_state *self, float *gains)
+{
+    size_t size = (size_t)self->feed.settings.n_mels * sizeof *gains;
+    if (self->estimate)
+        memcpy(gains, self->estimate->gains, size);
+    else
+        memset(gains, 0, size);
 }
 
 bfly_status bfly_stream_check_close(const bfly_stream_state *self, int64_t count, bfly_error *error)
@@ -322,6 +337,24 @@ static bfly_status take_step(bfly_chunk_pass *self, bfly_error *error)
     return BFLY_OK;
 }
 
+/* With pad-to or segment, frames come as whole clips, and each is equalised by itself. */
+static bfly_status prepare_equalizer(bfly_chunk_pass *self, const bfly_extent *extent,
+                                     bfly_error *error)
+{
+    bfly_estimate *estimate = self->stream->estimate;
+    if (!estimate)
+        return BFLY_OK;
+    if (self->reset)
+        bfly_estimate_reset(estimate);
+    if (!extent->whole) {
+        self->base.estimate = estimate;
+        return BFLY_OK;
+    }
+    self->base.gains =
+        calloc((size_t)extent->clip_count * (size_t)estimate->band_count + 1, sizeof(float));
+    return self->base.gains ? BFLY_OK : BFLY_FAIL_MEMORY(error);
+}
+
 static bfly_status prepare(bfly_pass *pass, bfly_error *error)
 {
     bfly_chunk_pass *self = (bfly_chunk_pass *)pass;
@@ -348,6 +381,7 @@ static bfly_status prepare(bfly_pass *pass, bfly_error *error)
         return BFLY_FAIL_MEMORY(error);
     if (self->reset && self->stream->clip_mode == BFLY_CLIP_RUNNING)
         bfly_flow_reset(flow, chain);
+    BFLY_TRY(prepare_equalizer(self, &extent, error));
     pass->flow = flow;
     pass->power_sums = self->stream->power_sums;
     BFLY_TRY(bfly_pass_set_extent(pass, &extent, error));
@@ -392,6 +426,11 @@ static bfly_status finish(bfly_pass *pass, bfly_error *error)
                          "a result from frame %" PRId64 " on overflows float32; lower the audio's "
                          "level, input-scale or the model's gain",
                          self->first_frame);
+    if (pass->gains && pass->extent.clip_count > 0) {
+        int32_t band_count = stream->estimate->band_count;
+        memcpy(stream->estimate->gains, pass->gains + (pass->extent.clip_count - 1) * band_count,
+               (size_t)band_count * sizeof(float));
+    }
     bfly_feed_end(&stream->feed);
     stream->next_frame += bfly_pass_result_frames(pass);
     note_resume_sample(stream, &pass->extractor->plan->chain);
@@ -451,6 +490,7 @@ void bfly_chunk_pass_warn(const bfly_chunk_pass *self, bfly_warnings *warnings)
 void bfly_chunk_pass_clear(bfly_chunk_pass *self)
 {
     bfly_pass_clear(&self->base);
+    free(self->base.gains);
     free(self->allocated);
     free(self->closing);
 }

@@ -14,6 +14,7 @@ typedef struct bfly_stream_state {
     bfly_feed feed;
     bfly_clip_mode clip_mode; /* UNSET if it has no need of one */
     bfly_flow *flow;          /* NULL if it has no stages to take across chunks */
+    bfly_estimate *estimate;  /* NULL unless its settings equalise */
     bool holds_clip;          /* its frames all come at the close, finished */
     int64_t next_frame;       /* of the result */
     int64_t resume_sample;    /* the first that frames from there on depend on */
@@ -87,6 +88,9 @@ static inline bfly_valid_counts bfly_stream_valid_counts(const bfly_stream_state
 {
     return bfly_valid_counts_of(&self->feed.settings, self->feed.intake.next_output);
 }
+
+/* Writes a gain for each band: the equaliser's latest, or zeros. */
+void bfly_stream_gains(const bfly_stream_state *self, float *gains);
 
 /* A zeroed one may be cleared. */
 typedef struct bfly_chunk_pass {

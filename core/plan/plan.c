@@ -152,11 +152,12 @@ static bfly_compression compile_compression(const bfly_plan *plan)
         [BFLY_LOG_DB] = 10 * M_LOG10E,
     };
     bool affine = bfly_outputs_have(settings->outputs, BFLY_USES_BANK) && !plan->chain.shifts;
+    bool clamps = settings->clamp == BFLY_SPAN_FRAME && !plan->chain.equalizer.table;
     return (bfly_compression){
         .log_offset = (float)settings->log_offset,
         .log_floor = fmaxf((float)settings->log_floor, FLT_MIN), /* kernels flush denormals */
         .log_scale = (float)log_scales[settings->log],
-        .frame_range = settings->clamp == BFLY_SPAN_FRAME ? (float)settings->clamp_range : INFINITY,
+        .frame_range = clamps ? (float)settings->clamp_range : INFINITY,
         .shift = affine ? (float)settings->shift : 0,
         .gain = affine ? (float)(1 / settings->divisor) : 1,
     };
@@ -171,9 +172,10 @@ static bfly_status compile_tables(bfly_plan *plan, const bfly_checkpoint *checkp
     plan->bin_count = bfly_outputs_have(settings->outputs, BFLY_TAKES_ROWS)
                           ? settings->n_fft
                           : bfly_settings_bin_count(settings);
-    bfly_supplied statistics = {tables->values[BFLY_TABLE_SHIFTS],
-                                tables->values[BFLY_TABLE_SCALES]};
-    BFLY_TRY(bfly_chain_compile(settings, &statistics, &plan->chain, error));
+    BFLY_TRY(bfly_equalizer_fits(settings, checkpoint, error));
+    bfly_supplied supplied = {tables->values[BFLY_TABLE_SHIFTS], tables->values[BFLY_TABLE_SCALES],
+                              tables->values[BFLY_TABLE_EQUALIZER]};
+    BFLY_TRY(bfly_chain_compile(settings, &supplied, &plan->chain, error));
     plan->compression = compile_compression(plan);
     BFLY_TRY(compile_window(plan, tables, error));
     BFLY_TRY(compile_lobe(plan, error));

@@ -41,6 +41,7 @@ void bfly_chain_lay_out(const bfly_settings *settings, bfly_chain *chain)
     chain->spanning_count = 0;
     chain->shifts = false;
     chain->sole = NULL;
+    chain->equalizer.table = NULL;
     for (size_t row = 0; row < BFLY_COUNT(stages); row++)
         if (stages[row]->is_active(settings))
             add_step(chain, stages[row], settings);
@@ -64,14 +65,21 @@ bfly_status bfly_chain_compile(const bfly_settings *settings, const bfly_supplie
         step->stage->fill_table(step, supplied);
         chain->memory += step->shape.table_size;
     }
-    return BFLY_OK;
+    if (!settings->equalize || !supplied->equalizer)
+        return BFLY_OK;
+    chain->memory += BFLY_EQUALIZER_ROWS * (size_t)settings->n_mels * sizeof(float);
+    chain->shifts |= settings->clamp == BFLY_SPAN_FRAME;
+    return bfly_equalizer_compile(settings, !chain->shifts, supplied->equalizer, &chain->equalizer,
+                                  error);
 }
 
 void bfly_chain_clear(bfly_chain *chain)
 {
     for (size_t i = 0; i < chain->count; i++)
         free(chain->steps[i].table);
+    free(chain->equalizer.table);
     chain->count = 0;
+    chain->equalizer.table = NULL;
 }
 
 double bfly_chain_cost(const bfly_chain *chain, double input_count, double output_count)

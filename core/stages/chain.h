@@ -4,6 +4,7 @@
 #define BFLY_CORE_STAGES_CHAIN_H
 
 #include "core/base/outputs.h"
+#include "core/stages/equalizer.h"
 #include "core/stages/stage.h"
 
 enum {
@@ -21,6 +22,9 @@ typedef struct bfly_chain {
     bool shifts;                /* one of its stages applies `shift` and `divisor` */
     /* Its stage, if it has just one and that ignores order. */
     const bfly_stage *sole;
+    /* It comes before the steps, and works on their input in place. Its table is NULL unless the
+     * chain is compiled with one in use. */
+    bfly_equalizer equalizer;
     size_t memory; /* bytes of tables */
 } bfly_chain;
 

@@ -1,11 +1,8 @@
 /* clamp=clip: a floor `clamp-range` below the clip's maximum, and then `shift` and `divisor`. */
 #include <math.h>
 
+#include "core/stages/elementary.h"
 #include "core/stages/stage.h"
-
-enum {
-    MAXIMUM_LANES = 32 /* independent running maxima, which the compiler keeps in vectors */
-};
 
 typedef struct clamp_state {
     bool has_maximum;
@@ -31,18 +28,7 @@ static float maximum_so_far(const clamp_state *self)
 
 BFLY_CLONED static float maximum_of(const float *values, int64_t count, float maximum)
 {
-    float lanes[MAXIMUM_LANES];
-    for (int lane = 0; lane < MAXIMUM_LANES; lane++)
-        lanes[lane] = maximum;
-    int64_t i = 0;
-    for (; i + MAXIMUM_LANES <= count; i += MAXIMUM_LANES)
-        for (int lane = 0; lane < MAXIMUM_LANES; lane++)
-            lanes[lane] = BFLY_MAX(values[i + lane], lanes[lane]);
-    for (; i < count; i++)
-        maximum = BFLY_MAX(values[i], maximum);
-    for (int lane = 0; lane < MAXIMUM_LANES; lane++)
-        maximum = BFLY_MAX(lanes[lane], maximum);
-    return maximum;
+    return bfly_maximum(values, count, maximum);
 }
 
 static void observe(const bfly_chain_step *step, void *state, const float *frames,

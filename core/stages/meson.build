@@ -4,6 +4,7 @@ stages_sources = files(
   'columns.c',
   'dct.c',
   'deltas.c',
+  'equalizer.c',
   'finisher.c',
   'flow.c',
   'moments.c',

@@ -1,14 +1,12 @@
 /* pcen: per-channel energy normalisation, in the logarithm's place.
  *
  *     smoothed += rate * (x - smoothed), from 1
- *     y = (x / (epsilon + smoothed)^gain + bias)^power - bias^power
- *
- * The logarithms and exponentials are written out, since libm's do not vectorise. */
+ *     y = (x / (epsilon + smoothed)^gain + bias)^power - bias^power */
 #include <math.h>
 
+#include "core/stages/elementary.h"
 #include "core/stages/stage.h"
 
-static const float ln_2 = (float)M_LN2;
 static const double least_smoothed = 1e-30; /* far below any epsilon, and not a slow denormal */
 
 static bool is_active(const bfly_settings *settings)
@@ -23,41 +21,23 @@ static void shape(const bfly_settings *settings, int32_t width, bfly_stage_shape
     shape->cost = 64 * width;
 }
 
-typedef union float_bits {
-    float value;
-    int32_t bits;
-} float_bits;
-
-/* Of a normal number above 0. */
-static inline float logarithm(float x)
-{
-    const int32_t root_of_half = 0x3f3504f3;
-    int32_t bits = (float_bits){x}.bits;
-    int32_t exponent = (bits - root_of_half) >> 23;
-    float fraction = (float_bits){.bits = bits - exponent * (1 << 23)}.value;
-    float s = (fraction - 1) / (fraction + 1);
-    float square = s * s;
-    float series = 2 + square * (2.0F / 3 + square * (2.0F / 5 + square * (2.0F / 7)));
-    return (float)exponent * ln_2 + s * series;
-}
-
 static inline float logarithm_of_1_plus(float x)
 {
     float sum = 1 + x;
-    return logarithm(sum) + (x - (sum - 1)) / sum;
+    return bfly_logarithm(sum) + (x - (sum - 1)) / sum;
 }
 
 /* e^x less `less`, which loses nothing to cancellation where that is 1. */
 static inline float exponential(float x, float less)
 {
     const float rounder = 0x1.8p23F; /* adding it leaves a whole number in the low bits */
-    float_bits shifted = {x * (float)M_LOG2E + rounder};
-    int32_t exponent = shifted.bits - (float_bits){rounder}.bits;
-    float r = x - (shifted.value - rounder) * ln_2;
+    bfly_float_bits shifted = {x * (float)M_LOG2E + rounder};
+    int32_t exponent = shifted.bits - (bfly_float_bits){rounder}.bits;
+    float r = x - (shifted.value - rounder) * (float)M_LN2;
     float series = 1.0F / 24 + r * (1.0F / 120 + r * (1.0F / 720));
     series = r + r * r * (1.0F / 2 + r * (1.0F / 6 + r * series));
     exponent = BFLY_MIN(BFLY_MAX(exponent, -127), 128); /* 0 and infinity */
-    float power = (float_bits){.bits = (exponent + 127) << 23}.value;
+    float power = (bfly_float_bits){.bits = (exponent + 127) << 23}.value;
     return power * series + (power - less);
 }
 
@@ -103,7 +83,7 @@ BFLY_CLONED static void normalise(const bfly_chain_step *step, double *restrict 
     /* A supplied bank can give values below 0. */
     for (int64_t i = 0; i < count; i++)
         out[i] = (frames[i] + fabsf(frames[i])) * 0.5F *
-                 exponential(-gain * logarithm(epsilon + out[i]), 0);
+                 exponential(-gain * bfly_logarithm(epsilon + out[i]), 0);
     compress(settings, out, count);
 
     float shift = (float)settings->shift;

@@ -40,9 +40,10 @@ typedef struct bfly_stage_shape {
     size_t state_size, table_size; /* bytes */
 } bfly_stage_shape;
 
-/* What a model supplies: one value of each for every column of the result. */
+/* What a model supplies. There is a shift and a scale for every column of the result. */
 typedef struct bfly_supplied {
     const float *shifts, *scales;
+    const float *equalizer; /* its table, or NULL */
 } bfly_supplied;
 
 /* A stage at its place in a chain. */

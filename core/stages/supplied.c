@@ -20,6 +20,30 @@ bfly_status bfly_tables_fit(const bfly_settings *settings, const bfly_table_size
     return BFLY_OK;
 }
 
+bfly_status bfly_equalizer_fits(const bfly_settings *settings, const bfly_checkpoint *model,
+                                bfly_error *error)
+{
+    if (!settings->equalize || !model || !model->tables.sizes.equalizer || !model->front_end[0])
+        return BFLY_OK;
+    bfly_settings_request request = {BFLY_MEL, .model_front_end = model->front_end};
+    bfly_settings trained;
+    BFLY_TRY(bfly_settings_resolve(&request, &trained, error));
+    const char *differing = settings->bank != trained.bank                 ? "bank"
+                            : settings->fmin != trained.fmin               ? "fmin"
+                            : settings->fmax != trained.fmax               ? "fmax"
+                            : settings->mel_scale != trained.mel_scale     ? "mel-scale"
+                            : settings->mel_norm != trained.mel_norm       ? "mel-norm"
+                            : settings->kind != trained.kind               ? "kind"
+                            : settings->preemphasis != trained.preemphasis ? "preemphasis"
+                                                                           : NULL;
+    if (!differing)
+        return BFLY_OK;
+    return BFLY_FAIL(error, BFLY_INVALID,
+                     "the model's equaliser was trained with another %s, and would take that for a "
+                     "bad microphone; train one for these settings, or set equalize=off",
+                     differing);
+}
+
 static bfly_status record_front_end(bfly_checkpoint *model, const bfly_table_sources *sources,
                                     bfly_error *error)
 {

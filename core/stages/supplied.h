@@ -9,6 +9,10 @@
 bfly_status bfly_tables_fit(const bfly_settings *settings, const bfly_table_sizes *sizes,
                             bfly_error *error);
 
+/* Whether their bands are those that any equaliser in use was trained on. `model` may be NULL. */
+bfly_status bfly_equalizer_fits(const bfly_settings *settings, const bfly_checkpoint *model,
+                                bfly_error *error);
+
 /* Puts the tables in `model`, which may be zeroed, and records the front end if the sources give
  * one. Their own checkpoint plays no part. Clear the model even after a failure. */
 bfly_status bfly_checkpoint_add_tables(bfly_checkpoint *model, const bfly_table_sources *sources,

@@ -4,6 +4,8 @@
 
 #include "core/cpu/cpu.h"
 #include "core/fftw/rows.h"
+#include "core/stages/supplied.h"
+#include "core/train/audio/microphones.h"
 #include "core/train/audio/response.h"
 #include "core/train/run.h"
 #include "core/train/train.h"
@@ -12,6 +14,7 @@
 typedef struct evaluation {
     bfly_train_options options;
     bfly_corpus corpus;
+    bfly_passages passages;
     bfly_verdict verdict;
 } evaluation;
 
@@ -38,6 +41,21 @@ static bfly_status resolve(const bfly_checkpoint *model, const char *text,
     return bfly_train_options_resolve(&request, options, error);
 }
 
+static bfly_status evaluate_equalizer(evaluation *work, const bfly_checkpoint *model,
+                                      const bfly_train_data *data, bfly_device *device, char **json,
+                                      bfly_error *error)
+{
+    BFLY_TRY(bfly_passages_open(&work->passages, data, &work->options.front_end, model, 1, device,
+                                error));
+    bfly_microphone_errors errors;
+    BFLY_TRY(bfly_microphones_measure(&work->passages, model->tables.values[BFLY_TABLE_EQUALIZER],
+                                      &errors, error));
+    json_t *object = json_pack("{so ss}", "held_out_error", bfly_json_number(errors.mean_after),
+                               "error_unit", "dB");
+    json_object_update_new(object, bfly_microphone_errors_to_json(&errors));
+    return bfly_json_finish(object, json, error);
+}
+
 static bfly_status evaluate_audio(evaluation *work, const bfly_checkpoint *model,
                                   const bfly_train_data *data, bfly_device *device, char **json,
                                   bfly_error *error)
@@ -51,12 +69,17 @@ static bfly_status evaluate_audio(evaluation *work, const bfly_checkpoint *model
     const bfly_settings *settings = &options->front_end;
     BFLY_TRY(
         bfly_audio_check(data, needs.pairing, settings, settings->n_fft + settings->hop, error));
+    bool equalizes = settings->equalize && model->tables.sizes.equalizer;
+    BFLY_TRY(bfly_equalizer_fits(settings, model, error));
+    if (equalizes && needs.pairing == BFLY_UNCHANGED)
+        return evaluate_equalizer(work, model, data, device, json, error);
     BFLY_TRY(bfly_corpus_open(&work->corpus, &needs, settings, data, device, error));
     for (bool ready = false; !ready;)
         BFLY_TRY(bfly_corpus_build(&work->corpus, &ready, error));
+    work->corpus.settings.equalize = equalizes;
     BFLY_TRY(bfly_verdict_reach(&work->verdict, &work->corpus, model, options->max_gain, error));
     bfly_filter_fit fit = {0};
-    if (needs.pairing != BFLY_UNCHANGED)
+    if (needs.pairing != BFLY_UNCHANGED && !equalizes)
         BFLY_TRY(bfly_filter_fit_find(&fit, &work->corpus, &work->verdict, model, options->max_gain,
                                       error));
 
@@ -84,6 +107,7 @@ bfly_status bfly_train_evaluate(const bfly_checkpoint *model, const char *option
         if (status == BFLY_OK)
             status = evaluate_audio(work, model, data, device, json, error);
         bfly_corpus_close(&work->corpus);
+        bfly_passages_close(&work->passages);
     }
     free(work);
     device->backend->close(device);

@@ -23,7 +23,8 @@ bfly_status bfly_train_gate(const bfly_train_options *options, const bfly_train_
         return BFLY_FAIL(error, BFLY_CONFLICT,
                          "its held-out error of %.4g%s is worse than the active version's %.4g%s",
                          candidate, unit, scores->active, unit);
-    if (options->kind == BFLY_TRAIN_CALIBRATE && candidate > scores->no_model)
+    bool corrects = options->kind == BFLY_TRAIN_CALIBRATE || options->kind == BFLY_TRAIN_EQUALIZE;
+    if (corrects && candidate > scores->no_model)
         return BFLY_FAIL(error, BFLY_CONFLICT,
                          "its held-out error of %.4g dB is worse than the %.4g dB of no model",
                          candidate, scores->no_model);

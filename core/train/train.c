@@ -8,7 +8,7 @@
 
 #include "core/cpu/cpu.h"
 #include "core/fftw/rows.h"
-#include "core/train/audio/tracks.h"
+#include "core/train/audio/passages.h"
 #include "core/train/run.h"
 
 enum {
@@ -16,7 +16,8 @@ enum {
 };
 
 extern const bfly_recipe bfly_recipe_fft, bfly_recipe_ifft, bfly_recipe_encdec, bfly_recipe_phased,
-    bfly_recipe_multi, bfly_recipe_prune, bfly_recipe_calibrate, bfly_recipe_cmvn;
+    bfly_recipe_multi, bfly_recipe_prune, bfly_recipe_calibrate, bfly_recipe_cmvn,
+    bfly_recipe_equalize;
 
 static const bfly_recipe *const recipes[BFLY_TRAIN_KIND_COUNT] = {
     [BFLY_TRAIN_FFT] = &bfly_recipe_fft,
@@ -27,6 +28,7 @@ static const bfly_recipe *const recipes[BFLY_TRAIN_KIND_COUNT] = {
     [BFLY_TRAIN_PRUNE] = &bfly_recipe_prune,
     [BFLY_TRAIN_CALIBRATE] = &bfly_recipe_calibrate,
     [BFLY_TRAIN_CMVN] = &bfly_recipe_cmvn,
+    [BFLY_TRAIN_EQUALIZE] = &bfly_recipe_equalize,
 };
 
 bfly_status bfly_train_data_check(const bfly_train_options *options, const bfly_train_data *data,
@@ -38,8 +40,11 @@ bfly_status bfly_train_data_check(const bfly_train_options *options, const bfly_
                    : BFLY_FAIL(error, BFLY_INVALID, "%s makes its own signals, and takes no audio",
                                bfly_train_kind_table[options->kind].name);
     const bfly_settings *settings = &options->front_end;
-    if (options->kind == BFLY_TRAIN_CMVN)
-        return bfly_audio_check_whole(data, settings, error);
+    if (bfly_train_kind_makes_table(options->kind)) {
+        BFLY_TRY(bfly_audio_check_whole(data, settings, error));
+        return options->kind == BFLY_TRAIN_EQUALIZE ? bfly_passages_check(data, settings, error)
+                                                    : BFLY_OK;
+    }
     int64_t least_length =
         BFLY_MAX((int64_t)BFLY_MIN_TRAINING_SECONDS * settings->rate,
                  (int64_t)LEAST_WINDOWS * BFLY_MAX(settings->n_fft, settings->hop));
@@ -56,10 +61,12 @@ void bfly_train_outline(const bfly_train_options *options, const bfly_checkpoint
         bfly_settings_format(&options->front_end, model->front_end);
     if (start)
         model->tables.sizes = start->tables.sizes;
-    if (options->kind == BFLY_TRAIN_CMVN) {
+    if (bfly_train_kind_makes_table(options->kind))
         model->n_fft = start ? start->n_fft : 0;
+    if (options->kind == BFLY_TRAIN_CMVN)
         model->tables.sizes.statistics = (int32_t)bfly_result_frame(&options->front_end).columns;
-    }
+    if (options->kind == BFLY_TRAIN_EQUALIZE)
+        model->tables.sizes.equalizer = options->front_end.n_mels;
 }
 
 static bfly_status open_run(bfly_train_run *run, const bfly_train_setup *setup, bfly_error *error)

@@ -154,3 +154,14 @@ bfly_status bfly_export_tensor(bfly_checkpoint *model, bfly_tensor tensor, const
     memcpy(model->tensors[tensor], values, size);
     return BFLY_OK;
 }
+
+bfly_status bfly_export_start(bfly_checkpoint *model, const bfly_checkpoint *start,
+                              bfly_error *error)
+{
+    for (bfly_tensor tensor = 0; start && tensor < BFLY_TENSOR_COUNT; tensor++)
+        if (start->tensors[tensor])
+            BFLY_TRY(bfly_export_tensor(model, tensor, start->tensors[tensor], error));
+    if (start)
+        model->gate_threshold = start->gate_threshold;
+    return BFLY_OK;
+}

@@ -45,4 +45,8 @@ bfly_status bfly_trainee_fetch(bfly_trainee *trainee, bfly_tensor tensor, size_t
 bfly_status bfly_export_tensor(bfly_checkpoint *model, bfly_tensor tensor, const float *values,
                                bfly_error *error);
 
+/* Copies all the tensors of `start`, which may be NULL. */
+bfly_status bfly_export_start(bfly_checkpoint *model, const bfly_checkpoint *start,
+                              bfly_error *error);
+
 #endif

@@ -90,9 +90,11 @@ bool model_matches(const loaded_model *model, const bfly_model_name *name)
 bool model_can_replace(const bfly_checkpoint *next, const bfly_checkpoint *present,
                        const bfly_settings *settings)
 {
-    for (bfly_table table = 0; table < BFLY_TABLE_COUNT; table++)
-        if (next->tables.values[table] && !present->tables.values[table])
+    for (bfly_table table = 0; table < BFLY_TABLE_COUNT; table++) {
+        bool has_place = table == BFLY_TABLE_EQUALIZER && settings->equalize;
+        if (next->tables.values[table] && !present->tables.values[table] && !has_place)
             return false;
+    }
     return (!next->n_fft || next->n_fft == settings->n_fft) &&
            bfly_tables_fit(settings, &next->tables.sizes, NULL) == BFLY_OK;
 }

@@ -43,6 +43,8 @@ static const series daemon_series[] = {
      "Connections closed for being slow, idle or not reading."},
     {COUNTER("handshake_failures", daemon_metrics, handshake_failures),
      "TCP clients that did not prove that they have a key."},
+    {COUNTER("streams_corrected", daemon_metrics, streams_corrected),
+     "Streams in which an equaliser has raised a band by 15 dB or more."},
     {COUNTER("model_swaps", daemon_metrics, swaps), "Changes of a model's active version."},
     {COUNTER("reloads", daemon_metrics, reloads), "Reloads of the configuration that succeeded."},
     {COUNTER("reload_failures", daemon_metrics, reload_failures),
@@ -119,6 +121,7 @@ void metrics_gather(daemon_metrics *total, const daemon_metrics *part)
     }
     for (size_t status = 0; status < BFLY_STATUS_COUNT; status++)
         total->chunks_refused[status] += metric_read(&part->chunks_refused[status]);
+    total->streams_corrected += metric_read(&part->streams_corrected);
     total->bytes_received += metric_read(&part->bytes_received);
     total->bytes_sent += metric_read(&part->bytes_sent);
     total->connections_timed_out += metric_read(&part->connections_timed_out);

@@ -83,6 +83,7 @@ typedef struct daemon_metrics {
     /* Counters */
     request_metrics requests[METRICS_MAX_REQUEST_KINDS]; /* in any order, such as by body tag */
     uint64_t chunks_refused[BFLY_STATUS_COUNT];
+    uint64_t streams_corrected;
     uint64_t bytes_received;
     uint64_t bytes_sent;
     uint64_t connections_accepted;

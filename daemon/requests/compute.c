@@ -1,4 +1,5 @@
 /* Compute: the features of whole clips, or of ready-made frames. */
+#include <stdlib.h>
 #include <string.h>
 
 #include "core/base/formats.h"
@@ -11,6 +12,7 @@ typedef struct compute_state {
     bfly_clip_pass pass;
     request *request;
     span input, output; /* if they are in shared memory */
+    size_t gains_size;  /* bytes */
 } compute_state;
 
 static bfly_status find_spans(const request *self, const bfly_v1_Compute *compute,
@@ -94,15 +96,20 @@ static bfly_status admit(request *self, const bfly_v1_Request *header, bfly_erro
     BFLY_TRY(bfly_clips_check(settings, &clips, error));
 
     bfly_clip_sizes sizes = bfly_clips_sizes(settings, &clips);
+    double gains_size = 0;
+    if (compute->features.gains)
+        gains_size = (double)bfly_clips_extent(settings, &clips).clip_count * settings->n_mels *
+                     sizeof(float);
     BFLY_TRY(features_check_size(self->shard, settings, sizes.frames, sizes.conversion_cost,
-                                 sizes.result_bytes / (float16 ? 2 : 1), error));
+                                 sizes.result_bytes / (float16 ? 2 : 1) + gains_size, error));
     BFLY_TRY(features_check_stages(self->shard, sizes.stage_cost, error));
     if (out.region && out.size < layout_of(settings, &clips, float16).size)
         out = (span){0};
     span computed = float16 ? (span){0} : out; /* where the device writes */
     BFLY_TRY(span_pin(self, in, self->plan->key.device));
     BFLY_TRY(span_pin(self, computed, self->plan->key.device));
-    double own_bytes = sizes.scratch_bytes + (computed.region ? 0 : sizes.result_bytes);
+    double own_bytes =
+        sizes.scratch_bytes + gains_size + (computed.region ? 0 : sizes.result_bytes);
     BFLY_TRY(request_reserve(self, sizeof(compute_state), (uint64_t)own_bytes, false, error));
 
     compute_state *state = self->state;
@@ -116,6 +123,9 @@ static bfly_status admit(request *self, const bfly_v1_Request *header, bfly_erro
     double filled = (sizes.frames - sizes.computed_frames) / BFLY_FILLED_PER_FRAME;
     state->work.cost =
         (int64_t)(sizes.computed_frames + filled + sizes.conversion_cost + sizes.stage_cost);
+    state->gains_size = (size_t)gains_size;
+    if (compute->features.gains && !(state->pass.base.gains = calloc(state->gains_size + 1, 1)))
+        return BFLY_FAIL_MEMORY(error);
     return BFLY_OK;
 }
 
@@ -138,6 +148,27 @@ static void add_array(bfly_v1_Result *result, const bfly_result_array *array)
         .offset = array->offset,
         .size = array->size,
     };
+}
+
+/* They follow the parts that the payload has. Returns how many it then has. */
+static size_t add_gains(bfly_v1_Result *result, const compute_state *state, struct iovec *payload,
+                        size_t part_count)
+{
+    static const uint8_t zeros[sizeof(float)];
+    const bfly_pass *pass = &state->pass.base;
+    size_t before = part_count ? payload->iov_len : 0;
+    bfly_v1_Array *gains = &result->gains;
+    result->has_gains = true;
+    *gains = (bfly_v1_Array){.format = bfly_v1_FORMAT_F32,
+                             .offset = bfly_padded_size(before),
+                             .size = state->gains_size};
+    if (result->arrays->shape_count > 2)
+        gains->shape[gains->shape_count++] = (uint64_t)pass->extent.clip_count;
+    gains->shape[gains->shape_count++] = (uint64_t)pass->extractor->plan->settings.n_mels;
+    if (gains->offset > before)
+        payload[part_count++] = (struct iovec){(void *)zeros, gains->offset - before};
+    payload[part_count++] = (struct iovec){pass->gains, gains->size};
+    return part_count;
 }
 
 static void answer(work *item)
@@ -168,8 +199,11 @@ static void answer(work *item)
     bfly_result_layout layout = layout_of(settings, &state->pass.clips, item->pack != NULL);
     for (size_t i = 0; i < layout.count; i++)
         add_array(result, &layout.arrays[i]);
-    struct iovec payload = {state->pass.result, layout.size};
-    request_send(self, reply, &payload, !result->shared);
+    struct iovec payload[3] = {{state->pass.result, layout.size}};
+    size_t part_count = !result->shared;
+    if (item->pass->gains)
+        part_count = add_gains(result, state, payload, part_count);
+    request_send(self, reply, payload, part_count);
 }
 
 static bfly_status start(request *self, const bfly_v1_Request *header, bfly_error *error)
@@ -195,6 +229,7 @@ static void abort_work(request *self, bfly_status why, bool force)
 static void release(request *self)
 {
     compute_state *state = self->state;
+    free(state->pass.base.gains);
     bfly_clip_pass_clear(&state->pass);
     span_release(state->input);
     span_release(state->output);

@@ -99,6 +99,8 @@ static bfly_status acquire(request *self, const bfly_v1_Features *features,
     BFLY_TRY(bfly_resolve_cached(&self->service->resolutions, &asked, &resolved, error));
     if (features->float16)
         BFLY_TRY(bfly_half_check(&resolved.settings, error));
+    if (features->gains)
+        BFLY_TRY(bfly_gains_check(&resolved.settings, error));
     key.settings = resolved.settings;
     key.filter_rate = resolved.filter_rate;
     self->intent = resolved.intent;

@@ -10,7 +10,8 @@ static inline uint64_t checkpoint_scratch(uint64_t size)
 {
     uint64_t largest =
         BFLY_MAX_CHECKPOINT_HEADER +
-        sizeof(float) * (BFLY_MAX_N_FFT + BFLY_MAX_BANK_WEIGHTS + 2 * BFLY_MAX_STATISTICS);
+        sizeof(float) * (BFLY_MAX_N_FFT + BFLY_MAX_BANK_WEIGHTS + 2 * BFLY_MAX_STATISTICS +
+                         BFLY_EQUALIZER_ROWS * BFLY_MAX_MELS);
     for (bfly_tensor tensor = 0; tensor < BFLY_TENSOR_COUNT; tensor++)
         largest += bfly_tensor_length(tensor, BFLY_MAX_N_FFT) * sizeof(float);
     return 2 * BFLY_MIN(2 * size, largest);

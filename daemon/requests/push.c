@@ -31,6 +31,7 @@ typedef struct chunk {
     cached_plan *plan;     /* its stream's, from when it is submitted until it is answered */
     span input, output;    /* if they are in shared memory */
     uint64_t most_live_ns; /* of its computing, that counts towards the load */
+    float *gains;          /* in its push's pool, if they are to be sent */
     bool has_moved;        /* this is its stream's first chunk on the CPU */
     bool abort;
     bool has_first_sample;
@@ -61,7 +62,7 @@ typedef struct chunk_needs {
     double cost, work;
     double scratch_bytes, reply_bytes;
     push_totals totals; /* including this chunk, if it is valid */
-    size_t pooled_floats;
+    size_t pooled_floats, gain_count;
     bool is_valid;
 } chunk_needs;
 
@@ -104,7 +105,8 @@ static bfly_status check_chunk(const request *self, const bfly_v1_Chunk *asked, 
     int64_t count = needs->count + (int64_t)asked->gap;
     bfly_chunk_sizes sizes = bfly_chunk_sizes_of(&target->plan->cpu, conversion, count);
     double frames = sizes.frames;
-    double reply_bytes = sizes.result_bytes;
+    size_t gain_count = target->sends_gains ? (size_t)settings->n_mels : 0;
+    double reply_bytes = sizes.result_bytes + (double)gain_count * sizeof(float);
     int64_t converted = bfly_conversion_length(conversion, count);
     double conversion_cost = (double)BFLY_MAX(count, converted) / BFLY_SAMPLES_PER_FRAME;
     needs->work = features_work(settings, frames, conversion_cost + sizes.stage_cost);
@@ -123,7 +125,8 @@ static bfly_status check_chunk(const request *self, const bfly_v1_Chunk *asked, 
     needs->scratch_bytes = sizes.scratch_bytes;
     needs->reply_bytes = reply_bytes;
     if (!needs->output.region && reply_bytes <= MAX_SMALL_BYTES)
-        needs->pooled_floats = (size_t)reply_bytes / sizeof(float);
+        needs->pooled_floats = (size_t)sizes.result_bytes / sizeof(float);
+    needs->gain_count = gain_count;
     needs->is_valid = true;
     return BFLY_OK;
 }
@@ -176,6 +179,7 @@ static void fill_pass(chunk *made, const bfly_v1_Chunk *asked, const chunk_needs
     made->pass.count = needs->count;
     made->pass.target = needs->output.region ? (float *)needs->output.bytes : pooled;
     made->pass.target_floats = needs->output.size / sizeof(float) + needs->pooled_floats;
+    made->gains = needs->gain_count ? pooled + needs->pooled_floats : NULL;
     made->pass.gap = (int64_t)asked->gap;
     made->pass.reset = asked->reset;
     made->pass.close = asked->close;
@@ -216,7 +220,7 @@ static bfly_status admit(request *self, const bfly_v1_Request *header, bfly_erro
         check_chunk(self, each, totals, &needs[i], NULL);
         totals = needs[i].totals;
         extra += needs[i].scratch_bytes + needs[i].reply_bytes;
-        pooled_floats += needs[i].pooled_floats;
+        pooled_floats += needs[i].pooled_floats + needs[i].gain_count;
         self->ends_streams &= (each->close || each->abort) && extra == 0;
     }
     BFLY_TRY(
@@ -241,7 +245,7 @@ static bfly_status admit(request *self, const bfly_v1_Request *header, bfly_erro
             state->reply_bytes += needs[i].reply_bytes + made->stream->backlog_reply;
         live_count += made->most_live_ns > 0;
         bytes += each->size;
-        pooled += needs[i].pooled_floats;
+        pooled += needs[i].pooled_floats + needs[i].gain_count;
     }
     self->session->live_share = (double)live_count / (double)count;
     return BFLY_OK;
@@ -348,10 +352,14 @@ static void fill_result(const chunk *done, bfly_v1_Reply *reply, bfly_v1_ChunkRe
     result->has_valid_frames = done->pass.close && bfly_has_valid_frames(&state->feed.settings);
     if (result->has_valid_frames)
         result->valid_frames = (uint64_t)bfly_stream_valid_counts(state).last;
+    if (done->gains) {
+        bfly_stream_gains(state, done->gains);
+        result->gains_size = (uint32_t)state->feed.settings.n_mels * sizeof(float);
+    }
     result->message = add_warning(reply, done);
 }
 
-/* `payload` gets up to two parts for each chunk. */
+/* `payload` gets up to three parts for each chunk. */
 static bfly_v1_Reply *make_reply(push *done, struct iovec *payload, size_t *part_count)
 {
     bfly_v1_Reply *reply = request_reply(done->request, bfly_v1_Reply_pushed_tag);
@@ -376,6 +384,8 @@ static bfly_v1_Reply *make_reply(push *done, struct iovec *payload, size_t *part
                 (struct iovec){each->pass.base.frames, bfly_padded_size(result->frames_size)};
         if (result->closing_size)
             payload[(*part_count)++] = (struct iovec){each->pass.closing, result->closing_size};
+        if (result->gains_size)
+            payload[(*part_count)++] = (struct iovec){each->gains, result->gains_size};
         if (item->begun_ns) {
             begun_ns = BFLY_MIN(begun_ns, item->begun_ns);
             ended_ns = BFLY_MAX(ended_ns, item->ended_ns);
@@ -482,7 +492,7 @@ static void submit(chunk *next)
 
 static void answer(push *state)
 {
-    struct iovec payload[2 * BFLY_MAX_CHUNKS];
+    struct iovec payload[3 * BFLY_MAX_CHUNKS];
     size_t part_count = 0;
     bfly_v1_Reply *reply = make_reply(state, payload, &part_count);
 
@@ -511,6 +521,20 @@ static void count_time(const chunk *done)
                                BFLY_MIN(item->spent_ns, done->most_live_ns));
 }
 
+static void count_correction(const chunk *done)
+{
+    stream *target = done->stream;
+    const bfly_estimate *estimate = target->state.estimate;
+    if (!estimate || target->is_corrected)
+        return;
+    bool is_settled = done->pass.close || done->pass.base.extent.whole ||
+                      estimate->frame_count >= BFLY_SETTLED_FRAMES;
+    target->is_corrected =
+        is_settled && bfly_gains_are_large(estimate->gains, estimate->band_count);
+    if (target->is_corrected)
+        metric_add(&done->push->request->shard->post.metrics.streams_corrected, 1);
+}
+
 static void chunk_done(work *item)
 {
     chunk *done = CONTAINER_OF(item, chunk, work);
@@ -518,6 +542,8 @@ static void chunk_done(work *item)
     if (done->abort)
         item->error.status = BFLY_OK;
     bool failed = item->error.status != BFLY_OK;
+    if (!failed && !done->abort)
+        count_correction(done);
     bool left_gpu = item->moved_from || done->plan->gpu_error.status != BFLY_OK;
     done->has_moved = !failed && left_gpu && done->stream->route == ROUTE_KEY;
     if (done->has_moved)

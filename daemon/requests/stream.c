@@ -288,6 +288,7 @@ static bfly_status start(request *self, const bfly_v1_Request *header, bfly_erro
         .route = self->route,
         .has_brief_chunks = admitted->backlog_cost <= WORK_BRIEF_COST &&
                             is_steady(&self->plan->key.settings, &admitted->conversion),
+        .sends_gains = open->features.gains,
         .follows_swaps = model[0] && !strchr(model, '@') && !open->pin_model,
         .uses_model_front_end = !open->features.preset[0],
         .conversion = admitted->conversion,

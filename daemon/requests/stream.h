@@ -21,6 +21,8 @@ typedef struct stream {
     plan_route route;
     bool has_brief_chunks; /* a short chunk is always quick */
     bool float16;          /* its frames are sent in that */
+    bool sends_gains;
+    bool is_corrected; /* it has been counted as that */
     bool follows_swaps;
     bool uses_model_front_end;
 

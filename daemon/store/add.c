@@ -64,6 +64,9 @@ static void describe_tables(const bfly_table_sizes *sizes, char *text, size_t ca
         length += (size_t)snprintf(text + length, capacity - length, " bank[%d,%d]",
                                    BFLY_MIN(sizes->bank_rows, sizes->bank_columns),
                                    BFLY_MAX(sizes->bank_rows, sizes->bank_columns));
+    if (sizes->equalizer)
+        length +=
+            (size_t)snprintf(text + length, capacity - length, " equalizer[%d]", sizes->equalizer);
     if (sizes->statistics)
         snprintf(text + length, capacity - length, " statistics[%d]", sizes->statistics);
 }

@@ -34,7 +34,9 @@ static bool can_fuse_stages(const bfly_cuda_program *program, const bfly_task *t
 {
     const bfly_stage *stage = program->base.plan->chain.sole;
     bool has_kernel = stage == &bfly_clamp_stage || stage == &bfly_normalize_stage;
-    return task->whole && has_kernel && (task->padding_count == 0 || stage->ignores_weights);
+    bool comes_next = !program->base.plan->chain.equalizer.table;
+    return task->whole && has_kernel && comes_next &&
+           (task->padding_count == 0 || stage->ignores_weights);
 }
 
 static int64_t sample_bytes(bfly_format format)

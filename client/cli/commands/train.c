@@ -124,6 +124,17 @@ const command_definition train_calibrate_command = {
     .run = run_train,
 };
 
+const command_definition train_equalize_command = {
+    .name = "train equalize",
+    .synopsis = "--preset NAME --input PATH --name NAME [--wait]",
+    .example = "bfly train equalize --preset whisper --input clean/ --name any-microphone --wait",
+    .flags = TRAIN_FLAGS | RECORDING_FLAGS,
+    .required_flags = FLAG_BIT(NAME) | FLAG_BIT(INPUT),
+    .outputs = BFLY_MEL,
+    .training = &bfly_train_kind_table[BFLY_TRAIN_EQUALIZE],
+    .run = run_train,
+};
+
 const command_definition train_cmvn_command = {
     .name = "train cmvn",
     .synopsis = "--preset NAME --input PATH --name NAME [--wait]",

@@ -76,6 +76,9 @@ static bfly_status take_frames(extraction *job, const bfly_frames *frames, bfly_
     uint64_t segment_frames = BFLY_MAX(description->segment_frames, 1);
     extraction_note_valid_frames(job, (frames->first + frames->count) / segment_frames,
                                  (int64_t)description->segment_valid_frames, frames->valid_frames);
+    if (frames->closed && frames->gain_count == (size_t)job->notes.settings.n_mels &&
+        frames->gains && job->notes.settings.segment == 0)
+        extraction_note_gains(job, frames->gains, 1);
     BFLY_TRY(extraction_note_peaks(job, frames->peaks, error));
     if (frames->psd)
         return extraction_emit(job, frames->psd, (description->n_fft / 2 + 1) * sizeof(float),
@@ -103,7 +106,7 @@ static bfly_status follow_restart(extraction *job, bfly_status status, bfly_erro
     if (next < tail->needed || next > tail->end)
         return BFLY_FAIL(error, BFLY_PROTOCOL,
                          "the daemon would resume the stream outside its audio");
-    if (bfly_stream_description(job->stream)->clip_wide)
+    if (bfly_stream_description(job->stream)->clip_wide || job->notes.settings.equalize)
         extraction_warn(job, "the daemon was restarted, so the running statistics begin afresh");
     job->pushes_owed = 0;
     do {

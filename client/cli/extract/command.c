@@ -36,10 +36,12 @@ static json_t *summary_json(const extraction *job)
     const char *dtype = bfly_format_is_half(format) ? "float16"
                         : format == BFLY_C64        ? "complex64"
                                                     : "float32";
-    return json_pack("{so ss sO* sI sI sb sO? sO}", "shape", shape, "dtype", dtype, "valid_frames",
-                     job->notes.valid_frames, "rate", (json_int_t)job->rate, "n_fft",
-                     (json_int_t)job->n_fft, "streamed", job->stream != NULL, "origin",
-                     job->notes.origin, "warnings", job->warnings);
+    bool has_rows = job->notes.settings.segment > 0 || job->run->texts[FLAG_EACH_CHANNEL];
+    json_t *gains = has_rows ? job->notes.gains : json_array_get(job->notes.gains, 0);
+    return json_pack("{so ss sO* sO* sI sI sb sO? sO}", "shape", shape, "dtype", dtype,
+                     "valid_frames", job->notes.valid_frames, "gains", gains, "rate",
+                     (json_int_t)job->rate, "n_fft", (json_int_t)job->n_fft, "streamed",
+                     job->stream != NULL, "origin", job->notes.origin, "warnings", job->warnings);
 }
 
 static bfly_status deliver(extraction *job, const table_layout *table, bfly_error *error)

@@ -1,6 +1,7 @@
 #include "client/cli/extract/extract.h"
 
 #include <inttypes.h>
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -76,6 +77,18 @@ void extraction_note_valid_frames(extraction *job, uint64_t count, int64_t each,
         json_array_append_new(job->notes.valid_frames, json_integer(i + 1 < count ? each : last));
 }
 
+void extraction_note_gains(extraction *job, const float *gains, size_t row_count)
+{
+    if (!job->notes.gains)
+        job->notes.gains = json_array();
+    for (; row_count > 0; row_count--) {
+        json_t *row = json_array();
+        for (int32_t band = 0; band < job->notes.settings.n_mels; band++)
+            json_array_append_new(row, json_real(round(10.0 * *gains++) / 10));
+        json_array_append_new(job->notes.gains, row);
+    }
+}
+
 static bool is_among(const json_t *warnings, const char *warning)
 {
     for (size_t i = 0; i < json_array_size(warnings); i++)
@@ -132,6 +145,8 @@ bfly_status extraction_describe(extraction *job, const bfly_description **descri
     for (size_t i = 0; i < reply->warning_count; i++)
         extraction_warn(job, reply->warnings[i]);
     read_settings(job, reply->description->settings);
+    if (job->notes.settings.equalize && run->texts[FLAG_JSON])
+        job->request.flags |= BFLY_REQUEST_GAINS;
     *description = reply->description;
     return job->writer.float16 ? bfly_half_check(&job->notes.settings, error) : BFLY_OK;
 }
@@ -168,6 +183,10 @@ static bfly_status take_result(extraction *job, const bfly_reply *reply, bfly_er
     pin_model(job);
     extraction_note_valid_frames(job, array->shape[0], reply->valid_frames,
                                  reply->last_valid_frames);
+    if (reply->gains && job->notes.settings.n_mels)
+        extraction_note_gains(job, reply->gains->values,
+                              reply->gains->size / sizeof(float) /
+                                  (size_t)job->notes.settings.n_mels);
     job->rate = reply->rate;
     job->n_fft = reply->n_fft;
     bfly_array before = job->result;
@@ -413,6 +432,7 @@ void extraction_close(extraction *job)
     extraction_cache_clear(&job->own_cache);
     source_close(&job->whole);
     json_decref(job->notes.valid_frames);
+    json_decref(job->notes.gains);
     json_decref(job->notes.origin);
     json_decref(job->warnings);
     free(job->notes.peaks);

@@ -127,6 +127,9 @@ void extraction_note_origin(extraction *job, const bfly_origin *origin);
 /* Adds to the notes what a reply says of the valid frames in `count` clips or segments. */
 void extraction_note_valid_frames(extraction *job, uint64_t count, int64_t each, int64_t last);
 
+/* Adds the equaliser's gains for `row_count` clips or segments. */
+void extraction_note_gains(extraction *job, const float *gains, size_t row_count);
+
 /* Prints a warning, unless it has been printed. */
 void extraction_warn(extraction *job, const char *warning);
 

@@ -44,8 +44,11 @@ static void print_delays(const json_t *delays)
 static void print_audio_errors(const json_t *report, const char *which)
 {
     print_delays(json_object_get(report, "delays"));
-    printf("Mean log-mel error on %.1f s of %saudio: ", number_at(report, "held_out_seconds"),
-           which);
+    printf("Mean log-mel error on %.1f s of %saudio", number_at(report, "held_out_seconds"), which);
+    size_t microphone_count = json_array_size(json_object_get(report, "microphones"));
+    if (microphone_count)
+        printf(" through %zu simulated microphones", microphone_count);
+    printf(": ");
     if (has_number(report, "held_out_error"))
         printf("%.3g dB", number_at(report, "held_out_error"));
     else
@@ -60,6 +63,8 @@ static void print_audio_errors(const json_t *report, const char *which)
         printf("With no model, %.1f dB is from a fixed filter, which can be corrected, and %.1f dB "
                "is not.\n",
                number_at(report, "explained_error"), number_at(report, "unexplained_error"));
+    if (has_number(report, "clean_change"))
+        printf("It moves the clean audio by %.2g dB.\n", number_at(report, "clean_change"));
 }
 
 /* The phases of one model, or the sizes and schedules that `multi` compares. */

@@ -19,6 +19,7 @@ typedef struct array_notes {
     json_t *origin;
     float *peaks;         /* to mark on a PSD: [settings.peak_count, 2] */
     json_t *valid_frames; /* a number, or with segment an array of them */
+    json_t *gains;        /* an equaliser's, for --json: a row for each clip, channel or segment */
 
     /* As the daemon wrote them, with any that are unknown here. */
     char settings_text[BFLY_SETTINGS_TEXT_SIZE];

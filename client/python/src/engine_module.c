@@ -144,11 +144,11 @@ static PyObject *describe(PyObject *module, PyObject *capsule)
     if (!to_engine(capsule, &engine))
         return NULL;
     const bfly_engine_description *is = bfly_engine_describe(engine);
-    return Py_BuildValue("{ss ss ss ss ss sI sI sI sI sN}", "settings", is->settings,
+    return Py_BuildValue("{ss ss ss ss ss sI sI sI sI sI sN}", "settings", is->settings,
                          "settings_hash", is->settings_hash, "model_hash", is->model_hash, "device",
                          is->device, "kernel", is->kernel, "rate", is->rate, "n_fft", is->n_fft,
-                         "hop", is->hop, "width", is->width, "clip_wide",
-                         PyBool_FromLong(is->clip_wide));
+                         "hop", is->hop, "width", is->width, "band_count", is->band_count,
+                         "clip_wide", PyBool_FromLong(is->clip_wide));
 }
 
 static int to_table(PyObject *pair, void *target)
@@ -221,11 +221,16 @@ static PyObject *compute(PyObject *module, PyObject *arguments)
     unsigned long long deadline_ms = 0;
     unsigned long long length = 0;
     session unlocked = {0};
-    if (!PyArg_ParseTuple(arguments, "O&O!KKO!|K", to_engine, &engine, &PyTuple_Type, &arrays,
-                          &padded_frames, &deadline_ms, &PyList_Type, &unlocked.warnings, &length))
+    Py_buffer gains = {0};
+    if (!PyArg_ParseTuple(arguments, "O&O!KKO!|Kw*", to_engine, &engine, &PyTuple_Type, &arrays,
+                          &padded_frames, &deadline_ms, &PyList_Type, &unlocked.warnings, &length,
+                          &gains))
         return NULL;
-    unlocked.call = (bfly_engine_call){
-        .padded_frames = padded_frames, .deadline_ms = deadline_ms, .length = length};
+    unlocked.call = (bfly_engine_call){.padded_frames = padded_frames,
+                                       .deadline_ms = deadline_ms,
+                                       .length = length,
+                                       .gains = gains.buf,
+                                       .gains_size = (size_t)gains.len};
 
     size_t count = (size_t)PyTuple_Size(arrays) / 2;
     Py_buffer *buffers = PyMem_Calloc(2 * count + 1, sizeof *buffers);
@@ -253,6 +258,7 @@ static PyObject *compute(PyObject *module, PyObject *arguments)
     }
     while (taken > 0)
         PyBuffer_Release(&buffers[--taken]);
+    PyBuffer_Release(&gains);
     PyMem_Free(buffers);
     PyMem_Free(clips);
     return outcome;
@@ -322,13 +328,14 @@ static PyObject *push(PyObject *module, PyObject *arguments)
 {
     (void)module;
     bfly_engine_stream *stream = NULL;
-    Py_buffer samples, result;
+    Py_buffer samples, result, gains = {0};
     unsigned long long gap = 0;
     unsigned flags = 0;
     session unlocked = {0};
-    if (!PyArg_ParseTuple(arguments, "O&y*KIw*O!", to_stream, &stream, &samples, &gap, &flags,
-                          &result, &PyList_Type, &unlocked.warnings))
+    if (!PyArg_ParseTuple(arguments, "O&y*KIw*O!|w*", to_stream, &stream, &samples, &gap, &flags,
+                          &result, &PyList_Type, &unlocked.warnings, &gains))
         return NULL;
+    unlocked.call = (bfly_engine_call){.gains = gains.buf, .gains_size = (size_t)gains.len};
     bfly_engine_chunk chunk = {sizeof chunk, samples.buf, (size_t)samples.len, gap, flags};
     bfly_engine_shape shape;
     bfly_error error;
@@ -336,6 +343,7 @@ static PyObject *push(PyObject *module, PyObject *arguments)
     bfly_status status = bfly_engine_stream_push(stream, &chunk, result.buf, (size_t)result.len,
                                                  &unlocked.call, &shape, &error);
     bool pushed = end(&unlocked, status, &error);
+    PyBuffer_Release(&gains);
     PyBuffer_Release(&samples);
     PyBuffer_Release(&result);
     return pushed ? shape_object(&shape) : NULL;

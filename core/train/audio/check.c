@@ -123,7 +123,7 @@ bfly_status bfly_audio_check_whole(const bfly_train_data *data, const bfly_setti
         bfly_error cause;
         if (clip->role == BFLY_ROLE_TARGET)
             return BFLY_FAIL(error, BFLY_INVALID,
-                             "statistics are of the input, and take no --target");
+                             "statistics and equalisers are of the input, and take no --target");
         if (check_samples(clip, settings->rate, &cause) != BFLY_OK)
             return BFLY_FAIL(error, BFLY_INVALID, "input \"%.160s\": %s", clip->name,
                              cause.message);

@@ -12,9 +12,7 @@ enum {
     MOST_OVERLAP = 16 /* frames that share a sample; more would add nothing but work */
 };
 
-/* The front end, up to its logarithm and clamp, in decibels. Means are compared without the clamp,
- * which would depend on what else is in a clip. */
-static bfly_settings level_settings(const bfly_settings *front_end, bfly_pairing pairing)
+bfly_settings bfly_level_settings(const bfly_settings *front_end, bfly_pairing pairing)
 {
     static const double levels_per_unit[] = {
         [BFLY_LOG_LN] = 10 * M_LOG10E, [BFLY_LOG_LOG10] = 10, [BFLY_LOG_DB] = 1};
@@ -52,6 +50,8 @@ bfly_checkpoint bfly_corpus_model(const bfly_corpus *corpus, const bfly_checkpoi
     bfly_checkpoint joined = model ? *model : (bfly_checkpoint){0};
     if (corpus->needs.tables_from)
         joined.tables = corpus->needs.tables_from->tables;
+    joined.tables.values[BFLY_TABLE_EQUALIZER] =
+        model ? model->tables.values[BFLY_TABLE_EQUALIZER] : NULL;
     return joined;
 }
 
@@ -90,7 +90,7 @@ bfly_status bfly_corpus_open(bfly_corpus *corpus, const bfly_corpus_needs *needs
     *corpus = (bfly_corpus){
         .needs = *needs,
         .device = device,
-        .settings = level_settings(front_end, needs->pairing),
+        .settings = bfly_level_settings(front_end, needs->pairing),
         .decibels = front_end->kind == BFLY_KIND_POWER ? 1 : 2,
         .normalized = front_end->normalize != BFLY_NORMALIZE_NONE,
     };

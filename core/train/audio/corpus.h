@@ -74,6 +74,10 @@ typedef struct bfly_corpus {
     bfly_arena arena;
 } bfly_corpus;
 
+/* The front end, up to its logarithm and clamp, in decibels. Means are compared without the clamp,
+ * which would depend on what else is in a clip. */
+bfly_settings bfly_level_settings(const bfly_settings *front_end, bfly_pairing pairing);
+
 /* `data` has passed its check, and outlives the corpus. Close it even after a failure. */
 bfly_status bfly_corpus_open(bfly_corpus *corpus, const bfly_corpus_needs *needs,
                              const bfly_settings *front_end, const bfly_train_data *data,
@@ -86,7 +90,8 @@ bfly_status bfly_corpus_build(bfly_corpus *corpus, bool *ready, bfly_error *erro
 /* How many pairs no delay lines up, which are left out; `*example` names the first. */
 size_t bfly_corpus_unmatched(const bfly_corpus *corpus, const char **example);
 
-/* `model`, which may be NULL, with the corpus's tables in place of its own. It owns nothing. */
+/* `model`, which may be NULL, with the corpus's tables in place of all but its equaliser. It owns
+ * nothing. */
 bfly_checkpoint bfly_corpus_model(const bfly_corpus *corpus, const bfly_checkpoint *model);
 
 /* For the corpus's own files: chooses the excerpts, and allocates room for them. */

@@ -167,12 +167,7 @@ static bfly_status export(void *opened, int32_t index, bfly_checkpoint *model, b
 {
     (void)index;
     const gathering *work = opened;
-    const bfly_checkpoint *start = work->run->start;
-    for (bfly_tensor tensor = 0; start && tensor < BFLY_TENSOR_COUNT; tensor++)
-        if (start->tensors[tensor])
-            BFLY_TRY(bfly_export_tensor(model, tensor, start->tensors[tensor], error));
-    if (start)
-        model->gate_threshold = start->gate_threshold;
+    BFLY_TRY(bfly_export_start(model, work->run->start, error));
 
     bfly_shape row = {1, {work->width}};
     BFLY_TRY(bfly_tables_allocate(&model->tables, BFLY_TABLE_SHIFTS, &row, error));

@@ -128,8 +128,41 @@ START_TEST(a_stream_in_float16_has_the_clips_bits)
 }
 END_TEST
 
+/* They follow an odd number of float16 values. Without an equaliser they are zeros. */
+START_TEST(gains_come_on_request)
+{
+    static const float zeros[23];
+    bfly_client *client = connect_privately();
+    int16_t *samples = make_samples(LENGTH);
+    bfly_request request = mel_request("kaldi");
+    request.settings = "n-mels=23 frames-to=7";
+    bfly_reply *reply = computed(client, &request, samples);
+    ck_assert_ptr_null(reply->gains);
+    bfly_reply_free(reply);
+
+    request.flags = BFLY_REQUEST_FLOAT16 | BFLY_REQUEST_GAINS;
+    reply = computed(client, &request, samples);
+    ck_assert(reply->gains->rank == 1 && reply->gains->shape[0] == 23);
+    ck_assert_mem_eq(reply->gains->values, zeros, sizeof zeros);
+    bfly_reply_free(reply);
+
+    bfly_stream *stream = NULL;
+    ASSERT_OK(bfly_stream_open(client, &request, &stream, &test_error));
+    ASSERT_OK(bfly_push(&(bfly_chunk){stream, samples, .size = SIZE}, &reply, &test_error));
+    const bfly_frames *frames = bfly_reply_frames(reply, 0);
+    ck_assert_uint_eq(frames->gain_count, 23);
+    ck_assert_mem_eq(frames->gains, zeros, sizeof zeros);
+
+    bfly_reply_free(reply);
+    bfly_stream_free(stream);
+    bfly_disconnect(client);
+    free(samples);
+}
+END_TEST
+
 TEST_SUITE(results)
 {
+    tcase_add_test(tests, gains_come_on_request);
     tcase_add_loop_test(tests, several_arrays_come_in_float16, 0, 2);
     tcase_add_loop_test(tests, a_stream_in_float16_has_the_clips_bits, 0, 3);
     tcase_add_loop_test(tests, each_channel_equals_that_channel_alone, 0, 2);

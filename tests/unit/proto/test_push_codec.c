@@ -64,7 +64,8 @@ static void make_reply(bfly_v1_Reply *reply)
             number(),           (uint32_t)number(),
             number(),           number(),
             !number(),          !number(),
-            !number(),          number()};
+            !number(),          number(),
+            (uint32_t)number()};
 }
 
 static size_t nanopb_encode(const pb_msgdesc_t *fields, const message *from, uint8_t *bytes)

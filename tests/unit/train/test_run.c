@@ -69,6 +69,24 @@ START_TEST(statistics_do_not_depend_on_resuming_or_order)
 }
 END_TEST
 
+START_TEST(an_equalizer_does_not_depend_on_resuming_or_order)
+{
+    bfly_train_clip a = sound_clip(sound_voice(1, 500), "a", BFLY_ROLE_INPUT);
+    bfly_train_clip b = sound_clip(sound_voice(2, 300), "b", BFLY_ROLE_INPUT);
+    const char *options = "preset=kaldi n-mels=8 hop=400";
+    job straight = {"equalize", options, .data = {(bfly_train_clip[]){a, a, b, b}, 4}};
+    job resumed = {"equalize", options, .data = {(bfly_train_clip[]){b, a, b, a}, 4},
+                   .resume_every = 1};
+    ASSERT_OK(job_run(&straight));
+    ASSERT_OK(job_run(&resumed));
+    ck_assert_int_eq(straight.result->model.tables.sizes.equalizer, 8);
+    ck_assert_str_eq(resumed.digest, straight.digest);
+    job_close(&straight);
+    job_close(&resumed);
+    sounds_free();
+}
+END_TEST
+
 START_TEST(unfit_state_is_refused)
 {
     job saved = {"fft", .text = "steps=20"};
@@ -185,6 +203,7 @@ END_TEST
 TEST_SUITE(run)
 {
     tcase_add_loop_test(tests, resuming_changes_no_bit, 0, BFLY_TRAIN_CMVN);
+    tcase_add_test(tests, an_equalizer_does_not_depend_on_resuming_or_order);
     tcase_add_test(tests, statistics_do_not_depend_on_resuming_or_order);
     tcase_add_test(tests, unfit_state_is_refused);
     tcase_add_test(tests, models_come_along_the_way);

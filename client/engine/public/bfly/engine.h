@@ -71,9 +71,10 @@ typedef struct bfly_engine_description {
     const char *kernel;
     uint32_t rate; /* at which features are computed */
     uint32_t n_fft;
-    uint32_t hop;   /* samples between the result's frames, which stacking multiplies */
-    uint32_t width; /* values in a frame; 1 for audio, and 0 for PSD and peaks */
-    bool clip_wide; /* whether a stream must choose a clip mode */
+    uint32_t hop;        /* samples between the result's frames, which stacking multiplies */
+    uint32_t width;      /* values in a frame; 1 for audio, and 0 for PSD and peaks */
+    bool clip_wide;      /* whether a stream must choose a clip mode */
+    uint32_t band_count; /* of mel, before any stages; else 0 */
 } bfly_engine_description;
 
 /* Compiles the settings and the model, which takes far longer than a short clip: keep it. */
@@ -131,6 +132,10 @@ typedef struct bfly_engine_call {
     /* Not 0: BFLY_INVERSE_STFT gives this many samples, for each clip or the stream being opened.
      */
     uint64_t length;
+    /* Mel only; may be NULL. Gets the dB that the model's equaliser raised each band by, or zeros:
+     * for each clip, channel and segment in turn, or as a push leaves them. */
+    float *gains;
+    size_t gains_size; /* bytes of room */
 } bfly_engine_call;
 
 typedef struct bfly_engine_clip {
@@ -167,8 +172,9 @@ typedef struct bfly_engine_chunk {
     uint64_t flags; /* BFLY_ENGINE_CLOSE, BFLY_ENGINE_RESET */
 } bfly_engine_chunk;
 
-/* A stream gives the whole clip's frames however its audio is cut, in constant memory. With
- * BFLY_CLIP_DEFERRED they are always [frames, width] in 32 bits, until they are finished. */
+/* A stream gives the whole clip's frames however its audio is cut, in constant memory; but an
+ * equaliser goes by the audio so far. With BFLY_CLIP_DEFERRED they are always [frames, width] in 32
+ * bits, until they are finished. */
 BFLY_ENGINE_API bfly_status bfly_engine_stream_open(bfly_engine *engine, bfly_clip_mode clip_mode,
                                                     const bfly_engine_call *call,
                                                     bfly_engine_stream **stream, bfly_error *error);

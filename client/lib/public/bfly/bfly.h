@@ -112,6 +112,8 @@ enum {
     /* Clips only: arrays gain a first axis, with the result of each channel alone. It goes with
      * neither `channel`, `clip_count` nor the setting segment. */
     BFLY_REQUEST_EACH_CHANNEL = 2,
+    /* Mel only: replies and frames have `gains`, which are zeros if the model has no equaliser. */
+    BFLY_REQUEST_GAINS = 4,
 };
 
 typedef struct bfly_request {
@@ -199,6 +201,9 @@ typedef struct bfly_reply {
      * segment but the last, and in the last or only one. Otherwise -1, as from a daemon of 0.1.0.
      */
     int64_t valid_frames, last_valid_frames;
+    /* If asked for, the dB that a clip's bands were raised by: float32 [mels], after any axis of
+     * clips, channels or segments. Otherwise NULL, as from a daemon of 0.1.0. */
+    const bfly_array *gains;
 } bfly_reply;
 
 /* NULL if the reply has no such output. */
@@ -288,6 +293,8 @@ typedef struct bfly_frames {
     const float *psd;     /* on close, if asked for: [n_fft/2 + 1] */
     const float *peaks;   /* on close, if asked for: [peak_count, 2] */
     int64_t valid_frames; /* of a chunk that was taken: on close, as last_valid_frames; else -1 */
+    const float *gains;   /* if asked for, the equaliser's as the chunk leaves them; else NULL */
+    size_t gain_count;
 } bfly_frames;
 
 /* Warnings about the settings come later, among those of the reply to the stream's first push. */

@@ -125,13 +125,13 @@ class Batch:
         flight = flights.popleft()
         clip, call, region = self._clips[flight.index], flight.call, flight.region
         try:
-            result, data = link.check(call, clip.label).reply.result, call.payload
+            result, shared = link.check(call, clip.label).reply.result, None
             if region and result.shared:
-                data = region.bytes[call.request.compute.output.offset :]
+                shared = region.bytes[call.request.compute.output.offset :]
             else:
-                self._regions.note_payload(call.request, clip, len(data))
+                self._regions.note_payload(call.request, clip, len(call.payload))
             self._wanted.check_format(result.arrays[0].format)
-            self._results[flight.index] = result_from(result, data)
+            self._results[flight.index] = result_from(result, call.payload, shared)
         except TooLargeError:  # The result, the work or the memory: a stream has no such limit.
             pass
         finally:
@@ -165,7 +165,8 @@ class Batch:
         values = state.finish(result) if state.deferred else result
         if state.segment_count is not None:
             values = values.reshape(-1, description.segment_frames, *values.shape[1:])
-        self._results[index] = Result._of(values, result.origin, state.valid_frames)
+        gains = result.gains if state.segment_count is None else None
+        self._results[index] = Result._of(values, result.origin, state.valid_frames, gains)
 
 
 def _each_channel(

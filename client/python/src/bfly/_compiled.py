@@ -7,7 +7,16 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from ._errors import InvalidError, NotFoundError, UnsupportedError
-from ._inputs import OUTPUTS, AudioFormat, ModelLike, Setting, is_float16, model_of, settings_text
+from ._inputs import (
+    OUTPUTS,
+    AudioFormat,
+    ModelLike,
+    Setting,
+    is_float16,
+    model_of,
+    settings_text,
+    split_gains,
+)
 from ._records import Description, Origin, Result, ValidFrames, settings_from, valid_frames_of
 from ._tables import Tables, split_tables
 
@@ -63,6 +72,7 @@ class Definition(NamedTuple):
     device: str | None
     checkpoint: bytes | None
     flags: int
+    gains: bool = False
 
     @classmethod
     def of(
@@ -77,13 +87,16 @@ class Definition(NamedTuple):
     ) -> "Definition":
         if not isinstance(preset, str | None):
             raise InvalidError(f"preset must be a name, not {preset!r}")
+        gains, settings = split_gains(settings)
+        if gains and output != OUTPUTS["mel"]:
+            raise InvalidError("gains are those of mel bands; ask for mel")
         tables, settings = split_tables(settings)
         text = settings_text(settings)
         checkpoint = checkpoint_of(model)
         if tables:
             checkpoint = pack_tables(tables, checkpoint)
         flags = (TRANSPOSE if transpose else 0) | (FLOAT16 if is_float16(dtype) else 0)
-        return cls(output, preset, text, device, checkpoint, flags)
+        return cls(output, preset, text, device, checkpoint, flags, gains)
 
 
 class Compiled:
@@ -95,9 +108,10 @@ class Compiled:
                 "this installation of bfly is the client alone. To compute in-process, install it "
                 "from the top of its source tree (pip install .), or else use bfly.connect()"
             )
-        self.engine = native.create(*definition, audio, frame_length)
+        self.engine = native.create(*definition[:6], audio, frame_length)
         self.output, self.flags = definition.output, definition.flags
         self._facts = facts = native.describe(self.engine)
+        self.gain_count: int = facts["band_count"] if definition.gains else 0
         self.has_valid_frames = self.output in (OUTPUTS["mel"], OUTPUTS["spectrum"])
         self.is_segmented = bool(float(settings_from(facts["settings"]).get("segment", 0)))
         self.origin = Origin(
@@ -127,6 +141,8 @@ class Compiled:
         axes, kind, counts = native.measure(self.engine, size, 0, length)
         result = self.empty(axes, kind)
         result.valid_frames = self.valid_frames(axes[0], counts)
+        if self.gain_count:
+            result.gains = np.empty((*axes[:-2], self.gain_count), np.float32)
         return result
 
     def empty(self, axes: tuple[int, ...], kind: int) -> Result:

@@ -6,12 +6,13 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
+import numpy as np
 from numpy.typing import NDArray
 
 from ._compiled import Compiled, native
 from ._errors import DeadlineError, Error, error_for, warn
 from ._inputs import Clip, converted, milliseconds
-from ._records import Result
+from ._records import Gains, Result
 
 # Bytes of a list's clips in one call of the engine. This bounds the copies that conversion makes,
 # and how long the threads go on after Ctrl-C.
@@ -25,6 +26,7 @@ class Task(NamedTuple):
     compiled: Compiled
     clip: Clip
     result: NDArray[Any]
+    gains: Gains = None
 
 
 Outcome = tuple[list[str], Error | None]  # warnings, and what stopped the rest
@@ -33,14 +35,22 @@ Outcome = tuple[list[str], Error | None]  # warnings, and what stopped the rest
 def _run(tasks: list[Task], padded_frames: int, end: float | None) -> Outcome:
     """The tasks share their `compiled`, and their clips' `length`."""
     arrays: list[NDArray[Any]] = []
-    for _, clip, result in tasks:
+    for _, clip, result, _ in tasks:
         arrays += converted(clip.samples, clip.audio.format), result
     deadline_ms = 0 if end is None else math.ceil((end - time.monotonic()) * 1000)
     if end is not None and deadline_ms <= 0:
         return [], DeadlineError(tasks[0].clip.label + LATE)
     noted: list[tuple[int, str]] = []
     engine, length = tasks[0].compiled.engine, tasks[0].clip.length
-    failure = native.compute(engine, tuple(arrays), padded_frames, deadline_ms, noted, length)
+    call = engine, tuple(arrays), padded_frames, deadline_ms, noted, length
+    if rooms := [task.gains for task in tasks if task.gains is not None]:
+        ends = np.cumsum([room.size for room in rooms])
+        gains = np.empty(ends[-1], np.float32)
+        failure = native.compute(*call, gains)
+        for room, part in zip(rooms, np.split(gains, ends[:-1]), strict=True):
+            room[...] = part.reshape(room.shape)
+    else:
+        failure = native.compute(*call)
     warnings = [tasks[index].clip.label + text for index, text in noted] if noted else []
     if not failure:
         return warnings, None

@@ -43,6 +43,7 @@ def compute(
     deadline_ms: int,
     warnings: Warnings,
     length: int = 0,
+    gains: NDArray[Any] = ...,
     /,
 ) -> tuple[int, int, str] | None: ...
 def open_stream(
@@ -57,6 +58,7 @@ def push(
     flags: int,
     result: NDArray[Any],
     warnings: Warnings,
+    gains: NDArray[Any] = ...,
     /,
 ) -> Shape: ...
 def finish(stream: Stream, frames: NDArray[Any], count: int, result: NDArray[Any], /) -> None: ...

@@ -44,7 +44,7 @@ class Extractor:
 
     `model` is the path or the bytes of a checkpoint. `transpose` gives [mels, frames], and `dtype`
     may be float16. `settings` override the preset's, as in n_fft=512. `window`, `bank`
-    and `statistics` may be arrays or paths.
+    and `statistics` may be arrays or paths. With gains=True, results have the equaliser's `gains`.
 
     For "istft" the clips are complex spectra, which with `transpose` are [bins, frames].
     """
@@ -153,6 +153,7 @@ class Extractor:
             known = self._formats.get(((format, rate, 1, 0), 0)) if rate else None
             if (
                 known
+                and not known.gain_count
                 and channel is deadline is length is None
                 and threads == 1
                 and (flags := audio.flags).c_contiguous
@@ -171,7 +172,7 @@ class Extractor:
             except Error as error:
                 compute(tasks, *limits)  # An earlier clip may fail too.
                 raise _labelled(clip, error) from None
-            tasks.append(Task(compiled, clip, results[-1]))
+            tasks.append(Task(compiled, clip, results[-1], results[-1].gains))
         compute(tasks, *limits)
         if is_each(channel):
             results = join_channels(clips, results)
@@ -225,7 +226,12 @@ class Extractor:
         axes, kind, _ = native.measure(compiled.engine, given[-1].size, padded_frames)
         values = compiled.empty((*axes_before, *axes), kind)
         rows = zip(measured, given, np.asarray(values).reshape(len(given), *axes), strict=True)
-        compute([Task(each, clip, row) for (each, _), clip, row in rows], *limits, padded_frames)
+        tasks = [Task(each, clip, row) for (each, _), clip, row in rows]
+        if compiled.gain_count:
+            values.gains = np.empty((*axes_before, compiled.gain_count), np.float32)
+            rooms = values.gains.reshape(len(tasks), -1)
+            tasks = [task._replace(gains=room) for task, room in zip(tasks, rooms, strict=True)]
+        compute(tasks, *limits, padded_frames)
         if compiled.has_valid_frames:
             values.valid_frames = np.array([counts[2] for _, counts in measured[::step]], np.int64)
         return values, lengths[::step].copy()

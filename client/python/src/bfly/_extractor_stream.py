@@ -126,8 +126,9 @@ class ExtractorStream:
         noted: list[tuple[int, str]] = []
         # Should the caller not get these frames, the stream must not go on past them.
         self._breakage = "a push was interrupted"
+        gains = [np.empty(count, np.float32)] if (count := self._compiled.gain_count) else []
         try:
-            axes, _, counts = native.push(self._stream, samples, gap, flags, result, noted)
+            axes, _, counts = native.push(self._stream, samples, gap, flags, result, noted, *gains)
         except Error as error:
             self._breakage = "" if native.is_open(self._stream) else str(error)
             if self._breakage:
@@ -136,6 +137,8 @@ class ExtractorStream:
         if axes != most:  # A resampler has held some back.
             values = result.reshape(-1)[: math.prod(axes)].reshape(axes).copy()
             result = Result._of(values, result.origin)
+        if gains:
+            result.gains = gains[0]
         for _, warning in noted:
             warn(warning)
         self._next_sample += gap + len(samples)

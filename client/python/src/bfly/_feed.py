@@ -114,7 +114,7 @@ class Feed:
     def taken(
         self, result: Message, origin: Origin, data: bytearray | memoryview, frames_size: int
     ) -> None:
-        """`data` is the piece's frames and then any closing values, and becomes the result's."""
+        """`data` is the piece's frames, closing values and gains, and becomes the result's."""
         state, layout = self.state, self.state.layout
         self._advanced, self.in_flight, self.refusals = True, False, 0
         count = frames_size // layout.frame_size if frames_size else 0
@@ -126,7 +126,8 @@ class Feed:
         if self._frames:
             values = np.concatenate([*self._frames, values]).view(Result)
         if self.close or not layout.width:
-            closing = np.frombuffer(data, np.uint8)[len(data) - result.closing_size :].view("<f4")
+            end = len(data) - result.gains_size
+            closing = np.frombuffer(data, np.uint8)[end - result.closing_size : end].view("<f4")
             if layout.width:
                 state.finisher = closing.reshape(3, -1) if len(closing) else None
             else:
@@ -144,6 +145,8 @@ class Feed:
                 state.link.streams.discard(state.number)
                 state.closed, state.number = True, 0
         values.origin = origin
+        if layout.has_gains and result.gains_size:
+            values.gains = np.frombuffer(data, "<f4", offset=len(data) - result.gains_size)
         self.outcome = values
         state.next_sample, state.resume_sample = result.next_sample, result.resume_sample
         state.next_frame = result.first_frame + result.frame_count

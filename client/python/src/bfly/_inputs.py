@@ -86,6 +86,15 @@ def is_float16(dtype: DTypeLike | None) -> bool:
         raise InvalidError(f"dtype must be numpy's float32 or float16, not {dtype!r}") from None
 
 
+def split_gains(settings: dict[str, Setting]) -> tuple[bool, dict[str, Setting]]:
+    """Whether gains=True is among the keywords, and the others."""
+    rest = dict(settings)
+    gains = rest.pop("gains", None)
+    if not isinstance(gains, bool | np.bool_ | None):
+        raise InvalidError(f"gains must be True or False, not {gains!r}")
+    return bool(gains), rest
+
+
 def _would_lose_gradient(tensor: Any) -> bool:
     torch = sys.modules.get("torch")
     return bool(getattr(tensor, "requires_grad", False) and (not torch or torch.is_grad_enabled()))

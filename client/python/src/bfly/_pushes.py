@@ -97,7 +97,7 @@ class Push:
         end, is_shared = 0, len(self.feeds) > 1
         for feed, result in zip(self.feeds, pushed.results, strict=True):
             start, frames_size = end, result.frames_size
-            end += frames_size + -frames_size % 4 + result.closing_size
+            end += frames_size + -frames_size % 4 + result.closing_size + result.gains_size
             if not feed.in_flight:
                 continue
             number = result.message

@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from ._messages import DTYPES, Message, word_for
 
+Gains = NDArray[np.float32] | None
 ValidFrames = int | NDArray[np.int64] | None
 
 
@@ -31,10 +32,13 @@ class Result(np.ndarray[Any, np.dtype[Any]]):
 
     A clip's mel or spectrum has `valid_frames`: how many come from audio and not from padding, or
     an array of that for each segment. It is None on views, whose frames may be others.
+
+    With gains=True, mel has `gains`: the dB that the model's equaliser raised each band by.
     """
 
     origin: Origin
     valid_frames: ValidFrames = None
+    gains: Gains = None
 
     def __array_finalize__(self, source: Any) -> None:
         if hasattr(source, "origin"):
@@ -46,16 +50,23 @@ class Result(np.ndarray[Any, np.dtype[Any]]):
         return np.asarray(array) if array.ndim else array[()]
 
     def __reduce_ex__(self, protocol: object) -> Any:
-        return Result._of, (np.asarray(self), getattr(self, "origin", None), self.valid_frames)
+        origin = getattr(self, "origin", None)
+        return Result._of, (np.asarray(self), origin, self.valid_frames, self.gains)
 
     @classmethod
     def _of(
-        cls, values: NDArray[Any], origin: Origin, valid_frames: ValidFrames = None
+        cls,
+        values: NDArray[Any],
+        origin: Origin,
+        valid_frames: ValidFrames = None,
+        gains: Gains = None,
     ) -> "Result":
         result = values.view(cls)
         result.origin = origin
         if valid_frames is not None:
             result.valid_frames = valid_frames
+        if gains is not None:
+            result.gains = gains
         return result
 
 
@@ -150,8 +161,11 @@ def valid_frames_of(segment_count: int | None, each: int, last: int) -> ValidFra
     return counts
 
 
-def result_from(message: Message, data: NDArray[np.uint8]) -> Result:
-    """`data` is the payload, or else the shared memory, from which the values are copied."""
+def result_from(
+    message: Message, payload: NDArray[np.uint8], shared: NDArray[np.uint8] | None = None
+) -> Result:
+    """Values that are in `shared` memory are copied."""
+    data = payload if shared is None else shared
     (array,) = message.arrays
     shape, part = tuple(array.shape), data[array.offset : array.offset + array.size]
     values: NDArray[Any] = np.ndarray(shape, DTYPES[array.format], part.data)
@@ -160,7 +174,11 @@ def result_from(message: Message, data: NDArray[np.uint8]) -> Result:
         valid = message.valid_frames
         valid_frames = valid_frames_of(shape[0] if len(shape) > 2 else None, valid.each, valid.last)
     origin = origin_from(message.origin, message.rate, message.n_fft)
-    return Result._of(values.copy() if message.shared else values, origin, valid_frames)
+    gains = None
+    if message.HasField("gains"):
+        part = payload[message.gains.offset :][: message.gains.size]
+        gains = part.view("<f4").reshape(tuple(message.gains.shape)).copy()
+    return Result._of(values.copy() if message.shared else values, origin, valid_frames, gains)
 
 
 def settings_from(text: str) -> dict[str, str]:

@@ -48,6 +48,7 @@ class Layout:
         self.frame_shape = () if features.outputs[0] in AUDIO_OUTPUTS else (self.width,)
         self.frame_dtype = DTYPES[description.format if self.width else pb.FORMAT_F32]
         self.frame_size = self.frame_dtype.itemsize * self.width
+        self.has_gains: bool = features.gains
         self.has_segments = bool(description.segment_frames)
         origin, model = description.origin, features.model
         # Streams that agree in this get the same origins.

@@ -7,7 +7,15 @@ from numpy.typing import DTypeLike
 
 from ._compiled import pack_tables
 from ._errors import UnsupportedError
-from ._inputs import AudioFormat, ModelLike, Setting, is_float16, model_of, settings_text
+from ._inputs import (
+    AudioFormat,
+    ModelLike,
+    Setting,
+    is_float16,
+    model_of,
+    settings_text,
+    split_gains,
+)
 from ._link import Link, Steps
 from ._messages import Message, pb
 from ._tables import Tables, split_tables
@@ -37,11 +45,12 @@ class Wanted:
         settings: dict[str, Setting],
         dtype: DTypeLike | None = None,
     ) -> "Wanted":
+        gains, settings = split_gains(settings)
         tables, settings = split_tables(settings)
         features = pb.Features(
             outputs=[output], preset=preset, settings=settings_text(settings), device=device
         )
-        features.float16 = is_float16(dtype)
+        features.float16, features.gains = is_float16(dtype), gains
         features.model, checkpoint = model_of(model)
         if tables and not features.model:
             return cls(features, pack_tables(tables, checkpoint))

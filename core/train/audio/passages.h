@@ -1,0 +1,44 @@
+/* Clean audio as an equaliser meets it: in passages about as long as an utterance, each read when
+ * it is needed. The same data always gives the same passages. They belong to one thread at a time.
+ */
+#ifndef BFLY_CORE_TRAIN_AUDIO_PASSAGES_H
+#define BFLY_CORE_TRAIN_AUDIO_PASSAGES_H
+
+#include "core/engine/runner.h"
+#include "core/train/audio/tracks.h"
+
+typedef struct bfly_passage {
+    const bfly_train_clip *clip;
+    int64_t start, length; /* at the front end's rate */
+} bfly_passage;
+
+/* A zeroed one may be closed. */
+typedef struct bfly_passages {
+    bfly_settings settings; /* give levels, with no clamp */
+    bfly_runner runner;
+    bfly_passage *items; /* those for training, and then those that are held out */
+    size_t count, training_count;
+    size_t recording_count;
+    int64_t longest;  /* samples */
+    float *samples;   /* room for that many */
+    float *levels[2]; /* and for their frames, twice */
+    bfly_arena arena;
+} bfly_passages;
+
+/* Refuses data that has too little in passages. */
+bfly_status bfly_passages_check(const bfly_train_data *data, const bfly_settings *front_end,
+                                bfly_error *error);
+
+/* `data` has passed bfly_audio_check_whole(), and outlives them. Of `model`, which may be NULL,
+ * only a window and a bank count. At a `held_out` of 1 nothing is for training. Close them even
+ * after a failure. */
+bfly_status bfly_passages_open(bfly_passages *passages, const bfly_train_data *data,
+                               const bfly_settings *front_end, const bfly_checkpoint *model,
+                               double held_out, bfly_device *device, bfly_error *error);
+void bfly_passages_close(bfly_passages *passages);
+
+/* Puts one in `samples`, and its frames in the first of `levels`. */
+bfly_status bfly_passages_read(bfly_passages *passages, const bfly_passage *passage,
+                               bfly_error *error);
+
+#endif

@@ -1,0 +1,235 @@
+/* What clean audio is like, for the equaliser to hold other audio against. A step is one passage.
+ */
+#include <math.h>
+#include <stdlib.h>
+
+#include "core/train/audio/microphones.h"
+#include "core/train/run.h"
+#include "core/train/trainee.h"
+
+enum {
+    ENOUGH_SECONDS = 120,
+    ENOUGH_RECORDINGS = 10,
+};
+
+/* All in dB. Passages of one voice and microphone spread by less than the first. Whatever they
+ * spread by, other voices will differ from them by about the second. */
+static const double one_voice_spread = 3.5, least_deviation = 4;
+static const double tolerance_in_deviations = 0.5;
+static const double least_variation = 1e-3; /* of a band that is not empty */
+
+/* Over the passages, for each band. A shape is a level less the mean of its passage's. */
+enum sum {
+    SUM_LEVELS,
+    SUM_MEANS,
+    SUM_SQUARED_SHAPES,
+    SUM_COUNT,
+};
+
+typedef struct learning {
+    bfly_train_run *run;
+    bfly_passages passages;
+    size_t band_count;
+    double *sums[SUM_COUNT];
+    int64_t count, length; /* of the passages in those */
+    bfly_microphone_errors errors;
+} learning;
+
+static bfly_status open_learning(void *opened, bfly_train_run *run, bfly_error *error)
+{
+    learning *work = opened;
+    const bfly_train_options *options = run->options;
+    *work = (learning){run, .band_count = (size_t)options->front_end.n_mels};
+    BFLY_TRY(bfly_passages_open(&work->passages, &run->data, &options->front_end, run->start,
+                                options->held_out, run->serving, error));
+    for (size_t row = 0; row < SUM_COUNT; row++) {
+        work->sums[row] = bfly_arena_array(&work->passages.arena, work->band_count, sizeof(double));
+        if (!work->sums[row])
+            return BFLY_FAIL_MEMORY(error);
+    }
+    run->device = run->cpu;
+    run->progress.total_steps = (int64_t)work->passages.training_count;
+    bfly_run_set_phase(run, "gathering");
+    return BFLY_OK;
+}
+
+static void close_learning(void *opened)
+{
+    bfly_passages_close(&((learning *)opened)->passages);
+}
+
+static void persist(void *opened, bfly_state *state)
+{
+    learning *work = opened;
+    BFLY_STATE_FIELD(state, work->count);
+    BFLY_STATE_FIELD(state, work->length);
+    BFLY_STATE_FIELD(state, work->errors);
+    for (size_t row = 0; row < SUM_COUNT; row++)
+        bfly_state_field(state, work->sums[row], work->band_count * sizeof(double));
+}
+
+static bfly_status add_passage(learning *work, const bfly_passage *passage, bfly_error *error)
+{
+    bfly_passages *passages = &work->passages;
+    bfly_equalizer meter;
+    BFLY_TRY(bfly_equalizer_compile(&passages->settings, true, NULL, &meter, error));
+    BFLY_TRY(bfly_passages_read(passages, passage, error));
+    float levels[2 * BFLY_MAX_MELS];
+    if (!bfly_equalizer_measure(&meter, passages->levels[0],
+                                bfly_frame_count(&passages->settings, passage->length), levels))
+        return BFLY_OK;
+    double loudness = 0;
+    for (size_t band = 0; band < work->band_count; band++)
+        loudness += levels[band] / (double)work->band_count;
+    for (size_t band = 0; band < work->band_count; band++) {
+        work->sums[SUM_LEVELS][band] += levels[band];
+        work->sums[SUM_MEANS][band] += levels[work->band_count + band];
+        work->sums[SUM_SQUARED_SHAPES][band] += pow(levels[band] - loudness, 2);
+    }
+    work->count++;
+    work->length += passage->length;
+    return BFLY_OK;
+}
+
+static double mean_of(const learning *work, enum sum row, size_t band)
+{
+    return work->sums[row][band] / (double)BFLY_MAX(work->count, 1);
+}
+
+/* Of each band's shape. Returns their mean. */
+static double find_deviations(const learning *work, double *deviations)
+{
+    double loudness = 0, spread = 0;
+    for (size_t band = 0; band < work->band_count; band++)
+        loudness += mean_of(work, SUM_LEVELS, band) / (double)work->band_count;
+    for (size_t band = 0; band < work->band_count; band++) {
+        double shape = mean_of(work, SUM_LEVELS, band) - loudness;
+        deviations[band] = sqrt(fmax(mean_of(work, SUM_SQUARED_SHAPES, band) - shape * shape, 0));
+        spread += deviations[band] / (double)work->band_count;
+    }
+    return spread;
+}
+
+static void write_table(const learning *work, float *table)
+{
+    double deviations[BFLY_MAX_MELS];
+    find_deviations(work, deviations);
+    for (size_t band = 0; band < work->band_count; band++) {
+        double level = mean_of(work, SUM_LEVELS, band), mean = mean_of(work, SUM_MEANS, band);
+        const double column[BFLY_EQUALIZER_ROWS] = {
+            [BFLY_EQUALIZER_LEVEL] = level,
+            [BFLY_EQUALIZER_MEAN] = mean,
+            [BFLY_EQUALIZER_TOLERANCE] =
+                tolerance_in_deviations * fmax(deviations[band], least_deviation),
+            [BFLY_EQUALIZER_MOST_GAIN] =
+                level - mean > least_variation ? work->run->options->max_gain : 0,
+        };
+        for (size_t row = 0; row < BFLY_EQUALIZER_ROWS; row++)
+            table[row * work->band_count + band] =
+                (float)fmin(fmax(column[row], -BFLY_MAX_LEVEL), BFLY_MAX_LEVEL);
+    }
+}
+
+static void note_doubts(learning *work)
+{
+    const bfly_settings *front_end = &work->run->options->front_end;
+    size_t recording_count = work->passages.recording_count;
+    double seconds = (double)work->length / front_end->rate;
+    double spread = find_deviations(work, (double[BFLY_MAX_MELS]){0});
+    if (seconds < ENOUGH_SECONDS)
+        bfly_run_note(work->run, "it learned from only %.3g s of audio; %d s or more are best",
+                      seconds, ENOUGH_SECONDS);
+    if (spread < one_voice_spread)
+        bfly_run_note(work->run,
+                      "the passages differ by only %.2g dB, as those of one speaker do, so other "
+                      "voices will be pulled towards this one; give 20 speakers or more",
+                      spread);
+    else if (recording_count < ENOUGH_RECORDINGS)
+        bfly_run_note(
+            work->run,
+            "the audio is only %zu recording%s, so it may be of one speaker or a few, and "
+            "other voices would be pulled towards theirs; give 20 speakers or more",
+            recording_count, recording_count == 1 ? "" : "s");
+    if (front_end->normalize != BFLY_NORMALIZE_NONE || front_end->moving_mean)
+        bfly_run_note(work->run, "this front end takes each column's mean away, which undoes a "
+                                 "microphone, and most of an equaliser, by itself");
+}
+
+static bfly_status conclude(learning *work, bfly_error *error)
+{
+    if (work->count == 0)
+        return BFLY_FAIL(error, BFLY_INVALID, "all the audio that is not held out is silent");
+    float table[BFLY_EQUALIZER_ROWS * BFLY_MAX_MELS];
+    write_table(work, table);
+    BFLY_TRY(bfly_microphones_measure(&work->passages, table, &work->errors, error));
+    if (work->errors.mean_before == 0)
+        return BFLY_FAIL(error, BFLY_INVALID,
+                         "all the held-out audio is silent; leave silent recordings out");
+    note_doubts(work);
+    bfly_run_finish(work->run);
+    return BFLY_OK;
+}
+
+static bfly_status advance(void *opened, bfly_error *error)
+{
+    learning *work = opened;
+    bfly_train_progress *progress = &work->run->progress;
+    if (progress->step == progress->total_steps)
+        return conclude(work, error);
+    const bfly_passage *passage = &work->passages.items[progress->step];
+    bfly_error cause;
+    if (add_passage(work, passage, &cause) != BFLY_OK)
+        return BFLY_FAIL(error, cause.status, "input \"%.160s\": %s", passage->clip->name,
+                         cause.message);
+    progress->step++;
+    return BFLY_OK;
+}
+
+static bfly_status export(void *opened, int32_t index, bfly_checkpoint *model, bfly_error *error)
+{
+    (void)index;
+    const learning *work = opened;
+    BFLY_TRY(bfly_export_start(model, work->run->start, error));
+    bfly_shape shape = {2, {BFLY_EQUALIZER_ROWS, work->band_count}};
+    BFLY_TRY(bfly_tables_allocate(&model->tables, BFLY_TABLE_EQUALIZER, &shape, error));
+    write_table(work, model->tables.values[BFLY_TABLE_EQUALIZER]);
+    return BFLY_OK;
+}
+
+static bfly_status measure(void *opened, int32_t n_fft, const bfly_checkpoint *model,
+                           double *result, bfly_error *error)
+{
+    (void)n_fft;
+    learning *work = opened;
+    *result = work->errors.mean_before;
+    if (!model || (size_t)model->tables.sizes.equalizer != work->band_count)
+        return BFLY_OK;
+    bfly_microphone_errors errors;
+    BFLY_TRY(bfly_microphones_measure(&work->passages, model->tables.values[BFLY_TABLE_EQUALIZER],
+                                      &errors, error));
+    *result = errors.mean_after;
+    return BFLY_OK;
+}
+
+static json_t *results(void *opened)
+{
+    const learning *work = opened;
+    json_t *object =
+        json_pack("{sI sf sf}", "recordings", (json_int_t)work->passages.recording_count,
+                  "training_seconds", (double)work->length / work->passages.settings.rate, "spread",
+                  find_deviations(work, (double[BFLY_MAX_MELS]){0}));
+    if (work->errors.seconds > 0)
+        json_object_update_new(object, bfly_microphone_errors_to_json(&work->errors));
+    return object;
+}
+
+const bfly_recipe bfly_recipe_equalize = {
+    .work_size = sizeof(learning),
+    .open = open_learning,
+    .close = close_learning,
+    .persist = persist,
+    .advance = advance,
+    .export = export,
+    .measure = measure,
+    .results = results,
+};

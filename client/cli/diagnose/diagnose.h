@@ -40,6 +40,8 @@ bfly_status diagnose(evidence *given, finding *best, bfly_error *error);
 
 extern const int32_t peers_resamplers[3];
 
+bool has_kaiser_window(const bfly_settings *settings);
+
 /* Derives what follows from a change. False if the settings are not valid. */
 bool settle_settings(bfly_settings *settings);
 

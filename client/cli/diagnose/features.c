@@ -117,7 +117,10 @@ static bfly_status add_view(feature_set *set, const feature_matrix *matrix, stac
         free(view.values);
         return BFLY_OK;
     }
+    for (int64_t i = 0; i < view.frames * view.width; i++)
+        view.has_negatives |= view.values[i] < 0;
     find_normalizing(&view);
+    undo_moving_mean(&view);
     set->views[set->view_count] = view;
     return order_bands(&set->views[set->view_count++], error);
 }

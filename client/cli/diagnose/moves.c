@@ -130,11 +130,21 @@ static candidate seed_from(const evidence *given, const feature_view *view, bfly
     return (candidate){.settings = settings, .view = view};
 }
 
+static void add_with_pcen(const candidate *seed, const known_preset *preset, candidate_list *list)
+{
+    candidate next = *seed;
+    next.settings.log = BFLY_LOG_NONE;
+    next.settings.input_scale = preset->settings.input_scale;
+    ADD_WITH(list, &next, pcen, 0.1);
+}
+
 void list_seeds(const evidence *given, const feature_view *view, candidate_list *list)
 {
     for (const known_preset *preset = NULL; (preset = next_preset(preset));) {
         candidate seed = seed_from(given, view, preset->settings);
         add(list, seed);
+        if (!view->has_negatives && !seed.settings.n_mfcc)
+            add_with_pcen(&seed, preset, list);
         if (!is_plainest_of_its_framing(preset)) {
             int32_t hop = likely_hops(given, view, seed.settings.rate).hops[0];
             add(list, resized(&seed, seed.settings.n_fft, seed.settings.win, hop));
@@ -229,7 +239,7 @@ static void list_band_edges(const candidate *from, candidate_list *list)
 
 static void list_shapes(const candidate *from, candidate_list *list)
 {
-    for (int32_t window = BFLY_WINDOW_NONE; window <= BFLY_WINDOW_BLACKMAN_SYMMETRIC; window++)
+    for (int32_t window = BFLY_WINDOW_NONE; window < BFLY_WINDOW_SUPPLIED; window++)
         ADD_WITH(list, from, window, window);
     ADD_WITH(list, from, kind, !from->settings.kind);
     ADD_WITH(list, from, mel_scale, !from->settings.mel_scale);
@@ -247,7 +257,32 @@ static void list_emphases(const candidate *from, candidate_list *list)
         for (size_t i = 0; i < BFLY_COUNT(factors); i++)
             ADD_WITH(list, &next, preemphasis, factors[i]);
     }
-    ADD_WITH(list, from, detrend, !from->settings.detrend);
+    for (int32_t detrend = BFLY_DETREND_NONE; detrend <= BFLY_DETREND_LINEAR; detrend++)
+        ADD_WITH(list, from, detrend, detrend);
+}
+
+/* Without a DCT, the energy takes the place of a band. */
+static void list_energies(const candidate *from, candidate_list *list)
+{
+    candidate next = *from;
+    for (int32_t energy = BFLY_ENERGY_NONE; energy <= BFLY_ENERGY_SPECTRUM; energy++) {
+        if (!from->settings.n_mfcc)
+            next.settings.n_mels = from->view->width - (energy != BFLY_ENERGY_NONE);
+        ADD_WITH(list, &next, energy, energy);
+    }
+}
+
+/* The bias and the power are monotonic, so they are settled later. */
+static void list_pcens(const candidate *from, candidate_list *list)
+{
+    static const double times[] = {0.025, 0.04, 0.05, 0.06, 0.1, 0.2, 0.25, 0.4, 0.5, 1};
+    static const double gains[] = {0.5, 0.6, 0.7, 0.8, 0.9, 0.96, 0.98, 1};
+    for (size_t i = 0; i < BFLY_COUNT(times); i++)
+        ADD_WITH(list, from, pcen, times[i]);
+    for (size_t i = 0; i < BFLY_COUNT(gains); i++)
+        ADD_WITH(list, from, pcen_gain, gains[i]);
+    ADD_WITH(list, from, input_scale, from->settings.input_scale == 1 ? 32768 : 1);
+    ADD_WITH(list, from, mel_norm, !from->settings.mel_norm);
 }
 
 /* The DCT mixes the bands, so for MFCCs all that comes before it shows in their order. */
@@ -263,14 +298,13 @@ static void list_cepstra(const candidate *from, candidate_list *list)
     ADD_WITH(list, from, input_scale, now->input_scale == 1 ? 32768 : 1);
     ADD_WITH(list, from, lifter, now->lifter > 0 ? 0 : 22); /* which makes some terms negative */
     ADD_WITH(list, from, lifter_from, !now->lifter_from);
-    for (int32_t energy = BFLY_ENERGY_NONE; energy <= BFLY_ENERGY_SPECTRUM; energy++)
-        ADD_WITH(list, from, energy, energy);
 
     candidate next = *from;
+    next.settings.log_offset = 0;
+    next.settings.log_floor = now->log_floor > 0 ? now->log_floor : 1e-10;
     next.settings.clamp = now->clamp ? BFLY_SPAN_NONE : BFLY_SPAN_CLIP;
     ADD_WITH(list, &next, clamp_range, snap(8 * M_LN10 * log_unit(now->log), 1e-9, 0));
-    next.settings = *now;
-    next.settings.log_offset = 0;
+    next.settings.clamp = now->clamp;
     for (size_t i = 0; i < BFLY_COUNT(floors); i++)
         ADD_WITH(list, &next, log_floor, floors[i]);
     next.settings.clamp = BFLY_SPAN_NONE;
@@ -291,6 +325,9 @@ void list_usual_values(const evidence *given, const candidate *from, candidate_l
     list_framings(from, list);
     if (from->settings.n_mfcc)
         list_cepstra(from, list);
+    if (from->settings.pcen > 0)
+        list_pcens(from, list);
+    list_energies(from, list);
     list_shapes(from, list);
     list_band_edges(from, list);
     list_window_lengths(from, list);
@@ -326,6 +363,8 @@ void list_nudges(const evidence *given, const candidate *from, candidate_list *l
             add(list, resized(from, now->n_fft, now->win, now->hop + step));
             if (now->n_mfcc)
                 ADD_WITH(list, from, n_mels, now->n_mels + step);
+            if (has_kaiser_window(now))
+                ADD_WITH(list, from, window_beta, now->window_beta + step);
             ADD_WITH(list, from, preemphasis, (round(now->preemphasis * 100) + step) / 100);
         }
     }

@@ -9,8 +9,16 @@ static const double least_energy = 1e-30;
 const int32_t peers_resamplers[3] = {BFLY_RESAMPLER_HQ, BFLY_RESAMPLER_FFMPEG,
                                      BFLY_RESAMPLER_TORCHAUDIO};
 
+bool has_kaiser_window(const bfly_settings *settings)
+{
+    return settings->window == BFLY_WINDOW_KAISER ||
+           settings->window == BFLY_WINDOW_KAISER_SYMMETRIC;
+}
+
 static void settle_front_end(bfly_settings *settings)
 {
+    if (!has_kaiser_window(settings))
+        settings->window_beta = bfly_settings_neutral(BFLY_MEL).window_beta;
     if (settings->edges != BFLY_EDGES_ZEROS && settings->edges != BFLY_EDGES_REFLECT)
         settings->pad = 0;
     if (settings->pad == 0)
@@ -95,6 +103,7 @@ void strip_later_stages(bfly_settings *settings)
 {
     settings->blank = BFLY_BLANK_NONE;
     settings->normalize = BFLY_NORMALIZE_NONE;
+    settings->moving_mean = 0;
     settings->deltas = settings->frames_to = settings->frames_multiple = settings->stack_hop = 0;
     settings->stack = 1;
     settings->stack_edges = BFLY_STACK_WHOLE;
@@ -117,6 +126,7 @@ void add_stages(const feature_view *view, bfly_settings *settings)
     bool scales = settings->normalize && settings->normalize != BFLY_NORMALIZE_MEAN;
     if (!scales || view->normalize != BFLY_NORMALIZE_PER_MEL)
         settings->normalize = view->normalize;
+    settings->moving_mean = view->moving_mean;
     settings->deltas = view->deltas;
     settings->delta_window = view->delta_window;
     settings->stack = view->stack;
@@ -142,6 +152,7 @@ bfly_settings with_front_end(const bfly_settings *preset, const candidate *front
     to.preemphasis = from->preemphasis;
     to.preemphasis_span = from->preemphasis_span;
     to.window = from->window;
+    to.window_beta = from->window_beta;
     to.kind = from->kind;
     to.magnitude_epsilon = from->magnitude_epsilon;
     to.n_mels = from->n_mels;

@@ -76,7 +76,9 @@ static const char *audio_that_tells(const bfly_settings *found, const bfly_setti
         return needs_silence;
     if (found->edges != rival->edges)
         return needs_loud_ends;
-    return found->frames_to != rival->frames_to ? needs_longer_clip : needs_other_length;
+    if (found->frames_to != rival->frames_to || found->moving_mean != rival->moving_mean)
+        return needs_longer_clip;
+    return needs_other_length;
 }
 
 /* The first setting in which they differ, as `one` has it. One that it has off comes last. */
@@ -158,6 +160,12 @@ bfly_status list_rivals(evidence *given, const finding *best, json_t *list, bfly
     for (size_t i = 0; i < BFLY_COUNT(changes); i++) {
         finding rival = *best;
         changes[i](&rival.found.settings);
+        BFLY_TRY(consider(given, best, rival, list, error));
+    }
+
+    if (found->moving_mean > best->found.view->frames) {
+        finding rival = *best;
+        rival.found.settings.moving_mean = (int32_t)best->found.view->frames;
         BFLY_TRY(consider(given, best, rival, list, error));
     }
 

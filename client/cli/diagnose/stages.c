@@ -15,6 +15,7 @@ enum {
 };
 
 static const double nearer = 0.9;
+static const double least_move = 3e-4; /* of a mean that loses a frame, beyond float32's errors */
 static const double most_unexplained = 1e-3; /* of the variance of a column of deltas */
 
 static int32_t common_divisor(int32_t one, int32_t another)
@@ -172,4 +173,42 @@ void find_normalizing(feature_view *view)
     view->normalize = 2 * standard > view->width  ? BFLY_NORMALIZE_PER_MEL
                       : 2 * centred > view->width ? BFLY_NORMALIZE_MEAN
                                                   : BFLY_NORMALIZE_NONE;
+}
+
+/* The first frame is its own mean. Silence gives zeros too, but only on scales that stop at 0. */
+void undo_moving_mean(feature_view *view)
+{
+    if (!view->has_negatives)
+        return;
+    for (int32_t column = 0; column < view->width; column++)
+        if (view->values[column] != 0)
+            return;
+    view->moving_mean = BFLY_MAX_MOVING_MEAN;
+    view->normalize = BFLY_NORMALIZE_NONE;
+    for (int32_t column = 0; column < view->width; column++) {
+        double mean = 0;
+        for (int64_t frame = 1; frame < view->live_frames; frame++) {
+            float *value = &view->values[frame * view->width + column];
+            mean += *value / (double)frame;
+            *value = (float)(*value + mean);
+        }
+    }
+}
+
+int64_t frames_before_moving(const feature_view *view, const float *centred, int64_t frames,
+                             double rounding)
+{
+    double means[BFLY_MAX_MELS] = {0};
+    for (int64_t frame = 0; frame < frames; frame++) {
+        int32_t moved = 0;
+        for (int32_t column = 0; column < view->width; column++) {
+            int64_t i = frame * view->width + column;
+            means[column] += (view->values[i] - means[column]) / (double)(frame + 1);
+            double wanted = view->values[i] - means[column];
+            moved += fabs(centred[i] - wanted) > least_move + rounding * fabs(wanted);
+        }
+        if (2 * moved > view->width)
+            return frame;
+    }
+    return frames;
 }

@@ -17,4 +17,12 @@ bool starts_with_repeats(const feature_matrix *matrix, stacking stack);
 void find_deltas(feature_view *view);
 void find_normalizing(feature_view *view);
 
+/* If it finds one, it adds back the mean of all the frames so far. That gives the frames less the
+ * first, until the mean's window fills. */
+void undo_moving_mean(feature_view *view);
+
+/* How many frames of such a view agree with `centred`, whose mean is of all the frames so far. */
+int64_t frames_before_moving(const feature_view *view, const float *centred, int64_t frames,
+                             double rounding);
+
 #endif

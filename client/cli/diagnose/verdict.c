@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "client/cli/diagnose/diagnose.h"
+#include "client/cli/diagnose/stages.h"
 #include "core/base/settings_text.h"
 
 static const double padding_demerit = 1.5;
@@ -61,6 +62,19 @@ static bfly_status refine(evidence *given, finding *own, bfly_error *error)
     return BFLY_OK;
 }
 
+/* These keep the order of the values, so the search cannot see them. */
+static bfly_status refine_pcen(evidence *given, finding *own, bfly_error *error)
+{
+    static const double curves[][2] = {{2, 0.5}, {10, 0.25}, {2, 0.25}, {10, 0.5}, {1, 0.5}};
+    for (size_t i = 0; i < BFLY_COUNT(curves) && !own->matches; i++) {
+        finding tried = *own;
+        tried.found.settings.pcen_bias = curves[i][0];
+        tried.found.settings.pcen_power = curves[i][1];
+        BFLY_TRY(judge(given, tried, own, error));
+    }
+    return BFLY_OK;
+}
+
 /* A short run of constant frames is taken for padding to a round number. One such frame is more
  * likely a masked one, and is left out. */
 static void pad_frames(const evidence *given, const feature_view *view, bfly_settings *settings)
@@ -86,11 +100,38 @@ static void pad_frames(const evidence *given, const feature_view *view, bfly_set
         settings->shift_fill ? 0 : snap(fill, fabs(fill) * given->features.rounding / 2, 0);
 }
 
+/* Until its window fills, a moving mean equals the longest. */
+static bfly_status fit_moving_mean(evidence *given, candidate *tried, bfly_error *error)
+{
+    const feature_view *view = tried->view;
+    candidate longest = *tried;
+    longest.settings.stack = 1;
+    longest.settings.stack_hop = longest.settings.stack_edges = longest.settings.deltas = 0;
+    if (!settle_settings(&longest.settings))
+        return BFLY_OK;
+    bfly_reply *reply = NULL;
+    BFLY_TRY(trial_compute(given, &longest, given->sample_count, &reply, error));
+    const bfly_array *got = reply ? bfly_reply_array(reply, BFLY_MEL) : NULL;
+    if (got && got->shape[1] == (uint64_t)view->width) {
+        int64_t frames = BFLY_MIN((int64_t)got->shape[0], view->live_frames);
+        int64_t agreeing =
+            frames_before_moving(view, got->values, frames, given->features.rounding);
+        if (agreeing < frames)
+            tried->settings.moving_mean = (int32_t)BFLY_MAX(agreeing - 1, 1);
+    }
+    bfly_reply_free(reply);
+    return BFLY_OK;
+}
+
 static bfly_status judge_whole(evidence *given, finding tried, finding *best, bfly_error *error)
 {
     finding own = {.demerit = INFINITY};
+    if (tried.found.settings.moving_mean)
+        BFLY_TRY(fit_moving_mean(given, &tried.found, error));
     pad_frames(given, tried.found.view, &tried.found.settings);
     BFLY_TRY(judge(given, tried, &own, error));
+    if (own.rows && own.found.settings.pcen > 0)
+        BFLY_TRY(refine_pcen(given, &own, error));
     if (own.rows && own.misfit < worth_refining)
         BFLY_TRY(refine(given, &own, error));
     keep_if_better(&own, best);
@@ -115,10 +156,10 @@ static bfly_status judge_fitted(evidence *given, finding front, finding *best, b
         const known_preset *nearest[NEAREST_PRESETS];
         find_nearest_presets(&front.found, nearest);
         fitted.preset = nearest[0];
-        if (settings->n_mfcc)
+        if (settings->n_mfcc && !view->moving_mean)
             fitted.found.settings = fit_cepstrum(&pair);
         add_stages(view, &fitted.found.settings);
-    } else {
+    } else if (!view->moving_mean) {
         BFLY_TRY(fit_compression(&pair, &fitted, error));
     }
     return fitted.preset ? judge_whole(given, fitted, best, error) : BFLY_OK;

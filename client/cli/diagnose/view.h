@@ -17,13 +17,15 @@ typedef struct feature_matrix {
 /* The frames as they were before any deltas and stacking. */
 typedef struct feature_view {
     const feature_matrix *matrix;
-    float *values; /* [frames, width]: bands, or MFCCs */
+    float *values; /* [frames, width]: bands or MFCCs, with any moving mean put back */
     int32_t width;
     int64_t frames;
     int64_t live_frames;
+    bool has_negatives;
 
-    /* As the settings of these names. Any normalising of the deviation counts as per-mel. */
-    int32_t deltas, delta_window, normalize, stack, stack_hop, stack_edges;
+    /* As the settings of these names. Any normalising of the deviation counts as per-mel, and any
+     * moving mean as the longest. */
+    int32_t deltas, delta_window, normalize, moving_mean, stack, stack_hop, stack_edges;
 
     /* The search looks at the first frames only. For each column in turn, `order` has those that
      * lie on no floor, from the least value up, and then -1. */

@@ -1,6 +1,6 @@
 """Scores `bfly diagnose` on features that the real peers make with changed settings.
 
-In a virtual environment with the peers of tests/fixtures/remake.py and kaldi-native-fbank:
+In a virtual environment with the peers of tests/fixtures/remake.py:
 
     python bench/diagnose/score.py build/client/bfly samples/speech.wav [SET...]
 
@@ -8,6 +8,7 @@ A case counts if the command that diagnose prints, run afresh, reproduces the pe
 has no more overrides than the change needs. Under `unrelated`, it counts if nothing matches.
 """
 
+import importlib
 import json
 import shlex
 import subprocess
@@ -26,6 +27,9 @@ import torch
 import torchaudio
 import transformers
 from numpy.typing import NDArray
+
+sys.path.append(str(Path(__file__).resolve().parents[2] / "tests/fixtures"))
+front_ends = importlib.import_module("front_ends")
 
 Array = NDArray[Any]
 Audio = Callable[[int], Array]  # the samples at a rate
@@ -101,22 +105,19 @@ def vocos(audio: Audio, **options: Any) -> Array:
     return torch_mel(audio, lambda mel: mel.clamp(min=1e-7).log(), **(usual | options))
 
 
-def rlx(audio: Audio) -> Array:
-    options: dict[str, Any] = {"n_fft": 512, "hop_length": 160, "n_mels": 80, "center": False}
-    logs = np.log10(np.maximum(rosa(audio, 16000, np.asarray, norm=None, **options), 1e-10))
-    return np.asarray((np.maximum(logs, logs.max(axis=0) - 8) + 4) / 4)
-
-
 def case(overrides: int, peer: Callable[..., Array], **options: Any) -> Case:
     return overrides, partial(peer, **options)
 
 
+def fixture_case(name: str, peer: Any) -> Case:
+    """The audio is resampled by soxr here, which may not be the preset's resampler."""
+    overrides = name.count("=") + (peer.rate != 16000)
+    return overrides, lambda audio: peer.build()(audio(peer.rate))
+
+
 SETS: dict[str, list[Case]] = {
-    "presets": [
-        *(case(0, peer) for peer in (whisper, kaldi, icefall, ast, nemo, rosa, torch_mel)),
-        *(case(0, peer) for peer in (hifigan, vocos, rlx)),
-        case(0, whisper, feature_size=128),
-    ],
+    "presets": [fixture_case(name, peer) for name, peer in front_ends.PRESETS.items()],
+    "stages": [fixture_case(name, peer) for name, peer in front_ends.VARIANTS.items()],
     "changes": [
         case(1, whisper, padding="max_length"),
         case(1, whisper, feature_size=64),
@@ -165,7 +166,6 @@ SETS: dict[str, list[Case]] = {
         case(0, lambda audio: kaldi(lambda rate: audio(rate)[::-1].copy())),
         case(0, lambda audio: whisper(lambda rate: np.roll(audio(rate), rate // 3))),
         case(0, lambda audio: np.random.default_rng(0).standard_normal(kaldi(audio).shape)),
-        case(0, lambda audio: librosa.feature.mfcc(y=audio(22050))),
         case(
             0, lambda audio: librosa.amplitude_to_db(np.abs(librosa.stft(audio(16000), n_fft=256)))
         ),

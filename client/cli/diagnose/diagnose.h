@@ -132,7 +132,8 @@ typedef struct candidate_list {
 
 typedef void move_lister(const evidence *given, const candidate *from, candidate_list *list);
 
-/* These add to the list. */
+/* These add to the list. Seeds are presets, and likely ones have the right hop as they are. */
+void list_likely_seeds(const evidence *given, const feature_view *view, candidate_list *list);
 void list_seeds(const evidence *given, const feature_view *view, candidate_list *list);
 move_lister list_timings;      /* one change to when the frames are */
 move_lister list_usual_values; /* one change, to a value that people choose */

@@ -11,8 +11,7 @@
 #include "core/base/settings_table.h"
 
 enum {
-    EXCERPT_FRAMES = 64,    /* that are not silent */
-    LONGEST_EXCERPT = 6000, /* frames, with the silent ones */
+    EXCERPT_FRAMES = 64, /* that are not silent */
     LEAST_FRAMES = 8,
 };
 

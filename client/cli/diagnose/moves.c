@@ -6,6 +6,7 @@
 enum {
     MOST_HOPS = 7,
     MOST_CHANNELS = 4,
+    LONGEST_USUAL_FRAME = 4096,
 };
 
 typedef struct hop_list {
@@ -13,9 +14,17 @@ typedef struct hop_list {
     size_t count;
 } hop_list;
 
+/* A very long frame resembles any features a little, and is slow to compute. */
+static bool is_too_long(const bfly_settings *settings)
+{
+    return settings->n_fft > BFLY_MAX(LONGEST_USUAL_FRAME, settings->rate / 5) &&
+           settings->n_fft > 4 * (int64_t)settings->hop;
+}
+
 static void add(candidate_list *list, candidate next)
 {
-    if (list->count < MOST_CANDIDATES && settle_settings(&next.settings))
+    if (list->count < MOST_CANDIDATES && !is_too_long(&next.settings) &&
+        settle_settings(&next.settings))
         list->items[list->count++] = next;
 }
 
@@ -104,7 +113,8 @@ static bool frames_alike(const bfly_settings *one, const bfly_settings *another)
 {
     return one->rate == another->rate && one->n_fft == another->n_fft && one->win == another->win &&
            one->align == another->align && one->edges == another->edges &&
-           one->pad == another->pad && !one->n_mfcc == !another->n_mfcc;
+           one->pad == another->pad && !one->n_mfcc == !another->n_mfcc &&
+           one->pcen == another->pcen;
 }
 
 static bool is_plainest_of_its_framing(const known_preset *preset)
@@ -138,9 +148,28 @@ static void add_with_pcen(const candidate *seed, const known_preset *preset, can
     ADD_WITH(list, &next, pcen, 0.1);
 }
 
+static bool could_be_pcen(const feature_view *view)
+{
+    return !view->has_negatives || view->normalize || view->moving_mean;
+}
+
+void list_likely_seeds(const evidence *given, const feature_view *view, candidate_list *list)
+{
+    for (const known_preset *preset = NULL; (preset = next_preset(preset));) {
+        candidate seed = seed_from(given, view, preset->settings);
+        int64_t frames = own_frames(given, &seed.settings);
+        int64_t slack = seed.settings.n_fft / seed.settings.hop + 1 + view->stack;
+        if (frames + slack >= view->live_frames && frames - slack <= view->frames &&
+            (seed.settings.pcen == 0 || could_be_pcen(view)))
+            add(list, seed);
+    }
+}
+
 void list_seeds(const evidence *given, const feature_view *view, candidate_list *list)
 {
     for (const known_preset *preset = NULL; (preset = next_preset(preset));) {
+        if (preset->settings.pcen > 0 && !could_be_pcen(view))
+            continue;
         candidate seed = seed_from(given, view, preset->settings);
         add(list, seed);
         if (!view->has_negatives && !seed.settings.n_mfcc)
@@ -239,7 +268,7 @@ static void list_band_edges(const candidate *from, candidate_list *list)
 
 static void list_shapes(const candidate *from, candidate_list *list)
 {
-    for (int32_t window = BFLY_WINDOW_NONE; window < BFLY_WINDOW_SUPPLIED; window++)
+    for (int32_t window = BFLY_WINDOW_NONE; window <= BFLY_WINDOW_BLACKMAN_SYMMETRIC; window++)
         ADD_WITH(list, from, window, window);
     ADD_WITH(list, from, kind, !from->settings.kind);
     ADD_WITH(list, from, mel_scale, !from->settings.mel_scale);
@@ -257,8 +286,7 @@ static void list_emphases(const candidate *from, candidate_list *list)
         for (size_t i = 0; i < BFLY_COUNT(factors); i++)
             ADD_WITH(list, &next, preemphasis, factors[i]);
     }
-    for (int32_t detrend = BFLY_DETREND_NONE; detrend <= BFLY_DETREND_LINEAR; detrend++)
-        ADD_WITH(list, from, detrend, detrend);
+    ADD_WITH(list, from, detrend, !from->settings.detrend);
 }
 
 /* Without a DCT, the energy takes the place of a band. */
@@ -372,6 +400,10 @@ void list_nudges(const evidence *given, const candidate *from, candidate_list *l
 
 void list_leaps(const evidence *given, const candidate *from, candidate_list *list)
 {
+    /* These are rare, and any earlier a narrow window would stand in for a shorter one. */
+    for (int32_t window = BFLY_WINDOW_KAISER; window < BFLY_WINDOW_SUPPLIED; window++)
+        ADD_WITH(list, from, window, window);
+    ADD_WITH(list, from, detrend, BFLY_DETREND_LINEAR);
     ADD_WITH(list, from, preemphasis, 0);
     list_shapes(from, list);
     list_framings(from, list);

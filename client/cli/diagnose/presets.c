@@ -11,8 +11,9 @@ enum {
 };
 
 static const double digit_demerit = 0.02;
-static const double setting_demerit =
-    0.004; /* of each that a preset has, so the plainer wins a tie */
+static const double other_kind_demerit = 0.5; /* for MFCCs from a preset of bands, or the reverse */
+/* For each that a preset has, so the plainer wins a tie. */
+static const double setting_demerit = 0.004;
 
 static bool resolve(const char *preset, const char *overrides, bfly_settings *settings)
 {
@@ -142,5 +143,6 @@ double find_overrides(const known_preset *preset, const bfly_settings *wanted,
         if (preset_with(preset, text, &got) && !differing_rows(&got, wanted))
             rows = fewer;
     }
-    return preset->demerit + write_rows(rows, wanted, text);
+    bool is_other_kind = !preset->settings.n_mfcc != !wanted->n_mfcc;
+    return preset->demerit + is_other_kind * other_kind_demerit + write_rows(rows, wanted, text);
 }

@@ -13,16 +13,20 @@ enum {
 
 /* A change must pay by more than rounding could. */
 static const double least_gain = 0.01, disorder_noise = 1e-7;
+/* A leap that costs less than this share has changed nothing that matters. */
+static const double least_leap = 0.1;
 /* A step that leaves only this share of the disorder is taken without trying the others. */
 static const double clear_win = 0.25;
 /* Below this a front end may be the right one, so it is judged at once. */
 static const double promising = 3e-4;
 /* Below this, a leap is a better hope than another seed. */
 static const double near = 0.003;
+/* Below this, a likely seed is followed before the others are tried. */
+static const double good_start = 0.1;
 /* Past this, no front end that was tried has much to do with the features. */
-static const double hopeless = 0.4;
+static const double hopeless = 0.3;
 /* Past this, the frames are not even at the right times, so nothing else is worth changing. */
-static const double unrelated = 0.55;
+static const double unrelated = 0.5;
 
 typedef struct search {
     evidence *given;
@@ -114,7 +118,9 @@ static bfly_status follow_best(search *state, size_t count, double passed_over, 
     double last = passed_over;
     for (size_t i = 0; i < state->starts.count && count > 0 && !is_over(state); i++) {
         candidate start = state->starts.items[i];
-        if (start.disorder == last || start.disorder == passed_over || isinf(start.disorder))
+        bool goes_nowhere = start.disorder > passed_over * (1 - least_gain) &&
+                            start.disorder < passed_over * (1 + least_leap);
+        if (start.disorder == last || goes_nowhere || isinf(start.disorder))
             continue;
         last = start.disorder;
         count--;
@@ -132,8 +138,16 @@ static bfly_status run_search(search *state, bfly_error *error)
 {
     evidence *given = state->given;
     for (size_t i = 0; i < given->features.view_count; i++)
-        list_seeds(given, &given->features.views[i], &state->starts);
-    BFLY_TRY(follow_best(state, SEEDS_FOLLOWED, -1, error));
+        list_likely_seeds(given, &given->features.views[i], &state->starts);
+    BFLY_TRY(rank(given, &state->starts, 0, error));
+    if (state->starts.count > 0 && state->starts.items[0].disorder < good_start)
+        BFLY_TRY(follow(state, state->starts.items[0], error));
+    if (!is_over(state) && state->closest.disorder >= near) {
+        state->starts.count = 0;
+        for (size_t i = 0; i < given->features.view_count; i++)
+            list_seeds(given, &given->features.views[i], &state->starts);
+        BFLY_TRY(follow_best(state, SEEDS_FOLLOWED, -1, error));
+    }
     while (!is_over(state) && state->closest.disorder < hopeless) {
         candidate before = state->closest;
         state->starts.count = 0;

@@ -7,7 +7,7 @@ enum {
     LEAST_SCORED_FRAMES = 4,
 };
 
-static const double largest_step = 6; /* so that an empty band does not outweigh the rest */
+static const float largest_step = 6; /* so that an empty band does not outweigh the rest */
 
 bfly_status trial_request(evidence *given, bfly_request request, const bfly_settings *tried,
                           const void *samples, size_t size, bfly_reply **reply, bfly_error *error)
@@ -70,7 +70,9 @@ static double column_unit(const feature_view *view, const float *column, int64_t
     return variance > 0 ? sqrt(variance) : 1;
 }
 
-/* The steps down, where the features only go up, as a share of the values' spread. */
+/* The steps down, where the features only go up, as a share of the values' spread. That is taken
+ * between values half the order apart, so unrelated ones score alike however they are distributed.
+ */
 static double disorder_of(const candidate *tried, const float *logs, int64_t frames)
 {
     const feature_view *view = tried->view;
@@ -78,27 +80,21 @@ static double disorder_of(const candidate *tried, const float *logs, int64_t fra
     double spread = 0;
     for (int32_t mel = 0; mel < view->width; mel++) {
         const int32_t *order = view->order + (size_t)mel * (view->excerpt_frames + 1);
-        double unit = tried->settings.n_mfcc ? column_unit(view, logs + mel, frames) : 1;
-        double last = -INFINITY;
-        double sum = 0;
-        double count = 0;
-        for (const int32_t *frame = order; *frame >= 0; frame++) {
-            if (*frame >= frames)
-                continue;
-            double value = logs[(size_t)*frame * view->width + mel];
-            double fall = (last - value) / unit;
-            falls += BFLY_MIN(BFLY_MAX(fall, 0), largest_step);
-            last = value;
-            sum += value;
-            count++;
+        float scale =
+            tried->settings.n_mfcc ? (float)(1 / column_unit(view, logs + mel, frames)) : 1;
+        float values[LONGEST_EXCERPT];
+        int32_t count = 0;
+        for (const int32_t *frame = order; *frame >= 0; frame++)
+            if (*frame < frames)
+                values[count++] = scale * logs[(size_t)*frame * view->width + mel];
+        float band_spread = 0;
+        for (int32_t i = 1; i < count; i++) {
+            float step = values[i - 1] - values[i];
+            int32_t far = i + count / 2 < count ? i + count / 2 : i + count / 2 - count;
+            falls += BFLY_MIN((step + fabsf(step)) / 2, largest_step);
+            band_spread += BFLY_MIN(fabsf(values[i] - values[far]), largest_step);
         }
-        double band_spread = 0;
-        for (const int32_t *frame = order; *frame >= 0; frame++) {
-            double deviation =
-                *frame < frames ? fabs(logs[(size_t)*frame * view->width + mel] - sum / count) : 0;
-            band_spread += BFLY_MIN(deviation / unit, largest_step);
-        }
-        spread += band_spread;
+        spread += M_SQRT1_2 * band_spread;
         /* A band that is constant here, and not in the features, is as bad as an unrelated one. */
         if (band_spread == 0 && count > 1) {
             falls += count;

@@ -6,13 +6,14 @@
 #include "client/cli/diagnose/stages.h"
 #include "core/base/settings_text.h"
 
-static const double padding_demerit = 1.5;
+static const double padding_demerit = 1.5, masked_frame_demerit = 0.5;
 static const double worth_refining = 1; /* a misfit */
 
 static void name_it(finding *tried)
 {
+    int64_t left_out = tried->found.view->matrix->rows - tried->rows;
     tried->demerit = misfit_demerit(tried->misfit) + (tried->found.channel > 0) +
-                     (tried->rows < tried->found.view->matrix->rows ? padding_demerit : 0) +
+                     (left_out > 1 ? padding_demerit : masked_frame_demerit * (double)left_out) +
                      find_overrides(tried->preset, &tried->found.settings, tried->overrides);
 }
 

@@ -5,6 +5,10 @@
 #include <stdbool.h>
 #include <stdint.h>
 
+enum {
+    LONGEST_EXCERPT = 6000, /* frames, with the silent ones */
+};
+
 /* The whole matrix, with time down its rows. */
 typedef struct feature_matrix {
     float *values;

@@ -61,7 +61,7 @@ bfly_status bfly_engine_check_memory(double size, bfly_error *error)
         return BFLY_FAIL(
             error, BFLY_TOO_LARGE,
             "this would take %.0f bytes, and the machine has %.0f of memory; give less "
-            "audio at a time, as a stream, or raise hop",
+            "audio at a time, as a stream, pad less, or raise hop",
             size, memory);
     return BFLY_OK;
 }

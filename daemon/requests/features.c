@@ -173,7 +173,7 @@ bfly_status features_check_size(const shard *owner, const bfly_settings *setting
     if (reply_bytes > (double)config->max_payload)
         return BFLY_FAIL(error, BFLY_TOO_LARGE,
                          "the result would be %.0f bytes, over the max_payload of %" PRIu64
-                         "; send less audio at a time, as a stream, or raise hop",
+                         "; send less audio at a time, as a stream, pad less, or raise hop",
                          reply_bytes, config->max_payload);
     bool is_over = transform_work(frames, settings->n_fft) > (double)config->max_work;
     if (is_over && bfly_fftw_takes(settings->n_fft))

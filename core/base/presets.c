@@ -147,7 +147,7 @@ const bfly_preset bfly_preset_table[] = {
      "BEATs",
      TORCH KALDI_16_BIT "window=povey n-mels=128 shift=-15.41663 divisor=13.11164", BFLY_NO_CHOICE},
     {"clap", MEL, sounds, "64 bands in dB, of a clip that is repeated to 10 s",
-     "LAION's CLAP without fusion",
+     "LAION's unfused CLAP with --fmin 50",
      FFMPEG "feature-rate=48000 pad-to=480000 pad-with=repeats n-fft=1024 hop=480 window=hann "
      "edges=reflect n-mels=64 fmax=14000 mel-norm=area " DECIBELS, BFLY_NO_CHOICE},
     {"panns", MEL, sounds, "64 bands in dB, from 50 to 14000 Hz",

@@ -75,6 +75,7 @@ def test_every_preset_is_a_match(diagnose, bfly, features_of, telling):
         "kaldi energy=raw energy-floor=1",
         "kaldi-mfcc n-mels=40 n-mfcc=20",
         "kaldi pcen=0.06",
+        "clap fmin=50",
         "kaldi resampler=ffmpeg feature-rate=8000 n-fft=256 win=200 hop=80",
     ],
 )
@@ -94,6 +95,9 @@ def test_the_stages_are_found(diagnose, features_of, telling, name):
         (ROOT / "samples/speech.wav", "whisper", "edges=zeros", "loud at its start or its end"),
         (CLIP, "kaldi frames-multiple=64", "frames-to=64", "outlasts these features"),
         (CLIP, "kaldi moving-mean=300", "moving-mean=38", "outlasts these features"),
+        (CLIP, "ast-1024 frames-to=32", "frames-to=32", "shorter than these features"),
+        (CLIP, "kaldi pad-multiple=16000", "pad-multiple=16000", "outlasts these features"),
+        (CLIP, "kaldi stack=2 frames-multiple=2", "frames-multiple=2", "fill the last stack"),
     ],
 )
 def test_it_says_what_the_audio_cannot_tell(diagnose, features_of, audio, name, rival, needs):

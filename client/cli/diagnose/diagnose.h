@@ -87,6 +87,8 @@ bool preset_with(const known_preset *preset, const char *overrides, bfly_setting
 
 /* Those that with_front_end() changes least, the nearest first. */
 void find_nearest_presets(const candidate *front, const known_preset *nearest[NEAREST_PRESETS]);
+/* Whether a preset with this rate and hop repeats short audio to the features' length. */
+bool may_be_repeated(const feature_view *view, const bfly_settings *settings);
 
 /* Takes the preset's resampler, if this audio needs none. */
 void follow_resampler(const evidence *given, const known_preset *preset, bfly_settings *settings);

@@ -159,7 +159,9 @@ void list_likely_seeds(const evidence *given, const feature_view *view, candidat
         candidate seed = seed_from(given, view, preset->settings);
         int64_t frames = own_frames(given, &seed.settings);
         int64_t slack = seed.settings.n_fft / seed.settings.hop + 1 + view->stack;
-        if (frames + slack >= view->live_frames && frames - slack <= view->frames &&
+        bool is_short =
+            frames + slack < view->live_frames && !may_be_repeated(view, &seed.settings);
+        if (!is_short && frames - slack <= view->frames &&
             (seed.settings.pcen == 0 || could_be_pcen(view)))
             add(list, seed);
     }

@@ -84,6 +84,17 @@ void find_nearest_presets(const candidate *front, const known_preset *nearest[NE
     assert(count == NEAREST_PRESETS);
 }
 
+bool may_be_repeated(const feature_view *view, const bfly_settings *settings)
+{
+    for (const known_preset *preset = NULL; (preset = next_preset(preset));) {
+        const bfly_settings *own = &preset->settings;
+        if (own->pad_with == BFLY_PAD_WITH_REPEATS && own->rate == settings->rate &&
+            own->hop == settings->hop && bfly_frame_count(own, own->pad_to) == view->frames)
+            return true;
+    }
+    return false;
+}
+
 void follow_resampler(const evidence *given, const known_preset *preset, bfly_settings *settings)
 {
     if (settings->rate == (int32_t)given->audio.rate)

@@ -8,6 +8,7 @@
 
 enum {
     PROBE_FRAMES = 5, /* in each of its three parts, not counting overlap */
+    WHISPER_SECONDS = 30,
 };
 
 static const double least_difference = 0.02; /* a natural logarithm of energy */
@@ -16,6 +17,8 @@ static const char needs_silence[] = "audio with a stretch of digital silence";
 static const char needs_loud_ends[] = "audio that is loud at its start or its end";
 static const char needs_other_length[] = "a clip of another length";
 static const char needs_longer_clip[] = "a clip that outlasts these features";
+static const char needs_shorter_clip[] = "a clip that is shorter than these features";
+static const char needs_partial_stack[] = "a clip whose frames do not fill the last stack";
 
 /* Noise, silence and noise. The caller frees it. */
 static float *make_probe(const bfly_settings *settings, size_t *count)
@@ -76,8 +79,6 @@ static const char *audio_that_tells(const bfly_settings *found, const bfly_setti
         return needs_silence;
     if (found->edges != rival->edges)
         return needs_loud_ends;
-    if (found->frames_to != rival->frames_to || found->moving_mean != rival->moving_mean)
-        return needs_longer_clip;
     return needs_other_length;
 }
 
@@ -97,8 +98,9 @@ static json_t *difference_json(const bfly_settings *one, const bfly_settings *an
     return json_sprintf("%s=%s", chosen->name, value);
 }
 
-static bfly_status consider(evidence *given, const finding *best, finding rival, json_t *list,
-                            bfly_error *error)
+/* `needs` is the audio that tells them apart, or NULL if the probe must show that any does. */
+static bfly_status consider(evidence *given, const finding *best, finding rival, const char *needs,
+                            json_t *list, bfly_error *error)
 {
     const bfly_settings *pair[2] = {&best->found.settings, &rival.found.settings};
     if (!settle_settings(&rival.found.settings) || !differing_rows(pair[0], pair[1]))
@@ -106,12 +108,13 @@ static bfly_status consider(evidence *given, const finding *best, finding rival,
     BFLY_TRY(measure(given, &rival, error));
     if (!rival.matches || rival.rows != best->rows)
         return BFLY_OK;
-    const char *needs = audio_that_tells(pair[0], pair[1]);
-    bool differ = needs == needs_longer_clip;
-    if (!differ)
+    if (!needs) {
+        bool differ = false;
         BFLY_TRY(probe(given, pair, &differ, error));
-    if (!differ)
-        return BFLY_OK;
+        if (!differ)
+            return BFLY_OK;
+        needs = audio_that_tells(pair[0], pair[1]);
+    }
     json_t *entry = rival.preset == best->preset
                         ? json_pack("{so so ss}", "found", difference_json(pair[0], pair[1]),
                                     "rival", difference_json(pair[1], pair[0]), "needs", needs)
@@ -142,6 +145,46 @@ static void swap_edges(bfly_settings *settings)
         settings->edges = BFLY_EDGES_ZEROS + BFLY_EDGES_REFLECT - settings->edges;
 }
 
+/* One clip shows a length, but not the rule that gave it. A preset's own rule is trusted, and so is
+ * Whisper's window. */
+static bfly_status list_length_rivals(evidence *given, const finding *best, json_t *list,
+                                      bfly_error *error)
+{
+    const bfly_settings *found = &best->found.settings;
+    const bfly_settings *own = &best->preset->settings;
+    int32_t frames = (int32_t)best->found.view->frames;
+    finding rival = *best;
+    bfly_settings *changed = &rival.found.settings;
+    if (found->moving_mean > frames) {
+        changed->moving_mean = frames;
+        BFLY_TRY(consider(given, best, rival, needs_longer_clip, list, error));
+    }
+    if (found->pad_to && found->pad_to != own->pad_to &&
+        found->pad_to != WHISPER_SECONDS * found->rate) {
+        bool is_cut = found->pad_to < length_at(given, found->rate);
+        *changed = *found;
+        changed->pad_to = 0;
+        if (is_cut)
+            changed->frames_to = frames;
+        else
+            changed->pad_multiple = found->pad_to;
+        BFLY_TRY(consider(given, best, rival, is_cut ? needs_shorter_clip : needs_longer_clip, list,
+                          error));
+    }
+    *changed = *found;
+    if (found->frames_to != own->frames_to || found->frames_multiple != own->frames_multiple) {
+        changed->frames_multiple = found->frames_to;
+        changed->frames_to = found->frames_multiple ? frames : 0;
+        return consider(given, best, rival, needs_longer_clip, list, error);
+    }
+    if (found->stack == own->stack || found->stack == 1 || found->stack_hop ||
+        found->stack_edges != BFLY_STACK_WHOLE || found->frames_to || found->frames_multiple ||
+        found->pad_to)
+        return BFLY_OK;
+    changed->frames_multiple = found->stack;
+    return consider(given, best, rival, needs_partial_stack, list, error);
+}
+
 bfly_status list_rivals(evidence *given, const finding *best, json_t *list, bfly_error *error)
 {
     const bfly_settings *found = &best->found.settings;
@@ -152,7 +195,7 @@ bfly_status list_rivals(evidence *given, const finding *best, json_t *list, bfly
         if (!preset_with(rival.preset, best->overrides, &rival.found.settings))
             continue;
         rival.found.settings.resampler = found->resampler;
-        BFLY_TRY(consider(given, best, rival, list, error));
+        BFLY_TRY(consider(given, best, rival, NULL, list, error));
     }
 
     static void (*const changes[])(bfly_settings *) = {lower_floor, drop_clamp, drop_epsilon,
@@ -160,21 +203,7 @@ bfly_status list_rivals(evidence *given, const finding *best, json_t *list, bfly
     for (size_t i = 0; i < BFLY_COUNT(changes); i++) {
         finding rival = *best;
         changes[i](&rival.found.settings);
-        BFLY_TRY(consider(given, best, rival, list, error));
+        BFLY_TRY(consider(given, best, rival, NULL, list, error));
     }
-
-    if (found->moving_mean > best->found.view->frames) {
-        finding rival = *best;
-        rival.found.settings.moving_mean = (int32_t)best->found.view->frames;
-        BFLY_TRY(consider(given, best, rival, list, error));
-    }
-
-    /* One clip cannot show whether its frames were padded to a length or to a multiple. */
-    const bfly_settings *own = &best->preset->settings;
-    if (found->frames_to == own->frames_to && found->frames_multiple == own->frames_multiple)
-        return BFLY_OK;
-    finding rival = *best;
-    rival.found.settings.frames_multiple = found->frames_to;
-    rival.found.settings.frames_to = found->frames_multiple ? (int32_t)best->found.view->frames : 0;
-    return consider(given, best, rival, list, error);
+    return list_length_rivals(given, best, list, error);
 }

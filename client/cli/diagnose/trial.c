@@ -112,8 +112,8 @@ static bfly_status score(evidence *given, candidate *tried, bfly_error *error)
     int64_t margin = settings->n_fft / settings->hop + 1;
     int64_t whole = bfly_frame_count(settings, length_at(given, settings->rate));
     int64_t frames = BFLY_MIN(view->excerpt_frames, whole - (margin + 1) / 2);
-    if (whole + margin + 1 + view->stack < view->live_frames * 9 / 10 ||
-        frames < LEAST_SCORED_FRAMES)
+    bool is_short = whole + margin + 1 + view->stack < view->live_frames * 9 / 10;
+    if ((is_short && !may_be_repeated(view, settings)) || frames < LEAST_SCORED_FRAMES)
         return BFLY_OK;
     int64_t wanted = (frames + margin + 2) * settings->hop * given->audio.rate / settings->rate;
     if (settings->clamp == BFLY_SPAN_CLIP)

@@ -1,13 +1,12 @@
 """What an equaliser adds to a preset: clips in-process, and live streams through one worker."""
 
 import functools
-from importlib.util import find_spec
 from typing import Any
 
 from . import peers
 from .harness import ADMIT_ALL, RATE, Bench, Figures, clip_samples, in_turns, on_cores, started
 from .markdown import at_most, table, whole
-from .python import MODULE, import_built_package, time_calls
+from .python import import_built_package, time_calls, what_is_missing
 
 CLIP_ROUNDS, STREAM_ROUNDS = 15, 5
 MOST_TIME = 1.2
@@ -98,8 +97,8 @@ def missed(presets: dict[str, Figures]) -> list[str]:
 
 def measure(bench: Bench) -> Figures:
     peers.prepare_process()
-    if not all(map(find_spec, ("numpy", "google"))) or not (bench.build / MODULE).exists():
-        return {"not_measured": "it needs numpy, protobuf, and a build with Python's headers"}
+    if lacking := what_is_missing(bench):
+        return {"not_measured": lacking}
     bfly = import_built_package(bench)
     presets = {preset: measure_preset(bfly, bench, preset) for preset in bench.presets()}
     return {"presets": presets, "missed": missed(presets)}

@@ -3,13 +3,12 @@
 import functools
 import sys
 from importlib.metadata import version
-from importlib.util import find_spec
 from typing import Any, NamedTuple
 
 from . import peers
 from .harness import Bench, Figures, clip_samples, on_cores
 from .markdown import at_least, table
-from .python import compare, import_built_package
+from .python import compare, import_built_package, what_is_missing
 
 TARGET = 3  # times as fast as torch.istft
 MAX_DIFFERENCE = 1e-6
@@ -56,8 +55,8 @@ def measure_case(bfly: Any, name: str, case: Case) -> Figures:
 
 def measure(bench: Bench) -> Figures:
     peers.prepare_process()
-    if not find_spec("torch") or not find_spec("google"):
-        return {"not_measured": "it needs torch and protobuf"}
+    if lacking := what_is_missing(bench, "torch"):
+        return {"not_measured": lacking}
     bfly = import_built_package(bench)
     with on_cores(1):
         cases = {k: measure_case(bfly, k, case) for k, case in CASES.items() if bench.only in k}

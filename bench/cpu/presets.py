@@ -3,13 +3,12 @@
 import functools
 import importlib
 import sys
-from importlib.util import find_spec
 from typing import Any
 
 from . import peers
 from .harness import ROOT, Bench, Figures, clip_samples, in_turns, on_cores
 from .markdown import at_least, at_most, table, whole
-from .python import MODULE, import_built_package, time_calls
+from .python import import_built_package, time_calls, what_is_missing
 
 ROUNDS = 7
 MAX_DIFFERENCE = 1e-4
@@ -58,8 +57,8 @@ def missed(presets: dict[str, Figures]) -> list[str]:
 
 def measure(bench: Bench) -> Figures:
     peers.prepare_process()
-    if not all(map(find_spec, ("numpy", "google"))) or not (bench.build / MODULE).exists():
-        return {"not_measured": "it needs numpy, protobuf, and a build with Python's headers"}
+    if lacking := what_is_missing(bench):
+        return {"not_measured": lacking}
     bfly = import_built_package(bench)
     sys.path.append(str(ROOT / "tests/fixtures"))
     chosen = importlib.import_module("front_ends").PRESETS.items()

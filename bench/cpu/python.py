@@ -49,6 +49,13 @@ MOST_GROWTH_MIB = 1  # of a stream, from ten minutes to ten hours
 
 
 @functools.cache
+def what_is_missing(bench: Bench, *modules: str) -> str | None:
+    """For a section that needs the Python package, and those modules besides."""
+    if all(map(find_spec, ("numpy", "google", *modules))) and (bench.build / MODULE).exists():
+        return None
+    return f"it needs {', '.join((*modules, 'numpy'))}, protobuf, and a build with Python's headers"
+
+
 def import_built_package(bench: Bench) -> Any:
     """The package as its wheel holds it, with the engine of this build."""
     package = bench.folder / "site/bfly"
@@ -140,8 +147,8 @@ def missed(figures: Figures) -> list[str]:
 
 def measure(bench: Bench) -> Figures:
     peers.prepare_process()
-    if not all(map(find_spec, ("asrfront", "google"))) or not (bench.build / MODULE).exists():
-        return {"not_measured": "it needs asrfront, protobuf, and a build with Python's headers"}
+    if lacking := what_is_missing(bench, "asrfront"):
+        return {"not_measured": lacking}
     bfly = import_built_package(bench)
     with on_cores(1):
         cases = {k: measure_case(bfly, k, case) for k, case in CASES.items() if bench.only in k}

@@ -1,11 +1,10 @@
 """Whisper's features of 30 s from other rates, in-process on one core, beside those of 16 kHz."""
 
 import functools
-from importlib.util import find_spec
 
 from .harness import RATE, Bench, Figures, clip_samples, in_turns, on_cores
 from .markdown import at_most, table
-from .python import import_built_package, time_calls
+from .python import import_built_package, time_calls, what_is_missing
 
 ROUNDS = 15
 RATES = (8000, 44100, 48000)
@@ -13,8 +12,8 @@ TARGETS = {"ffmpeg": 3, "torchaudio": 3, "live": 5, "hq": None}  # times the tim
 
 
 def measure(bench: Bench) -> Figures:
-    if not find_spec("numpy") or not find_spec("google"):
-        return {"not_measured": "it needs numpy and protobuf"}
+    if lacking := what_is_missing(bench):
+        return {"not_measured": lacking}
     import numpy as np
 
     bfly = import_built_package(bench)

@@ -30,7 +30,7 @@ enum {
     MIDDLE_PERIOD = 5,
     LATE_PERIOD = 20,
     MOST_FRAMES = 16000, /* in float sums: a longer clip is sampled, and a stream's are halved */
-    LARGE_GAIN = 15,     /* dB */
+    LARGE_GAIN = 20,     /* dB */
 };
 
 /* In dB. Gains fade in over `fade` as their mean passes the harmless one. A few frames may all be

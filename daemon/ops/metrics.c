@@ -44,7 +44,7 @@ static const series daemon_series[] = {
     {COUNTER("handshake_failures", daemon_metrics, handshake_failures),
      "TCP clients that did not prove that they have a key."},
     {COUNTER("streams_corrected", daemon_metrics, streams_corrected),
-     "Streams in which an equaliser has raised a band by 15 dB or more."},
+     "Streams in which an equaliser has raised a band by 20 dB or more."},
     {COUNTER("model_swaps", daemon_metrics, swaps), "Changes of a model's active version."},
     {COUNTER("reloads", daemon_metrics, reloads), "Reloads of the configuration that succeeded."},
     {COUNTER("reload_failures", daemon_metrics, reload_failures),

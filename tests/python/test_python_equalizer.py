@@ -10,6 +10,7 @@ import pytest
 import safetensors.numpy
 from harness.checkpoints import pack
 from harness.files import wav
+from harness.jobs import eventually
 from harness.programs import Program, bfly_path
 
 pytestmark = pytest.mark.in_process
@@ -265,8 +266,7 @@ def test_a_stream_keeps_its_estimate_across_a_swap_and_forgets_it_on_reset(start
     assert_levels(stream.push(BAD).gains, gains_for(levels[:290], tables[0]))
 
     client.import_model(model_of(tables[1]), name="any")
-    while stream.push(BAD[:0]).origin.model_version != 2:
-        pass
+    eventually(lambda: stream.push(BAD[:0]).origin.model_version == 2)
     pushed = client.push({stream: BAD, good: CLEAN})
     assert_levels(pushed[stream].gains, gains_for(levels[:590], tables[1]))
     assert not pushed[good].gains.any()
@@ -284,8 +284,7 @@ def test_a_bypass_reaches_clips_and_open_streams(start_daemon, connect):
     stream = client.stream(model="any", gains=True, **request)
     assert stream.push(BAD).gains.any()
     client.bypass_model("any")
-    while stream.push(BAD[:0]).origin.model_version != 2:
-        pass
+    eventually(lambda: stream.push(BAD[:0]).origin.model_version == 2)
     plain = client.mel(np.tile(BAD, 2), **request)
     np.testing.assert_array_equal(stream.push(BAD), plain[298:])
     np.testing.assert_array_equal(client.mel(BAD, model="any", **request), plain[:298])

@@ -14,7 +14,7 @@
 /* Distortion is let pass up to this many dB, and beyond that up to a share of what is straightened.
  * Unrelated sets differ by more even without a channel. */
 static const double slight_distortion[] = {[BFLY_PAIRED] = 1, [BFLY_UNPAIRED] = 3};
-static const double distortion_share = 0.5;
+static const double distortion_share = 0.25;
 
 /* A band's loud frames are this many deviations above its mean level. */
 static const double loud_deviations = 2;

@@ -239,6 +239,19 @@ bfly_status bfly_slice_task(bfly_slice *slice, int64_t offset, bfly_task *task, 
     return *converted || !pass->converts_late ? BFLY_OK : BFLY_FAIL_MEMORY(error);
 }
 
+/* `frames` are `count` of a clip's or a stream's, from number `first` on. */
+static void blank_padding(const bfly_pass *pass, float *frames, int64_t first, int64_t count)
+{
+    const bfly_settings *settings = &pass->extractor->plan->settings;
+    if (settings->blank != BFLY_BLANK_PADDING || count == 0)
+        return;
+    int64_t width = chain_of(pass)->input_width;
+    int64_t clip = (frames - pass->bands) / (pass->extent.frame_count * width);
+    int64_t kept = BFLY_MAX(bfly_extent_valid_frames(settings, &pass->extent, clip) - first, 0);
+    if (kept < count)
+        memset(frames + kept * width, 0, (size_t)((count - kept) * width) * sizeof(float));
+}
+
 static void equalize_clip(const bfly_pass *pass, float *frames, int64_t count)
 {
     const bfly_chain *chain = chain_of(pass);
@@ -251,13 +264,16 @@ static void equalize_clip(const bfly_pass *pass, float *frames, int64_t count)
                                    count - (count < pass->extent.frame_count));
     bfly_equalize_clip(&chain->equalizer, frames, count, audio_count,
                        offset_or_null(pass->gains, clip * settings->n_mels));
+    blank_padding(pass, frames, 0, count); /* It may have shifted those too, after a clamp. */
 }
 
 static void equalize_chunk(bfly_pass *pass)
 {
     const bfly_equalizer *equalizer = &chain_of(pass)->equalizer;
-    if (pass->estimate && !pass->not_finite)
+    if (pass->estimate && !pass->not_finite) {
         bfly_equalize_stream(equalizer, pass->estimate, pass->bands, pass->extent.frame_count);
+        blank_padding(pass, pass->bands, pass->extent.first_frame, pass->extent.frame_count);
+    }
     pass->estimate = NULL;
 }
 
@@ -318,17 +334,6 @@ static bool complete_cut_row(const bfly_pass *pass, const bfly_task *task)
     return true;
 }
 
-static void blank_padding(const bfly_pass *pass, const bfly_task *task)
-{
-    int64_t width = chain_of(pass)->input_width;
-    int64_t clip = (task->frames - pass->bands) / (pass->extent.frame_count * width);
-    int64_t valid = bfly_extent_valid_frames(&pass->extractor->plan->settings, &pass->extent, clip);
-    int64_t kept = BFLY_MAX(valid - task->first_frame, 0);
-    if (kept < task->frame_count)
-        memset(task->frames + kept * width, 0,
-               (size_t)((task->frame_count - kept) * width) * sizeof(float));
-}
-
 void bfly_slice_complete(bfly_slice *slice, const bfly_task *task)
 {
     const bfly_pass *pass = slice->pass;
@@ -338,8 +343,7 @@ void bfly_slice_complete(bfly_slice *slice, const bfly_task *task)
                          : plan->settings.energy ? bfly_energy_insert(plan, task)
                                                  : BFLY_OK;
     slice->no_memory |= status == BFLY_SYSTEM;
-    if (plan->settings.blank == BFLY_BLANK_PADDING)
-        blank_padding(pass, task);
+    blank_padding(pass, task->frames, task->first_frame, task->frame_count);
     if (status != BFLY_OK)
         slice->not_finite = true;
     else if (task->whole)

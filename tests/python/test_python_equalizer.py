@@ -183,6 +183,15 @@ def test_padding_and_digital_silence_are_neither_counted_nor_raised(client):
         np.testing.assert_array_equal(10 * result[~sound].astype(float), levels[~sound])
 
 
+def test_blank_frames_stay_zeros_under_a_clamp_by_frame():
+    request = {"preset": "rlx", "blank": "padding", "pad_multiple": 2 * RATE}
+    blank = ~bfly.mel(BAD, rate=RATE, **request).any(axis=1)
+    assert 0 < blank.sum() < len(blank)
+    extractor = bfly.Extractor(model=model_of(table_for("rlx")), **request)
+    for result in (extractor(BAD, rate=RATE), streamed(extractor.stream(rate=RATE), BAD, [7000])):
+        np.testing.assert_array_equal(~result.any(axis=1), blank)
+
+
 def test_each_segment_channel_and_clip_has_its_own_gains(client):
     request = {"preset": "whisper", "model": model_of(table_for()), "gains": True}
     extractor = bfly.Extractor(**request)

@@ -20,27 +20,60 @@ bfly_status bfly_tables_fit(const bfly_settings *settings, const bfly_table_size
     return BFLY_OK;
 }
 
-bfly_status bfly_equalizer_fits(const bfly_settings *settings, const bfly_checkpoint *model,
-                                bfly_error *error)
+/* A band that is empty at one spacing of the bins, and not at another, would be far off. */
+static bool has_other_bins(const bfly_settings *settings, const bfly_settings *trained)
 {
-    if (!settings->equalize || !model || !model->tables.sizes.equalizer || !model->front_end[0])
+    return (int64_t)settings->rate * trained->n_fft != (int64_t)trained->rate * settings->n_fft;
+}
+
+/* Names a setting that makes the bands other than those of the model's equaliser, or gives NULL. */
+static bfly_status find_difference(const bfly_settings *settings, const bfly_checkpoint *model,
+                                   const char **name, bfly_error *error)
+{
+    *name = NULL;
+    if (!model || !model->tables.sizes.equalizer || !model->front_end[0])
         return BFLY_OK;
     bfly_settings_request request = {BFLY_MEL, .model_front_end = model->front_end};
     bfly_settings trained;
     BFLY_TRY(bfly_settings_resolve(&request, &trained, error));
-    const char *differing = settings->bank != trained.bank                 ? "bank"
-                            : settings->fmin != trained.fmin               ? "fmin"
-                            : settings->fmax != trained.fmax               ? "fmax"
-                            : settings->mel_scale != trained.mel_scale     ? "mel-scale"
-                            : settings->mel_norm != trained.mel_norm       ? "mel-norm"
-                            : settings->kind != trained.kind               ? "kind"
-                            : settings->preemphasis != trained.preemphasis ? "preemphasis"
-                                                                           : NULL;
+    *name = settings->bank != trained.bank                 ? "bank"
+            : settings->n_mels != trained.n_mels           ? "n-mels"
+            : settings->fmin != trained.fmin               ? "fmin"
+            : settings->fmax != trained.fmax               ? "fmax"
+            : settings->mel_scale != trained.mel_scale     ? "mel-scale"
+            : settings->mel_sides != trained.mel_sides     ? "mel-sides"
+            : settings->mel_norm != trained.mel_norm       ? "mel-norm"
+            : settings->kind != trained.kind               ? "kind"
+            : settings->preemphasis != trained.preemphasis ? "preemphasis"
+            : has_other_bins(settings, &trained)           ? "ratio of n-fft to feature-rate"
+                                                           : NULL;
+    return BFLY_OK;
+}
+
+bfly_status bfly_equalizer_fits(const bfly_settings *settings, const bfly_checkpoint *model,
+                                bfly_error *error)
+{
+    const char *differing = NULL;
+    if (settings->equalize)
+        BFLY_TRY(find_difference(settings, model, &differing, error));
     if (!differing)
         return BFLY_OK;
     return BFLY_FAIL(error, BFLY_INVALID,
                      "the model's equaliser was trained with another %s, and would take that for a "
                      "bad microphone; train one for these settings, or set equalize=off",
+                     differing);
+}
+
+bfly_status bfly_equalizer_carries_over(const bfly_settings *front_end,
+                                        const bfly_checkpoint *model, bfly_error *error)
+{
+    const char *differing = NULL;
+    BFLY_TRY(find_difference(front_end, model, &differing, error));
+    if (!differing)
+        return BFLY_OK;
+    return BFLY_FAIL(error, BFLY_INVALID,
+                     "the new model would keep an equaliser that was trained with another %s; keep "
+                     "its front end, or start from a model without one",
                      differing);
 }
 
@@ -53,6 +86,7 @@ static bfly_status record_front_end(bfly_checkpoint *model, const bfly_table_sou
     bfly_settings settings;
     BFLY_TRY(bfly_settings_resolve(&request, &settings, error));
     BFLY_TRY(bfly_tables_fit(&settings, &model->tables.sizes, error));
+    BFLY_TRY(bfly_equalizer_carries_over(&settings, model, error));
     bfly_settings_format(&settings, model->front_end);
     return BFLY_OK;
 }

@@ -13,6 +13,11 @@ bfly_status bfly_tables_fit(const bfly_settings *settings, const bfly_table_size
 bfly_status bfly_equalizer_fits(const bfly_settings *settings, const bfly_checkpoint *model,
                                 bfly_error *error);
 
+/* Likewise for a model made from this one, which would record `front_end` and serve its equaliser
+ * whatever `equalize` says now. */
+bfly_status bfly_equalizer_carries_over(const bfly_settings *front_end,
+                                        const bfly_checkpoint *model, bfly_error *error);
+
 /* Puts the tables in `model`, which may be zeroed, and records the front end if the sources give
  * one. Their own checkpoint plays no part. Clear the model even after a failure. */
 bfly_status bfly_checkpoint_add_tables(bfly_checkpoint *model, const bfly_table_sources *sources,

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "core/base/model_name.h"
+#include "core/stages/supplied.h"
 
 bool spec_is_evaluation(const bfly_v1_DraftJob *spec)
 {
@@ -20,7 +21,10 @@ bfly_status spec_options(const bfly_v1_DraftJob *spec, const bfly_checkpoint *st
         .start_front_end = start ? start->front_end : NULL,
         .start_tables = start ? start->tables.sizes : (bfly_table_sizes){0},
     };
-    return bfly_train_options_resolve(&request, options, error);
+    BFLY_TRY(bfly_train_options_resolve(&request, options, error));
+    if (!bfly_train_kind_takes_audio(options->kind) || options->kind == BFLY_TRAIN_EQUALIZE)
+        return BFLY_OK;
+    return bfly_equalizer_carries_over(&options->front_end, start, error);
 }
 
 bfly_status spec_model_name(const bfly_v1_DraftJob *spec, const char *suffix,

@@ -349,8 +349,12 @@ def test_training_measures_the_clean_audio_that_is_not_held_out(start_daemon, co
     expected = [level.mean(axis=0), mean.mean(axis=0), np.maximum(deviation, 4) / 2, [50] * 80]
     assert_levels(safetensors.numpy.load(model)["equalizer"], expected)
 
-    with pytest.raises(bfly.InvalidError, match="trained with another fmax"):
-        client.mel(BAD, rate=RATE, model="any", fmax=7000)
+    for name, value in [("fmax", 7000), ("mel-sides", "bins"), ("n-fft", 512)]:
+        with pytest.raises(bfly.InvalidError, match=f"trained with another (ratio of )?{name}"):
+            client.mel(BAD, rate=RATE, model="any", **{name.replace("-", "_"): value})
+    for settings in ({"preset": "kaldi"}, {"n_mels": 40, "equalize": False}):
+        with pytest.raises(bfly.InvalidError, match="would keep an equaliser"):
+            train(client, "calibrate", "other", targets=VOICES, init="any", **settings)
     (worse,) = train(client, max_gain=1)["results"]
     assert not worse["activated"] and "worse than the active" in worse["reason"]
 
@@ -403,6 +407,10 @@ def test_the_command_trains_serves_and_evaluates(start_daemon, home):
     assert len(gains) == 80 and max(gains) > 15
     assert len(answer(f"{mel} --chunk 1600")["gains"]) == 80
     assert "gains" not in answer(f"{mel} --no-equalize")
+
+    np.save(home / "ones.npy", np.ones((2, 80), np.float32))
+    create = "model create --model any --preset whisper --statistics ones.npy --name other"
+    assert "would keep an equaliser" in program(*create.split(), status=None).stderr
 
     alone = answer("model eval any --input clean")
     assert alone["held_out_seconds"] == 15 and alone["error_cut"] > 0

@@ -12,7 +12,7 @@
 
 enum {
     BFLY_NOTE_SIZE = 640,
-    BFLY_QUEUED_NOTES = 4, /* more than one piece of work makes */
+    BFLY_QUEUED_NOTES = 4, /* the most that one piece of work makes */
 };
 
 /* `work` is the kind's own structure, which the run allocates, zeroed. */

@@ -369,6 +369,11 @@ def test_too_little_audio_is_refused_and_one_speaker_is_noted(start_daemon, conn
     assert any("as those of one speaker" in note for note in notes)
 
 
+def test_recordings_that_leave_the_top_bands_empty_are_noted(start_daemon, connect):
+    notes = train(connect(start_daemon()), inputs=[speech(5)], rate=8000, n_mels=8)["notes"]
+    assert any("from 4000 to 8000 Hz empty" in note for note in notes)
+
+
 def test_it_composes_with_a_calibration(start_daemon, connect):
     client = connect(start_daemon())
     mask = np.repeat(1 / (1 + (np.arange(201, dtype=np.float32)[:, None] / 10) ** 2), 2, axis=1)

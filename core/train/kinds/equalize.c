@@ -17,6 +17,8 @@ enum {
 static const double one_voice_spread = 3.5, least_deviation = 4;
 static const double tolerance_in_deviations = 0.5;
 static const double least_variation = 1e-3; /* of a band that is not empty */
+/* A recording is narrow if it reaches less than the first share of the way up the bank. */
+static const double least_reach = 0.85, most_narrow_share = 0.1;
 
 /* Over the passages, for each band. A shape is a level less the mean of its passage's. */
 enum sum {
@@ -130,6 +132,28 @@ static void write_table(const learning *work, float *table)
     }
 }
 
+/* Audio that has sound where the clean audio had none seems to fall short everywhere else. */
+static void note_narrow_audio(const learning *work)
+{
+    const bfly_passages *passages = &work->passages;
+    double top = passages->settings.fmax ? passages->settings.fmax : passages->settings.rate / 2.0;
+    size_t count = 0;
+    int32_t rate = 0;
+    for (size_t i = 0; i < passages->training_count; i++) {
+        int32_t own_rate = passages->items[i].clip->pcm.rate;
+        if (own_rate / 2.0 < least_reach * top) {
+            count++;
+            rate = BFLY_MAX(rate, own_rate);
+        }
+    }
+    if ((double)count > most_narrow_share * (double)passages->training_count)
+        bfly_run_note(work->run,
+                      "recordings at %d Hz leave the bands from %g to %g Hz empty, so clean audio "
+                      "at a higher rate will be taken for a bad microphone's; serve only such "
+                      "audio, or train on wider",
+                      rate, rate / 2.0, top);
+}
+
 static void note_doubts(learning *work)
 {
     const bfly_settings *front_end = &work->run->options->front_end;
@@ -141,7 +165,7 @@ static void note_doubts(learning *work)
                       seconds, ENOUGH_SECONDS);
     if (spread < one_voice_spread)
         bfly_run_note(work->run,
-                      "the passages differ by only %.2g dB, as those of one speaker do, so other "
+                      "the passages differ by only %.1f dB, as those of one speaker do, so other "
                       "voices will be pulled towards this one; give 20 speakers or more",
                       spread);
     else if (recording_count < ENOUGH_RECORDINGS)
@@ -166,6 +190,7 @@ static bfly_status conclude(learning *work, bfly_error *error)
         return BFLY_FAIL(error, BFLY_INVALID,
                          "all the held-out audio is silent; leave silent recordings out");
     note_doubts(work);
+    note_narrow_audio(work);
     bfly_run_finish(work->run);
     return BFLY_OK;
 }

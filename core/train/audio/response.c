@@ -11,16 +11,23 @@
 
 #include "core/train/run.h"
 
-/* Distortion is let pass up to this many dB, and beyond that up to a share of what is straightened.
- * Unrelated sets differ by more even without a channel. */
+/* Distortion is let pass up to this many dB, and beyond that up to a share of what is straightened,
+ * or a smaller one of the level that is restored. Unrelated sets differ by more even without a
+ * channel. */
 static const double slight_distortion[] = {[BFLY_PAIRED] = 1, [BFLY_UNPAIRED] = 3};
 static const double distortion_share = 0.25;
+static const double level_share = 0.1;
 
 /* A band's loud frames are this many deviations above its mean level. */
 static const double loud_deviations = 2;
 
 /* Other voices, with no noise, keep at least this share of a band's deviation. */
 static const double least_kept_deviation = 0.8;
+
+/* A band that keeps less than this share of the input's deviation is lost to the target. So is one
+ * that lies this many dB lower there, and that no noise has filled in the input. */
+static const double lost_deviation = 0.5;
+static const double lost_depth = 25;
 
 typedef struct response {
     double inverse[BFLY_MAX_MELS]; /* the gain in dB that undoes the filter in each band */
@@ -66,6 +73,21 @@ static double unpaired_change(const bfly_corpus *corpus, int32_t band)
     double narrowing = least_kept_deviation * deviation(target, band) - deviation(input, band);
     return bfly_mean_level(input, band) - bfly_mean_level(target, band) -
            loud_deviations * fmax(narrowing, 0);
+}
+
+/* As above 4 kHz in targets from a telephone. A slope against their floor means nothing, and no cut
+ * is too deep. */
+static bool target_has_lost(const bfly_corpus *corpus, int32_t band, double passband)
+{
+    if (corpus->needs.pairing != BFLY_PAIRED)
+        return false;
+    const bfly_level_sums *input = &corpus->sums[BFLY_ROLE_INPUT];
+    const bfly_level_sums *target = &corpus->sums[BFLY_ROLE_TARGET];
+    double depth = passband + corpus->decibels *
+                                  (bfly_mean_level(input, band) - bfly_mean_level(target, band));
+    bool filled = deviation(input, band) < least_kept_deviation * deviation(target, band);
+    return deviation(target, band) < lost_deviation * deviation(input, band) ||
+           (depth > lost_depth && !filled);
 }
 
 static void estimate_response(bfly_corpus *corpus, double max_gain, response *filter)
@@ -123,13 +145,15 @@ bfly_status bfly_filter_fit_find(bfly_filter_fit *fit, bfly_corpus *corpus,
         double least = fmin(filter.inverse[band], filter.passband);
         double most = fmax(filter.inverse[band], filter.passband);
         double called_for = fmin(fmax(gain, least), most);
-        excess[band] = gain - called_for;
+        if (gain > called_for || !target_has_lost(corpus, band, filter.passband))
+            excess[band] = gain - called_for;
         fit->straightened += fabs(called_for - filter.passband) / band_count;
         fit->distortion += fabs(excess[band]) / band_count;
         mean_change += fabs(gain) / band_count;
     }
     /* Clipping looks like a loss of level, but gains that leave it alone add no harm. */
     fit->distortion = fmin(fit->distortion, mean_change);
+    fit->restored = fmin(fabs(filter.passband), mean_change);
 
     bfly_band_errors left;
     BFLY_TRY(bfly_corpus_measure(corpus, model, excess, &left, error));
@@ -142,15 +166,17 @@ bfly_status bfly_filter_fit_find(bfly_filter_fit *fit, bfly_corpus *corpus,
 
 bool bfly_filter_fit_is_harmful(const bfly_filter_fit *fit, bfly_pairing pairing)
 {
-    return fit->distortion > fmax(slight_distortion[pairing], distortion_share * fit->straightened);
+    double earned = fmax(distortion_share * fit->straightened, level_share * fit->restored);
+    return fit->distortion > fmax(slight_distortion[pairing], earned);
 }
 
 json_t *bfly_filter_fit_to_json(const bfly_filter_fit *fit)
 {
     if (!fit->found)
         return json_object();
-    return json_pack("{so so so so}", "explained_error", bfly_json_number(fit->explained),
+    return json_pack("{so so so so so}", "explained_error", bfly_json_number(fit->explained),
                      "unexplained_error", bfly_json_number(fit->unexplained), "straightened",
-                     bfly_json_number(fit->straightened), "distortion",
+                     bfly_json_number(fit->straightened), "restored",
+                     bfly_json_number(fit->restored), "distortion",
                      bfly_json_number(fit->distortion));
 }

@@ -11,6 +11,7 @@ typedef struct bfly_filter_fit {
     bool found;
     double explained, unexplained; /* the two parts of the held-out error of no model */
     double straightened;           /* how much of the filter's shape the model's gains take out */
+    double restored;               /* how much of its change in overall level */
     double distortion;             /* how far they go where the filter does not call for it */
 } bfly_filter_fit;
 

@@ -223,6 +223,11 @@ static const sound *quiet_and_noisy(const sound *clean)
     return sound_delayed(noisy(clean), 0, 0.1F);
 }
 
+static const sound *faint_with_a_hiss(const sound *clean)
+{
+    return sound_delayed(sound_noisy(clean, 20), 0, 0.01F);
+}
+
 static const sound *very_noisy_handset(const sound *clean)
 {
     return noisy(sound_handset(clean));
@@ -253,6 +258,7 @@ static const struct {
     {noisy, "hifigan", true, 0, 0.05},
     {noisy, "nemo", false, 0, 0.2},
     {quiet_and_noisy, "kaldi", true, 0.3, 0.8},
+    {faint_with_a_hiss, "kaldi", false, 0.7, 1},
     {very_noisy_handset, "whisper", true, 0, 0.3},
     {sound_reverberant, "whisper", true, 0, 0.4},
 };
@@ -285,6 +291,20 @@ START_TEST(distortion_is_the_gain_that_no_filter_calls_for)
                             10 * M_LOG10E * feature_error("kaldi", &gains, hiss, hiss), 1);
     ck_assert_double_lt(number_in(j.report, "straightened"), 1);
     ck_assert(j.models[0].role == BFLY_MODEL_INTERMEDIATE && j.models[0].objected);
+    finish(&j);
+}
+END_TEST
+
+START_TEST(bands_that_the_targets_have_lost_may_be_cut)
+{
+    job j = calibration(_i ? "whisper" : "kaldi", "", faint, faint);
+    const sound *voice = sound_with_pauses(sound_voice(1, SYLLABLE));
+    clips[0] = sound_clip(sound_at_half_rate(voice), "a", BFLY_ROLE_TARGET);
+    clips[1] = sound_clip(voice, "a", BFLY_ROLE_INPUT);
+    j.data.clip_count = 2;
+    ASSERT_OK(job_run(&j));
+    ck_assert_double_gt(number_in(j.report, "error_cut"), 0.5);
+    ck_assert(!j.result->objected);
     finish(&j);
 }
 END_TEST
@@ -355,6 +375,7 @@ TEST_SUITE(calibrate)
     tcase_add_loop_test(tests, what_is_no_filter_is_reported_and_objected_to, 0,
                         BFLY_COUNT(troubles));
     tcase_add_test(tests, distortion_is_the_gain_that_no_filter_calls_for);
+    tcase_add_loop_test(tests, bands_that_the_targets_have_lost_may_be_cut, 0, 2);
     tcase_add_loop_test(tests, noise_is_objected_to_without_a_search_for_delays, 0, 3);
     tcase_add_test(tests, evaluation_gives_the_served_error_in_decibels);
 }

@@ -137,8 +137,7 @@ bfly_status bfly_filter_fit_find(bfly_filter_fit *fit, bfly_corpus *corpus,
     *fit = (bfly_filter_fit){0};
     double excess[BFLY_MAX_MELS] = {0};
     double mean_change = 0;
-    /* A front end that normalises each band takes any gain out again. */
-    for (int32_t band = 0; !corpus->normalized && band < band_count; band++) {
+    for (int32_t band = 0; band < band_count; band++) {
         double gain = band_gain(bfly_corpus_bank(corpus), band, model);
         if (isnan(gain))
             continue;
@@ -154,6 +153,10 @@ bfly_status bfly_filter_fit_find(bfly_filter_fit *fit, bfly_corpus *corpus,
     /* Clipping looks like a loss of level, but gains that leave it alone add no harm. */
     fit->distortion = fmin(fit->distortion, mean_change);
     fit->restored = fmin(fabs(filter.passband), mean_change);
+    /* A front end that normalises each band takes any gain out again, unless that has sunk the
+     * speech under a bias. */
+    if (corpus->normalized && !model->tensors[BFLY_TENSOR_DENOISE_BIAS])
+        *fit = (bfly_filter_fit){0};
 
     bfly_band_errors left;
     BFLY_TRY(bfly_corpus_measure(corpus, model, excess, &left, error));

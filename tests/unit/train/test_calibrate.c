@@ -295,6 +295,20 @@ START_TEST(distortion_is_the_gain_that_no_filter_calls_for)
 }
 END_TEST
 
+START_TEST(unpaired_noise_is_no_filter_where_bands_are_normalised)
+{
+    job j = calibration("nemo", "unpaired=on", noisy, noisy);
+    const sound *voice = sound_with_pauses(sound_voice(1, SYLLABLE));
+    clips[0] = sound_clip(voice, "a", BFLY_ROLE_TARGET);
+    clips[1] = sound_clip(noisy(voice), "a", BFLY_ROLE_INPUT);
+    j.data.clip_count = 2;
+    ASSERT_OK(job_run(&j));
+    ck_assert(strstr(j.notes, "a fixed filter explains only"));
+    ck_assert(!j.result->objected);
+    finish(&j);
+}
+END_TEST
+
 START_TEST(bands_that_the_targets_have_lost_may_be_cut)
 {
     job j = calibration(_i ? "whisper" : "kaldi", "", faint, faint);
@@ -332,6 +346,22 @@ static json_t *evaluate(const bfly_checkpoint *model, size_t clip_count)
     free(json);
     return object;
 }
+
+START_TEST(only_a_bias_lets_gains_distort_bands_that_are_normalised)
+{
+    job j = calibration("nemo", "", noisy, noisy);
+    ASSERT_OK(job_run(&j));
+    static float bias[2 * 512] = {1};
+    bfly_checkpoint model = j.result->model;
+    for (size_t i = 0; i < BFLY_COUNT(bias); i++)
+        model.tensors[BFLY_TENSOR_FREQ_MASK][i] = 0.1F;
+    model.tensors[BFLY_TENSOR_DENOISE_BIAS] = _i ? bias : NULL;
+    json_t *report = evaluate(&model, BFLY_COUNT(clips));
+    ck_assert_int_eq(number_in(report, "distortion") > 3, _i);
+    json_decref(report);
+    finish(&j);
+}
+END_TEST
 
 START_TEST(evaluation_gives_the_served_error_in_decibels)
 {
@@ -375,6 +405,8 @@ TEST_SUITE(calibrate)
     tcase_add_loop_test(tests, what_is_no_filter_is_reported_and_objected_to, 0,
                         BFLY_COUNT(troubles));
     tcase_add_test(tests, distortion_is_the_gain_that_no_filter_calls_for);
+    tcase_add_test(tests, unpaired_noise_is_no_filter_where_bands_are_normalised);
+    tcase_add_loop_test(tests, only_a_bias_lets_gains_distort_bands_that_are_normalised, 0, 2);
     tcase_add_loop_test(tests, bands_that_the_targets_have_lost_may_be_cut, 0, 2);
     tcase_add_loop_test(tests, noise_is_objected_to_without_a_search_for_delays, 0, 3);
     tcase_add_test(tests, evaluation_gives_the_served_error_in_decibels);

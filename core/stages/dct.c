@@ -79,18 +79,20 @@ BFLY_CLONED static void fold(const float *restrict bands, size_t count, size_t w
     }
 }
 
-/* Turns a tile's `count` pairs for each frame into `padded` terms for each. */
-typedef void multiplier(const float *table, const float *pairs, size_t count, size_t padded,
+/* Turns a tile's `count` pairs for each frame into `width` terms for each. It writes whole vectors,
+ * the last ones first, so that only what spills from the last frame stays: fewer than LANES. */
+typedef void multiplier(const float *table, const float *pairs, size_t count, size_t width,
                         float *terms);
 
 /* GCC keeps only vectors of the processor's own width in registers, so each has its function. */
-#define MULTIPLIER(name, lane_count, multiply_add)                                                 \
-    static void name(const float *table, const float *pairs, size_t count, size_t padded,          \
-                     float *terms)                                                                 \
+#define MULTIPLIER(name, target, lane_count, multiply_add)                                         \
+    target static void name(const float *table, const float *pairs, size_t count, size_t width,    \
+                            float *terms)                                                          \
     {                                                                                              \
         typedef float lanes __attribute__((vector_size(4 * (lane_count)), aligned(4), may_alias)); \
         typedef uint64_t repeats __attribute__((vector_size(4 * (lane_count))));                   \
-        for (size_t term = 0; term < padded; term += (lane_count)) {                               \
+        for (size_t term = bfly_round_up(width, lane_count); term > 0;) {                          \
+            term -= (lane_count);                                                                  \
             const float *weights = table + term / LANES * LANES * count + term % LANES;            \
             lanes sums[TILE_FRAMES] = {0};                                                         \
             for (size_t i = 0; i < count; i++, weights += LANES) {                                 \
@@ -102,20 +104,20 @@ typedef void multiplier(const float *table, const float *pairs, size_t count, si
                 }                                                                                  \
             }                                                                                      \
             for (size_t row = 0; row < TILE_FRAMES; row++)                                         \
-                *(lanes *)(terms + row * padded + term) = sums[row];                               \
+                *(lanes *)(terms + row * width + term) = sums[row];                                \
         }                                                                                          \
     }
 
 #define UNFUSED(a, b, c) ((a) * (b) + (c))
-MULTIPLIER(multiply_baseline, 4, UNFUSED)
+MULTIPLIER(multiply_baseline, , 4, UNFUSED)
 
 #if defined(__x86_64__)
-__attribute__((target("avx2,fma"))) MULTIPLIER(multiply_avx2, 8, _mm256_fmadd_ps)
-    __attribute__((target("avx512f"))) MULTIPLIER(multiply_avx512, 16, _mm512_fmadd_ps)
+MULTIPLIER(multiply_avx2, __attribute__((target("avx2,fma"))), 8, _mm256_fmadd_ps)
+MULTIPLIER(multiply_avx512, __attribute__((target("avx512f"))), 16, _mm512_fmadd_ps)
 #endif
 
-    /* Those two give the same bits. */
-    static multiplier *best_multiplier(void)
+/* Those two give the same bits. */
+static multiplier *best_multiplier(void)
 {
 #if defined(__x86_64__)
     if (__builtin_cpu_supports("avx512f"))
@@ -132,7 +134,7 @@ static void run(const bfly_chain_step *step, void *state, const bfly_stage_input
 {
     const bfly_settings *settings = step->settings;
     size_t count = pair_count(settings);
-    size_t padded = padded_terms(settings);
+    size_t term_count = (size_t)settings->n_mfcc;
     size_t width = (size_t)step->width;
     size_t first_band = width - (size_t)settings->n_mels;
     float *pairs = state;
@@ -142,12 +144,14 @@ static void run(const bfly_chain_step *step, void *state, const bfly_stage_input
         const float *frames = bfly_stage_frame(step, input, first + done);
         size_t height = (size_t)BFLY_MIN(frame_count - done, TILE_FRAMES);
         fold(frames + first_band, (size_t)settings->n_mels, width, height, pairs);
-        multiply(step->table, pairs, count, padded, terms);
-        for (size_t row = 0; row < height; row++, out += settings->n_mfcc) {
-            memcpy(out, terms + row * padded, (size_t)settings->n_mfcc * sizeof *out);
-            if (first_band)
-                *out = frames[row * width];
-        }
+        size_t room = (size_t)(frame_count - done) * term_count;
+        bool may_spill = room >= TILE_FRAMES * term_count + LANES;
+        multiply(step->table, pairs, count, term_count, may_spill ? out : terms);
+        if (!may_spill)
+            memcpy(out, terms, height * term_count * sizeof *out);
+        for (size_t row = 0; first_band && row < height; row++)
+            out[row * term_count] = frames[row * width];
+        out += height * term_count;
     }
 }
 

@@ -59,6 +59,8 @@ def what_is_missing(bench: Bench, *modules: str) -> str | None:
 def import_built_package(bench: Bench) -> Any:
     """The package as its wheel holds it, with the engine of this build."""
     package = bench.folder / "site/bfly"
+    if package.exists():  # An earlier section has made it.
+        return importlib.import_module("bfly")
     shutil.copytree(ROOT / "client/python/src/bfly", package)
     shutil.copy(bench.build / MODULE, package)
     run(

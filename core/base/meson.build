@@ -5,6 +5,7 @@ base_sources = files(
   'checkpoint_encode.c',
   'checkpoint_format.c',
   'checkpoint_metadata.c',
+  'formats.c',
   'frame_count.c',
   'half.c',
   'hash.c',

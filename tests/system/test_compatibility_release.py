@@ -74,7 +74,9 @@ def cases(released_command):
 def test_descriptions_are_those_of_the_release(daemons, cases, name):
     with daemons["released"].connect() as old, daemons[name].connect() as new:
         for case in cases:
-            assert case.describe(new) == case.describe(old)
+            described = case.describe(new)
+            described.ClearField("segment_valid_frames")  # The release has no such field.
+            assert described == case.describe(old)
 
 
 @pytest.mark.parametrize("name", VERSIONS)

@@ -60,6 +60,7 @@
 #define BFLY_MIN_EQUALIZER_SECONDS 10             /* of clean audio to train one on */
 #define BFLY_MAX_TRAINING_SAMPLE (256 * BFLY_MIB) /* of excerpts that a job keeps in memory */
 #define BFLY_MAX_TRAINING_TRACKS 2048             /* files that those excerpts are taken from */
+#define BFLY_MAX_GATHERED_VALUES (1 << 26) /* that cmvn gets from one second, with its padding */
 
 /* One GPU */
 #define BFLY_GPU_BUFFER_BYTES (8 * BFLY_MIB)   /* of each round's input, and of its output */

@@ -8,6 +8,7 @@
 
 #include "core/cpu/cpu.h"
 #include "core/fftw/rows.h"
+#include "core/train/audio/features.h"
 #include "core/train/audio/passages.h"
 #include "core/train/run.h"
 
@@ -40,6 +41,8 @@ bfly_status bfly_train_data_check(const bfly_train_options *options, const bfly_
                    : BFLY_FAIL(error, BFLY_INVALID, "%s makes its own signals, and takes no audio",
                                bfly_train_kind_table[options->kind].name);
     const bfly_settings *settings = &options->front_end;
+    if (options->kind == BFLY_TRAIN_CMVN)
+        BFLY_TRY(bfly_feature_reader_check(settings, error));
     if (bfly_train_kind_makes_table(options->kind)) {
         BFLY_TRY(bfly_audio_check_whole(data, settings, error));
         return options->kind == BFLY_TRAIN_EQUALIZE ? bfly_passages_check(data, settings, error)

@@ -5,6 +5,7 @@
 
 #include "core/base/model_name.h"
 #include "core/stages/supplied.h"
+#include "core/train/audio/features.h"
 
 bool spec_is_evaluation(const bfly_v1_DraftJob *spec)
 {
@@ -22,6 +23,8 @@ bfly_status spec_options(const bfly_v1_DraftJob *spec, const bfly_checkpoint *st
         .start_tables = start ? start->tables.sizes : (bfly_table_sizes){0},
     };
     BFLY_TRY(bfly_train_options_resolve(&request, options, error));
+    if (options->kind == BFLY_TRAIN_CMVN) /* before any audio is uploaded */
+        BFLY_TRY(bfly_feature_reader_check(&options->front_end, error));
     if (!bfly_train_kind_takes_audio(options->kind) || options->kind == BFLY_TRAIN_EQUALIZE)
         return BFLY_OK;
     return bfly_equalizer_carries_over(&options->front_end, start, error);

@@ -182,6 +182,13 @@ def test_a_table_is_read_once_so_it_may_be_a_pipe(bfly, daemon, save, tmp_path):
     assert b"takes none" in bfly(*train, "--statistics", "am.mvn", input=bank, status=2).stderr
 
 
+def test_gathering_refuses_more_padding_than_its_limit(bfly, daemon, save):
+    save("a.wav", wav(AUDIO))
+    train = "train cmvn --input a.wav --name n --preset kaldi --segment 0.03 --frames-to 1000000"
+    done = bfly(*train.split(), "--connect", daemon.address, status=1)
+    assert "over the limit of 67108864" in done.stderr
+
+
 REFUSALS = [
     ("--window", npy(np.ones(399)), "window has 399 values, but win is 400"),
     ("--window", npy(np.ones((2, 200))), "shape [2,200]"),

@@ -3,6 +3,7 @@
 #include <math.h>
 #include <stdlib.h>
 
+#include "core/base/limits.h"
 #include "core/engine/request.h"
 #include "core/stages/finisher.h"
 
@@ -10,6 +11,27 @@ enum {
     PIECE_SAMPLES = 1 << 19,
     PIECE_FLOATS = 1 << 21, /* in its frames, before the transform or after the stages */
 };
+
+/* In the result of a clip of `length` samples. */
+static double values_of(const bfly_settings *settings, int64_t length)
+{
+    return (double)bfly_chain_frames(settings, bfly_frame_count(settings, length)) *
+           (double)bfly_result_frame(settings).columns;
+}
+
+bfly_status bfly_feature_reader_check(const bfly_settings *front_end, bfly_error *error)
+{
+    int64_t clip_length = bfly_settings_clip_length(front_end);
+    double values = values_of(front_end, clip_length ? clip_length : front_end->rate);
+    if (front_end->segment > 0)
+        values *= ceil(front_end->rate / (double)clip_length);
+    if (values <= BFLY_MAX_GATHERED_VALUES)
+        return BFLY_OK;
+    return BFLY_FAIL(error, BFLY_TOO_LARGE,
+                     "these settings make %.0f values of one second of audio, over the limit of "
+                     "%d; pad less, as with a lower frames-to, or use another segment or hop",
+                     values, BFLY_MAX_GATHERED_VALUES);
+}
 
 static bfly_status compile(bfly_feature_reader *self, int32_t rate, bfly_error *error)
 {
@@ -59,8 +81,13 @@ static int64_t piece_length(const bfly_feature_reader *self)
 {
     const bfly_settings *settings = self->front_end;
     int32_t frames = PIECE_FLOATS / BFLY_MAX(settings->n_fft, self->runner.extractor.frame_floats);
-    double samples = (double)frames * settings->hop * self->clip->pcm.rate / settings->rate;
-    return (int64_t)fmin(ceil(samples), PIECE_SAMPLES);
+    double samples = (double)frames * settings->hop;
+    if (settings->segment > 0) { /* Each may be padded to many more frames than its hops. */
+        int64_t length = bfly_settings_clip_length(settings);
+        double segments = ceil(PIECE_FLOATS / fmax(values_of(settings, length), 1));
+        samples = fmin(samples, segments * (double)length);
+    }
+    return (int64_t)fmin(ceil(samples * self->clip->pcm.rate / settings->rate), PIECE_SAMPLES);
 }
 
 static bfly_status push(bfly_feature_reader *self, bfly_error *error)

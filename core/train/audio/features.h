@@ -23,6 +23,9 @@ typedef struct bfly_feature_reader {
     float *finisher; /* from a first reading, where frames depend on the whole clip */
 } bfly_feature_reader;
 
+/* Refuses a front end that makes too much of a little audio. */
+bfly_status bfly_feature_reader_check(const bfly_settings *front_end, bfly_error *error);
+
 bfly_status bfly_feature_reader_begin(bfly_feature_reader *reader, const bfly_train_clip *clip,
                                       bfly_error *error);
 

@@ -3,6 +3,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "core/cpu/cpu.h"
+#include "core/train/audio/features.h"
 #include "core/train/step.h"
 #include "tests/unit/train/job.h"
 #include "tests/unit/train/sound.h"
@@ -65,6 +67,29 @@ START_TEST(statistics_do_not_depend_on_resuming_or_order)
     ck_assert_str_eq(resumed.digest, straight.digest);
     job_close(&straight);
     job_close(&resumed);
+    sounds_free();
+}
+END_TEST
+
+START_TEST(padding_is_gathered_in_pieces_and_within_a_limit)
+{
+    bfly_train_clip clip = sound_clip(sound_voice(1, 50), "a", BFLY_ROLE_INPUT);
+    job padded = {"cmvn", "preset=kaldi segment=0.03 frames-to=30000", .data = {&clip, 1}};
+    ASSERT_FAILS(job_open(&padded), BFLY_TOO_LARGE, "81600000 values of one second");
+    job_close(&padded);
+
+    padded = (job){"cmvn", "preset=kaldi segment=0.03 frames-to=20000", .data = {&clip, 1}};
+    ASSERT_OK(job_open(&padded));
+    bfly_feature_reader reader = {.front_end = &padded.options.front_end};
+    ASSERT_OK(bfly_cpu_open(NULL, NULL, &reader.device, &test_error));
+    ASSERT_OK(bfly_feature_reader_begin(&reader, &clip, &test_error));
+    const float *frames = NULL;
+    int64_t frame_count = 0;
+    ASSERT_OK(bfly_feature_reader_next(&reader, &frames, &frame_count, &test_error));
+    ck_assert_int_eq(frame_count, 40000);
+    bfly_feature_reader_close(&reader);
+    reader.device->backend->close(reader.device);
+    job_close(&padded);
     sounds_free();
 }
 END_TEST
@@ -205,6 +230,7 @@ TEST_SUITE(run)
     tcase_add_loop_test(tests, resuming_changes_no_bit, 0, BFLY_TRAIN_CMVN);
     tcase_add_test(tests, an_equalizer_does_not_depend_on_resuming_or_order);
     tcase_add_test(tests, statistics_do_not_depend_on_resuming_or_order);
+    tcase_add_test(tests, padding_is_gathered_in_pieces_and_within_a_limit);
     tcase_add_test(tests, unfit_state_is_refused);
     tcase_add_test(tests, models_come_along_the_way);
     tcase_add_loop_test(tests, a_failed_device_hands_over_to_the_cpu, 0, BFLY_TRAIN_CMVN);

@@ -37,7 +37,7 @@ bfly_status bfly_engine_stream_open(bfly_engine *engine, bfly_clip_mode clip_mod
         return BFLY_FAIL(error, BFLY_INVALID, "a stream has one result: open one for each channel");
     BFLY_TRY(bfly_engine_check_rate(engine, false, error));
     BFLY_TRY(bfly_stream_check(extractor, &engine->conversion.pcm, &start, error));
-    bfly_stream_sizes sizes = bfly_stream_sizes_of(extractor, &engine->conversion, &start);
+    bfly_stream_sizes sizes = bfly_stream_sizes_of(extractor, &engine->conversion);
     BFLY_TRY(bfly_engine_check_memory(sizes.state + sizes.backlog_bytes, error));
 
     bfly_engine_stream *made = malloc(sizeof *made);

@@ -139,8 +139,7 @@ bfly_status bfly_stream_check(const bfly_extractor *extractor, const bfly_pcm *p
 }
 
 bfly_stream_sizes bfly_stream_sizes_of(const bfly_extractor *extractor,
-                                       const bfly_conversion *conversion,
-                                       const bfly_stream_start *start)
+                                       const bfly_conversion *conversion)
 {
     const bfly_settings *settings = &extractor->plan->settings;
     double backlog = (double)bfly_feed_backlog(settings, conversion);
@@ -150,7 +149,6 @@ bfly_stream_sizes bfly_stream_sizes_of(const bfly_extractor *extractor,
     double results = result_frames_of(extractor->plan, frames);
     double stage_bytes = bfly_pass_stage_memory(chain, 1, frames);
     if (extractor->plan->synthesis.decoder) {
-        results += (double)BFLY_MIN(start->asked_length, BFLY_MAX_STREAM_EXCESS);
         backlog *= conversion->pcm.format == BFLY_C64 ? 2 : 1;
     } else if (!bfly_settings_clip_length(settings)) {
         /* What the stages still owe then comes too, and the most padding that they can add. */
@@ -277,13 +275,20 @@ void bfly_stream_gains(const bfly_stream_state *self, float *gains)
         memset(gains, 0, size);
 }
 
+int64_t bfly_stream_excess(const bfly_stream_state *self, int64_t count)
+{
+    const bfly_feed *feed = &self->feed;
+    int64_t length = feed->intake.next_output + bfly_intake_room(&feed->intake, count);
+    return feed->asked_length ? bfly_overlap_excess(&feed->settings, length, feed->asked_length)
+                              : 0;
+}
+
 bfly_status bfly_stream_check_close(const bfly_stream_state *self, int64_t count, bfly_error *error)
 {
     const bfly_feed *feed = &self->feed;
     int64_t length = feed->intake.next_output + bfly_intake_room(&feed->intake, count);
     BFLY_TRY(bfly_whole_frames_check(&feed->intake.conversion.pcm, length, error));
-    int64_t excess =
-        feed->asked_length ? bfly_overlap_excess(&feed->settings, length, feed->asked_length) : 0;
+    int64_t excess = bfly_stream_excess(self, count);
     if (excess > BFLY_MAX_STREAM_EXCESS)
         return BFLY_FAIL(error, BFLY_INVALID,
                          "the length is %" PRId64

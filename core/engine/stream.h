@@ -48,8 +48,7 @@ bfly_status bfly_stream_check(const bfly_extractor *extractor, const bfly_pcm *p
                               const bfly_stream_start *start, bfly_error *error);
 
 bfly_stream_sizes bfly_stream_sizes_of(const bfly_extractor *extractor,
-                                       const bfly_conversion *conversion,
-                                       const bfly_stream_start *start);
+                                       const bfly_conversion *conversion);
 
 /* What more input samples come to, on average and rounded up. */
 typedef struct bfly_chunk_sizes {
@@ -68,6 +67,9 @@ bfly_chunk_sizes bfly_stream_held_sizes(const bfly_stream_state *self,
 /* The most frames of the result that a chunk of `count` samples can complete. */
 int64_t bfly_stream_most_frames(const bfly_stream_state *self, const bfly_extractor *extractor,
                                 int64_t count, bool last);
+
+/* The zeros that its length adds if it ends after `count` more samples. No sizes include them. */
+int64_t bfly_stream_excess(const bfly_stream_state *self, int64_t count);
 
 /* Whether it can end after `count` more samples. Its closing chunk checks this too. */
 bfly_status bfly_stream_check_close(const bfly_stream_state *self, int64_t count,

@@ -41,7 +41,7 @@ typedef struct chunk {
 typedef struct push {
     request *request;
     float *pooled;      /* room for the frames of small chunks */
-    double reply_bytes; /* with a held clip's, once it is its close's turn */
+    double reply_bytes; /* with a held clip's or a length's zeros, once it is the close's turn */
     size_t unfinished;
     size_t count;
     chunk chunks[];
@@ -416,6 +416,16 @@ static bfly_status check_turn(const chunk *next, bfly_error *error)
     return BFLY_OK;
 }
 
+/* Whether the stream has, or now gets, so many bytes for its close. */
+static bool hold(stream *target, uint64_t size)
+{
+    if (size > target->held_size &&
+        !memory_resize(&target->memory, target->memory.size + size - target->held_size))
+        return false;
+    target->held_size = BFLY_MAX(target->held_size, size);
+    return true;
+}
+
 /* Its stream gets room for all its frames and their result, so that the close cannot be refused. */
 static bfly_status hold_clip(chunk *next, bfly_error *error)
 {
@@ -437,19 +447,39 @@ static bfly_status hold_clip(chunk *next, bfly_error *error)
             "; close fewer at a time",
             here->config.max_payload);
     BFLY_TRY(features_check_stages(here, held.stage_cost, error));
-    uint64_t size = (uint64_t)(held.scratch_bytes + held.result_bytes);
-    if (size > target->held_size) {
-        if (!memory_resize(&target->memory, target->memory.size + size - target->held_size))
-            return BFLY_FAIL(error, BFLY_OVERLOADED,
-                             "there is no room in the memory_limit to hold more of this deferred "
-                             "stream's frames until its close");
-        target->held_size = size;
-    }
+    if (!hold(target, (uint64_t)(held.scratch_bytes + held.result_bytes)))
+        return BFLY_FAIL(error, BFLY_OVERLOADED,
+                         "there is no room in the memory_limit to hold more of this deferred "
+                         "stream's frames until its close");
     if (next->pass.close) {
         next->push->reply_bytes = reply_bytes;
         next->work.cost += (int64_t)held.stage_cost;
         next->work.brief &= next->work.cost <= WORK_BRIEF_COST;
     }
+    return BFLY_OK;
+}
+
+/* Only a close tells how many zeros a stream's length adds, and most add none. */
+static bfly_status hold_zeros(chunk *last, bfly_error *error)
+{
+    const bfly_stream_state *state = &last->stream->state;
+    int64_t count = last->pass.gap + last->pass.count;
+    int64_t zeros = bfly_stream_excess(state, count);
+    if (zeros == 0)
+        return BFLY_OK;
+    BFLY_TRY(bfly_stream_check_close(state, count, error));
+    uint64_t size = (uint64_t)zeros * sizeof(float);
+    uint64_t max_payload = last->push->request->shard->config.max_payload;
+    if (last->push->reply_bytes + (double)size > (double)max_payload)
+        return BFLY_FAIL(error, BFLY_TOO_LARGE,
+                         "the length adds %" PRId64 " zeros past the spectrum's end, which put the "
+                         "reply over the max_payload of %" PRIu64
+                         "; lower the length, or declare a gap before the close",
+                         zeros, max_payload);
+    if (!hold(last->stream, size))
+        return BFLY_FAIL(error, BFLY_OVERLOADED,
+                         "there is no room in the memory_limit for the zeros that the length adds");
+    last->push->reply_bytes += (double)size;
     return BFLY_OK;
 }
 
@@ -478,6 +508,8 @@ static void submit(chunk *next)
         check_turn(next, &item->error);
     if (item->error.status == BFLY_OK && next->stream->state.holds_clip)
         hold_clip(next, &item->error);
+    if (item->error.status == BFLY_OK && next->pass.close)
+        hold_zeros(next, &item->error);
     stream_adopt_next_plan(next->stream);
     next->plan = next->stream->plan;
     bfly_chunk_pass_start(&next->pass, plan_extractor(next->plan, next->stream->route));

@@ -247,7 +247,7 @@ static bfly_status admit(request *self, const bfly_v1_Request *header, bfly_erro
     }
 
     bfly_conversion conversion = bfly_extractor_conversion(extractor, &input.pcm);
-    bfly_stream_sizes sizes = bfly_stream_sizes_of(extractor, &conversion, &start);
+    bfly_stream_sizes sizes = bfly_stream_sizes_of(extractor, &conversion);
     BFLY_TRY(features_check_size(self->shard, &self->plan->key.settings, sizes.backlog_frames, 0,
                                  sizes.backlog_bytes, error));
     BFLY_TRY(features_check_stages(self->shard, sizes.backlog_cost, error));

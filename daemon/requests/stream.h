@@ -14,7 +14,7 @@ typedef struct stream {
     int references; /* one for being open, and one for each chunk */
     memory_claim memory;
     double backlog_reply; /* bytes; reserved here, and not by each chunk */
-    uint64_t held_size;   /* the part of `memory` for a clip that it holds until its close */
+    uint64_t held_size;   /* the part of `memory` for its close: a held clip, or zeros */
 
     cached_plan *plan;      /* for the next chunk */
     cached_plan *next_plan; /* for the first chunk after it has compiled */

@@ -195,8 +195,14 @@ static bfly_status build(bfly_engine *engine, const bfly_engine_options *options
     else
         model = NULL;
     bfly_audio_format audio = {options->format, options->rate, options->channels, options->channel};
+    bool inverts = bfly_outputs_have(options->output, BFLY_TAKES_SPECTRA);
+    if (inverts && options->flags & BFLY_ENGINE_EACH_CHANNEL && options->channels > 1)
+        return BFLY_FAIL(error, BFLY_INVALID,
+                         "a spectrum has one channel; give those of several as a batch of clips");
+    if (inverts) /* Its channel was chosen when it was made. */
+        audio.channels = audio.channel = 0;
     bfly_pcm pcm;
-    bool rows = options->frame_length || bfly_outputs_have(options->output, BFLY_TAKES_SPECTRA);
+    bool rows = options->frame_length || inverts;
     BFLY_TRY(bfly_audio_format_check(&audio, rows || !options->rate, &pcm, error));
 
     bfly_settings_request request = {(int32_t)options->output, options->preset, options->settings,

@@ -44,6 +44,14 @@ bfly_status bfly_request_convert(const bfly_request *request, bfly_wire_request 
         ~(uint64_t)(BFLY_REQUEST_FLOAT16 | BFLY_REQUEST_EACH_CHANNEL | BFLY_REQUEST_GAINS))
         return BFLY_FAIL(error, BFLY_UNSUPPORTED,
                          "libbfly " BFLY_VERSION " lacks a flag in %#" PRIx64, fields->flags);
+    if (fields->outputs == BFLY_INVERSE_STFT) { /* Its channel was chosen when it was made. */
+        bool each = fields->flags & BFLY_REQUEST_EACH_CHANNEL;
+        if (each && fields->channels > 1)
+            return BFLY_FAIL(error, BFLY_INVALID,
+                             "a spectrum has one channel; give those of several as clips, with "
+                             "clip_count");
+        fields->channels = fields->channel = 0;
+    }
     converted->audio = (bfly_v1_Audio){
         .format = (bfly_v1_Format)fields->format,
         .rate = fields->rate,

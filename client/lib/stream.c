@@ -10,6 +10,7 @@
 #include "core/base/formats.h"
 #include "core/base/half.h"
 #include "core/base/outputs.h"
+#include "core/base/settings_audio.h"
 #include "core/stages/finisher.h"
 
 static_assert((int)BFLY_CHUNKS_PER_PUSH <= (int)BFLY_MAX_CHUNKS, "a push must fit its message");
@@ -151,7 +152,7 @@ bfly_status bfly_stream_open(bfly_client *client, const bfly_request *request, b
     bfly_wire_request converted;
     BFLY_TRY(bfly_request_convert(request, &converted, error));
     const bfly_request *fields = &converted.fields;
-    if (fields->frame_length || fields->clip_count)
+    if ((fields->frame_length && fields->outputs != BFLY_INVERSE_STFT) || fields->clip_count)
         return BFLY_FAIL(error, BFLY_INVALID, "a stream takes audio, not frames or several clips");
     if (fields->flags & BFLY_REQUEST_EACH_CHANNEL)
         return BFLY_FAIL(error, BFLY_INVALID, "a stream has one result: open one for each channel");
@@ -170,11 +171,17 @@ bfly_status bfly_stream_open(bfly_client *client, const bfly_request *request, b
     bfly_call *warned = NULL;
     BFLY_TRY(open_on_daemon(client, false, &opening, &described, &warned, error));
 
-    bfly_stream *created = calloc(1, sizeof *created);
+    bfly_stream *created = NULL;
+    bfly_status status = BFLY_OK;
+    if (fields->frame_length)
+        status = bfly_spectrum_width_check(&(bfly_settings){.n_fft = (int32_t)described.n_fft},
+                                           fields->frame_length, error);
+    if (status == BFLY_OK && !(created = calloc(1, sizeof *created)))
+        status = BFLY_FAIL_MEMORY(error);
     if (!created) {
         bfly_call_free(warned);
         abort_on_daemon(&client->connection, opening.stream);
-        return BFLY_FAIL_MEMORY(error);
+        return status;
     }
     created->opened = warned;
     created->outputs = fields->outputs;

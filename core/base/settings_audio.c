@@ -4,6 +4,7 @@
 
 #include "core/base/limits.h"
 #include "core/base/outputs.h"
+#include "core/base/settings_text.h"
 
 bfly_status bfly_spectrum_width_check(const bfly_settings *settings, uint64_t width,
                                       bfly_error *error)
@@ -15,6 +16,19 @@ bfly_status bfly_spectrum_width_check(const bfly_settings *settings, uint64_t wi
                      " bins, but n-fft=%d gives %d; it must be "
                      "[frames, n-fft/2 + 1], with the n-fft that made it",
                      width, settings->n_fft, bfly_settings_bin_count(settings));
+}
+
+/* These chose the audio that was framed, and how many frames it gave. The spectrum holds both. */
+static void forget_source(bfly_settings *settings)
+{
+    bfly_settings neutral = bfly_settings_neutral(settings->outputs);
+    settings->resampler = neutral.resampler;
+    settings->speed = neutral.speed;
+    settings->gate_threshold = neutral.gate_threshold;
+    settings->dither = settings->segment = 0;
+    settings->dither_seed = settings->pad_with = 0;
+    settings->pad_to = settings->min_samples = settings->pad_multiple = 0;
+    settings->lookahead = settings->round_frames = settings->drop_last = 0;
 }
 
 static bfly_status derive_inverse(bfly_draft *draft, int32_t input_rate, int32_t row_length,
@@ -30,6 +44,10 @@ static bfly_status derive_inverse(bfly_draft *draft, int32_t input_rate, int32_t
                          "an inverse STFT cannot undo %s; make the spectrum with detrend=none and "
                          "preemphasis=0, and give those here too",
                          settings->detrend != BFLY_DETREND_NONE ? "detrend" : "preemphasis");
+    if (settings->segment > 0 && bfly_draft_gave(draft, &settings->segment))
+        return BFLY_FAIL(error, BFLY_INVALID,
+                         "segments were framed apart, so their frames do not add up to one clip; "
+                         "give each segment's spectrum by itself, without segment");
     if (input_rate == 0)
         return BFLY_FAIL(error, BFLY_INVALID, "the audio's rate is missing");
     if (settings->rate && settings->rate != input_rate)
@@ -41,7 +59,7 @@ static bfly_status derive_inverse(bfly_draft *draft, int32_t input_rate, int32_t
         BFLY_TRY(bfly_spectrum_width_check(settings, (uint64_t)row_length, error));
     settings->kind = BFLY_KIND_COMPLEX;
     settings->magnitude_epsilon = 0;
-    settings->drop_last = 0; /* The spectrum itself tells how many frames there are. */
+    forget_source(settings);
     return BFLY_OK;
 }
 

@@ -7,11 +7,10 @@
 enum {
     MEL = BFLY_MEL,
     WELCH = BFLY_WELCH_OUTPUTS,
-    FRAMED = BFLY_MEL | BFLY_SPECTRUM | BFLY_WELCH_OUTPUTS,
-    OF_AUDIO = FRAMED | BFLY_FILTER,
-    OF_SPECTRA = FRAMED | BFLY_INVERSE_STFT, /* which has to know how they were made */
-    WINDOWED = OF_AUDIO | OF_SPECTRA,
-    GATED = OF_AUDIO | BFLY_FFT_OUTPUTS,
+    SPECTRA = BFLY_SPECTRUM | BFLY_INVERSE_STFT, /* An inverse is told how its spectrum was made. */
+    FRAMED = MEL | SPECTRA | WELCH,
+    WINDOWED = FRAMED | BFLY_FILTER,
+    GATED = WINDOWED | BFLY_FFT_OUTPUTS,
     FIRST_WORD = -1, /* a number's words stand for -1, -2, ... until they are derived */
 };
 
@@ -27,7 +26,7 @@ enum {
 const bfly_setting bfly_setting_table[] = {
     {"feature-rate", INTEGER(WINDOWED, rate, 0, BFLY_MAX_RATE), 0, NULL,
      "rate in Hz that the audio is resampled to; 0 keeps its own"},
-    {"resampler", CHOICE(OF_AUDIO, resampler, "hq|live|ffmpeg|torchaudio"),
+    {"resampler", CHOICE(WINDOWED, resampler, "hq|live|ffmpeg|torchaudio"),
      "soxr as librosa uses it, a short filter for calls, or that program's"},
     {"pad-to", LENGTH(FRAMED, pad_to, 0, BFLY_MAX_CLIP_SAMPLES), 0, NULL,
      "pad with zeros, or cut, to this many samples"},
@@ -56,25 +55,25 @@ const bfly_setting bfly_setting_table[] = {
      "samples that neighbouring segments share"},
     {"align", CHOICE(WINDOWED, align, "centre|left"),
      "where a window shorter than n-fft sits"},
-    {"edges", CHOICE(OF_SPECTRA, edges, "none|zeros|reflect|mirror|complete"),
+    {"edges", CHOICE(FRAMED, edges, "none|zeros|reflect|mirror|complete"),
      "what lies beyond the clip's ends; complete is zeros that complete the last frame"},
-    {"pad", LENGTH(OF_SPECTRA, pad, 0, BFLY_MAX_N_FFT), FIRST_WORD, "half|same",
+    {"pad", LENGTH(FRAMED, pad, 0, BFLY_MAX_N_FFT), FIRST_WORD, "half|same",
      "samples added at each end by zeros and reflect; half is n-fft/2, same is (n-fft - hop)/2"},
-    {"pad-side", CHOICE(OF_SPECTRA, pad_side, "both|start|end"),
+    {"pad-side", CHOICE(FRAMED, pad_side, "both|start|end"),
      "the ends at which pad is added"},
     {"lookahead", LENGTH(FRAMED, lookahead, 0, BFLY_MAX_N_FFT), 0, NULL,
      "samples that must follow a frame for it to count"},
     {"round-frames", INTEGER(FRAMED, round_frames, 0, BFLY_MAX_STACK), 0, NULL,
      "compute more frames, up to a multiple of this number"},
-    {"drop-last", SWITCH(OF_SPECTRA, drop_last),
+    {"drop-last", SWITCH(FRAMED, drop_last),
      "leave out the last frame"},
     {"input-scale", REAL(WINDOWED, input_scale, 1e-9, 4294967296.0), 1, NULL,
      "multiplies samples that were scaled to +-1"},
-    {"detrend", CHOICE(OF_SPECTRA, detrend, "none|mean|linear"),
+    {"detrend", CHOICE(FRAMED, detrend, "none|mean|linear"),
      "what is removed from each frame first"},
-    {"preemphasis", REAL(OF_SPECTRA, preemphasis, 0, 1), 0, NULL,
+    {"preemphasis", REAL(FRAMED, preemphasis, 0, 1), 0, NULL,
      "c in x[i] - c x[i-1]"},
-    {"preemphasis-span", CHOICE(OF_SPECTRA, preemphasis_span, "none|frame|clip"),
+    {"preemphasis-span", CHOICE(FRAMED, preemphasis_span, "none|frame|clip"),
      "pre-emphasise each frame by itself, or the clip before framing"},
     {"window", CHOICE(WINDOWED, window, "none|hann|hann-symmetric|povey|hamming|"
                                         "hamming-symmetric|blackman|blackman-symmetric|kaiser|"
@@ -83,9 +82,9 @@ const bfly_setting bfly_setting_table[] = {
     {"window-beta", REAL(WINDOWED, window_beta, 0, 100), 12, NULL,
      "shape of a Kaiser window"},
 
-    {"kind", CHOICE(MEL | BFLY_SPECTRUM | BFLY_INVERSE_STFT, kind, "power|magnitude|complex"),
+    {"kind", CHOICE(MEL | SPECTRA, kind, "power|magnitude|complex"),
      "what is taken from each bin"},
-    {"magnitude-epsilon", REAL(MEL | BFLY_SPECTRUM, magnitude_epsilon, 0, 1), 0, NULL,
+    {"magnitude-epsilon", REAL(MEL | SPECTRA, magnitude_epsilon, 0, 1), 0, NULL,
      "e in sqrt(power + e)"},
     {"gate-threshold", REAL(GATED, gate_threshold, 0, 1), FIRST_WORD, "model",
      "a model's soft gates are open from this value up"},

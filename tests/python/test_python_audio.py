@@ -82,6 +82,34 @@ def test_the_settings_that_made_a_spectrum_undo_it(way, settings):
     assert again.shape == spectrum.shape
 
 
+@pytest.mark.parametrize(
+    "source",
+    [
+        {"resampler": "ffmpeg", "feature_rate": 16000, "gate_threshold": 0.3, "lookahead": 3},
+        {"pad_multiple": 128, "min_samples": "20ms", "round_frames": 7, "magnitude_epsilon": 0},
+        {"pad_to": 640, "pad_with": "repeats", "segment": 0},
+        {"speed": 1.1, "dither": 0.1, "dither_seed": 4},
+    ],
+)
+def test_what_chose_the_audio_makes_no_difference_to_its_inverse(way, source):
+    spectrum = way.spectrum(noise_clip(300), kind="complex", **CENTRED | source)
+    plain, audio = way.istft(spectrum, **CENTRED), way.istft(spectrum, **CENTRED | source)
+    assert same_bits(audio, plain)
+    assert audio.origin.settings_hash == plain.origin.settings_hash
+
+
+def test_channels_and_padding_come_back(way):
+    stereo = noise_clip(600).reshape(300, 2)
+    padded = np.pad(stereo.T, [(0, 0), (0, 84)])
+    for channel, expected in [(1, padded[1]), ("each", padded)]:
+        settings = CENTRED | {"pad_multiple": 128, "channel_axis": 1, "channel": channel}
+        spectrum = way.spectrum(stereo, kind="complex", **settings)
+        assert error_of(way.istft(spectrum, **settings), expected) < 1e-6
+        assert error_of(way.istft(spectrum, length=300, **settings), expected[..., :300]) < 1e-6
+    with pytest.raises(bfly.InvalidError, match="channels, frames, bins"):
+        way.istft(spectrum[0], **settings)
+
+
 def test_a_spectrum_may_be_pairs_as_in_float16(way):
     pairs = way.spectrum(noise_clip(256), kind="complex", dtype=np.float16, **CENTRED)
     audio = way.istft(pairs.astype(np.float32).view(np.complex64)[..., 0], **CENTRED)
@@ -148,7 +176,7 @@ def test_what_cannot_be_undone_is_refused(way):
         (spectrum, {"preset": "kaldi", "win": 64}, "cannot undo detrend"),
         (spectrum, {"preemphasis": 0.9}, "cannot undo preemphasis"),
         (spectrum, {"feature_rate": 8000}, "cannot be resampled"),
-        (spectrum, {"segment": 1}, "not a setting of an inverse STFT"),
+        (spectrum, {"segment": 1}, "each segment's spectrum by itself"),
         (spectrum.T, {}, "have 40 bins, but n-fft=64 gives 33"),
         (abs(spectrum), {}, "must be complex"),
         (spectrum[0], {}, "shape"),
@@ -206,6 +234,21 @@ def test_long_input_is_cut_for_the_workers_and_the_payload(start_daemon, connect
         expected = (InProcess if CAN_LOAD_ENGINE else client).istft(spectrum[:count], **options)
         assert same_bits(small.istft(spectrum[:count], **options), expected)
     assert same_bits(small.filter(samples, **FRAMING), client.filter(samples, **FRAMING))
+
+
+def test_a_length_takes_room_only_for_the_zeros_that_it_adds(start_daemon, connect, client):
+    small, spectrum = connect(start_daemon(max_payload="64KiB")), random_spectrum(1300)
+    options = CENTRED | {"length": 20700}
+    assert same_bits(small.istft(spectrum, **options), client.istft(spectrum, **options))
+
+    stream = small.stream("istft", **options)
+    first = stream.push(spectrum[:200])
+    with pytest.raises(bfly.TooLargeError, match=r"adds 17484 zeros .* max_payload of 65536"):
+        stream.close()
+    with pytest.warns(match="last 15884 samples"):
+        audio = np.r_[first, stream.push(spectrum[200:300]), stream.close()]
+    assert len(audio) == 20700
+    assert not audio[-15884:].any()
 
 
 def test_a_filter_stream_follows_a_swap(start_daemon, connect):

@@ -27,6 +27,26 @@ def test_the_flags_that_made_a_spectrum_undo_it(extract, spectrum):
         assert same_bits(extract(layout, f"{ISTFT} --length 2005 --transpose"), audio)
 
 
+def test_so_do_those_that_chose_its_audio(extract):
+    stereo = np.stack([VOICE, voice(2005, seed=1)], axis=1)
+    padded = np.pad(stereo.T / 32768, [(0, 0), (0, 43)])
+    source = "--rate 16000 --raw s16 --channels 2 --resampler live --pad-multiple 128"
+    for choice, expected in [
+        ("--channel 1", padded[1]),
+        ("--each-channel --transpose", padded),
+        ("--each-channel", padded),
+    ]:
+        flags = f"{FRAMING} --kind complex {source} {choice}"
+        spectrum = extract(stereo.tobytes(), f"spectrum {flags}")
+        np.testing.assert_allclose(extract(spectrum, f"istft {flags}"), expected, atol=1e-6)
+    pairs = np.stack([spectrum.real, spectrum.imag], axis=-1)
+    cut = extract(pairs, f"istft {flags} --length 2005", piped=True)
+    np.testing.assert_allclose(cut, stereo.T / 32768, atol=1e-6)
+    assert "[channels, frames, bins]" in extract.refusal(spectrum[0], f"istft {flags}")
+    assert "--each-channel" in extract.refusal(spectrum, ISTFT)
+    assert "by itself" in extract.refusal(spectrum[0], f"{ISTFT} --segment 1", status=2)
+
+
 def test_a_spectrum_may_be_pairs_as_in_float16(extract):
     pairs = extract(wav(VOICE), f"spectrum --kind complex {FRAMING} --float16")
     audio = extract(pairs.astype(np.float32).view(np.complex64)[..., 0], ISTFT)
@@ -36,9 +56,10 @@ def test_a_spectrum_may_be_pairs_as_in_float16(extract):
 
 
 def test_a_long_spectrum_goes_as_a_stream(bfly, extract, spectrum, start_daemon, tmp_path):
-    whole = extract(np.tile(spectrum, (8, 1)), ISTFT)
+    words = f"{ISTFT} --length 20000"
+    whole = extract(np.tile(spectrum, (10, 1)), words)
     small = start_daemon(max_payload="64KiB")
-    done = bfly(*ISTFT.split(), "input", "--connect", small.address, "-o", "long.npy", "--json")
+    done = bfly(*words.split(), "input", "--connect", small.address, "-o", "long.npy", "--json")
     assert '"streamed": true' in done.stdout
     assert same_bits(np.load(tmp_path / "long.npy"), whole)
 

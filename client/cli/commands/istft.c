@@ -13,8 +13,7 @@ const command_definition istft_command = {
         "bfly istft stft.npy --rate 16000 --n-fft 512 --hop 128 --edges reflect -o speech.wav",
     .least_operands = 1,
     .most_operands = 1,
-    .flags = ARRAY_FLAGS | FLAG_BIT(PRESET) | FLAG_BIT(MODEL) | FLAG_BIT(RATE) | FLAG_BIT(CHUNK) |
-             FLAG_BIT(LENGTH),
+    .flags = ARRAY_FLAGS | AUDIO_FLAGS | FLAG_BIT(LENGTH),
     .required_flags = FLAG_BIT(OUTPUT) | FLAG_BIT(RATE),
     .outputs = BFLY_INVERSE_STFT,
     .run = run_istft,

@@ -273,6 +273,10 @@ static bfly_status open_input(extraction *job, bfly_error *error)
     wanted.is_spectrum = task->output == BFLY_INVERSE_STFT;
     wanted.as_numbers = wanted.is_spectrum || bfly_outputs_have(task->output, BFLY_TAKES_ROWS);
     wanted.transposed = wanted.is_spectrum && job->run->texts[FLAG_TRANSPOSE];
+    if (wanted.is_spectrum) { /* --raw describes the audio that it was made from. */
+        wanted.raw = NULL;
+        wanted.item = job->channel;
+    }
     BFLY_TRY(input_open(&job->input, &wanted, error));
     if (wanted.is_spectrum)
         return BFLY_OK;
@@ -391,7 +395,8 @@ static bfly_status extract_each_channel(extraction *job, bfly_error *error)
             return BFLY_FAIL(error, BFLY_CONFLICT, "%s changed while it was being read",
                              job->input.source.name);
         size = result->size;
-    } while (job->channel < job->input.channels);
+    } while (job->channel <
+             (task->output == BFLY_INVERSE_STFT ? job->input.batch : job->input.channels));
     memmove(result->shape + 1, result->shape, result->rank++ * sizeof *result->shape);
     result->shape[0] = job->channel;
     result->size *= job->channel;

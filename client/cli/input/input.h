@@ -28,9 +28,9 @@ typedef struct audio_input {
     uint32_t rate;          /* 0 where the input does not say */
     uint32_t original_rate; /* of Opus in Ogg, which is decoded at 48 kHz; else 0 */
     uint32_t channels;
-    uint64_t length;       /* the samples that its header promises, or UNKNOWN_LENGTH */
-    uint64_t row_length;   /* of a two-dimensional array; else 0 */
-    uint64_t batch;        /* with `any_rank`, the matrices that its rows make up */
+    uint64_t length;     /* the samples that its header promises, or UNKNOWN_LENGTH */
+    uint64_t row_length; /* of a two-dimensional array; else 0 */
+    uint64_t batch;      /* with `any_rank`, the matrices that its rows make up; with `item`, all */
     uint64_t samples_read; /* counting any that were skipped */
     uint64_t stop;         /* the sample before which reading ends, or UNKNOWN_LENGTH */
     uint64_t least_end;    /* it is an error if the input ends before this sample */
@@ -55,6 +55,7 @@ typedef struct input_request {
     const pcm_encoding *raw; /* NULL unless it has no header */
     joined_cache *joined;    /* may be NULL */
     uint32_t raw_channels;
+    uint32_t item;    /* not 0: of a file's spectra, the one to read, counting from 1 */
     bool as_numbers;  /* for an array: see pcm_encoding */
     bool is_spectrum; /* for an array: a last axis of (re, im) makes its values complex */
     bool transposed;  /* for an array: its columns are read as rows */

@@ -28,11 +28,25 @@ static bfly_status join_pairs(bfly_npy_header *header, bfly_error *error)
     if (header->rank > 3 || header->axes[2] != 2 || header->letter != 'f' || header->fortran_order)
         return BFLY_FAIL(error, BFLY_INVALID,
                          "it has %zu dimensions, but a spectrum is complex [frames, bins], or "
-                         "floats of [frames, bins, 2] in C order; save one clip of one channel",
+                         "floats of [frames, bins, 2] in C order; save one clip of one channel, "
+                         "or give --each-channel if that made it",
                          header->rank);
     header->rank = 2;
     header->letter = 'c';
     header->value_size *= 2;
+    return BFLY_OK;
+}
+
+/* Takes the first axis off the header. */
+static bfly_status take_channels(bfly_npy_header *header, uint64_t *count, bfly_error *error)
+{
+    *count = header->axes[0];
+    if (header->rank < 3 || header->fortran_order || *count < 1 || *count > BFLY_MAX_CHANNELS)
+        return BFLY_FAIL(error, BFLY_INVALID,
+                         "--each-channel takes a spectrum of [channels, frames, bins] in C order, "
+                         "with 1 to %d channels",
+                         BFLY_MAX_CHANNELS);
+    memmove(header->axes, header->axes + 1, --header->rank * sizeof *header->axes);
     return BFLY_OK;
 }
 
@@ -108,10 +122,18 @@ bfly_status npy_open(audio_input *input, const input_request *request, bfly_erro
 
     input->kind = INPUT_ARRAY;
     input->encoding.as_numbers = request->as_numbers;
+    uint64_t item_count = 0;
+    if (request->item)
+        BFLY_TRY(take_channels(&header, &item_count, error));
     if (request->is_spectrum)
         BFLY_TRY(join_pairs(&header, error));
     BFLY_TRY(take_type(&header, &input->encoding, error));
     BFLY_TRY(take_shape(&header, request->any_rank, input, error));
+    if (request->item) {
+        input->batch = item_count;
+        source_drop(source,
+                    (int64_t)(start + (request->item - 1) * input->length * input->encoding.size));
+    }
     bool by_columns = header.fortran_order;
     if (by_columns && input->batch > 1)
         return BFLY_FAIL(error, BFLY_INVALID,

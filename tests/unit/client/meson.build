@@ -9,7 +9,7 @@ test(
   executable(
     'test_client',
     files('fixture.c', 'test_calls.c', 'test_histogram.c', 'test_progress.c'),
-    files('test_reconnect.c', 'test_results.c', 'test_streams.c'),
+    files('test_reconnect.c', 'test_results.c', 'test_streams.c', '../models.c'),
     meson.project_source_root() / 'client/cli/load/histogram.c',
     meson.project_source_root() / 'client/cli/progress.c',
     dependencies: [runner_dep, library_dep],

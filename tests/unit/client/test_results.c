@@ -1,9 +1,10 @@
-/* float16, a result for each channel, and valid frames. */
+/* float16, a result for each channel, valid frames, gains, and results that are audio. */
 #include <math.h>
 #include <stdlib.h>
 
 #include "core/base/half.h"
 #include "tests/unit/client/fixture.h"
+#include "tests/unit/models.h"
 
 enum {
     LENGTH = 4002,
@@ -160,8 +161,109 @@ START_TEST(gains_come_on_request)
 }
 END_TEST
 
+static void upload(bfly_client *client, void *(*make_model)(size_t *),
+                   char name[BFLY_UPLOAD_NAME_SIZE])
+{
+    size_t size = 0;
+    void *model = make_model(&size);
+    ASSERT_OK(bfly_model_upload(client, model, size, name, &test_error));
+    free(model);
+}
+
+/* The reply to a stream's only chunk. */
+static bfly_reply *streamed(bfly_client *client, const bfly_request *request, const void *values,
+                            size_t size)
+{
+    bfly_stream *stream = NULL;
+    bfly_reply *reply = NULL;
+    ASSERT_OK(bfly_stream_open(client, request, &stream, &test_error));
+    bfly_chunk chunk = {stream, values, size, .flags = BFLY_CHUNK_CLOSE};
+    ASSERT_OK(bfly_push(&chunk, &reply, &test_error));
+    bfly_stream_free(stream);
+    return reply;
+}
+
+START_TEST(gains_are_what_the_equalizer_adds)
+{
+    bfly_client *client = connect_privately();
+    int16_t *samples = make_samples(LENGTH);
+    char model[BFLY_UPLOAD_NAME_SIZE];
+    upload(client, brightening_model, model);
+    bfly_request request = mel_request("kaldi");
+    request.settings = "n-mels=23 log=db";
+    bfly_reply *plain = computed(client, &request, samples);
+    request.model = model;
+    request.flags = BFLY_REQUEST_GAINS;
+    bfly_reply *clip = computed(client, &request, samples);
+    bfly_reply *pushed = streamed(client, &request, samples, SIZE);
+
+    const bfly_array *before = bfly_reply_array(plain, BFLY_MEL);
+    const float *after = bfly_reply_array(clip, BFLY_MEL)->values, *gains = clip->gains->values;
+    ck_assert(gains[0] == 0 && gains[MODEL_BANDS - 1] == MODEL_GAIN);
+    for (size_t band = 0, at = (before->shape[0] - 1) * MODEL_BANDS; band < MODEL_BANDS; band++)
+        ck_assert_float_eq_tol(after[at + band] - before->values[at + band], gains[band], 1e-3F);
+    ck_assert_float_eq(bfly_reply_frames(pushed, 0)->gains[MODEL_BANDS - 1], MODEL_GAIN);
+    bfly_reply_free(plain);
+    bfly_reply_free(clip);
+    bfly_reply_free(pushed);
+    bfly_disconnect(client);
+    free(samples);
+}
+END_TEST
+
+/* Either way it is the second of two channels: whole from its spectrum, and halved by the filter.
+ */
+START_TEST(audio_comes_back_from_clips_and_streams)
+{
+    bfly_client *client = connect_privately();
+    int16_t *samples = make_samples(LENGTH);
+    char model[BFLY_UPLOAD_NAME_SIZE];
+    bfly_request request = mel_request(NULL);
+    request.channels = request.channel = 2;
+    bfly_reply *spectrum = NULL, *clip = NULL;
+    const void *values = samples;
+    size_t size = SIZE;
+    if (_i) {
+        upload(client, halving_model, model);
+        request.model = model;
+        request.outputs = BFLY_FILTER;
+    } else {
+        request.outputs = BFLY_SPECTRUM;
+        request.settings = "n-fft=64 edges=reflect kind=complex resampler=live pad-multiple=128";
+        spectrum = computed(client, &request, samples);
+        const bfly_array *frames = bfly_reply_array(spectrum, BFLY_SPECTRUM);
+        values = frames->values;
+        size = frames->size;
+        request.outputs = BFLY_INVERSE_STFT;
+        request.format = BFLY_C64;
+        request.frame_length = (uint32_t)frames->shape[1];
+        request.length = LENGTH / 2;
+    }
+    ASSERT_OK(bfly_compute(client, &request, values, size, &clip, &test_error));
+    const bfly_array *audio = bfly_reply_array(clip, request.outputs);
+    ck_assert(audio->rank == 1 && audio->shape[0] == LENGTH / 2 && audio->format == BFLY_F32);
+    for (size_t i = 0; i < LENGTH / 2; i++)
+        ck_assert_float_eq_tol(audio->values[i], ldexpf(samples[2 * i + 1], -15 - _i), 1e-6F);
+
+    bfly_reply *pushed = streamed(client, &request, values, size);
+    ck_assert_uint_eq(bfly_reply_frames(pushed, 0)->count, LENGTH / 2);
+    ck_assert_mem_eq(bfly_reply_frames(pushed, 0)->values, audio->values, audio->size);
+    bfly_stream *stream = NULL;
+    request.frame_length = 32;
+    ASSERT_FAILS(bfly_stream_open(client, &request, &stream, &test_error), BFLY_INVALID,
+                 _i ? "takes audio" : "have 32 bins");
+    bfly_reply_free(spectrum);
+    bfly_reply_free(clip);
+    bfly_reply_free(pushed);
+    bfly_disconnect(client);
+    free(samples);
+}
+END_TEST
+
 TEST_SUITE(results)
 {
+    tcase_add_loop_test(tests, audio_comes_back_from_clips_and_streams, 0, 2);
+    tcase_add_test(tests, gains_are_what_the_equalizer_adds);
     tcase_add_test(tests, gains_come_on_request);
     tcase_add_loop_test(tests, several_arrays_come_in_float16, 0, 2);
     tcase_add_loop_test(tests, a_stream_in_float16_has_the_clips_bits, 0, 3);

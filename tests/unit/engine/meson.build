@@ -3,6 +3,7 @@ test(
   executable(
     'test_engine',
     files('test_library.c', 'test_passes.c', 'test_request.c', 'test_stages.c'),
+    files('../models.c'),
     dependencies: [runner_dep, engine_dep],
   ),
   suite: 'unit',

@@ -6,6 +6,7 @@
 #include <stdlib.h>
 
 #include "core/base/half.h"
+#include "tests/unit/models.h"
 #include "tests/unit/runner.h"
 
 #include <bfly/engine.h>
@@ -416,6 +417,111 @@ START_TEST(each_channel_equals_that_channel_alone)
 }
 END_TEST
 
+static void replace_engine_with(bfly_engine_options options, void *(*make_model)(size_t *))
+{
+    void *model = make_model(&options.checkpoint_size);
+    options.checkpoint = model;
+    replace_engine(options);
+    free(model);
+}
+
+/* Pushes them in two chunks, and gives the bytes that came. */
+static size_t stream_into(void *result, size_t room, const void *values, size_t size,
+                          const bfly_engine_call *call)
+{
+    bfly_engine_stream *stream = NULL;
+    ASSERT_OK(bfly_engine_stream_open(engine, BFLY_CLIP_UNSET, call, &stream, &test_error));
+    size_t used = 0, first = size / 16 * 8;
+    bfly_engine_chunk chunks[] = {
+        {sizeof *chunks, values, .size = first},
+        {sizeof *chunks, (const char *)values + first, size - first, .flags = BFLY_ENGINE_CLOSE}};
+    for (size_t i = 0; i < BFLY_COUNT(chunks); i++) {
+        bfly_engine_shape shape;
+        ASSERT_OK(bfly_engine_stream_push(stream, &chunks[i], (char *)result + used, room - used,
+                                          call, &shape, &test_error));
+        used += shape.size;
+    }
+    bfly_engine_stream_free(stream);
+    return used;
+}
+
+START_TEST(the_options_that_made_a_spectrum_undo_it)
+{
+    enum {
+        LENGTH = 500
+    };
+    bfly_engine_options options = whisper();
+    options.output = BFLY_SPECTRUM;
+    options.settings = "kind=complex resampler=live pad-multiple=320";
+    options.channels = options.channel = 2;
+    replace_engine(options);
+    bfly_engine_shape spectrum, audio;
+    size_t size = sizeof(float) * 2 * LENGTH;
+    ASSERT_OK(bfly_engine_measure(engine, size, NULL, &spectrum, &test_error));
+    ASSERT_OK(compute((bfly_engine_clip){samples, size, expected, sizeof expected}, NULL));
+
+    options.output = BFLY_INVERSE_STFT;
+    options.format = BFLY_C64;
+    options.frame_length = (uint32_t)spectrum.axes[1];
+    replace_engine(options);
+    bfly_engine_call call = {sizeof call, .length = LENGTH};
+    ASSERT_OK(bfly_engine_measure(engine, spectrum.size, &call, &audio, &test_error));
+    ck_assert(audio.rank == 1 && audio.axes[0] == LENGTH && audio.type == BFLY_TYPE_FLOAT32);
+    float again[LENGTH];
+    ASSERT_OK(compute((bfly_engine_clip){expected, spectrum.size, again, sizeof again}, &call));
+    for (int i = 0; i < LENGTH; i++)
+        ck_assert_float_eq_tol(again[i], samples[2 * i + 1], 1e-5F);
+    ck_assert_uint_eq(stream_into(got, sizeof again, expected, spectrum.size, &call), sizeof again);
+    ck_assert(same_bits(got, again, sizeof again));
+
+    options.channel = 0;
+    options.flags = BFLY_ENGINE_EACH_CHANNEL;
+    bfly_engine *made = NULL;
+    ASSERT_FAILS(bfly_engine_create(&options, &made, &test_error), BFLY_INVALID, "as a batch");
+}
+END_TEST
+
+START_TEST(a_filter_applies_its_models_mask)
+{
+    bfly_engine_options options = whisper();
+    options.output = BFLY_FILTER;
+    options.preset = NULL;
+    replace_engine_with(options, halving_model);
+    float halved[500];
+    ASSERT_OK(compute((bfly_engine_clip){samples, sizeof halved, halved, sizeof halved}, NULL));
+    for (size_t i = 0; i < BFLY_COUNT(halved); i++)
+        ck_assert_float_eq_tol(halved[i], samples[i] / 2, 1e-6F);
+    ck_assert_uint_eq(stream_into(got, sizeof halved, samples, sizeof halved, NULL), sizeof halved);
+    ck_assert(same_bits(got, halved, sizeof halved));
+}
+END_TEST
+
+START_TEST(gains_are_what_the_equalizer_adds)
+{
+    bfly_engine_options options = whisper();
+    options.preset = "kaldi";
+    options.settings = "n-mels=23 log=db";
+    replace_engine(options);
+    ASSERT_OK(
+        compute((bfly_engine_clip){samples, sizeof samples, expected, sizeof expected}, NULL));
+    replace_engine_with(options, brightening_model);
+    ck_assert_uint_eq(bfly_engine_describe(engine)->band_count, MODEL_BANDS);
+
+    float gains[MODEL_BANDS], last[MODEL_BANDS];
+    bfly_engine_clip clip = {samples, sizeof samples, got, sizeof got};
+    bfly_engine_call call = {sizeof call, .gains = gains, .gains_size = sizeof gains - 1};
+    ASSERT_FAILS(compute(clip, &call), BFLY_INVALID, "gains");
+    call.gains_size = sizeof gains;
+    ASSERT_OK(compute(clip, &call));
+    ck_assert(gains[0] == 0 && gains[MODEL_BANDS - 1] == MODEL_GAIN);
+    for (int band = 0; band < MODEL_BANDS; band++)
+        ck_assert_float_eq_tol(got[0][band] - expected[0][band], gains[band], 1e-3F);
+    call.gains = last;
+    stream_into(got, sizeof got, samples, sizeof samples, &call);
+    ck_assert(last[0] == 0 && last[MODEL_BANDS - 1] == MODEL_GAIN);
+}
+END_TEST
+
 TEST_SUITE(library)
 {
     tcase_add_checked_fixture(tests, set_up, tear_down);
@@ -432,5 +538,8 @@ TEST_SUITE(library)
     tcase_add_test(tests, a_deadline_ends_the_filling_of_padding);
     tcase_add_test(tests, finishing_needs_frames);
     tcase_add_test(tests, a_callers_floats_become_statistics);
+    tcase_add_test(tests, the_options_that_made_a_spectrum_undo_it);
+    tcase_add_test(tests, a_filter_applies_its_models_mask);
+    tcase_add_test(tests, gains_are_what_the_equalizer_adds);
     tcase_add_test(tests, floats_round_to_the_nearest_half);
 }

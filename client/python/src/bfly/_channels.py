@@ -10,10 +10,10 @@ from ._records import Gains, Result
 
 def split_channels(clips: list[Clip]) -> list[Clip]:
     return [
-        Clip(
-            clip.samples[:, index : index + 1],
-            clip.audio._replace(channels=1),
-            f"{clip.label}channel {index}: ",
+        clip._replace(
+            samples=clip.samples[index] if clip.bins else clip.samples[:, index : index + 1],
+            audio=clip.audio._replace(channels=1),
+            label=f"{clip.label}channel {index}: ",
         )
         for clip in clips
         for index in range(clip.audio.channels)

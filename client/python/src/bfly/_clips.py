@@ -169,9 +169,11 @@ class Batch:
         self._results[index] = Result._of(values, result.origin, state.valid_frames, gains)
 
 
-def _each_channel(
-    session: Session, wanted: Wanted, clips: list[Clip], deadline_ms: int
+def _results(
+    session: Session, wanted: Wanted, clips: list[Clip], channel: Channel, deadline_ms: int
 ) -> Steps[list[Result]]:
+    if not is_each(channel):
+        return (yield from Batch(session, wanted, clips, deadline_ms).run())
     channels = split_channels(clips)
     results = yield from Batch(session, wanted, channels, deadline_ms).run()
     if len({result.origin.model_hash for result in results}) > 1:  # It was swapped meanwhile.
@@ -198,10 +200,7 @@ def _clip_operation(name: str) -> Callable[..., Steps[Result | list[Result]]]:
     ) -> Steps[Result | list[Result]]:
         clips = clips_of(audio, rate, channel_axis, channel)
         wanted = Wanted.of(OUTPUTS[name], preset, model, device, settings, dtype)
-        if is_each(channel):
-            results = yield from _each_channel(session, wanted, clips, milliseconds(deadline))
-        else:
-            results = yield from Batch(session, wanted, clips, milliseconds(deadline)).run()
+        results = yield from _results(session, wanted, clips, channel, milliseconds(deadline))
         return results if is_list(audio) else results[0]
 
     operation.__name__ = operation.__qualname__ = name
@@ -226,13 +225,15 @@ def istft(
     preset: str | None = None,
     model: ModelLike = None,
     device: str | None = None,
+    channel_axis: int | None = None,
+    channel: Channel = None,
     dtype: DTypeLike | None = None,
     deadline: float | None = None,
     **settings: Setting,
 ) -> Steps[Result | list[Result]]:
-    clips = spectra_of(spectrum, rate, False, length)
+    clips = spectra_of(spectrum, rate, False, length, channel)
     wanted = Wanted.of(pb.OUTPUT_INVERSE_STFT, preset, model, device, settings, dtype)
-    results = yield from Batch(session, wanted, clips, milliseconds(deadline)).run()
+    results = yield from _results(session, wanted, clips, channel, milliseconds(deadline))
     return results if is_list(spectrum) else results[0]
 
 

@@ -100,9 +100,7 @@ class Extractor:
             if length is not None:
                 raise InvalidError("only an inverse STFT takes a length")
             return clips_of(audio, rate, axis, channel)
-        if axis is not None or channel is not None:
-            raise InvalidError("a spectrum has no channels; give a list of spectra")
-        return spectra_of(audio, rate, bool(self._definition.flags & TRANSPOSE), length)
+        return spectra_of(audio, rate, bool(self._definition.flags & TRANSPOSE), length, channel)
 
     def describe(self, *, rate: int | None = None) -> Description:
         """What its arguments come to. `rate` is the audio's, for settings that keep it."""

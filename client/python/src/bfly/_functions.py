@@ -82,6 +82,8 @@ class InverseFunction(Protocol):
         preset: str | None = None,
         model: ModelLike = None,
         device: str | None = None,
+        channel_axis: int | None = None,
+        channel: Channel = None,
         transpose: bool = False,
         threads: int = 1,
         dtype: DTypeLike | None = None,
@@ -99,6 +101,8 @@ class InverseFunction(Protocol):
         preset: str | None = None,
         model: ModelLike = None,
         device: str | None = None,
+        channel_axis: int | None = None,
+        channel: Channel = None,
         transpose: bool = False,
         threads: int = 1,
         dtype: DTypeLike | None = None,
@@ -207,6 +211,8 @@ def _istft(
     preset: str | None = None,
     model: ModelLike = None,
     device: str | None = None,
+    channel_axis: int | None = None,
+    channel: Channel = None,
     transpose: bool = False,
     threads: int = 1,
     dtype: DTypeLike | None = None,
@@ -215,7 +221,9 @@ def _istft(
 ) -> Any:
     output = pb.OUTPUT_INVERSE_STFT
     extractor = _extractor(output, preset, model, device, transpose, dtype, settings=settings)
-    return extractor(spectrum, rate=rate, length=length, threads=threads, deadline=deadline)
+    return extractor(
+        spectrum, rate=rate, channel=channel, length=length, threads=threads, deadline=deadline
+    )
 
 
 _istft.__name__ = _istft.__qualname__ = "istft"

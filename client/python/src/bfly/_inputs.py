@@ -270,8 +270,8 @@ def stream_format(
     if is_each(channel):
         raise InvalidError("a stream has one result: open one for each channel")
     number = choice(format, "format", FORMATS)
-    if output == pb.OUTPUT_INVERSE_STFT and number == pb.FORMAT_F32:
-        number = pb.FORMAT_C64
+    if output == pb.OUTPUT_INVERSE_STFT:  # A spectrum's channel was chosen when it was made.
+        return audio_format(pb.FORMAT_C64 if number == pb.FORMAT_F32 else number, rate, 1, None)
     return audio_format(number, rate, whole(channels, "channels", 1), channel)
 
 

@@ -6,14 +6,26 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ._errors import InvalidError
-from ._inputs import Clip, as_array, audio_format, chunk_samples, converted, is_list, whole
+from ._inputs import (
+    Channel,
+    Clip,
+    as_array,
+    audio_format,
+    chunk_samples,
+    converted,
+    is_each,
+    is_list,
+    whole,
+)
 from ._messages import pb
 
 ISTFT_DOCSTRING = """Audio from a complex spectrum of [frames, n_fft/2 + 1], as float32 [samples].
     It may have floats and a last axis of (re, im). A list of spectra gives a list of results.
 
     Give the `preset` and `settings` that made it, and the audio's `rate`. As in torch.istft,
-    `length` cuts the audio or pads it with zeros. A `model` lends its decoder's twiddles."""
+    `length` cuts the audio or pads it with zeros. A `model` lends its decoder's twiddles.
+    With `channel` "each", spectrum and result have a first axis of channels. Any other, and
+    `channel_axis`, make no difference."""
 
 
 def length_of(length: int | None) -> int:
@@ -39,17 +51,30 @@ def _frames(spectrum: Any, transposed: bool) -> NDArray[Any]:
     return values
 
 
-def spectra_of(spectra: Any, rate: int, transposed: bool, length: int | None) -> list[Clip]:
-    """Those of a list, or the one."""
+def _channels(spectrum: Any, transposed: bool) -> NDArray[Any]:
+    values = as_array(spectrum)
+    if values.ndim < 3 or not len(values):
+        raise InvalidError(
+            f'with channel="each", a spectrum is [channels, frames, bins], not {values.shape}'
+        )
+    return np.stack([_frames(channel, transposed) for channel in values])
+
+
+def spectra_of(
+    spectra: Any, rate: int, transposed: bool, length: int | None, channel: Channel
+) -> list[Clip]:
+    """Those of a list, or the one. For "each" they keep their channels, which are yet to split."""
+    read = _channels if is_each(channel) else _frames
     stored, asked = audio_format(pb.FORMAT_C64, rate, 1, None), length_of(length)
     clips = []
     for index, each in enumerate(spectra if is_list(spectra) else (spectra,)):
         label = f"spectrum {index}: " if is_list(spectra) else ""
         try:
-            frames = _frames(each, transposed)
+            values = read(each, transposed)
         except InvalidError as error:
             raise InvalidError(f"{label}{error}") from None
-        clips.append(Clip(frames, stored, label, whole(frames.shape[1], "a frame's bins"), asked))
+        audio = stored._replace(channels=len(values)) if is_each(channel) else stored
+        clips.append(Clip(values, audio, label, whole(values.shape[-1], "a frame's bins"), asked))
     return clips
 
 

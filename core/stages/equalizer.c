@@ -188,13 +188,22 @@ static inline float level_of(float power_sum, float share)
     return bfly_logarithm(power_sum * share) * (float)(10 * M_LOG10E);
 }
 
+/* Above these the clean audio had no sound. Any there would make all else seem to fall short. */
+static inline int32_t count_reached(const float *most_gains, int32_t count)
+{
+    while (count > 1 && most_gains[count - 1] == 0)
+        count--;
+    return count;
+}
+
 BFLY_CLONED static void find_gains(const bfly_equalizer *self, const float *powers,
                                    const float *levels, int32_t frame_count, float *restrict gains)
 {
-    int32_t count = self->band_count;
     const float *rows[BFLY_EQUALIZER_ROWS];
     for (ptrdiff_t row = 0; row < BFLY_EQUALIZER_ROWS; row++)
-        rows[row] = self->table + row * count;
+        rows[row] = self->table + row * self->band_count;
+    int32_t count = count_reached(rows[BFLY_EQUALIZER_MOST_GAIN], self->band_count);
+    memset(gains + count, 0, (size_t)(self->band_count - count) * sizeof *gains);
     float share = 1 / (float)frame_count;
     float room[BFLY_MAX_MELS];
     for (int32_t band = 0; band < count; band++) {

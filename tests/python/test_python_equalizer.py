@@ -369,9 +369,34 @@ def test_too_little_audio_is_refused_and_one_speaker_is_noted(start_daemon, conn
     assert any("as those of one speaker" in note for note in notes)
 
 
-def test_recordings_that_leave_the_top_bands_empty_are_noted(start_daemon, connect):
-    notes = train(connect(start_daemon()), inputs=[speech(5)], rate=8000, n_mels=8)["notes"]
-    assert any("from 4000 to 8000 Hz empty" in note for note in notes)
+def test_silence_and_hiss_do_not_count_as_audio(start_daemon, connect):
+    client = connect(start_daemon())
+    for hiss in (0, 1e-4):
+        inputs = [
+            shaped(np.pad(speech(0.2, i), (0, 2 * RATE)), np.ones_like, hiss) for i in range(5)
+        ]
+        job = train(client, inputs=inputs, n_mels=20)
+        assert job["state"] == "failed" and not job["results"]
+        assert "without silence, steady noise" in job["message"]
+
+
+@pytest.mark.parametrize("rate", [8000, RATE])
+def test_bands_that_the_clean_audio_does_not_reach_are_left_out(start_daemon, connect, rate):
+    client = connect(start_daemon())
+    narrow = [shaped(each, lambda hertz: hertz < 3900)[:: RATE // rate] for each in VOICES.values()]
+    job = train(client, inputs=narrow, rate=rate)
+    table = safetensors.numpy.load(client.export_model("any"))["equalizer"]
+    reached = np.count_nonzero(table[3])
+    assert 60 <= reached <= 63  # 4 kHz is in band 62
+    assert any(f"only the lowest {reached} of the 80 bands" in note for note in job["notes"])
+
+    good = speech(3, seed=7, tilt=-1.2) * 4
+    assert not client.mel(good, rate=RATE, model="any", gains=True).gains.any()
+    bad = muffled(muffled(good))
+    gains = client.mel(bad, rate=RATE, model="any", gains=True).gains
+    assert gains.max() > 15 and not gains[reached:].any()
+    levels = levels_of(bad)
+    assert_levels(gains[:reached], gains_for(levels[:, :reached], table[:, :reached]))
 
 
 def test_it_composes_with_a_calibration(start_daemon, connect):

@@ -3,6 +3,7 @@
 #include <math.h>
 #include <stdlib.h>
 
+#include "core/stages/elementary.h"
 #include "core/train/audio/microphones.h"
 #include "core/train/run.h"
 #include "core/train/trainee.h"
@@ -10,6 +11,8 @@
 enum {
     ENOUGH_SECONDS = 120,
     ENOUGH_RECORDINGS = 10,
+    /* Of sound to learn from. The rest of the least audio may be pauses, or held out. */
+    LEAST_SECONDS = BFLY_MIN_EQUALIZER_SECONDS / 2,
 };
 
 /* All in dB. Passages of one voice and microphone spread by less than the first. Whatever they
@@ -17,14 +20,20 @@ enum {
 static const double one_voice_spread = 3.5, least_deviation = 4;
 static const double tolerance_in_deviations = 0.5;
 static const double least_variation = 1e-3; /* of a band that is not empty */
-/* A recording is narrow if it reaches less than the first share of the way up the bank. */
-static const double least_reach = 0.85, most_narrow_share = 0.1;
+/* A frame is sound if it lies this far over the level that a share of its passage stays under. */
+static const double sound_margin = 6, background_share = 0.05;
+/* Within a tenth of the bands, no voice falls for good by the first. A passage that does so ends
+ * where it has fallen by the second. */
+static const double cliff_depth = 20, edge_depth = 10;
+/* The equaliser ends at the band that more than this share of the passages do not reach. */
+static const double most_narrow_share = 0.05;
 
 /* Over the passages, for each band. A shape is a level less the mean of its passage's. */
 enum sum {
     SUM_LEVELS,
     SUM_MEANS,
     SUM_SQUARED_SHAPES,
+    SUM_UNREACHED,
     SUM_COUNT,
 };
 
@@ -34,6 +43,7 @@ typedef struct learning {
     size_t band_count;
     double *sums[SUM_COUNT];
     int64_t count, length; /* of the passages in those */
+    int64_t sound_count;   /* of their frames */
     bfly_microphone_errors errors;
 } learning;
 
@@ -65,9 +75,57 @@ static void persist(void *opened, bfly_state *state)
     learning *work = opened;
     BFLY_STATE_FIELD(state, work->count);
     BFLY_STATE_FIELD(state, work->length);
+    BFLY_STATE_FIELD(state, work->sound_count);
     BFLY_STATE_FIELD(state, work->errors);
     for (size_t row = 0; row < SUM_COUNT; row++)
         bfly_state_field(state, work->sums[row], work->band_count * sizeof(double));
+}
+
+static int compare_levels(const void *first, const void *second)
+{
+    float a = *(const float *)first, b = *(const float *)second;
+    return (a > b) - (a < b);
+}
+
+/* The frames of the passage just read that are neither digital silence nor its background. */
+static int64_t count_sound(bfly_passages *passages, const bfly_equalizer *meter,
+                           int64_t frame_count)
+{
+    float *loudness = passages->levels[1];
+    size_t count = 0;
+    for (int64_t frame = 0; frame < frame_count; frame++) {
+        float levels[2 * BFLY_MAX_MELS];
+        if (!bfly_equalizer_measure(meter, passages->levels[0] + frame * meter->width, 1, levels))
+            continue;
+        loudness[count] = 0;
+        for (int32_t band = 0; band < meter->band_count; band++)
+            loudness[count] += levels[band] / (float)meter->band_count;
+        count++;
+    }
+    qsort(loudness, count, sizeof *loudness, compare_levels);
+    size_t background = (size_t)(background_share * (double)count);
+    int64_t sound_count = 0;
+    for (size_t i = background; i < count; i++)
+        sound_count += loudness[i] > loudness[background] + sound_margin;
+    return sound_count;
+}
+
+/* How many bands, from the lowest, lie below any cliff such as a lower sample rate leaves. */
+static size_t find_reach(const float *levels, size_t count)
+{
+    size_t span = BFLY_MAX(count / 10, 1);
+    for (size_t band = BFLY_MAX(count / 4, span); band + span < count; band++) {
+        float shelf = INFINITY;
+        for (size_t below = band - span; below <= band; below++)
+            shelf = fminf(shelf, levels[below]);
+        size_t end = band + span;
+        if (bfly_maximum(levels + end, (int64_t)(count - end), -INFINITY) > shelf - cliff_depth)
+            continue;
+        while (levels[end - 1] < shelf - edge_depth)
+            end--;
+        return end;
+    }
+    return count;
 }
 
 static bfly_status add_passage(learning *work, const bfly_passage *passage, bfly_error *error)
@@ -77,9 +135,11 @@ static bfly_status add_passage(learning *work, const bfly_passage *passage, bfly
     BFLY_TRY(bfly_equalizer_compile(&passages->settings, true, NULL, &meter, error));
     BFLY_TRY(bfly_passages_read(passages, passage, error));
     float levels[2 * BFLY_MAX_MELS];
-    if (!bfly_equalizer_measure(&meter, passages->levels[0],
-                                bfly_frame_count(&passages->settings, passage->length), levels))
+    int64_t frame_count = bfly_frame_count(&passages->settings, passage->length);
+    int64_t sound_count = count_sound(passages, &meter, frame_count);
+    if (!sound_count || !bfly_equalizer_measure(&meter, passages->levels[0], frame_count, levels))
         return BFLY_OK;
+    size_t reach = find_reach(levels, work->band_count);
     double loudness = 0;
     for (size_t band = 0; band < work->band_count; band++)
         loudness += levels[band] / (double)work->band_count;
@@ -87,8 +147,10 @@ static bfly_status add_passage(learning *work, const bfly_passage *passage, bfly
         work->sums[SUM_LEVELS][band] += levels[band];
         work->sums[SUM_MEANS][band] += levels[work->band_count + band];
         work->sums[SUM_SQUARED_SHAPES][band] += pow(levels[band] - loudness, 2);
+        work->sums[SUM_UNREACHED][band] += band >= reach;
     }
     work->count++;
+    work->sound_count += sound_count;
     work->length += passage->length;
     return BFLY_OK;
 }
@@ -112,10 +174,19 @@ static double find_deviations(const learning *work, double *deviations)
     return spread;
 }
 
+static size_t count_reached(const learning *work)
+{
+    size_t count = 0;
+    while (count < work->band_count && mean_of(work, SUM_UNREACHED, count) <= most_narrow_share)
+        count++;
+    return count;
+}
+
 static void write_table(const learning *work, float *table)
 {
     double deviations[BFLY_MAX_MELS];
     find_deviations(work, deviations);
+    size_t reached = count_reached(work);
     for (size_t band = 0; band < work->band_count; band++) {
         double level = mean_of(work, SUM_LEVELS, band), mean = mean_of(work, SUM_MEANS, band);
         const double column[BFLY_EQUALIZER_ROWS] = {
@@ -124,34 +195,12 @@ static void write_table(const learning *work, float *table)
             [BFLY_EQUALIZER_TOLERANCE] =
                 tolerance_in_deviations * fmax(deviations[band], least_deviation),
             [BFLY_EQUALIZER_MOST_GAIN] =
-                level - mean > least_variation ? work->run->options->max_gain : 0,
+                band < reached && level - mean > least_variation ? work->run->options->max_gain : 0,
         };
         for (size_t row = 0; row < BFLY_EQUALIZER_ROWS; row++)
             table[row * work->band_count + band] =
                 (float)fmin(fmax(column[row], -BFLY_MAX_LEVEL), BFLY_MAX_LEVEL);
     }
-}
-
-/* Audio that has sound where the clean audio had none seems to fall short everywhere else. */
-static void note_narrow_audio(const learning *work)
-{
-    const bfly_passages *passages = &work->passages;
-    double top = passages->settings.fmax ? passages->settings.fmax : passages->settings.rate / 2.0;
-    size_t count = 0;
-    int32_t rate = 0;
-    for (size_t i = 0; i < passages->training_count; i++) {
-        int32_t own_rate = passages->items[i].clip->pcm.rate;
-        if (own_rate / 2.0 < least_reach * top) {
-            count++;
-            rate = BFLY_MAX(rate, own_rate);
-        }
-    }
-    if ((double)count > most_narrow_share * (double)passages->training_count)
-        bfly_run_note(work->run,
-                      "recordings at %d Hz leave the bands from %g to %g Hz empty, so clean audio "
-                      "at a higher rate will be taken for a bad microphone's; serve only such "
-                      "audio, or train on wider",
-                      rate, rate / 2.0, top);
 }
 
 static void note_doubts(learning *work)
@@ -174,6 +223,12 @@ static void note_doubts(learning *work)
             "the audio is only %zu recording%s, so it may be of one speaker or a few, and "
             "other voices would be pulled towards theirs; give 20 speakers or more",
             recording_count, recording_count == 1 ? "" : "s");
+    size_t reached = count_reached(work);
+    if (reached < work->band_count)
+        bfly_run_note(work->run,
+                      "the audio reaches only the lowest %zu of the %zu bands, as that of a lower "
+                      "sample rate does, so the rest will not be corrected",
+                      reached, work->band_count);
     if (front_end->normalize != BFLY_NORMALIZE_NONE || front_end->moving_mean)
         bfly_run_note(work->run, "this front end takes each column's mean away, which undoes a "
                                  "microphone, and most of an equaliser, by itself");
@@ -181,8 +236,13 @@ static void note_doubts(learning *work)
 
 static bfly_status conclude(learning *work, bfly_error *error)
 {
-    if (work->count == 0)
-        return BFLY_FAIL(error, BFLY_INVALID, "all the audio that is not held out is silent");
+    const bfly_settings *settings = &work->passages.settings;
+    double seconds = (double)work->sound_count * settings->hop / settings->rate;
+    if (seconds < LEAST_SECONDS)
+        return BFLY_FAIL(error, BFLY_INVALID,
+                         "too little audio: without silence, steady noise and what is held out "
+                         "there are %.1f s, and at least %d s are needed",
+                         seconds, LEAST_SECONDS);
     float table[BFLY_EQUALIZER_ROWS * BFLY_MAX_MELS];
     write_table(work, table);
     BFLY_TRY(bfly_microphones_measure(&work->passages, table, &work->errors, error));
@@ -190,7 +250,6 @@ static bfly_status conclude(learning *work, bfly_error *error)
         return BFLY_FAIL(error, BFLY_INVALID,
                          "all the held-out audio is silent; leave silent recordings out");
     note_doubts(work);
-    note_narrow_audio(work);
     bfly_run_finish(work->run);
     return BFLY_OK;
 }

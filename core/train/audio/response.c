@@ -18,6 +18,10 @@ static const double slight_distortion[] = {[BFLY_PAIRED] = 1, [BFLY_UNPAIRED] = 
 static const double distortion_share = 0.25;
 static const double level_share = 0.1;
 
+/* Straightening earns more as far as the held-out error falls by it too. It does not where the
+ * bands that are raised hold mostly noise. */
+static const double confirmed_share = 0.4;
+
 /* A band's loud frames are this many deviations above its mean level. */
 static const double loud_deviations = 2;
 
@@ -75,6 +79,22 @@ static double unpaired_change(const bfly_corpus *corpus, int32_t band)
            loud_deviations * fmax(narrowing, 0);
 }
 
+/* How many dB a band of the targets lies under the inputs', once those have the passband's gain. */
+static double depth_of(const bfly_corpus *corpus, int32_t band, double passband)
+{
+    return passband + corpus->decibels * (bfly_mean_level(&corpus->sums[BFLY_ROLE_INPUT], band) -
+                                          bfly_mean_level(&corpus->sums[BFLY_ROLE_TARGET], band));
+}
+
+/* Noise has filled pauses that the inputs still have. A floor there buries speech, whereas one
+ * under a band that the inputs have lost has none to bury. */
+static bool target_is_noisy(const bfly_corpus *corpus, int32_t band, double passband)
+{
+    return depth_of(corpus, band, passband) < 0 &&
+           deviation(&corpus->sums[BFLY_ROLE_TARGET], band) <
+               least_kept_deviation * deviation(&corpus->sums[BFLY_ROLE_INPUT], band);
+}
+
 /* As above 4 kHz in targets from a telephone. A slope against their floor means nothing, and no cut
  * is too deep. */
 static bool target_has_lost(const bfly_corpus *corpus, int32_t band, double passband)
@@ -83,11 +103,9 @@ static bool target_has_lost(const bfly_corpus *corpus, int32_t band, double pass
         return false;
     const bfly_level_sums *input = &corpus->sums[BFLY_ROLE_INPUT];
     const bfly_level_sums *target = &corpus->sums[BFLY_ROLE_TARGET];
-    double depth = passband + corpus->decibels *
-                                  (bfly_mean_level(input, band) - bfly_mean_level(target, band));
     bool filled = deviation(input, band) < least_kept_deviation * deviation(target, band);
     return deviation(target, band) < lost_deviation * deviation(input, band) ||
-           (depth > lost_depth && !filled);
+           (depth_of(corpus, band, passband) > lost_depth && !filled);
 }
 
 static void estimate_response(bfly_corpus *corpus, double max_gain, response *filter)
@@ -126,6 +144,27 @@ static double band_gain(const bfly_mel_bank *bank, int32_t band, const bfly_chec
     return total > 0 ? 10 * log10(fmax(power / total, 1e-30)) : NAN;
 }
 
+/* In each band that is noisy in the targets, the error that the model's bias removes. */
+static bfly_status find_copied_noise(bfly_corpus *corpus, const bfly_checkpoint *model,
+                                     double passband, const double *cuts, bfly_band_errors *copied,
+                                     bfly_error *error)
+{
+    *copied = (bfly_band_errors){0};
+    if (!model->tensors[BFLY_TENSOR_DENOISE_BIAS])
+        return BFLY_OK;
+    bfly_checkpoint gains = *model;
+    gains.tensors[BFLY_TENSOR_DENOISE_BIAS] = NULL;
+    bfly_band_errors with, without;
+    BFLY_TRY(bfly_corpus_measure(corpus, model, cuts, &with, error));
+    BFLY_TRY(bfly_corpus_measure(corpus, &gains, cuts, &without, error));
+    for (int32_t band = 0; band < corpus->settings.n_mels; band++) {
+        if (target_is_noisy(corpus, band, passband))
+            copied->bands[band] = fmax(without.bands[band] - with.bands[band], 0);
+        copied->mean += copied->bands[band] / corpus->settings.n_mels;
+    }
+    return BFLY_OK;
+}
+
 bfly_status bfly_filter_fit_find(bfly_filter_fit *fit, bfly_corpus *corpus,
                                  const bfly_verdict *verdict, const bfly_checkpoint *model,
                                  double max_gain, bfly_error *error)
@@ -160,26 +199,49 @@ bfly_status bfly_filter_fit_find(bfly_filter_fit *fit, bfly_corpus *corpus,
 
     bfly_band_errors left;
     BFLY_TRY(bfly_corpus_measure(corpus, model, excess, &left, error));
+    bfly_band_errors copied;
+    BFLY_TRY(find_copied_noise(corpus, model, filter.passband, excess, &copied, error));
     for (int32_t band = 0; band < band_count; band++)
-        fit->explained += fmax(verdict->before.bands[band] - left.bands[band], 0) / band_count;
+        fit->explained +=
+            fmax(verdict->before.bands[band] - left.bands[band] - copied.bands[band], 0) /
+            band_count;
+    /* Normalising hides a floor from the error, but does not bring back the speech under it. */
+    if (corpus->normalized) {
+        bfly_corpus view = *corpus;
+        view.normalized = false;
+        BFLY_TRY(find_copied_noise(&view, model, filter.passband, excess, &copied, error));
+    }
+    fit->added_noise = copied.mean;
     fit->unexplained = fmax(verdict->before.mean - fit->explained, 0);
     fit->found = true;
     return BFLY_OK;
 }
 
-bool bfly_filter_fit_is_harmful(const bfly_filter_fit *fit, bfly_pairing pairing)
+static double harm_let_pass(const bfly_filter_fit *fit, bfly_pairing pairing)
 {
     double earned = fmax(distortion_share * fit->straightened, level_share * fit->restored);
-    return fit->distortion > fmax(slight_distortion[pairing], earned);
+    earned = fmax(earned, confirmed_share * fmin(fit->straightened, fit->explained));
+    return fmax(slight_distortion[pairing], earned);
+}
+
+bool bfly_filter_fit_is_harmful(const bfly_filter_fit *fit, bfly_pairing pairing)
+{
+    return fit->distortion > harm_let_pass(fit, pairing);
+}
+
+bool bfly_filter_fit_adds_noise(const bfly_filter_fit *fit)
+{
+    return fit->added_noise > harm_let_pass(fit, BFLY_PAIRED);
 }
 
 json_t *bfly_filter_fit_to_json(const bfly_filter_fit *fit)
 {
     if (!fit->found)
         return json_object();
-    return json_pack("{so so so so so}", "explained_error", bfly_json_number(fit->explained),
+    return json_pack("{so so so so so so}", "explained_error", bfly_json_number(fit->explained),
                      "unexplained_error", bfly_json_number(fit->unexplained), "straightened",
                      bfly_json_number(fit->straightened), "restored",
                      bfly_json_number(fit->restored), "distortion",
-                     bfly_json_number(fit->distortion));
+                     bfly_json_number(fit->distortion), "added_noise",
+                     bfly_json_number(fit->added_noise));
 }

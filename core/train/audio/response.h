@@ -13,6 +13,7 @@ typedef struct bfly_filter_fit {
     double straightened;           /* how much of the filter's shape the model's gains take out */
     double restored;               /* how much of its change in overall level */
     double distortion;             /* how far they go where the filter does not call for it */
+    double added_noise;            /* how much of the targets' own noise the model's bias copies */
 } bfly_filter_fit;
 
 /* `verdict` is that on `model`, and the corpus has targets. */
@@ -22,6 +23,9 @@ bfly_status bfly_filter_fit_find(bfly_filter_fit *fit, bfly_corpus *corpus,
 
 /* Whether the model bends speech so far, beside what it repairs, that it is likely to hurt. */
 bool bfly_filter_fit_is_harmful(const bfly_filter_fit *fit, bfly_pairing pairing);
+
+/* Whether it adds so much noise, beside what it repairs, that it is likely to hurt. */
+bool bfly_filter_fit_adds_noise(const bfly_filter_fit *fit);
 
 /* A new object, which is empty until it is found; NULL if there is no memory. */
 struct json_t *bfly_filter_fit_to_json(const bfly_filter_fit *fit);

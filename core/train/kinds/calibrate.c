@@ -149,7 +149,13 @@ static bfly_status export(void *opened, int32_t index, bfly_checkpoint *model, b
     BFLY_TRY(bfly_tuner_export(&work->tuner, &view, model, error));
     BFLY_TRY(find_fit(work, model, error));
     bfly_train_run *run = work->tuner.trainee.run;
-    if (bfly_filter_fit_is_harmful(&work->fit, work->tuner.corpus.needs.pairing))
+    if (bfly_filter_fit_adds_noise(&work->fit))
+        snprintf(
+            run->objection, sizeof run->objection,
+            "it is likely to hurt recognition, since it adds %.1f dB of noise to match targets "
+            "that are noisier than the inputs; the two may have been swapped",
+            work->fit.added_noise);
+    else if (bfly_filter_fit_is_harmful(&work->fit, work->tuner.corpus.needs.pairing))
         snprintf(run->objection, sizeof run->objection,
                  "it is likely to hurt recognition, since it distorts the speech by %.1f dB to "
                  "offset noise or echoes, and undoes only %.1f dB of a fixed filter",

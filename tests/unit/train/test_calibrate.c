@@ -3,6 +3,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "core/train/audio/response.h"
 #include "tests/unit/train/job.h"
 #include "tests/unit/train/sound.h"
 
@@ -323,6 +324,56 @@ START_TEST(bands_that_the_targets_have_lost_may_be_cut)
 }
 END_TEST
 
+/* Measured on speech: a high-pass in a room, which helps, and a low-pass with noise, which hurts.
+ */
+START_TEST(straightening_that_lowers_the_error_earns_more_distortion)
+{
+    bfly_filter_fit fit = {.explained = 13.1, .straightened = 13.6, .distortion = 5};
+    ck_assert(!bfly_filter_fit_is_harmful(&fit, BFLY_PAIRED));
+    fit.explained /= 2;
+    ck_assert(bfly_filter_fit_is_harmful(&fit, BFLY_PAIRED));
+    fit = (bfly_filter_fit){.explained = 3.4, .straightened = 5.6, .distortion = 2.6};
+    ck_assert(bfly_filter_fit_is_harmful(&fit, BFLY_PAIRED));
+    fit.explained += 20; /* as from a quieter input */
+    ck_assert(bfly_filter_fit_is_harmful(&fit, BFLY_PAIRED));
+}
+END_TEST
+
+static json_t *evaluate(const bfly_checkpoint *model, size_t clip_count)
+{
+    char *json = NULL;
+    ASSERT_OK(bfly_train_evaluate(model, NULL, &(bfly_train_data){clips, clip_count}, NULL, &json,
+                                  &test_error));
+    json_t *object = json_loads(json, 0, NULL);
+    free(json);
+    return object;
+}
+
+START_TEST(a_bias_that_copies_the_targets_noise_is_objected_to)
+{
+    job j = calibration(_i ? "whisper" : "kaldi", "", faint, faint);
+    const sound *voice = sound_with_pauses(sound_voice(1, SYLLABLE));
+    clips[0] = sound_clip(noisy(voice), "a", BFLY_ROLE_TARGET);
+    clips[1] = sound_clip(voice, "a", BFLY_ROLE_INPUT);
+    j.data.clip_count = 2;
+    ASSERT_OK(job_run(&j));
+    ck_assert(j.result->objected);
+    ck_assert_double_gt(number_in(j.report, "added_noise"), number_in(j.report, "explained_error"));
+    ck_assert(strstr(j.notes, "a fixed filter explains only"));
+
+    bfly_checkpoint normalised = j.result->model;
+    char *setting = strstr(normalised.front_end, "normalize=none");
+    ck_assert_ptr_nonnull(setting);
+    memcpy(setting, "normalize=per-mel", sizeof "normalize=per-mel");
+    json_t *reports[] = {evaluate(&j.result->model, 2), evaluate(&normalised, 2)};
+    ck_assert_double_eq_tol(number_in(reports[1], "added_noise"),
+                            number_in(reports[0], "added_noise"), 1e-3);
+    for (size_t i = 0; i < BFLY_COUNT(reports); i++)
+        json_decref(reports[i]);
+    finish(&j);
+}
+END_TEST
+
 START_TEST(noise_is_objected_to_without_a_search_for_delays)
 {
     job j = calibration("whisper", _i ? "unpaired=on" : "max-delay=0", noisy, noisy);
@@ -336,16 +387,6 @@ START_TEST(noise_is_objected_to_without_a_search_for_delays)
     finish(&j);
 }
 END_TEST
-
-static json_t *evaluate(const bfly_checkpoint *model, size_t clip_count)
-{
-    char *json = NULL;
-    ASSERT_OK(bfly_train_evaluate(model, NULL, &(bfly_train_data){clips, clip_count}, NULL, &json,
-                                  &test_error));
-    json_t *object = json_loads(json, 0, NULL);
-    free(json);
-    return object;
-}
 
 START_TEST(only_a_bias_lets_gains_distort_bands_that_are_normalised)
 {
@@ -408,6 +449,8 @@ TEST_SUITE(calibrate)
     tcase_add_test(tests, unpaired_noise_is_no_filter_where_bands_are_normalised);
     tcase_add_loop_test(tests, only_a_bias_lets_gains_distort_bands_that_are_normalised, 0, 2);
     tcase_add_loop_test(tests, bands_that_the_targets_have_lost_may_be_cut, 0, 2);
+    tcase_add_test(tests, straightening_that_lowers_the_error_earns_more_distortion);
+    tcase_add_loop_test(tests, a_bias_that_copies_the_targets_noise_is_objected_to, 0, 2);
     tcase_add_loop_test(tests, noise_is_objected_to_without_a_search_for_delays, 0, 3);
     tcase_add_test(tests, evaluation_gives_the_served_error_in_decibels);
 }

@@ -21,8 +21,8 @@ static void fill_table(const bfly_chain_step *step, const bfly_supplied *supplie
     memcpy(step->table + width, supplied->scales, width * sizeof(float));
 }
 
-BFLY_CLONED static void apply(const float *shifts, int32_t width, const float *frames,
-                              int64_t count, float *restrict out)
+BFLY_CLONED static void shift_and_scale(const float *shifts, int32_t width, const float *frames,
+                                        int64_t count, float *restrict out)
 {
     const float *scales = shifts + width;
     for (int64_t frame = 0; frame < count; frame++, frames += width, out += width)
@@ -34,7 +34,7 @@ static void run(const bfly_chain_step *step, void *state, const bfly_stage_input
                 int64_t first, int64_t count, float *out)
 {
     (void)state;
-    apply(step->table, step->width, bfly_stage_frame(step, input, first), count, out);
+    shift_and_scale(step->table, step->width, bfly_stage_frame(step, input, first), count, out);
 }
 
 const bfly_stage bfly_columns_stage = {is_active, shape, .fill_table = fill_table, .run = run};

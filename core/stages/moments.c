@@ -24,9 +24,9 @@ static void shape(const bfly_settings *settings, int32_t width, bfly_stage_shape
     shape->cost = 8 * width;
 }
 
-BFLY_CLONED static void add_frames(const double *restrict origins, double *restrict sums,
-                                   double *restrict squares, int32_t width, const float *frames,
-                                   int64_t frame_count)
+BFLY_CLONED static void add_differences(const double *restrict origins, double *restrict sums,
+                                        double *restrict squares, int32_t width,
+                                        const float *frames, int64_t frame_count)
 {
     for (int64_t frame = 0; frame < frame_count; frame++, frames += width) {
         for (int32_t column = 0; column < width; column++) {
@@ -45,8 +45,8 @@ static void observe(const bfly_chain_step *step, void *state, const float *frame
     for (size_t column = 0; self->frame_count == 0 && column < width; column++)
         self->rows[column] = frames[column];
     for (int64_t turn = 0; turn < weight; turn++)
-        add_frames(self->rows, self->rows + width, self->rows + 2 * width, step->width, frames,
-                   frame_count);
+        add_differences(self->rows, self->rows + width, self->rows + 2 * width, step->width, frames,
+                        frame_count);
     self->frame_count += frame_count * weight;
 }
 

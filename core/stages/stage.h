@@ -17,7 +17,8 @@
 #include "core/base/settings.h"
 
 /* For a hot loop. Nothing is fused or reordered, so all the clones give the same bits. The
- * function that picks one runs before ThreadSanitizer has started, which would crash it. */
+ * function that picks one runs before ThreadSanitizer has started, which would crash it. Clang 14
+ * makes that function global, so no two of these may share a name, even if static. */
 #if defined(__x86_64__) && !defined(__SANITIZE_THREAD__)
 #define BFLY_CLONED __attribute__((target_clones("avx512f", "avx2", "default")))
 #else

@@ -75,6 +75,11 @@ static void print_settings(FILE *target, int32_t outputs)
         fputs("\nA setting overrides the preset's. A length in samples may be a duration, such as "
               "25ms.\n",
               target);
+    if (outputs == BFLY_INVERSE_STFT)
+        fputs("Flags that only chose the audio, such as --channel, --raw, --speed and --pad-to, "
+              "make no\ndifference here. --segment, --detrend and --preemphasis cannot be undone, "
+              "and are refused.\n",
+              target);
     const char *unprinted_title = NULL;
     for (size_t row = 0; row < bfly_setting_count; row++) {
         const bfly_setting *setting = &bfly_setting_table[row];

@@ -47,6 +47,11 @@ def test_so_do_those_that_chose_its_audio(extract):
     assert "by itself" in extract.refusal(spectrum[0], f"{ISTFT} --segment 1", status=2)
 
 
+def test_help_tells_which_flags_an_inverse_forgets(bfly):
+    assert "only chose the audio" in bfly("istft", "--help").stdout
+    assert "only chose the audio" not in bfly("spectrum", "--help").stdout
+
+
 def test_a_spectrum_may_be_pairs_as_in_float16(extract):
     pairs = extract(wav(VOICE), f"spectrum --kind complex {FRAMING} --float16")
     audio = extract(pairs.astype(np.float32).view(np.complex64)[..., 0], ISTFT)

@@ -1,6 +1,5 @@
 #include "daemon/store/files.h"
 
-#include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
@@ -30,6 +29,15 @@ static const char *make_path(char path[PATH_MAX], const char *directory, const c
 {
     snprintf(path, PATH_MAX, "%s/" FOLDER "/%s%s", directory, name, extension);
     return path;
+}
+
+DIR *files_open_folder(const char *path)
+{
+    int descriptor = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    DIR *folder = descriptor >= 0 ? fdopendir(descriptor) : NULL;
+    if (descriptor >= 0 && !folder)
+        close(descriptor);
+    return folder;
 }
 
 bfly_status files_sync_folder(const char *path, bfly_error *error)
@@ -145,7 +153,7 @@ void files_sweep(const char *directory, bool (*wanted)(const char *hash, void *c
                  void *context)
 {
     char path[PATH_MAX];
-    DIR *folder = opendir(make_path(path, directory, "", ""));
+    DIR *folder = files_open_folder(make_path(path, directory, "", ""));
     if (!folder)
         return;
     unlinkat(dirfd(folder), TEMPORARY_NAME, 0);

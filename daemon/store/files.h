@@ -3,11 +3,16 @@
 #ifndef BFLY_DAEMON_STORE_FILES_H
 #define BFLY_DAEMON_STORE_FILES_H
 
+#include <dirent.h>
 #include <stdbool.h>
 #include <stddef.h>
 #include <sys/types.h>
 
 #include "core/base/status.h"
+
+/* As opendir, whose descriptor ThreadSanitizer never sees being opened. Nor does it see libuv close
+ * one, so it would take a number that is used again for a race. */
+DIR *files_open_folder(const char *path);
 
 /* Puts a folder's entries on disk. */
 bfly_status files_sync_folder(const char *path, bfly_error *error);

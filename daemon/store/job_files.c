@@ -150,7 +150,7 @@ void job_files_sweep(const char *directory, bool drafts,
                      job_needs (*needs)(int64_t id, void *context), void *context)
 {
     char path[PATH_MAX];
-    DIR *folder = opendir(folder_path(path, directory));
+    DIR *folder = files_open_folder(folder_path(path, directory));
     if (!folder)
         return;
     for (const struct dirent *entry = readdir(folder); entry; entry = readdir(folder)) {

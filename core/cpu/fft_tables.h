@@ -50,7 +50,7 @@ typedef struct bfly_fft_tables {
     uint32_t *leaf_places; /* where each one's bins start in the work area, in floats */
 
     /* For each result of the last pass, in the order computed */
-    uint32_t *routes;             /* its bin, times the number of lanes */
+    uint32_t *routes; /* its bin, times the number of lanes; hybrid.c works this out itself */
     bfly_correction *corrections; /* these also conjugate a result that is its bin's mirror */
 } bfly_fft_tables;
 

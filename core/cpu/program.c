@@ -136,7 +136,7 @@ static bool build_transform(bfly_cpu_program *program, int32_t lanes)
     }
 }
 
-static bool build_mel_bands(bfly_cpu_program *program)
+static bool build_mel_bands(bfly_cpu_program *program, int32_t lanes)
 {
     const bfly_mel_bank *bank = &program->base.plan->mel;
     program->band_count = (bank->row_count + BFLY_MEL_BAND_ROWS - 1) / BFLY_MEL_BAND_ROWS;
@@ -163,7 +163,7 @@ static bool build_mel_bands(bfly_cpu_program *program)
         int32_t member = index % BFLY_MEL_BAND_ROWS;
         /* The padding goes in front if it would reach past the last bin. */
         int32_t lead = BFLY_MAX(row->first_bin + band->length - program->bin_count, 0);
-        band->first_bins[member] = row->first_bin - lead;
+        band->first_places[member] = (uint32_t)((row->first_bin - lead) * lanes);
         for (int32_t i = 0; i < row->bin_count; i++)
             weights[(lead + i) * BFLY_MEL_BAND_ROWS + member] =
                 bank->weights[row->first_weight + i];
@@ -250,7 +250,7 @@ static void lay_out_scratch(bfly_cpu_program *program, size_t lanes)
 static bool build_analysis(bfly_cpu_program *program, int32_t lanes)
 {
     choose_shape(program, lanes);
-    if (!build_transform(program, lanes) || !build_mel_bands(program))
+    if (!build_transform(program, lanes) || !build_mel_bands(program, lanes))
         return false;
     choose_filtering(program, lanes);
     lay_out_scratch(program, (size_t)lanes);

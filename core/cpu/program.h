@@ -44,7 +44,7 @@ typedef enum bfly_area {
 
 /* Neighbouring mel rows, padded with zero weights to one length so that they share a loop. */
 typedef struct bfly_mel_band {
-    int32_t first_bins[BFLY_MEL_BAND_ROWS];
+    uint32_t first_places[BFLY_MEL_BAND_ROWS]; /* each row's first bin, times the number of lanes */
     int32_t length;
 } bfly_mel_band;
 

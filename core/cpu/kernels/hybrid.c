@@ -266,27 +266,31 @@ INLINE void run_long_frames(int size, const bfly_tile *tile, const strip_source 
 /* The last pass, as it moves through its tables. */
 typedef struct last_pass {
     const bfly_complex *twiddles;
-    const uint32_t *routes;
     const bfly_correction *corrections;
     vector *bins;
     float epsilon;
     bfly_lookahead ahead;
 } last_pass;
 
-/* `column` has a value for each strip. */
-INLINE void finish_column(destination to, last_pass *last, complex_vector *column, size_t stride)
+/* `column` has each strip's value at `place`. Two of its results are the mirrors of their bins. */
+INLINE void finish_column(destination to, int size, last_pass *last, size_t place,
+                          complex_vector *column, size_t stride)
 {
     complex_vector transposed[QUAD], results[QUAD];
     prefetch_step(&last->ahead);
     transpose_strips(column, stride, transposed);
     twiddled_dft(QUAD, inputs_at(transposed, sizeof *transposed), last->twiddles, results);
     last->twiddles += QUAD - 1;
+
+    size_t quarter = (size_t)size / QUAD * LANES;
+    size_t mirror = quarter - place;
+    size_t places[QUAD] = {place, quarter + place, quarter + mirror, mirror};
     UNROLL
     for (int i = 0; i < QUAD; i++) {
         if (to == TO_MAGNITUDES)
-            *vector_at(last->bins, *last->routes++) = magnitude_of(results[i], last->epsilon);
+            *vector_at(last->bins, places[i]) = magnitude_of(results[i], last->epsilon);
         else
-            store_bin(to, results[i], last->corrections++, *last->routes++, last->bins);
+            store_bin(to, results[i], last->corrections++, places[i], last->bins);
     }
 }
 
@@ -306,7 +310,7 @@ INLINE void finish_strips(destination to, bool has_real, int size, const uint32_
             column[i].re = *vector_at(strip, *place);
             column[i].im = real ? vector_of(0) : *vector_at(strip, strip_floats - *place);
         }
-        finish_column(to, last, column, sizeof *column);
+        finish_column(to, size, last, *place, column, sizeof *column);
     }
 }
 
@@ -319,9 +323,10 @@ INLINE void finish_frames(destination to, int size, const bfly_fft_pass *pass, v
     const bfly_complex *twiddles = pass->twiddles + (ptrdiff_t)2 * (QUAD - 1);
     const uint32_t *end = pass->columns + pass->column_count;
 #pragma GCC unroll 1
-    for (const uint32_t *place = pass->columns + 2; place < end; place++, twiddles += QUAD - 1) {
-        vector *re = vector_at(work, *place);
-        vector *im = vector_at(work, length * LANES - *place);
+    for (const uint32_t *next = pass->columns + 2; next < end; next++, twiddles += QUAD - 1) {
+        size_t place = *next;
+        vector *re = vector_at(work, place);
+        vector *im = vector_at(work, length * LANES - place);
         complex_vector results[QUAD][QUAD];
         UNROLL
         for (size_t strip = 0; strip < QUAD; strip++) {
@@ -330,23 +335,25 @@ INLINE void finish_frames(destination to, int size, const bfly_fft_pass *pass, v
             twiddled_dft(QUAD, x, twiddles, results[strip]);
         }
         UNROLL
-        for (int i = 0; i < QUAD; i++)
-            finish_column(to, last, *results + i, sizeof *results);
+        for (size_t i = 0; i < QUAD; i++)
+            finish_column(to, size, last, place + i * length * LANES, *results + i,
+                          sizeof *results);
     }
 }
 
-INLINE void run_last_passes(destination to, const bfly_tile *tile, vector *work, vector *bins,
-                            bfly_lookahead ahead)
+INLINE vector *run_last_passes(destination to, const bfly_tile *tile, vector *work,
+                               bfly_lookahead ahead)
 {
     const bfly_fft_tables *fft = &tile->program->fft;
     const bfly_fft_pass *pass = &fft->passes[fft->pass_count - 1];
     int size = fft->size;
-    last_pass last = {pass->twiddles,
-                      fft->routes,
-                      fft->corrections,
-                      bins,
-                      (float)tile->plan->settings.magnitude_epsilon,
-                      ahead};
+    last_pass last = {
+        .twiddles = pass->twiddles,
+        .corrections = fft->corrections,
+        .bins = to == TO_COMPLEX_BINS ? tile_area(tile, BFLY_AREA_BINS) : work,
+        .epsilon = (float)tile->plan->settings.magnitude_epsilon,
+        .ahead = ahead,
+    };
     /* The first ones came from the real columns of the pass before. */
     const uint32_t *rest = pass->columns + pass[-1].radix + 1;
     finish_strips(to, true, size, pass->columns, rest, work, &last);
@@ -354,8 +361,11 @@ INLINE void run_last_passes(destination to, const bfly_tile *tile, vector *work,
         finish_frames(to, 2048, pass - 1, work, &last);
     else if (size == 1024)
         finish_frames(to, 1024, pass - 1, work, &last);
+    else if (size == 256)
+        finish_strips(to, false, 256, rest, pass->columns + pass->column_count, work, &last);
     else
-        finish_strips(to, false, size, rest, pass->columns + pass->column_count, work, &last);
+        finish_strips(to, false, 512, rest, pass->columns + pass->column_count, work, &last);
+    return last.bins;
 }
 
 static void run_first_passes(const bfly_tile *tile, bfly_part part, vector *work,
@@ -382,14 +392,11 @@ vector *bfly_hybrid_tile(bfly_tile *tile, bfly_part part)
     run_first_passes(tile, part, work, &ahead);
 
     destination to = last_destination(tile);
-    vector *bins = to == TO_COMPLEX_BINS ? tile_area(tile, BFLY_AREA_BINS) : work;
     if (to == TO_POWERS)
-        run_last_passes(TO_POWERS, tile, work, bins, ahead);
-    else if (to == TO_MAGNITUDES)
-        run_last_passes(TO_MAGNITUDES, tile, work, bins, ahead);
-    else if (to == TO_CORRECTED_POWERS)
-        run_last_passes(TO_CORRECTED_POWERS, tile, work, bins, ahead);
-    else
-        run_last_passes(TO_COMPLEX_BINS, tile, work, bins, ahead);
-    return bins;
+        return run_last_passes(TO_POWERS, tile, work, ahead);
+    if (to == TO_MAGNITUDES)
+        return run_last_passes(TO_MAGNITUDES, tile, work, ahead);
+    if (to == TO_CORRECTED_POWERS)
+        return run_last_passes(TO_CORRECTED_POWERS, tile, work, ahead);
+    return run_last_passes(TO_COMPLEX_BINS, tile, work, ahead);
 }

@@ -74,6 +74,23 @@ INLINE void take_band_logarithms(const logarithm *log, vector *mels)
         mels[row] = take_logarithm(log, mels[row]);
 }
 
+/* Adds each row's weighted bins to its sum. Returns the next band's weights. */
+INLINE const float *add_band(const bfly_mel_band *band, const float *weights, const vector *bins,
+                             vector sums[BFLY_MEL_BAND_ROWS])
+{
+    const float *end = weights + (size_t)band->length * BFLY_MEL_BAND_ROWS;
+    for (; weights != end; bins++) {
+        UNROLL
+        for (int row = 0; row < BFLY_MEL_BAND_ROWS; row++) {
+            vector bin = *(const vector *)((const float *)bins + band->first_places[row]);
+            if (LANES == 16) /* Only AVX-512's FMA can broadcast the weight from memory instead. */
+                bin = vector_in_register(bin);
+            sums[row] = vector_fma(vector_of(*weights++), bin, sums[row]);
+        }
+    }
+    return weights;
+}
+
 /* The sums wait on loads and the logarithms on arithmetic, so one loop hides each behind the other.
  * The logarithms are LOG_DELAY bands behind, where their sums are ready.
  * Returns a witness, since the floor and the logarithm would hide a NaN or an infinity. */
@@ -95,15 +112,7 @@ INLINE vector apply_bank(const bfly_tile *tile, bool takes_log, const vector *bi
         UNROLL
         for (int row = 0; row < BFLY_MEL_BAND_ROWS; row++)
             sums[row] = vector_of(steps.log_offset);
-        const vector *rows[BFLY_MEL_BAND_ROWS];
-        UNROLL
-        for (int row = 0; row < BFLY_MEL_BAND_ROWS; row++)
-            rows[row] = bins + band->first_bins[row];
-        for (int32_t i = 0; i < band->length; i++) {
-            UNROLL
-            for (int row = 0; row < BFLY_MEL_BAND_ROWS; row++)
-                sums[row] = vector_fma(vector_of(*weights++), rows[row][i], sums[row]);
-        }
+        weights = add_band(band, weights, bins, sums);
         witness = vector_witness(witness, (sums[0] + sums[1]) + (sums[2] + sums[3]));
         UNROLL
         for (int row = 0; row < BFLY_MEL_BAND_ROWS; row++)

@@ -87,8 +87,9 @@ INLINE vector quads_column(const char *rows, size_t stride, int column)
 
 #endif
 
-/* For a loaded value that two FMAs overwrite. On x86, GCC would load it again for the second, and a
- * load that crosses a cache line costs more than a copy. */
+/* Keeps a load out of the instructions that use its value. On x86, GCC would otherwise repeat it
+ * for each FMA that overwrites the value, and a load that crosses a cache line costs more than a
+ * copy. */
 INLINE vector vector_in_register(vector value)
 {
 #if defined(__x86_64__) && !defined(BFLY_PORTABLE_VECTORS)
@@ -100,7 +101,7 @@ INLINE vector vector_in_register(vector value)
 /* A witness starts as zero, and is NaN in each lane where it has seen a non-finite value. */
 INLINE vector vector_witness(vector witness, vector value)
 {
-    return witness + (value - value); /* NOLINT(misc-redundant-expression) */
+    return vector_fma(value, vector_of(0), witness);
 }
 
 INLINE void transpose_quads(vector values[QUAD])

@@ -13,12 +13,7 @@ typedef struct column {
 
 bool bfly_fft_supports(int32_t size)
 {
-    if (size < 4 || size % 2 != 0)
-        return false;
-    for (int32_t factor = 2; factor <= 5; factor++)
-        while (size % factor == 0)
-            size /= factor;
-    return size == 1;
+    return size >= 4 && size % 2 == 0 && bfly_has_small_factors(size);
 }
 
 /* The largest radix, except that 4 x 4 is better than 8 x 2. */

@@ -12,6 +12,14 @@ bfly_complex bfly_unit_root(int64_t step, int64_t period)
     return (bfly_complex){(float)cos(angle), (float)sin(angle)};
 }
 
+bool bfly_has_small_factors(int32_t size)
+{
+    for (int32_t factor = 2; factor <= 5; factor++)
+        while (size % factor == 0)
+            size /= factor;
+    return size == 1;
+}
+
 uint32_t bfly_bit_reverse(uint32_t index, int32_t stage_count)
 {
     uint32_t reversed = 0;

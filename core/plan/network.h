@@ -2,6 +2,7 @@
 #ifndef BFLY_CORE_PLAN_NETWORK_H
 #define BFLY_CORE_PLAN_NETWORK_H
 
+#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 
@@ -11,6 +12,9 @@ typedef struct bfly_complex {
 
 /* exp(-2 pi i step / period), rounded once. Quarter turns are exact. */
 bfly_complex bfly_unit_root(int64_t step, int64_t period);
+
+/* Whether a positive `size` has no prime factor above 5. */
+bool bfly_has_small_factors(int32_t size);
 
 /* Where input `index` enters a network of `stage_count` stages. */
 uint32_t bfly_bit_reverse(uint32_t index, int32_t stage_count);

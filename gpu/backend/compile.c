@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "core/base/limits.h"
+#include "core/frontend/framing.h"
 #include "gpu/backend/learned_key.h"
 #include "gpu/backend/program.h"
 #include "gpu/backend/rows.h"
@@ -120,15 +121,14 @@ static bfly_status choose_kernel(bfly_cuda_program *program, bfly_error *error)
 static bfly_gpu_tables scalars_of(const bfly_plan *plan)
 {
     const bfly_settings *settings = &plan->settings;
-    float emphasis = (float)settings->preemphasis;
     return (bfly_gpu_tables){
         .settings = *settings,
         .compression = plan->compression,
         .bin_count = plan->bin_count,
         .frame_floats = bfly_settings_frame_floats(settings),
         .window_offset = bfly_window_offset(settings),
-        .frame_emphasis = settings->preemphasis_span == BFLY_SPAN_FRAME ? emphasis : 0,
-        .clip_emphasis = settings->preemphasis_span == BFLY_SPAN_CLIP ? emphasis : 0,
+        .frame_emphasis = bfly_frame_preemphasis(settings),
+        .clip_emphasis = bfly_clip_preemphasis(settings),
         .magnitude_epsilon = (float)settings->magnitude_epsilon,
         .dither = bfly_dither_of(settings),
         .clip_gain = (float)(1 / settings->divisor),

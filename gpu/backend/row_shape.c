@@ -14,14 +14,6 @@ static int32_t size_of(const bfly_gpu_row_shape *shape)
     return shape->radices[0] * shape->radices[1] * shape->radices[2];
 }
 
-static bool has_small_factors(int32_t size)
-{
-    for (int32_t factor = 2; factor <= 5; factor++)
-        while (size % factor == 0)
-            size /= factor;
-    return size == 1;
-}
-
 /* Finds radices that are as nearly equal as can be, from the largest down. */
 static bool split(int32_t size, int32_t pass_count, int32_t largest, int32_t *radices)
 {
@@ -36,7 +28,7 @@ static bool split(int32_t size, int32_t pass_count, int32_t largest, int32_t *ra
 bool bfly_cuda_choose_row_shape(const bfly_plan *plan, size_t most_bytes, bfly_gpu_row_shape *shape)
 {
     int32_t size = plan->settings.n_fft;
-    if (size > MAX_SIZE || !has_small_factors(size))
+    if (size > MAX_SIZE || !bfly_has_small_factors(size))
         return false;
     *shape = (bfly_gpu_row_shape){.radices = {1, 1, 1}, .rows = 1, .woven = 1, .held = HELD_POINTS};
     if (!split(size, 2, USUAL_RADIX, shape->radices) &&

@@ -29,13 +29,6 @@ static const tile_shape measured_shapes[] = {
     {1024, 32, 8, 2}, {2048, 32, 8, 1}, {8192, 64, 4, 1},
 };
 
-static bool has_small_factors(int32_t size)
-{
-    while (size % BFLY_GPU_RADIX(size) == 0)
-        size /= BFLY_GPU_RADIX(size);
-    return size == 1;
-}
-
 bool bfly_tile_key_of_plan(const bfly_plan *plan, bfly_gpu_tile_key *key)
 {
     const bfly_settings *settings = &plan->settings;
@@ -58,7 +51,7 @@ bool bfly_tile_key_of_plan(const bfly_plan *plan, bfly_gpu_tile_key *key)
         .floors = filters && !plan->twiddles && plan->compression.log_scale != 0 &&
                   plan->chain.sole == &bfly_clamp_stage,
     };
-    return key->size <= MAX_SIZE && has_small_factors(key->size) &&
+    return key->size <= MAX_SIZE && bfly_has_small_factors(key->size) &&
            settings->detrend != BFLY_DETREND_LINEAR &&
            !bfly_outputs_have(settings->outputs, BFLY_TAKES_ROWS | BFLY_GIVES_AUDIO);
 }

@@ -11,7 +11,7 @@ import torch
 from faster_whisper.feature_extractor import FeatureExtractor
 from lhotse.dataset import OnTheFlyFeatures
 from lhotse.features.whisper_fbank import log_mel_spectrogram
-from signals import assert_close, doubling_model, noise
+from signals import DEVICES, assert_close, doubling_model, noise
 
 pytestmark = pytest.mark.filterwarnings(
     "ignore:.*mel bands:bfly.DaemonWarning",
@@ -54,13 +54,14 @@ def assert_same_call(ours, theirs, method, *arguments, **options):
         assert_close(*pair, theirs.config)
 
 
+@pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("name", OWN_CHOICES)
-def test_random_configurations_give_lhotses_features(name):
+def test_random_configurations_give_lhotses_features(name, device):
     draw, compared = random.Random(name), 0
     for seed in range(50):
         choices = CHOICES | OWN_CHOICES[name]
         fields = {key: draw.choice(each) for key, each in choices.items() if draw.random() < 0.3}
-        config = getattr(lhotse, f"{name}Config")(**fields)
+        config = getattr(lhotse, f"{name}Config")(**fields, device=device)
         try:
             theirs = getattr(lhotse, name)(config)
         except AssertionError:  # at an odd size
@@ -80,22 +81,26 @@ def test_random_configurations_give_lhotses_features(name):
         ragged = [batch[0], batch[1, :2000]]
         for samples in (batch[0].numpy(), batch.numpy(), batch[:1]):
             assert_same_call(ours, theirs, "extract", samples, rate)
-        for samples in (batch, batch[0].numpy(), ragged, [clip.numpy() for clip in ragged]):
+        for samples in (batch, ragged):
             assert_same_call(ours, theirs, "extract_batch", samples, rate)
-        lengths = torch.tensor([3000, 1700, 2000])
-        assert_same_call(ours, theirs, "extract_batch", batch, rate, lengths=lengths)
+        if device == "cpu":  # These give arrays, which Lhotse fails to bring back from a GPU.
+            for samples in (batch[0].numpy(), [clip.numpy() for clip in ragged]):
+                assert_same_call(ours, theirs, "extract_batch", samples, rate)
+            lengths = torch.tensor([3000, 1700, 2000])
+            assert_same_call(ours, theirs, "extract_batch", batch, rate, lengths=lengths)
         compared += 1
     assert compared >= 35
 
 
+@pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("bands", [80, 128])
 @pytest.mark.parametrize("length", [3200, 3279, 3280])
-def test_whisper_fbank_gives_lhotses_features(bands, length):
+def test_whisper_fbank_gives_lhotses_features(bands, length, device):
     """Lhotse's class needs librosa for its bank, so its function gets faster-whisper's."""
     samples, bank = noise(1, length), torch.from_numpy(FeatureExtractor(bands).mel_filters)
     expected = log_mel_spectrogram(samples, bank, bands, window=torch.hann_window(400))
-    ours = bfly.lhotse.WhisperFbank(lhotse.WhisperFbankConfig(num_filters=bands))
-    assert_close(ours.extract(samples, 16000), expected)
+    ours = bfly.lhotse.WhisperFbank(lhotse.WhisperFbankConfig(num_filters=bands, device=device))
+    assert_close(ours.extract(samples, 16000), expected.to(device))
     assert_close(ours.extract_batch([samples[0].numpy()], 16000)[0], expected.numpy())
     assert (ours.frame_shift, ours.feature_dim(16000)) == (0.01, bands)
 

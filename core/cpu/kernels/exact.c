@@ -203,7 +203,7 @@ static void run_strips(const bfly_tile *tile, bfly_part part, complex_vector *wo
     for (int strip = 0; strip < QUAD; strip++, work += fft->passes[last].stride) {
         const char *rows[LANES];
         open_strip(tile, &source, strip, rows);
-        bfly_leaves_of_strip(tile->program, rows, work);
+        bfly_leaves_of_strip(tile->program, rows, work, ahead);
         run_passes(fft, last, work, ahead);
     }
 }
@@ -213,7 +213,8 @@ vector *bfly_exact_tile(bfly_tile *tile, bfly_part part)
     const bfly_fft_tables *fft = &tile->program->fft;
     complex_vector *work = tile_area(tile, BFLY_AREA_WORK);
     vector *bins = tile_area(tile, BFLY_AREA_BINS);
-    bfly_lookahead ahead = bfly_look_ahead(tile, fft->strips ? fft->column_count : 0);
+    size_t leaf_steps = QUAD * fft->leaf_count * (size_t)steps_per_leaf(fft->leaf_size);
+    bfly_lookahead ahead = bfly_look_ahead(tile, fft->strips ? leaf_steps + fft->column_count : 0);
     if (fft->strips) {
         run_strips(tile, part, work, &ahead);
     } else {

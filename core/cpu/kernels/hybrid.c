@@ -141,15 +141,17 @@ INLINE void merge_column(int radix, column_inputs x, const bfly_complex *twiddle
     }
 }
 
-/* The first pass, in place. With each column it fetches `count` more vectors from `next`. */
+/* The first pass, in place. With each column it fetches `count` more vectors from `next`, or, if it
+ * transposes, more samples. */
 INLINE void merge_leaves(int radix, bool transposes, const bfly_fft_pass *pass, vector *block,
-                         vector *next, int count)
+                         vector *next, int count, bfly_lookahead *ahead)
 {
     run_real_columns(radix, LEAF, transposes, pass, block);
     const bfly_complex *twiddles = pass->twiddles + (ptrdiff_t)2 * (radix - 1);
 #pragma GCC unroll 1
     for (vector *re = block + 1, *im = block + LEAF - 1; re < im; re++, im--) {
         next = prefetch_vectors(next, count);
+        prefetch_steps(ahead, transposes ? radix / 4 : 0);
         merge_column(radix, (column_inputs){re, im, LEAF * sizeof *block, transposes}, twiddles, re,
                      im);
         twiddles += radix - 1;
@@ -183,7 +185,7 @@ INLINE void run_stored_leaves(const bfly_fft_pass *pass, frame source, int index
         store_leaf(source, index + i * blocks_per_frame(source.size), block + (ptrdiff_t)i * LEAF,
                    ahead);
     }
-    merge_leaves(count, false, pass, block, next, LANES == 16 ? 14 : 0);
+    merge_leaves(count, false, pass, block, next, LANES == 16 ? 14 : 0, ahead);
 }
 
 /* From a frame's samples to its blocks. */
@@ -246,10 +248,12 @@ INLINE void run_short_frames(int size, const bfly_tile *tile, const strip_source
         run_frames((frame){size, SHORT_POINTS, .centred = true}, tile, frames, work, ahead);
     else
         run_frames((frame){size, .kind = SHORT_POINTS}, tile, frames, work, ahead);
+    bfly_lookahead lookahead = *ahead;
 #pragma GCC unroll 1
     for (size_t strip = 0; strip < QUAD; strip++)
         merge_leaves(size / (QUAD * LEAF), true, program->fft.passes, strip_at(work, size, strip),
-                     NULL, 0);
+                     NULL, 0, &lookahead);
+    *ahead = lookahead;
 }
 
 /* At 1,024 and 2,048, only the real columns become strips here. */
@@ -272,7 +276,8 @@ typedef struct last_pass {
     bfly_lookahead ahead;
 } last_pass;
 
-/* `column` has each strip's value at `place`. Two of its results are the mirrors of their bins. */
+/* `column` has each strip's value at `place`. The last two results are at or past Nyquist, and go
+ * to their mirrors. */
 INLINE void finish_column(destination to, int size, last_pass *last, size_t place,
                           complex_vector *column, size_t stride)
 {
@@ -384,10 +389,18 @@ static void run_first_passes(const bfly_tile *tile, bfly_part part, vector *work
         run_long_frames(2048, tile, &frames, work, ahead);
 }
 
+/* A tile takes two steps for each leaf, and one for each column of the last pass. Where
+ * merge_leaves() transposes, it takes one for every four inputs of its complex columns. */
+static size_t prefetch_step_count(size_t size)
+{
+    size_t merged = size <= 512 ? (LEAF / 2 - 1) * (size / LEAF) : 0;
+    return 2 * (size / LEAF) + size / QUAD / 2 + merged / 4;
+}
+
 vector *bfly_hybrid_tile(bfly_tile *tile, bfly_part part)
 {
-    /* Two steps for each leaf, and one for each column of the last pass. */
-    bfly_lookahead ahead = bfly_look_ahead(tile, (size_t)tile->program->fft.size / 4);
+    bfly_lookahead ahead =
+        bfly_look_ahead(tile, prefetch_step_count((size_t)tile->program->fft.size));
     vector *work = tile_area(tile, BFLY_AREA_WORK);
     run_first_passes(tile, part, work, &ahead);
 

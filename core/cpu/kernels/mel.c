@@ -83,7 +83,8 @@ INLINE const float *add_band(const bfly_mel_band *band, const float *weights, co
         UNROLL
         for (int row = 0; row < BFLY_MEL_BAND_ROWS; row++) {
             vector bin = *(const vector *)((const float *)bins + band->first_places[row]);
-            if (LANES == 16) /* Only AVX-512's FMA can broadcast the weight from memory instead. */
+            /* An FMA has one operand in memory. With AVX-512, that can be the weight. */
+            if (LANES == 16)
                 bin = vector_in_register(bin);
             sums[row] = vector_fma(vector_of(*weights++), bin, sums[row]);
         }

@@ -101,7 +101,8 @@ INLINE void real_dft2(points x, size_t first, size_t second, bool odd, complex_v
     } else {
         vector a = point_at(x, first) * weight_at(x, first);
         vector b = point_at(x, second);
-        if (x.kind == FRAME_POINTS || x.kind == SHORT_POINTS) /* WIDE_POINTS would be slower */
+        /* A copy is cheaper than a second unaligned load. WIDE_POINTS would be slower. */
+        if (x.kind == FRAME_POINTS || x.kind == SHORT_POINTS)
             b = vector_in_register(b);
         vector weight = weight_at(x, second);
         bins[0].re = vector_fma(b, weight, a);

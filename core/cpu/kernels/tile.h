@@ -60,7 +60,7 @@ INLINE void prefetch_to_write(void *address)
 
 /* The samples that the next tile will add if it carries on from this one's last frame. The
  * processor's own prefetcher does not follow many overlapping streams, and a burst of requests
- * would stall it, so they are spread over a loop that has other work. */
+ * would stall it, so they are spread evenly over the loops of the transform. */
 typedef struct bfly_lookahead {
     const char *next;
     size_t stride; /* bytes that one request is to cover */
@@ -71,6 +71,19 @@ INLINE void prefetch_step(bfly_lookahead *ahead)
     UNROLL
     for (int i = 0; i < PREFETCHES_PER_STEP; i++, ahead->next += ahead->stride)
         __builtin_prefetch(ahead->next);
+}
+
+INLINE void prefetch_steps(bfly_lookahead *ahead, int count)
+{
+    UNROLL
+    for (int i = 0; i < count; i++)
+        prefetch_step(ahead);
+}
+
+/* For a leaf of a strip. Eight of its points take about as long as a column, which has one step. */
+INLINE int steps_per_leaf(int leaf_size)
+{
+    return leaf_size / 8;
 }
 
 INLINE complex_vector complex_of(bfly_complex value)
@@ -110,7 +123,7 @@ INLINE complex_vector complex_correct(complex_vector value, const bfly_correctio
 /* Points at each lane's `win` samples, as floats. Idle lanes repeat the first. */
 void bfly_find_samples(const bfly_tile *tile, bfly_part part, const float *samples[LANES]);
 
-/* For a loop that will call prefetch_step() `step_count` times. */
+/* For loops that will call prefetch_step() `step_count` times. */
 bfly_lookahead bfly_look_ahead(const bfly_tile *tile, size_t step_count);
 
 /* Finds, filters and windows the frames. Value i of a tile goes to target[i] or, if there are
@@ -141,7 +154,7 @@ void bfly_leaves_of_vectors(const bfly_fft_tables *fft, const vector *samples,
 void bfly_leaves_of_frame(const bfly_fft_tables *fft, const float *window, const float *frame,
                           complex_vector *work);
 void bfly_leaves_of_strip(const bfly_cpu_program *program, const char *const frames[LANES],
-                          complex_vector *work);
+                          complex_vector *work, bfly_lookahead *ahead);
 
 /* mel.c: from powers, which are overwritten, to mel frames as a tile. Meanwhile it fetches
  * the `outputs` that they will go to, or those of the next tile. */

@@ -87,9 +87,8 @@ INLINE vector quads_column(const char *rows, size_t stride, int column)
 
 #endif
 
-/* Keeps a load out of the instructions that use its value. On x86, GCC would otherwise repeat it
- * for each FMA that overwrites the value, and a load that crosses a cache line costs more than a
- * copy. */
+/* Keeps a load apart from the instructions that use its value. On x86, GCC would make it an operand
+ * of each, and so might repeat it. */
 INLINE vector vector_in_register(vector value)
 {
 #if defined(__x86_64__) && !defined(BFLY_PORTABLE_VECTORS)

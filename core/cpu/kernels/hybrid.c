@@ -389,12 +389,12 @@ static void run_first_passes(const bfly_tile *tile, bfly_part part, vector *work
         run_long_frames(2048, tile, &frames, work, ahead);
 }
 
-/* A tile takes two steps for each leaf, and one for each column of the last pass. Where
- * merge_leaves() transposes, it takes one for every four inputs of its complex columns. */
+/* Two steps for each leaf, one for each column of the last pass, and one for every four complex
+ * inputs that merge_leaves() transposes. */
 static size_t prefetch_step_count(size_t size)
 {
-    size_t merged = size <= 512 ? (LEAF / 2 - 1) * (size / LEAF) : 0;
-    return 2 * (size / LEAF) + size / QUAD / 2 + merged / 4;
+    size_t merged_inputs = size <= 512 ? (LEAF / 2 - 1) * (size / LEAF) : 0;
+    return 2 * (size / LEAF) + size / QUAD / 2 + merged_inputs / 4;
 }
 
 vector *bfly_hybrid_tile(bfly_tile *tile, bfly_part part)

@@ -123,7 +123,7 @@ INLINE complex_vector complex_correct(complex_vector value, const bfly_correctio
 /* Points at each lane's `win` samples, as floats. Idle lanes repeat the first. */
 void bfly_find_samples(const bfly_tile *tile, bfly_part part, const float *samples[LANES]);
 
-/* For loops that will call prefetch_step() `step_count` times. */
+/* For loops that will call prefetch_step() about `step_count` times. */
 bfly_lookahead bfly_look_ahead(const bfly_tile *tile, size_t step_count);
 
 /* Finds, filters and windows the frames. Value i of a tile goes to target[i] or, if there are

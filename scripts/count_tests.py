@@ -14,6 +14,8 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 CHECK_SUMMARY = re.compile(r"Checks: (\d+), Failures: (\d+), Errors: (\d+)")
+# LeakSanitizer says this of a thread that dies while it is being checked. It is not a finding.
+ONLY_LOST_THREADS = re.compile(r"(==\d+==Unable to get registers from thread \d+\.\n)+")
 
 
 def count_program(result: str, output: str) -> Counter[str]:
@@ -52,8 +54,9 @@ def main(folder: Path, pytest_status: int) -> int:
     counts = count_meson(folder / "meson-logs/testlog.json")
     counts += count_pytest(folder.glob("results/pytest*.xml"), pytest_status)
     for report in sorted(folder.glob("results/sanitizer.*")):
-        print(f"{report}:\n{report.read_text(errors='replace')}")
-        counts["failed"] += 1
+        text = report.read_text(errors="replace")
+        print(f"{report}:\n{text}")
+        counts["failed"] += not ONLY_LOST_THREADS.fullmatch(text)
     skipped = f", {counts['skipped']} skipped" if counts["skipped"] else ""
     print(f"{counts['passed']} passed, {counts['failed']} failed{skipped}")
     return int(counts["failed"] > 0)

@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from harness.checkpoints import checkpoint
+from harness.jobs import eventually
 from harness.keys import write_key
 from harness.programs import SANITIZED, TIMEOUT
 from harness.wire import features, noise_clip, pb
@@ -45,7 +46,8 @@ def test_connections_go_to_the_loop_that_has_fewest(start_daemon, tcp):
         continue
     for client in [daemon.connect(address) for _ in range(3)] + clients[::LOOPS]:
         client.call(ping={}).ok()
-        client.call(ping={}).ok()  # by when its loop watches it
+    # A loop may answer a connection before it watches it.
+    eventually(lambda: sum(sockets_by_loop(daemon)[:LOOPS]) >= 3 * LOOPS)
     assert sockets_by_loop(daemon)[:LOOPS] == [3] * LOOPS
 
 
